@@ -29,12 +29,12 @@ from operator import itemgetter
 from pathlib import Path
 from statistics import fmean, quantiles
 
-from muster.formats.helios import VirtualCluster, read_clusters, read_helios
-from muster.model.job import JobSpec
-from muster.model.queue import QueueConfig
+from muster.formats.traces.helios import VirtualCluster, read_clusters, read_helios
+from muster.model.job.spec import JobSpec
+from muster.model.queue.spec import QueueConfig
 from muster.model.resources import GPU
+from muster.model.simulation.workload import Workload
 from muster.model.units import MILLI
-from muster.model.workload import Workload
 from muster.simulation import JobResult, Result, simulate
 from muster.simulation.summary import grouped, summarise
 
@@ -157,7 +157,7 @@ def main() -> int:
     if unknown := set(options.settings) - set(SETTINGS):
         parser.error(f"unknown setting {unknown.pop()}; choose from {', '.join(SETTINGS)}")
     if not (data := os.environ.get("MUSTER_TEST_DATA")):
-        print("skipped: set MUSTER_TEST_DATA to the folder that holds helios/")
+        print("skipped: set MUSTER_TEST_DATA to the directory that holds helios/")
         return 0
     folder, whole = Path(data, "helios"), options.vcs is None and options.days is None
     trace, clusters = load(folder, options.vcs, options.days)

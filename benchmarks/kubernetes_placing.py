@@ -27,10 +27,10 @@ from kubernetes_plane import PODS, TASK, Plane, control_plane, cpu_of_family, cp
 from muster import frameworks
 from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.pods import manifest, names
-from muster.model import members
 from muster.model.cluster import ClusterSpec
-from muster.model.job import JobSpec
-from muster.model.state import Attempt, Job, Submitter
+from muster.model.job.spec import JobSpec
+from muster.model.state import members
+from muster.model.state.job import Attempt, Job, Submitter
 
 _PER_NODE = 32
 _SMALLEST = {

@@ -19,8 +19,8 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, pstdev
 
-from muster.formats import openb
-from muster.model.queue import QueueConfig
+from muster.formats.traces import openb
+from muster.model.queue.spec import QueueConfig
 from muster.model.resources import GPU
 from muster.simulation import Result, simulate
 
@@ -78,7 +78,7 @@ def main() -> int:
     parser.add_argument("--placement", choices=("pack", "best_fit", "spread"))
     options = parser.parse_args()
     if not (data := os.environ.get("MUSTER_TEST_DATA")):
-        print("skipped: set MUSTER_TEST_DATA to the folder that holds openb/")
+        print("skipped: set MUSTER_TEST_DATA to the directory that holds openb/")
         return 0
     queues = QueueConfig(placement=options.placement)
     print(f"GPU allocation in percent, mean of {options.seeds} of the 10 seeds")

@@ -22,7 +22,7 @@ from statistics import median
 
 from scheduler_speed import Driver, Load, gpu_nodes
 
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 
 NODES = 10_000
 EVENTS = 500  # in one round

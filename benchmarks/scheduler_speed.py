@@ -26,13 +26,13 @@ from itertools import cycle
 from pathlib import Path
 from statistics import median
 
-from muster.control.collecting import collect_seldom
-from muster.formats import openb
-from muster.model.job import JobSpec
+from muster.control.gc_tuning import collect_seldom
+from muster.formats.traces import openb
+from muster.model.job.spec import JobSpec
 from muster.model.node import Node
-from muster.model.queue import QueueConfig
+from muster.model.queue.spec import QueueConfig
 from muster.model.resources import CPU, GPU, MEMORY, Resources
-from muster.model.state import Job, Placement, Submitter
+from muster.model.state.job import Job, Placement, Submitter
 from muster.scheduler import Scheduler, Start
 
 QUEUES = 1000
@@ -174,7 +174,7 @@ def main() -> int:
     print("load      nodes   placements/s  (slowest round)   target   scan/s   full  waiting")
     for name in options.loads or TARGETS:
         if name == "openb" and not data:
-            print("openb skipped: set MUSTER_TEST_DATA to the folder that holds openb/")
+            print("openb skipped: set MUSTER_TEST_DATA to the directory that holds openb/")
             continue
         for nodes in options.nodes:
             load = gangs(nodes) if name == "gangs" else traced(nodes, Path(data or "", "openb"))

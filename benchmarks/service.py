@@ -28,10 +28,10 @@ import psutil
 from sqlalchemy import Connection
 
 from muster.home import Home
-from muster.model.batch import LARGEST_BATCH
-from muster.model.identity import TokenKind
+from muster.model.auth.identity import TokenKind
+from muster.model.job.batch import MAX_BATCH_SIZE
 from muster.store import Store, tables
-from muster.store.tokens import Token, digest
+from muster.store.auth.tokens import Token, digest
 
 sys.path.append(str(Path(__file__).parent.parent))
 
@@ -173,7 +173,7 @@ class Service:
 
     async def pile_up(self, jobs: Jobs, count: int, **fields: Any) -> list[tuple[int, str]]:
         """Submit for users in turn, four batches at once. Returns users with ids."""
-        size = min(max(count // self.site.users, _SMALLEST_BATCH), LARGEST_BATCH)
+        size = min(max(count // self.site.users, _SMALLEST_BATCH), MAX_BATCH_SIZE)
         batches, made = enumerate(range(0, count, size)), []
 
         async def work() -> None:

@@ -15,11 +15,11 @@ from service import Jobs, Site, name_of, team_of
 from sqlalchemy import Column, Connection, Double, Table, func, select
 
 from muster.engine import Engine
-from muster.formats.document import Document
-from muster.model import alike
-from muster.model.state import AttemptEnded, AttemptStarted, Outcome, Submitter, Usage
+from muster.formats.parsing.document import Document
+from muster.model.job import alike
+from muster.model.state.job import AttemptEnded, AttemptStarted, Outcome, Submitter, Usage
 from muster.simulation.scenarios import read_scenario
-from muster.store import Batch, NewJob, Store, tables
+from muster.store import Commit, NewJob, Store, tables
 
 _ORIGINALS = 10_000
 _AT_ONCE = 100  # which fit the cluster together
@@ -48,7 +48,7 @@ def fill(store: Store, site: Site, count: int) -> None:
             connection.exec_driver_sql("ANALYZE")
 
 
-def _run(site: Site, count: int, began: float, period: float) -> Iterator[Batch]:
+def _run(site: Site, count: int, began: float, period: float) -> Iterator[Commit]:
     workload = read_scenario(Document("site", Site(nodes=4 * _AT_ONCE).scenario(), {}))
     engine, jobs, step = Engine(began), Jobs(), period / count * _AT_ONCE
     engine.set_queues(workload.queues, began)
@@ -74,7 +74,7 @@ def _run(site: Site, count: int, began: float, period: float) -> Iterator[Batch]
                 engine.report(AttemptEnded(*name, now + step, *end, usage=usage), now + step)
         events = [*placed.events, *engine.decide(now + step).events]
         assert not engine.jobs
-        yield Batch(new_jobs=new, new_attempts=placed.attempts, events=events)
+        yield Commit(new_jobs=new, new_attempts=placed.attempts, events=events)
 
 
 def _copy(connection: Connection, table: Table, wanted: Any, number: int, later: float) -> None:

@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from service import GPUS, Jobs, Service, Site, parser_for, progress, queue_of, served
 from sqlalchemy import func, select
 
-from muster.model.batch import LARGEST_BATCH
+from muster.model.job.batch import MAX_BATCH_SIZE
 from muster.store.tables import attempts
 
 TARGETS = {"singles": 500, "batches": 10_000, "gangs": 5000, "tasks": 1000}
@@ -125,7 +125,7 @@ async def measure(database: str, case: str, options: argparse.Namespace) -> bool
         plugs = await plug(service)
         if case in ("singles", "batches"):
             await service.ready(options)
-            clients, size = (32, 1) if case == "singles" else (4, LARGEST_BATCH)
+            clients, size = (32, 1) if case == "singles" else (4, MAX_BATCH_SIZE)
             rate, cpu = await submit(service, clients, size, seconds)
             figures = f"{rate:,.0f} jobs a second"
         else:

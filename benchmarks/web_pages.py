@@ -24,10 +24,11 @@ from playwright.async_api import Page, async_playwright
 from service import Jobs, Service, Site, name_of, queue_of, served
 from service_reading import parser_with_past, prepare
 
-from muster.backends.local import logs
-from muster.model.ledger import DAY, HOUR, Account, Sums, floor
-from muster.model.usage import Amounts, QueueShare
-from muster.store import Store, ledger
+from muster import log_files
+from muster.model.usage.ledger import DAY, HOUR, LedgerKey, Sums, floor
+from muster.model.views.usage import Amounts, QueueShare
+from muster.store import Store
+from muster.store.usage import ledger
 
 TARGET = 300  # milliseconds
 RACK = 40
@@ -75,7 +76,7 @@ def fill_accounts(store: Store, site: Site) -> None:
         return
     days = range(floor(now - 30 * DAY, DAY), floor(now, DAY), DAY)
     sums = Sums(16.0, 400.0 * DAY, 2.0**41 * DAY, 32.0 * DAY)
-    accounts = (Account(d, name_of(u), queue_of(u)) for d in days for u in range(site.users))
+    accounts = (LedgerKey(d, name_of(u), queue_of(u)) for d in days for u in range(site.users))
     with store.transactions.writing(patience=600) as connection:
         ledger.add(connection, dict.fromkeys(accounts, sums))
     whole = Amounts(gpu=8.0 * site.nodes)
@@ -96,9 +97,9 @@ async def large_job(service: Service, store: Store) -> str:
     [job_id] = await service.submit(0, [job | {"resources": {"cpu": 0.1}}])
     while (await service.call(0, "GET", f"/jobs/{job_id}"))["state"] != "running":
         await asyncio.sleep(0.2)
-    folder = service.home.folder_of(store.story(job_id).job.attempts["worker", 0])
+    folder = service.home.directory_of(store.detail(job_id).job.attempts["worker", 0])
     folder.mkdir(parents=True)
-    with closing(logs.LogWriter(folder, logs.DEFAULT_LIMIT)) as log:
+    with closing(log_files.LogWriter(folder, log_files.DEFAULT_LIMIT)) as log:
         log.write(
             b"".join(b"\x1b[32mINFO\x1b[0m step %d loss 1.25\n" % n for n in range(LOG_LINES))
         )

@@ -14,10 +14,10 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
+from muster.cli.files.validate import check
 from muster.cli.main import muster as commands
-from muster.cli.validate import check
-from muster.formats.document import parse_document
-from muster.formats.schema import FILES, schema_of
+from muster.formats.parsing.document import parse_document
+from muster.formats.parsing.schema import FILES, schema_of
 from tests.support.installation import CHECKOUT
 
 PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted(CHECKOUT.glob("docs/**/*.md"))]

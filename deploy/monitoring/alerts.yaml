@@ -121,7 +121,7 @@ groups:
         expr: max by (job, namespace, queue) (muster_queue_longest_wait_seconds{parent=""}) > 86400
         labels: {severity: info}
         annotations:
-          summary: A job in {{ $labels.queue }} has waited for room for over a day.
+          summary: A job in {{ $labels.queue }} has waited for capacity for over a day.
           action: "`muster why` on it says what would start it."
       - alert: MusterPreemptsMuch
         expr: >-

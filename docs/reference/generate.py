@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from muster.formats.schema import FILES, schema_of
+from muster.formats.parsing.schema import FILES, schema_of
 from muster.model.units import format_duration
 
 Schema = dict[str, Any]

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from muster.model.errors import Unauthorized as Unauthorized
     from muster.model.errors import Unavailable as Unavailable
     from muster.model.errors import WaitTimeout as WaitTimeout
-    from muster.model.job import JobSpec as JobSpec
-    from muster.model.state import JobState as JobState
-    from muster.model.status import JobStatus as JobStatus
-    from muster.model.status import JobSummary as JobSummary
-    from muster.model.stream import Output as Output
+    from muster.model.job.spec import JobSpec as JobSpec
+    from muster.model.state.job import JobState as JobState
+    from muster.model.views.jobs import JobStatus as JobStatus
+    from muster.model.views.jobs import JobSummary as JobSummary
+    from muster.model.views.stream import Output as Output
 
 _MODULES = {
     name: f"muster.{module}"
@@ -37,10 +37,10 @@ _MODULES = {
         "formats.job": "read_job",
         "model.errors": "Conflict Forbidden InvalidInput MusterError NotFound Refused Throttled "
         "Unauthorized Unavailable WaitTimeout",
-        "model.job": "JobSpec",
-        "model.state": "JobState",
-        "model.status": "JobStatus JobSummary",
-        "model.stream": "Output",
+        "model.job.spec": "JobSpec",
+        "model.state.job": "JobState",
+        "model.views.jobs": "JobStatus JobSummary",
+        "model.views.stream": "Output",
     }.items()
     for name in names.split()
 }

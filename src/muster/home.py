@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Self
 
 from muster.model.errors import Conflict, Unavailable
-from muster.model.state import Attempt
+from muster.model.state.job import Attempt
 
 _CARD_SIZE = 4096
-_OCCUPY_PATIENCE = 2.0
+_OCCUPY_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,14 +56,14 @@ class Home:
             status = self.path.stat()
         except OSError as error:
             raise Unavailable(
-                f"cannot create {self.path}: {error.strerror}; set MUSTER_HOME to a folder of yours"
+                f"cannot create {self.path}: {error.strerror}; set MUSTER_HOME to another path"
             ) from None
         if status.st_uid != os.geteuid() or status.st_mode & stat.S_IWOTH:
             raise Unavailable(
-                f"other accounts can change {self.path}; set MUSTER_HOME to a folder of your own"
+                f"other accounts can change {self.path}; set MUSTER_HOME to a directory of your own"
             )
 
-    def folder_of(self, attempt: Attempt) -> Path:
+    def directory_of(self, attempt: Attempt) -> Path:
         return self.jobs / attempt.job / f"{attempt.task}.{attempt.number}"
 
     def workplace_of(self, job: str) -> Path:
@@ -116,14 +116,14 @@ class Home:
                 f"{self.path} belongs to servers that use PostgreSQL; set MUSTER_URL or "
                 f"MUSTER_DATABASE, or else delete {self._replicas_mark} once their jobs have ended"
             )
-        return self._lock(_OCCUPY_PATIENCE)
+        return self._lock(_OCCUPY_TIMEOUT)
 
     def share(self) -> JointTenancy:
         """Become one of the replicas that use this folder."""
         if (card := self.running_server()) and not self.is_for_replicas:
             raise Conflict(
                 f"a server (process {card.pid}) uses {self.path} with SQLite; "
-                "run `muster server stop`, or set MUSTER_HOME to another folder"
+                "run `muster server stop`, or set MUSTER_HOME to another directory"
             )
         self.give_to_replicas()
         return JointTenancy(lambda: self._lock(0))

@@ -8,8 +8,8 @@ from importlib.metadata import EntryPoint, entry_points
 
 from muster.frameworks import Framework, Gang, registry
 from muster.model.errors import InvalidInput, quoted
-from muster.model.job import JobSpec
-from muster.model.state import Attempt
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Attempt
 
 GROUP = "muster.frameworks"
 
@@ -80,11 +80,11 @@ class _Guarded(Framework):
         except Exception as error:
             return self._broken(error).scales_in_place(before, after, role)
 
-    def blames_peer(self, last_words: str) -> bool:
+    def blames_peer(self, log_tail: str) -> bool:
         try:
-            return self._inner.blames_peer(last_words)
+            return self._inner.blames_peer(log_tail)
         except Exception as error:
-            return self._broken(error).blames_peer(last_words)
+            return self._broken(error).blames_peer(log_tail)
 
     def _broken(self, error: Exception) -> Framework:
         logger.exception("the framework %s has a bug", self._name)

@@ -165,7 +165,7 @@ def test_local_needs_a_folder_that_all_can_enter_and_only_root_can_change(machin
     for folder, complaint in (
         (machine.home("ann") / "work", f"other accounts can change {machine.home('ann')}"),
         (tmp_path / "work", "users cannot enter"),
-        (machine.root / "home" / "work", "choose a folder outside it"),
+        (machine.root / "home" / "work", "choose a directory outside it"),
     ):
         with pytest.raises(InvalidInput, match=complaint):
             prepare_workplace(folder, machine.root / "home")

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from muster.api.throttle import AT_ONCE, Allowance, Throttle, step_aside
+from muster.api.auth.rate_limit import AT_ONCE, RateLimiter, TokenBucket, step_aside
 from tests.support.routes import operations
 from tests.support.waiting import until
 
@@ -55,7 +55,7 @@ def test_a_stranger_gets_401_everywhere_and_429_at_the_ways_in(simulated_server)
 
 def test_a_users_slow_requests_hold_up_only_that_user_and_waiting_ones_nobody():
     async def story():
-        throttle, working, done = Throttle(100), Counter(), asyncio.Event()
+        throttle, working, done = RateLimiter(100), Counter(), asyncio.Event()
 
         async def request(user, only_waits=False):
             async with throttle.turn(user):
@@ -78,7 +78,7 @@ def test_a_users_slow_requests_hold_up_only_that_user_and_waiting_ones_nobody():
 
 
 def test_an_allowance_takes_a_burst_and_then_its_rate():
-    allowance = Allowance(rate=4, now=0)
+    allowance = TokenBucket(rate=4, now=0)
 
     assert [allowance.spend(0) for _ in range(81)] == [0] * 80 + [0.25]
     assert [allowance.spend(1) for _ in range(5)] == [0] * 4 + [0.25]

@@ -3,8 +3,8 @@
 from fastapi.routing import iter_route_contexts
 
 from muster.api import create_app
-from muster.api.auth import PROBES, is_public
-from muster.api.checks import SignedIn
+from muster.api.auth.authorization import SignedIn
+from muster.api.auth.middleware import PROBES, is_public
 from tests.support.routes import CHECKS, JOB_CHECKS, application, operations
 
 # All that is not in the document. Only the document itself needs a token.

@@ -8,12 +8,12 @@ import pytest
 from joserfc import jwt
 from joserfc.jwk import KeySet, OctKey, RSAKey
 
-from muster.api.oidc import person_in, verified_claims
+from muster.api.auth.oidc import person_in, verified_claims
 from muster.client import logins
-from muster.model.access_settings import AccessSettings, OidcSettings
+from muster.model.auth.identity import challenge_of
+from muster.model.auth.settings import AccessSettings, OidcSettings
 from muster.model.errors import Forbidden, InvalidInput, Unauthorized
-from muster.model.pkce import challenge_of
-from muster.model.state import Submitter
+from muster.model.state.job import Submitter
 from tests.support.identity import Browser, Provider, code_on
 from tests.support.installation import Installation
 from tests.support.ports import reserve_port

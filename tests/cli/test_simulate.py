@@ -119,7 +119,7 @@ def test_a_terminal_shows_progress_and_the_output_stays_clean(muster):
         ("missing.yaml", "", "missing.yaml: cannot read it: No such file"),
         ("-", SCENARIO.replace("runs: 5", "rns: 5"), "<stdin>:4: jobs[1].rns: unknown field; did"),
         ("s.yaml --queues -", "queues:\n- {name: a, weight: x}", "<stdin>:2: queues[0].weight"),
-        ("s.yaml --html no/r.html", "", "--html: there is no folder no"),
+        ("s.yaml --html no/r.html", "", "--html: there is no directory no"),
         ("--html s.yaml --history", "", "--html: would overwrite s.yaml"),
     ],
 )

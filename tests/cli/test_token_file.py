@@ -3,7 +3,7 @@
 import pytest
 
 from muster import InvalidInput
-from muster.cli.server import _read_tokens
+from muster.cli.admin.server import _read_tokens
 
 TOKEN, FORMER = "0123456789abcdef", "fedcba9876543210"
 

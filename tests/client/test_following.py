@@ -7,7 +7,7 @@ import pytest
 
 from muster.client import following
 from muster.model.errors import Unavailable
-from muster.model.stream import Waiting
+from muster.model.views.stream import Waiting
 
 BREAKS = 50
 
@@ -28,13 +28,13 @@ class Breaking:
 
     def lines(self, path, body):
         self.streams += 1
-        yield msgspec.json.encode(Waiting("for room" if self.streams < BREAKS else "at last"))
+        yield msgspec.json.encode(Waiting("for capacity" if self.streams < BREAKS else "at last"))
         self.sleep(self.lasts)
 
 
 def test_a_quiet_jobs_stream_outlasts_any_number_of_breaks(monkeypatch):
     records = following.records(Breaking(5, monkeypatch), "/", {})
-    assert [next(records), next(records)] == [Waiting("for room"), Waiting("at last")]
+    assert [next(records), next(records)] == [Waiting("for capacity"), Waiting("at last")]
 
 
 def test_a_stream_that_breaks_at_once_each_time_is_given_up(monkeypatch):

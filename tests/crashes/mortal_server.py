@@ -18,10 +18,10 @@ from muster.api import create_app
 from muster.backends.local.backend import LocalBackend
 from muster.backends.local.launcher import Launcher
 from muster.backends.local.record import Record
-from muster.control import Control
+from muster.control import ControlLoop
 from muster.home import Home
-from muster.model.job import JobSpec
-from muster.model.queue import QueueConfig
+from muster.model.job.spec import JobSpec
+from muster.model.queue.spec import QueueConfig
 from muster.server.process import serve
 from muster.store import Store
 
@@ -66,13 +66,13 @@ def arm_timer(seconds):
 
 
 def arm_timer_for_adoption(seconds):
-    start = Control.start
+    start = ControlLoop.start
 
     def mortal(control):
         arm_timer(seconds)
         start(control)
 
-    Control.start = mortal
+    ControlLoop.start = mortal
 
 
 def live(plan, port, life):

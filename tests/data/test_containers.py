@@ -14,7 +14,7 @@ import pytest
 
 from muster import InvalidInput
 from muster.backends.local import container
-from muster.backends.local.orders import ContainerOrder, Order
+from muster.backends.local.messages import ContainerOrder, Order
 from muster.backends.local.record import Record, Slot
 from tests.support.installation import HOLD
 from tests.support.waiting import until, written

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from muster import NotFound, Refused
-from muster.backends.secrets import FileSafe, Secrets
+from muster.backends.secrets import FileSecretStore, Secrets
 from muster.home import Home
 from muster.model.secrets import Mask
 from tests.support.files import files_holding
@@ -92,7 +92,7 @@ def test_a_bad_request_is_refused_without_being_quoted(muster, body):
 
 
 def test_one_users_secrets_are_not_anothers(tmp_path):
-    secrets = Secrets(FileSafe(Home(tmp_path)))
+    secrets = Secrets(FileSecretStore(Home(tmp_path)))
     secrets.put("ann", "hub", VALUE)
 
     assert secrets.listed("Ann") == []

@@ -126,7 +126,7 @@ def test_what_cannot_be_reached_is_refused_at_submit_with_its_line(muster, s3):
     assert "s4:// is no known kind of storage" in errors
     assert "the job's `env` has no variable SPLIT" in errors
     assert "job.yaml:8: outputs.e: cannot use s3://no-such-bucket/out: it does not exist" in errors
-    assert "job.yaml: it is a file, and must be a folder" in errors
+    assert "job.yaml: it is a file, and must be a directory" in errors
     assert "job.yaml:10: pip" in errors
     assert len(list(muster.client.jobs())) == before
 

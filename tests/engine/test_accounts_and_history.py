@@ -4,8 +4,8 @@ import random
 
 from muster import Conflict, Refused, frameworks
 from muster.lifecycle import resizing
-from muster.model.job import JobSpec, Replicas
-from muster.model.state import AttemptEnded, AttemptStarted, Outcome, Submitter
+from muster.model.job.spec import JobSpec, Replicas
+from muster.model.state.job import AttemptEnded, AttemptStarted, Outcome, Submitter
 from tests.scheduler import audit
 from tests.scheduler.bench import Bench
 from tests.scheduler.stories import node, queue

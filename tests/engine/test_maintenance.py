@@ -4,7 +4,7 @@ import pytest
 
 from muster import NotFound
 from muster.engine.maintenance import PROBATION
-from muster.model.state import Outcome
+from muster.model.state.job import Outcome
 from tests.support.world import World
 
 HOUR = 3600

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import muster as sdk
-from muster.cli.validate import check
+from muster.cli.files.validate import check
 from muster.formats import files
-from muster.formats.writing import to_yaml
+from muster.formats.parsing.writing import to_yaml
+from muster.model.base import parse_text
 from muster.model.errors import InvalidInput
-from muster.model.spec import parse_text
 from tests.support import manifests as m
 
 REFUSED = {

@@ -4,12 +4,12 @@ import pytest
 from click.testing import CliRunner
 from cryptography.hazmat.primitives import serialization
 
-from muster.cli.submarine import job as submarine
-from muster.formats.spark import from_application
+from muster.cli.files.submarine import job as submarine
+from muster.formats.importers.spark import from_application
+from muster.model.auth.permissions import Permissions
 from muster.model.errors import InvalidInput
-from muster.model.queue import QueueConfig
-from muster.model.rights import Rights
-from muster.model.state import Submitter
+from muster.model.queue.spec import QueueConfig
+from muster.model.state.job import Submitter
 from tests.support import manifests as m
 
 MIB, GIB = 2**20, 2**30
@@ -104,7 +104,7 @@ def test_volcanos_guarantee_is_never_lent_and_its_flat_names_still_work():
     assert [rule.queue for rule in config.rules] == ["default"]
     config = QueueConfig.parse(config.dump() | {"access": {"submitters": {"users": "*"}}})
     job = m.converted(m.volcano(m.task("a"), queue="vision"))
-    assert Rights(Submitter("ann"), config).queued(job).queue == "lab.vision"
+    assert Permissions(Submitter("ann"), config).queued(job).queue == "lab.vision"
 
 
 YUNIKORN = """\
@@ -153,9 +153,13 @@ def test_yunikorns_guarantee_is_lent_and_its_limits_rules_and_acls_carry_over():
     assert (config.order, vision.order, people.template.max) == ("priority", "fair", {"cpu": 8000})
     assert (vision.per_user.max_running, vision.groups["interns"].max) == (5, {"gpu": 2000})
     job = m.converted(m.batch())
-    assert Rights(Submitter("cy", ("staff",)), config).queued(job).queue == "people.cy"
-    levels = [Rights(Submitter(*who), config) for who in (("li",), ("x", ("ops",)), ("x",))]
-    assert [str(rights.level("vision")) for rights in levels] == ["submitter", "admin", "none"]
+    assert Permissions(Submitter("cy", ("staff",)), config).queued(job).queue == "people.cy"
+    levels = [Permissions(Submitter(*who), config) for who in (("li",), ("x", ("ops",)), ("x",))]
+    assert [str(permissions.level("vision")) for permissions in levels] == [
+        "submitter",
+        "admin",
+        "none",
+    ]
     assert not levels[2].submits_anywhere
     assert not levels[1].is_admin  # of the whole server
 

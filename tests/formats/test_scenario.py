@@ -1,6 +1,6 @@
 import pytest
 
-from muster.formats.document import parse_document
+from muster.formats.parsing.document import parse_document
 from muster.model.errors import InvalidInput
 from muster.simulation import read_scenario
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from muster.formats import openb
-from muster.formats.traces import is_trace, read_trace
+from muster.formats.traces import openb
+from muster.formats.traces.detect import is_trace, read_trace
 from muster.model.errors import InvalidInput
 
 FILES = {
@@ -141,7 +141,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(read, kind, form):
         ("helios", "state", "user", "jobs:1: user: this column appears twice"),
         ("helios", "vcA,1,8", "v A,1,8", "nodes:2: vc: 'v A' is not allowed"),
         ("helios", "vcA,1,8\nvcB,3,8\n", "", "nodes:1: has a header but no rows"),
-        ("helios", "vc,nodes,gpus_per_node", "x", "no file in this folder is a list of Helios"),
+        ("helios", "vc,nodes,gpus_per_node", "x", "no file in this directory is a list of Helios"),
         ("helios", "vcB,3,8\n", "vcB,3,8\nTotal,4,16", "nodes:4: vc: 'Total' looks like a sum"),
         ("helios", ",97", ',"9,7"', "jobs:2: duration: expected a plain number"),
         ("openb", "2,1000", "2,500", "jobs:3: gpu_milli: must be 1000"),

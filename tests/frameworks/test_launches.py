@@ -3,8 +3,8 @@
 import pytest
 
 from muster import frameworks
-from muster.model.job import JobSpec
-from muster.model.state import Attempt, Job, Submitter
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Attempt, Job, Submitter
 from tests.support.frameworks import ARGUMENTS
 
 

@@ -7,8 +7,8 @@ import pytest
 from muster import frameworks
 from muster.formats.job import read_job
 from muster.model.errors import InvalidInput
-from muster.model.job import JobSpec
-from muster.model.state import Attempt, Job, Submitter
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Attempt, Job, Submitter
 from tests.support.installation import CHECKOUT
 
 WITH_HELPERS = {

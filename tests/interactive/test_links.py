@@ -10,7 +10,7 @@ import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from muster.proxy.folder import ProxyFolder
+from muster.proxy.shared_files import ProxyFiles
 from tests.support.browsing import Visitor
 from tests.support.installation import Installation
 from tests.support.waiting import is_gone, kill, until
@@ -28,7 +28,7 @@ def site(tmp_path_factory):
     with closing(Installation(tmp_path_factory.mktemp("links"), "cpu=4,memory=8Gi")) as muster:
         muster.submit(name="pages", **PAGES)
         yield muster
-        assert ProxyFolder(muster.home).log.read_text() == ""
+        assert ProxyFiles(muster.home).log.read_text() == ""
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def visitor(site):
 
 
 def proxy_pid(muster):
-    return ProxyFolder(muster.home).sightings.read().pid
+    return ProxyFiles(muster.home).sightings.read().pid
 
 
 def test_open_hands_the_browser_an_address_on_another_origin_without_the_token(site, tmp_path):
@@ -148,7 +148,7 @@ def test_open_says_what_is_wrong(site):
 def test_the_proxy_runs_only_while_needed_and_a_link_follows_its_task(install):
     muster = install()
     muster.finish("true")
-    assert not ProxyFolder(muster.home).path.exists()
+    assert not ProxyFiles(muster.home).path.exists()
 
     job = muster.submit(retries=1, **PAGES)
     visitor = Visitor.signed_in(muster.client.open(job).url)

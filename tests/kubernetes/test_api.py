@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from muster.backends.kubernetes import view as viewing
-from muster.backends.kubernetes.api import mirror as mirroring
+from muster.backends.kubernetes.api import informer as mirroring
 from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.api.credentials import Credentials
 from muster.backends.kubernetes.api.errors import ApiError
@@ -40,7 +40,7 @@ def with_mirror(kubeconfig, space, story):
 
     async def main():
         async with Client(Credentials(kubeconfig)) as client:
-            mirror = mirroring.Mirror(client, space.path("secrets"), Object, note)
+            mirror = mirroring.Informer(client, space.path("secrets"), Object, note)
             running = asyncio.create_task(mirror.run())
             try:
                 await asyncio.to_thread(until, lambda: mirror.watching, "the watch")
@@ -118,7 +118,7 @@ def test_a_network_that_goes_silent_is_noticed_and_its_dead_watches_are_replaced
 ):
     relay, kubeconfig = relayed
     monkeypatch.setattr(viewing, "_PROBE_EVERY", 0.1)
-    monkeypatch.setattr(viewing, "_PROBE_PATIENCE", 1)
+    monkeypatch.setattr(viewing, "_PROBE_TIMEOUT", 1)
 
     def story(view):
         until(lambda: view.current, "the first list")
@@ -275,11 +275,11 @@ def test_nothing_is_written_once_the_mandate_has_ended_even_while_connecting(spa
     async def main():
         async with Client(Credentials(space.cluster.kubeconfig)) as client:
             for checks in (0, 1):
-                client.mandate = Lapsing(checks)
+                client.fence = Lapsing(checks)
                 with pytest.raises(ApiError):
                     await client.create(space.path("secrets"), {"metadata": {"name": "late"}})
             assert (await client.get(space.path("secrets")))["items"] == []
-            client.mandate = Lapsing(2)
+            client.fence = Lapsing(2)
             await client.create(space.path("secrets"), {"metadata": {"name": "in-time"}})
 
     asyncio.run(main())

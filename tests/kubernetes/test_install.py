@@ -312,8 +312,8 @@ def test_without_a_database_there_is_one_server_with_a_claim():
 def test_access_alone_is_an_account_with_its_rights_and_a_token():
     kinds = {each["kind"] for each in yaml.safe_load_all(rendered("accessOnly=true,image=").stdout)}
 
-    rights = {"ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"}
-    assert kinds == {"ServiceAccount", "Secret", *rights}
+    permissions = {"ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"}
+    assert kinds == {"ServiceAccount", "Secret", *permissions}
 
 
 def test_monitoring_carries_the_rules_and_the_dashboard_unchanged():

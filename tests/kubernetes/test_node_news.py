@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from muster.backends.kubernetes import removal
 from muster.backends.kubernetes import view as viewing
 from muster.backends.kubernetes.api.objects import KubeNode, Pod
-from muster.backends.kubernetes.inventory import Inventory
+from muster.backends.kubernetes.nodes.inventory import Inventory
+from muster.backends.kubernetes.tasks import removal
 from muster.model.cluster import ClusterSpec
 
 GPU = "nvidia.com/gpu"

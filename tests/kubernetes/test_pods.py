@@ -4,15 +4,15 @@ import msgspec
 import pytest
 
 from muster.backends.kubernetes.api.objects import Pod, PodSpec
-from muster.backends.kubernetes.pods import admission, fate, permissions, readings
+from muster.backends.kubernetes.nodes.pod_requests import parse_quantity, pod_request
+from muster.backends.kubernetes.pods import permissions, pod_status, resolve, samples
 from muster.backends.kubernetes.pods.patching import merged, typed
-from muster.backends.kubernetes.sizing import parse_quantity, pod_request
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import InvalidInput
-from muster.model.job import JobSpec
-from muster.model.pod import PodPolicy
-from muster.model.queue import QueueConfig
-from muster.model.state import Outcome, Usage
+from muster.model.job.pod import PodPolicy
+from muster.model.job.spec import JobSpec
+from muster.model.queue.spec import QueueConfig
+from muster.model.state.job import Outcome, Usage
 
 
 def cpu(amount, kind="requests", **more):
@@ -64,10 +64,10 @@ def test_c16_the_cases_own_numbers():
     patch = {"spec": {"initContainers": inits, "runtimeClassName": "sandbox"}}
     clusters = [(ClusterSpec(name="east"), {"sandbox": {"cpu": 250}})]
 
-    once = admission.admit(job(resources={"cpu": 2}, pod={"patch": patch}), clusters)
+    once = resolve.admit(job(resources={"cpu": 2}, pod={"patch": patch}), clusters)
 
     assert dict(once.roles["worker"].request) == {"cpu": 4750, "pods": 1}
-    assert admission.admit(JobSpec.parse(once.dump()), clusters) == once
+    assert resolve.admit(JobSpec.parse(once.dump()), clusters) == once
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_a_request_that_no_pod_can_make_is_refused(resources, sharing, words):
     cluster = ClusterSpec.parse({"name": "east", "gpu_sharing": sharing})
 
     with pytest.raises(InvalidInput, match=words):
-        admission.admit(job(resources=resources), [(cluster, {})])
+        resolve.admit(job(resources=resources), [(cluster, {})])
 
 
 PROCESSES = (
@@ -104,7 +104,7 @@ PROCESSES = (
     ids=["two", "shared memory", "MIG", "one has failed", "nothing"],
 )
 def test_gpus_count_as_measured_only_if_every_one_is(printed, busy, held):
-    usage, problem = readings.read(PROCESSES + printed, Usage(cpu_seconds=4, peak_memory=7), 3)
+    usage, problem = samples.read(PROCESSES + printed, Usage(cpu_seconds=4, peak_memory=7), 3)
 
     assert usage == Usage(2, 1 << 20, 10, 1 << 20, busy, held)
     assert (problem is None) == (busy is not None)
@@ -270,7 +270,7 @@ FULL = 'Usage of EmptyDir volume "v" exceeds the limit "1Mi".'
     ],
 )
 def test_whose_fault_an_end_is(pod, outcome, words):
-    ending = fate.ending(pod, stopped=False)
+    ending = pod_status.ending(pod, stopped=False)
 
     assert ending.outcome is outcome
     assert words in ending.message

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from muster.proxy.folder import ProxyFolder
+from muster.proxy.shared_files import ProxyFiles
 from tests.support.browsing import Visitor, execute
 from tests.support.installation import CHECKOUT
 from tests.support.kubernetes import IMAGE, SMALL
@@ -96,7 +96,7 @@ def test_new_code_rolls_out_with_no_request_dropped_at_either_address(muster, py
     assert load.failures == []
     muster.client.cancel(service.id)
     until(lambda: not space.list("services") and not space.list("pods"), "the clean-up")
-    assert ProxyFolder(muster.home).log.read_text() == ""
+    assert ProxyFiles(muster.home).log.read_text() == ""
 
 
 def ready(space, service):

@@ -1,8 +1,8 @@
 import pytest
 
 from muster.lifecycle.hangs import HangDetector
-from muster.model.recovery import Watchdog
-from muster.model.state import Attempt, Usage
+from muster.model.job.recovery import Watchdog
+from muster.model.state.job import Attempt, Usage
 
 
 def findings(rules, says, seconds=100, usage=None):

@@ -4,7 +4,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster.backends.local import logs
+from muster import log_files
 
 
 @given(st.lists(st.binary(max_size=100), max_size=20), st.integers(8, 400), st.integers(1, 50))
@@ -12,25 +12,25 @@ def test_a_log_keeps_its_ends_and_every_byte_keeps_its_offset(writes, limit, ste
     written = b"".join(writes)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        writer = logs.LogWriter(folder, limit)
+        writer = log_files.LogWriter(folder, limit)
         for data in writes:
             writer.write(data)
         writer.close()
 
         kept, wanted = 0, 0
-        while (chunk := logs.read(folder, wanted, step))[1]:
+        while (chunk := log_files.read(folder, wanted, step))[1]:
             offset, data = chunk
             assert offset == wanted or wanted > 0
             assert data == written[offset : offset + len(data)]
             kept, wanted = kept + len(data), offset + len(data)
-        assert wanted == logs.size(folder) == len(written)
+        assert wanted == log_files.size(folder) == len(written)
         assert min(len(written), limit // 2) <= kept <= limit
-        assert logs.tail(folder, limit // 2) == written[-(limit // 2) :]
+        assert log_files.tail(folder, limit // 2) == written[-(limit // 2) :]
 
 
 def test_a_log_within_its_limit_stays_whole_however_often_it_is_reopened(tmp_path):
     for line in range(50):
-        writer = logs.LogWriter(tmp_path, 800)
+        writer = log_files.LogWriter(tmp_path, 800)
         writer.write(b"%09d\n" % line)
         writer.close()
-    assert logs.tail(tmp_path, 800) == b"".join(b"%09d\n" % line for line in range(50))
+    assert log_files.tail(tmp_path, 800) == b"".join(b"%09d\n" % line for line in range(50))

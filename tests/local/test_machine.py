@@ -6,7 +6,7 @@ import psutil
 import pynvml
 import pytest
 
-from muster.backends.local import gpus, machine
+from muster.backends.local import gpus, host_resources
 
 GIB = 2**30
 
@@ -29,14 +29,14 @@ def four_gpus(monkeypatch):
 
 
 def test_it_finds_this_machines_cpus_and_memory():
-    found = machine.detect({}).node.resources
+    found = host_resources.detect({}).node.resources
     assert 0 < found["cpu"] <= psutil.cpu_count() * 1000
     assert 0 < found["memory"] <= psutil.virtual_memory().total
 
 
 def test_an_override_replaces_only_what_it_names():
-    found = machine.detect({"MUSTER_LOCAL_RESOURCES": "cpu=64, licence=2"}).node.resources
-    assert found == {**machine.detect({}).node.resources, "cpu": 64000, "licence": 2}
+    found = host_resources.detect({"MUSTER_LOCAL_RESOURCES": "cpu=64, licence=2"}).node.resources
+    assert found == {**host_resources.detect({}).node.resources, "cpu": 64000, "licence": 2}
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_a_containers_limits_are_found(tmp_path, membership, files):
     for name, content in {"membership": membership, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{content}\n")
-    limits = machine.container_limits(tmp_path / "membership", tmp_path)
+    limits = host_resources.container_limits(tmp_path / "membership", tmp_path)
     assert sorted(limits) == [("cpu", 1500), ("memory", GIB)]
 
 
@@ -69,14 +69,14 @@ def test_a_containers_limits_are_found(tmp_path, membership, files):
     [(None, [0, 1, 2, 3]), ("3,1", [3, 1]), ("GPU-2a", [2]), ("1,9,2", [1]), ("", []), ("-1", [])],
 )
 def test_only_the_gpus_left_to_the_server_are_handed_out(visible, devices):
-    found = machine.detect({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+    found = host_resources.detect({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
     assert found.node.resources.get("gpu", 0) == 1000 * len(devices)
     assert [found.device_id(position) for position in range(len(devices))] == devices
 
 
 @pytest.mark.usefixtures("four_gpus")
 def test_gpus_are_described_and_measured():
-    found = machine.detect({})
+    found = host_resources.detect({})
     assert found.node.resources["gpu_memory"] == 80 * GIB
     assert "NVIDIA H100" in found.node.labels.values()
     assert gpus.measure(found.gpus[:2]) == (1.5, 2 * GIB)

@@ -9,20 +9,19 @@ from contextlib import closing
 
 import pytest
 
-from muster import InvalidInput, JobSpec, NotFound, Unavailable
+from muster import InvalidInput, JobSpec, NotFound, Unavailable, log_files
 from muster.archive import copying
+from muster.archive.blob_store import BlobStore
 from muster.archive.copying import Copier
 from muster.archive.reading import Archive, Logs, name_of
-from muster.archive.shelf import Shelf
 from muster.backends.code import CodeStore
-from muster.backends.fleet import Fleet
-from muster.backends.kubernetes.transcript import Transcript
-from muster.backends.local import logs
+from muster.backends.kubernetes.logs.log_cursor import LogCursor
+from muster.backends.router import BackendRouter
 from muster.home import Home
-from muster.model.settings import Settings
-from muster.model.state import Attempt, Job, JobState, Submitter
-from muster.store import Batch, NewJob, Store
-from muster.store.logs import Chunk, Entry
+from muster.model.server_settings import Settings
+from muster.model.state.job import Attempt, Job, JobState, Submitter
+from muster.store import Commit, NewJob, Store
+from muster.store.log_index import Chunk, LogEntry
 
 ATTEMPT = Attempt("j", "worker", 0, 1, 1, "east/n", (), 0.0)
 NAME = name_of(ATTEMPT)
@@ -38,13 +37,13 @@ def job():
 @pytest.fixture
 def store(database, job):
     with closing(Store(database)) as store:
-        store.commit(Batch([NewJob(job)], [ATTEMPT]))
+        store.commit(Commit([NewJob(job)], [ATTEMPT]))
         yield store
 
 
 def write(folder, data, limit=LARGE):
     folder.mkdir(parents=True, exist_ok=True)
-    with closing(logs.LogWriter(folder, limit)) as writer:
+    with closing(log_files.LogWriter(folder, limit)) as writer:
         writer.write(data)
 
 
@@ -61,17 +60,17 @@ def runs(source):
 
 def test_the_archive_rotates_as_the_leaders_copy_does(store, tmp_path):
     rng, limit, home = random.Random(1), 4000, Home(tmp_path / "home")
-    shelf, folder = Shelf(str(tmp_path / "archive")), home.folder_of(ATTEMPT)
+    shelf, folder = BlobStore(str(tmp_path / "archive")), home.directory_of(ATTEMPT)
     copier = Copier(store.logs, shelf, limit, shared=False)
     for step in range(40):
         write(folder, rng.randbytes(rng.choice([1, 30, 30, 400, 400, 5000 * (step > 20)])), limit)
         copier.copy(NAME, folder, seal=False)
         if step % 4 == 3:
-            assert runs(Logs(Archive(store.logs, shelf), None)) == runs(Fleet(home, None))
+            assert runs(Logs(Archive(store.logs, shelf), None)) == runs(BackendRouter(home, None))
     assert not store.logs.is_whole("j")
     copier.copy(NAME, folder, seal=True)
     assert store.logs.is_whole("j")
-    kept = runs(Fleet(home, None))
+    kept = runs(BackendRouter(home, None))
     assert len(kept) == 2
     files = sorted((tmp_path / "archive/logs/j/worker-0.1").iterdir())
     assert b"".join(gzip.decompress(path.read_bytes()) for path in files) == b"".join(kept.values())
@@ -83,7 +82,7 @@ def test_a_log_that_trickles_ends_up_in_few_chunks(store, tmp_path):
         write(tmp_path, b"step %03d\n" % line)
         copier.copy(NAME, tmp_path, seal=False)
     assert len(store.logs.chunks(NAME)) <= 5
-    assert runs(Logs(Archive(store.logs, None), None)) == {0: logs.tail(tmp_path, LARGE)}
+    assert runs(Logs(Archive(store.logs, None), None)) == {0: log_files.tail(tmp_path, LARGE)}
 
 
 def test_leaders_with_empty_or_stale_homes_go_on_where_the_archive_ends(store, tmp_path):
@@ -94,18 +93,18 @@ def test_leaders_with_empty_or_stale_homes_go_on_where_the_archive_ends(store, t
         home = homes[term % 2]
         if rng.random() < 0.5:
             shutil.rmtree(home.path, ignore_errors=True)
-        folder = home.folder_of(ATTEMPT)
+        folder = home.directory_of(ATTEMPT)
         if bookmark := store.logs.bookmarks().get(NAME):
-            logs.skip_to(folder, *bookmark)
+            log_files.skip_to(folder, *bookmark)
         forgotten = max(known // 4 - 1, 0) * 4  # the node has rotated its own log
         for printed in (known := known + rng.randrange(9), known + rng.randrange(3)):
-            with closing(Transcript(folder, LARGE)) as transcript:
+            with closing(LogCursor(folder, LARGE)) as transcript:
                 since = (transcript.since or "").encode()
                 for second, text in lines[forgotten:printed]:
                     transcript.take(b"%s %s" % (second, text) if second >= since else b"")
             if printed == known:  # the rest it captures, and dies before it has archived it
                 copier.copy(NAME, folder, seal=False)
-        on_leader = runs(Logs(Archive(store.logs, None), Fleet(home, None)))
+        on_leader = runs(Logs(Archive(store.logs, None), BackendRouter(home, None)))
         assert on_leader[0].startswith(b"".join(text for _, text in lines[:printed]))
         assert b"".join(text for _, text in lines).startswith(on_leader[0])
 
@@ -116,12 +115,12 @@ def test_a_deposed_leader_cannot_set_a_log_back(store, tmp_path):
     copier = Copier(store.logs, None, LARGE, shared=True)
     copier.copy(NAME, tmp_path / "new", seal=True)
     copier.copy(NAME, tmp_path / "old", seal=False)
-    assert not store.logs.extend(NAME, 0, Entry(4))
-    assert store.logs.entry(NAME) == Entry(8, sealed=True)
+    assert not store.logs.extend(NAME, 0, LogEntry(4))
+    assert store.logs.entry(NAME) == LogEntry(8, sealed=True)
 
 
 def test_what_a_dying_leader_uploaded_in_vain_goes_when_the_log_is_sealed(store, tmp_path):
-    shelf = Shelf(str(tmp_path / "archive"))
+    shelf = BlobStore(str(tmp_path / "archive"))
     in_vain, under_way = Chunk(*NAME, 0, 4, shelved=True), Chunk(*NAME, 8, 14, shelved=True)
     shelf.put(in_vain, gzip.compress(b"one\n"))
     shelf.put(under_way, gzip.compress(b"three\n"))
@@ -134,14 +133,14 @@ def test_what_a_dying_leader_uploaded_in_vain_goes_when_the_log_is_sealed(store,
 
 def test_the_database_stands_in_for_an_archive_that_is_down(store, tmp_path, monkeypatch):
     volume, folder = tmp_path / "volume", tmp_path / "log"
-    shelf = Shelf(str(volume / "archive"))
+    shelf = BlobStore(str(volume / "archive"))
     copier = Copier(store.logs, shelf, LARGE, shared=True)
     write(folder, b"first\n")
     copier.copy(NAME, folder, seal=False)
     assert "No such file" in copier.outage
     assert not copier.recover()
     assert runs(Logs(Archive(store.logs, shelf), None)) == {0: b"first\n"}
-    monkeypatch.setattr(copying, "MOST_DIVERTED", copier.diverted)
+    monkeypatch.setattr(copying, "MAX_DIVERTED", copier.diverted)
     write(folder, b"2\n")
     with pytest.raises(Unavailable, match="cannot write to the archive"):
         copier.copy(NAME, folder, seal=True)
@@ -166,10 +165,10 @@ def test_the_database_stands_in_for_an_archive_that_is_down(store, tmp_path, mon
 
 
 def test_code_reaches_the_next_leader_and_goes_when_nothing_needs_it(store, job, tmp_path):
-    def leader(name, vault=store.snapshots):
+    def leader(name, snapshot_store=store.snapshots):
         (tmp_path / name).mkdir(exist_ok=True)
         code = CodeStore(Home(tmp_path / name))
-        code.vault = vault
+        code.snapshot_store = snapshot_store
         code.keep_only({"j"})
         return code
 
@@ -180,7 +179,7 @@ def test_code_reaches_the_next_leader_and_goes_when_nothing_needs_it(store, job,
         return digest
 
     large = random.Random(3).randbytes(5 * 2**20)
-    alone = leader("a", vault=None)  # as on SQLite, before `muster db` moved it
+    alone = leader("a", snapshot_store=None)  # as on SQLite, before `muster db` moved it
     alone.hold("j", first := upload(alone, large))
     unused, second = upload(leader("a"), b"unused"), upload(leader("a"), b"second")
     assert leader("b").of(job).read_bytes() == large
@@ -196,7 +195,7 @@ def test_code_reaches_the_next_leader_and_goes_when_nothing_needs_it(store, job,
     with pytest.raises(InvalidInput, match="upload it first"):
         leader("a").hold("k", unused)
     job.state, job.finished_at = JobState.SUCCEEDED, 1.0
-    store.commit(Batch(jobs=[job]))
+    store.commit(Commit(jobs=[job]))
     store.snapshots.drop_unused(before=2**33)
     store.snapshots.get(first, left := io.BytesIO())
     assert (left.getvalue(), store.snapshots.holds()) == (b"", {})
@@ -213,5 +212,5 @@ def test_code_reaches_the_next_leader_and_goes_when_nothing_needs_it(store, job,
 )
 def test_a_bad_archive_is_refused(written, words):
     with pytest.raises(InvalidInput, match=f"MUSTER_ARCHIVE.*{words}") as refusal:
-        Shelf(Settings.read({"MUSTER_ARCHIVE": written}).archive)
+        BlobStore(Settings.read({"MUSTER_ARCHIVE": written}).archive)
     assert "hidden" not in str(refusal.value)

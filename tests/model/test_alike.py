@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from muster import InvalidInput, JobSpec
-from muster.model import alike
+from muster.model.job import alike
 
 ENV = st.sampled_from([{}, {"A": "1"}, {"A": 1}, {"A": True}, {"B": None}, {"MUSTER_JOB": "x"}, []])
 COMMAND = st.sampled_from(["ls", "pwd", ["ls", 1], ["ls"], "", [], 5, None, "a\0"])

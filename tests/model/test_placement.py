@@ -1,7 +1,7 @@
 import pytest
 
 from muster.model.errors import InvalidInput
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from muster.model.errors import InvalidInput
-from muster.model.queue import QueueConfig
+from muster.model.queue.spec import QueueConfig
 
 
 def gpus(field, count, name="a", **fields):

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from muster import InvalidInput
-from muster.formats.document import parse_document, read_document
+from muster.formats.parsing.document import parse_document, read_document
 from muster.protocols.gateway.settings import GatewaySettings
 from muster.protocols.gateway.submission import SparkSubmission
 from muster.protocols.gateway.translation import translate

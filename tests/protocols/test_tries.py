@@ -3,7 +3,7 @@
 import pytest
 
 from muster.airflow.runs import TaskClient, lines
-from muster.model.stream import Closed, Happened, Output
+from muster.model.views.stream import Closed, Happened, Output
 
 pytestmark = pytest.mark.xdist_group("protocols")
 

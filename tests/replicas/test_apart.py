@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from muster.home import Home
-from muster.proxy.folder import ProxyFolder
+from muster.proxy.shared_files import ProxyFiles
 from tests.support.browsing import Visitor
 from tests.support.kubernetes import IMAGE, SMALL, Space, the_cluster
 from tests.support.waiting import is_gone, until
@@ -52,7 +52,7 @@ def test_code_secrets_logs_and_links_outlast_a_leader_and_its_disk(space, replic
     until(lambda: len(space.list("pods")) == 1, "the first pod to be removed")
 
     home = Home(Path(old.env["MUSTER_HOME"]))
-    proxy = ProxyFolder(home).sightings.read().pid
+    proxy = ProxyFiles(home).sightings.read().pid
     with old.paused():
         until(lambda: replicas.leader() is not old, "another leader")
     until(lambda: is_gone(proxy), "the old leader's proxy to end")

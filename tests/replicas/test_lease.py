@@ -6,13 +6,13 @@ from functools import partial
 import pytest
 
 from muster.model.errors import Busy
-from muster.model.queue import QueueConfig
-from muster.model.replicas import Replica
-from muster.store import Batch, Store
-from muster.store.lease import Lease, guard
+from muster.model.ha import Replica
+from muster.model.queue.spec import QueueConfig
+from muster.store import Commit, Store
+from muster.store.db.lease import Lease, guard
 from muster.store.tables import lease, queue_files
 
-A_QUEUE = Batch(queues=QueueConfig.parse({"queues": [{"name": "written"}]}))
+A_QUEUE = Commit(queues=QueueConfig.parse({"queues": [{"name": "written"}]}))
 
 
 @pytest.fixture

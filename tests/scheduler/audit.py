@@ -7,12 +7,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from muster.engine import Engine
-from muster.model.state import Attempt, Job, JobState
-from muster.scheduler import quota
-from muster.scheduler.accounts import Member
-from muster.scheduler.books import Books
-from muster.scheduler.foresight import may_pass
-from muster.scheduler.holds import lifted
+from muster.model.state.job import Attempt, Job, JobState
+from muster.scheduler.backfill.policy import may_pass
+from muster.scheduler.queueing import quota
+from muster.scheduler.state.claims import lifted
+from muster.scheduler.state.queue_tree import UserNode
+from muster.scheduler.state.state import SchedulerState
 
 
 def live_attempts(engine: Engine) -> Iterator[tuple[Job, Attempt]]:
@@ -89,41 +89,41 @@ def check_gangs(engine: Engine) -> None:
 
 def check_nothing_idles(engine: Engine, now: float) -> None:
     """Promise 5: no request in line could start, found without any of the scheduler's sleeping."""
-    books = engine.scheduler._books
-    for job in books.jobs.values():
+    state = engine.scheduler._state
+    for job in state.jobs.values():
         for ticket in job.tickets:
             if ticket.rank is None or job.member.queue.strict:
                 continue
-            passing = [hold for hold in books.reservations if may_pass(ticket, hold, now)]
+            passing = [hold for hold in state.reservations if may_pass(ticket, hold, now)]
             with lifted(passing):
                 blocked = (
                     quota.exceeded_limit(ticket, passing)
-                    or not books.placer.would_fit(ticket.gang, job)
-                    or (books.keeping.keepers and quota.kept_from(books, ticket, now))
+                    or not state.placer.would_fit(ticket.gang, job)
+                    or (state.keeping.keepers and quota.kept_from(state, ticket, now))
                 )
-            assert blocked, f"{job.id} waits beside room that it could use"
+            assert blocked, f"{job.id} waits beside capacity that it could use"
 
 
 def check_equals_rebuilt(engine: Engine, now: float) -> None:
     rebuilt = Engine.restore(copy.deepcopy(engine.snapshot()), now).scheduler
-    assert _ledger(engine.scheduler._books) == _ledger(rebuilt._books)
+    assert _ledger(engine.scheduler._state) == _ledger(rebuilt._state)
     assert engine.scheduler.learned(everything=True) == rebuilt.learned(everything=True)
-    _check_indexes(engine.scheduler._books)
+    _check_indexes(engine.scheduler._state)
 
 
-def _ledger(books: Books) -> dict[str, object]:
+def _ledger(state: SchedulerState) -> dict[str, object]:
     """All that follows from the records. Holds do not: they are planned again after a restart."""
     pledged: Counter[object] = Counter()
-    for hold in books.holds:
+    for hold in state.holds:
         if not hold.reservation and not hold.moving:
             pledged.update(dict.fromkeys(hold.ticket.job.member.path, hold.ticket.gang.charge))
-    unpack = books.layout.unpack
-    accounts = [*books.tree.queues.values(), *books.tree.members]
-    with lifted(list(books.holds)):
-        hosts = {n: (unpack(h.free), list(h.devices)) for n, h in books.cluster.hosts.items()}
+    unpack = state.layout.unpack
+    accounts = [*state.tree.queues.values(), *state.tree.members]
+    with lifted(list(state.holds)):
+        hosts = {n: (unpack(h.free), list(h.devices)) for n, h in state.cluster.hosts.items()}
     return {
         "hosts": hosts,
-        "idle": unpack(books.cluster.everything.idle()),
+        "idle": unpack(state.cluster.everything.idle()),
         "accounts": {
             tuple(above.name for above in a.path): (
                 a.jobs,
@@ -135,39 +135,39 @@ def _ledger(books: Books) -> dict[str, object]:
         },
         "limits": {
             (job.id, limit.queue.name, limit.kind): limit.used
-            for job in books.jobs.values()
+            for job in state.jobs.values()
             for limit in job.limits
         },
         "requests": {
             (job.id, ticket.role)
-            for job in books.jobs.values()
+            for job in state.jobs.values()
             for ticket in job.tickets
             if not job.leaving
         },
-        "counts": (len(books.running.cheap), books.running.evictable),
-        "leaving": {job.id: job.leaving for job in books.leaving},
+        "counts": (len(state.running.cheap), state.running.evictable),
+        "leaving": {job.id: job.leaving for job in state.leaving},
     }
 
 
-def _check_indexes(books: Books) -> None:
+def _check_indexes(state: SchedulerState) -> None:
     """Each host, line and index agrees with what it is derived from."""
-    for host in books.cluster.hosts.values():
+    for host in state.cluster.hosts.values():
         kept = host.free, host.hidden, host.devices
         host.recount()
         assert kept == (host.free, host.hidden, host.devices)
-    for wanted, pool in books.cluster.pools.items():
+    for wanted, pool in state.cluster.pools.items():
         assert set(pool.hosts()) == {
-            h for h in books.cluster.hosts.values() if wanted.matches(h.node)
+            h for h in state.cluster.hosts.values() if wanted.matches(h.node)
         }
-    in_line = [t for job in books.jobs.values() for t in job.tickets if t.rank is not None]
-    assert books.backlog.size == len(in_line)
-    assert books.backlog.waiting == sum({1 << ticket.shape.index for ticket in in_line})
+    in_line = [t for job in state.jobs.values() for t in job.tickets if t.rank is not None]
+    assert state.backlog.size == len(in_line)
+    assert state.backlog.waiting == sum({1 << ticket.shape.index for ticket in in_line})
     lanes = {(ticket.job.member, ticket.shape) for ticket in in_line}
-    heads = list(books.backlog.in_order(books.tree.root))
+    heads = list(state.backlog.in_order(state.tree.root))
     assert len(heads) == len(lanes)
     assert {(head.job.member, head.shape) for head in heads} == lanes
-    for queue in (books.tree.root, *books.tree.queues.values()):
+    for queue in (state.tree.root, *state.tree.queues.values()):
         assert queue.line == sorted(queue.line)
         for share, _, account in queue.line:
-            if not account.half_life and (queue.fair or not isinstance(account, Member)):
-                assert share == books.cluster.share(account.settled) / account.weight
+            if not account.half_life and (queue.fair or not isinstance(account, UserNode)):
+                assert share == state.cluster.share(account.settled) / account.weight

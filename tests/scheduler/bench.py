@@ -6,12 +6,12 @@ import pickle
 from typing import Any
 
 from muster.engine import Engine
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 from muster.model.node import Node
-from muster.model.queue import QueueConfig
-from muster.model.scenario import NodeGroup
-from muster.model.standing import Explanation, QueueStatus
-from muster.model.state import AttemptEnded, AttemptStarted, Job, Outcome, Submitter
+from muster.model.queue.spec import QueueConfig
+from muster.model.simulation.scenario import NodeGroup
+from muster.model.state.job import AttemptEnded, AttemptStarted, Job, Outcome, Submitter
+from muster.model.views.scheduler import Explanation, QueueStatus
 from tests.scheduler.stories import Fields, job
 
 

@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from muster.scheduler.amounts import Layout, covers, least, less, only
-from muster.scheduler.masks import Scale
+from muster.scheduler.queueing.bitsets import Scale
+from muster.scheduler.state.resource_vector import ResourceLayout, covers, least, less, only
 
 NAMES = ("gpu", "cpu", "memory", "licence")
 AMOUNTS = st.fixed_dictionaries(dict.fromkeys(NAMES, st.integers(0, 3) | st.integers(0, 2**80)))
@@ -12,7 +12,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=6
 @seeded
 @given(AMOUNTS, AMOUNTS)
 def test_packed_arithmetic_equals_arithmetic_by_resource(one, other):
-    pack = Layout().pack
+    pack = ResourceLayout().pack
     a, b = pack(one), pack(other)
     assert covers(a, b) == all(one[name] >= other[name] for name in NAMES)
     assert less(a, b) == pack({name: max(one[name] - other[name], 0) for name in NAMES})

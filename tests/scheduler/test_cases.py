@@ -5,7 +5,7 @@ import random
 import pytest
 
 from muster.model.errors import Refused
-from muster.model.state import JobState, Outcome
+from muster.model.state.job import JobState, Outcome
 from tests.scheduler import audit
 from tests.scheduler.bench import Bench
 from tests.scheduler.stories import Story, job, node, queue

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from muster.model.state import Outcome
+from muster.model.state.job import Outcome
 from tests.scheduler.bench import Bench
 from tests.scheduler.stories import node, queue
 
@@ -31,13 +31,13 @@ def bench():
         (
             {"gpu": 5, "replicas": 4},
             "room",
-            "needs 4 tasks with 5 GPUs each; 19 are free, which is room for 3",
+            "needs 4 tasks with 5 GPUs each; 19 are free, which is enough for 3",
             "ask for 3 replicas",
         ),
         (
             {"gpu": 4, "replicas": 3, "within": "rack"},
             "topology",
-            "needs 3 tasks in one rack; the best has room for 2",
+            "needs 3 tasks in one rack; the best has capacity for 2",
             "use `prefer_within` instead",
         ),
         (
@@ -49,13 +49,13 @@ def bench():
         (
             {"ports": {"web": 80}},
             "ports",
-            "needs port 80, which is taken on the nodes that have room",
+            "needs port 80, which is taken on the nodes that have capacity",
             "let Muster choose the port",
         ),
         (
             {"affinity": {"job": "db"}},
             "affinity",
-            "no node with room suits it: a task must share a node with a task of job db",
+            "no node with capacity suits it: a task must share a node with a task of job db",
             "drop that rule",
         ),
     ],
@@ -81,9 +81,9 @@ def test_it_names_the_job_that_room_is_reserved_for():
     bench.submit("small")
     assert (
         bench.why("small").reason
-        == "the room that it needs is reserved for large, which it could delay"
+        == "the capacity that it needs is reserved for large, which it could delay"
     )
-    assert bench.why("large").reason.endswith("room is reserved for it as it comes free")
+    assert bench.why("large").reason.endswith("capacity is reserved for it as it comes free")
     assert bench.engine.scheduler.nodes()[0].held_for == ("large",)
 
 

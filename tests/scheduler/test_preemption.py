@@ -1,6 +1,6 @@
 import random
 
-from muster.model.state import Outcome, Usage
+from muster.model.state.job import Outcome, Usage
 from tests.scheduler.bench import Bench
 from tests.scheduler.stories import Story, job, node, queue
 
@@ -188,7 +188,7 @@ def partly_guaranteed(*others, **policy):
 def test_a_partly_guaranteed_gang_stays_and_the_job_that_waits_for_it_is_told_so():
     story = partly_guaranteed()
     assert story.evictions == []
-    assert "gang borrows room that it is guaranteed, but stays" in story.reason("owner")
+    assert "gang borrows capacity that it is guaranteed, but stays" in story.reason("owner")
 
 
 def test_a_partly_guaranteed_gang_may_be_made_to_yield_but_only_as_a_last_resort():

@@ -13,11 +13,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from muster.engine import Engine
 from muster.lifecycle import Changes
 from muster.model.errors import InvalidInput
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 from muster.model.node import Node
-from muster.model.queue import QueueConfig
+from muster.model.queue.spec import QueueConfig
 from muster.model.resources import Resources
-from muster.model.state import (
+from muster.model.state.job import (
     Attempt,
     AttemptEnded,
     AttemptStarted,
@@ -154,7 +154,7 @@ class Cluster(RuleBasedStateMachine):
     def let_all_exit(self):
         """Promise 4: whoever room is held for then starts. And eviction comes to an end."""
         for _ in range(30):
-            holds = self.engine.scheduler._books.holds
+            holds = self.engine.scheduler._state.holds
             stopping = {(a.job, a.index) for a in self.stopping()}
             owed = [
                 hold.ticket
@@ -212,7 +212,7 @@ class Cluster(RuleBasedStateMachine):
             self.engine.set_queues(QueueConfig.parse(queues), self.now)
         except InvalidInput:
             return
-        self.void.update(self.engine.scheduler._books.holds)
+        self.void.update(self.engine.scheduler._state.holds)
         self.decide()
 
     @rule()
@@ -255,8 +255,8 @@ class Cluster(RuleBasedStateMachine):
 
     def check_evictions(self, changes: Changes, before: dict[str, Counter[str]]) -> None:
         queues = {path: queue for path, _, queue in self.engine.queues.walk()}
-        books = self.engine.scheduler._books
-        awaited = {(t.job, t.role, t.index) for hold in books.holds for t in hold.awaited}
+        state = self.engine.scheduler._state
+        awaited = {(t.job, t.role, t.index) for hold in state.holds for t in hold.awaited}
         for attempt in changes.stops:
             job = self.engine.jobs[attempt.job]
             if attempt.stop_cause is Outcome.PREEMPTED and not job.spec.best_effort:
@@ -264,7 +264,9 @@ class Cluster(RuleBasedStateMachine):
                 assert job.spec.preemptible
                 assert self.now - job.run_placed_at >= ((queue and queue.min_runtime) or 0)
                 assert job.ending or attempt.index >= job.spec.roles[attempt.role].replicas.min
-                assert any(owner == job.id for owner, *_ in awaited), "nobody waits for the room"
+                assert any(owner == job.id for owner, *_ in awaited), (
+                    "nobody waits for the capacity"
+                )
                 assert job.spec.checkpoints or not job.ending or job.preemptions < 5
 
     def is_at_rest(self) -> bool:

@@ -1,7 +1,7 @@
 import pytest
 
 from muster.model.errors import InvalidInput, Refused
-from muster.model.state import Outcome
+from muster.model.state.job import Outcome
 from tests.scheduler.bench import Bench
 from tests.scheduler.stories import Story, job, node, queue
 

@@ -96,11 +96,11 @@ def test_a_remedy_without_a_proviso_starts_the_job():
     for seed in range(250):
         case = Case(seed)
         remedy = case.name and case.bench.why(case.name).remedy
-        if not remedy or re.search("plus what|free room|more", remedy):
+        if not remedy or re.search("plus what|free capacity|more", remedy):
             continue
         choices = remedy.split(", or ")
         for choice in choices:
-            if "leave it room" in choices[-1] and choice.startswith(("wait", "resume")):
+            if "leave it capacity" in choices[-1] and choice.startswith(("wait", "resume")):
                 continue
             tried = Case(seed) if choice is not choices[-1] else case
             kind, job = tried.carry_out(choice)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 from muster.model.node import Node
 from muster.model.resources import Resources
-from muster.model.state import Guest, Job, Submitter
+from muster.model.state.job import ExternalWorkload, Job, Submitter
 from muster.scheduler import Evict, Scheduler, Start
 
 
@@ -22,8 +22,10 @@ def record(name, job_spec, user="ann", **fields):
 
 def spark(name, user="ann", executors=2):
     roles = {"driver": {}, "executor": {"replicas": 2}}
-    guest = Guest(name, {"driver": 1, "executor": executors}, loose=True, pinned=("driver",))
-    return record(name, spec(roles=roles), user, guest=guest)
+    guest = ExternalWorkload(
+        name, {"driver": 1, "executor": executors}, loose=True, pinned=("driver",)
+    )
+    return record(name, spec(roles=roles), user, external=guest)
 
 
 def started(scheduler):
@@ -42,7 +44,7 @@ def test_a_guest_grows_only_as_far_as_its_demand(scheduler):
     job = spark("app")
     scheduler.add_job(job, 0)
     assert len(started(scheduler)) == 3
-    job.guest.demand["executor"] = 4
+    job.external.demand["executor"] = 4
     scheduler.revise(job, 0)
     assert started(scheduler) == [("app", "executor", 2), ("app", "executor", 3)]
 
@@ -107,8 +109,8 @@ def test_a_guests_role_that_is_tied_to_a_node_clears_that_node_and_grows_only_th
     started(scheduler)
     tied = {"resources": {"cpu": 3}, "select": {"node": "n"}, "replicas": {"min": 1, "max": 3}}
     roles = {"free": {"resources": {"cpu": 4}, "avoid": {"a": "b", "c": "d"}}, "tied": tied}
-    guest = Guest("app", {"free": 1, "tied": 3})
-    scheduler.add_job(record("app", spec(roles=roles, priority=1), guest=guest), 5)
+    guest = ExternalWorkload("app", {"free": 1, "tied": 3})
+    scheduler.add_job(record("app", spec(roles=roles, priority=1), external=guest), 5)
     assert [(type(d), d.job) for d in scheduler.schedule(5)] == [(Evict, "low")]
     scheduler.release("low", "worker", 0, 5)
     (start,) = scheduler.schedule(5)

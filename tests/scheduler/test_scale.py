@@ -2,8 +2,8 @@
 
 import pickle
 
-from muster.model.job import JobSpec
-from muster.model.state import Submitter
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Submitter
 from tests.scheduler import audit
 from tests.scheduler.bench import Bench
 from tests.scheduler.stories import node
@@ -23,7 +23,7 @@ def test_what_finished_jobs_leave_behind_is_dropped_without_losing_a_waiting_one
     for number in range(1, 900):
         bench.submit(f"j{number}", f"u{number}", memory=f"{number}Mi", priority=-1)
         bench.end(f"j{number}")
-    assert len(bench.engine.scheduler._books.tree.members) < 500
+    assert len(bench.engine.scheduler._state.tree.members) < 500
     audit.check_equals_rebuilt(bench.engine, bench.now)
     bench.end("stays")
     assert bench.state("waits") == "running"

@@ -19,7 +19,7 @@ def test_a_turn_takes_new_jobs_then_changes_as_they_came_and_then_questions():
     inbox.report(named("started"))
     inbox.request(Phase.CHANGE, named("cancel"))
     inbox.report(named("ended"))
-    inbox.request(Phase.INTAKE, named("submit"))
+    inbox.request(Phase.ADMISSION, named("submit"))
     assert take(inbox) == ["submit", "started", "cancel", "ended", "ask"]
     assert take(inbox) == []
 
@@ -39,14 +39,14 @@ def test_a_request_passes_a_flood_of_reports_which_keep_their_order():
 def test_after_a_request_a_report_waits_to_share_the_next_ones_turn(monkeypatch):
     monkeypatch.setattr("muster.control.inbox._LINGER", 600)
     inbox = Inbox()
-    inbox.request(Phase.INTAKE, "first")
+    inbox.request(Phase.ADMISSION, "first")
     inbox.take(None)
     inbox.report("started")
 
     with ThreadPoolExecutor() as pool:
         turn = pool.submit(inbox.take, None)
         until(turn.running, "the loop to wait")
-        inbox.request(Phase.INTAKE, "second")
+        inbox.request(Phase.ADMISSION, "second")
 
     assert [message.handle for message in turn.result()] == ["second", "started"]
     inbox.report("ended")

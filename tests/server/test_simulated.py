@@ -6,9 +6,9 @@ import pytest
 
 from muster import Conflict, JobSpec, Refused
 from muster.home import Home
-from muster.model.state import Job, Submitter
+from muster.model.state.job import Job, Submitter
 from muster.server import simulated
-from muster.store import Batch, NewJob, Store
+from muster.store import Commit, NewJob, Store
 from tests.support.waiting import until
 
 SCENARIO = """
@@ -48,7 +48,7 @@ def test_a_home_with_real_jobs_is_never_simulated(tmp_path):
     scenario.write_text(SCENARIO)
     job = Job("real", JobSpec.parse({"command": "x"}), Submitter("ann"), "default", 1.0)
     with closing(Store(home.database)) as store:
-        store.commit(Batch(new_jobs=[NewJob(job)]))
+        store.commit(Commit(new_jobs=[NewJob(job)]))
     with pytest.raises(Conflict, match="has real jobs"):
         simulated.prepare(home, scenario, None)
     assert simulated.backend(home) is None

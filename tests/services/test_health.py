@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from muster.model.routes import Check, Health, Member, PodAddress, Target
+from muster.model.proxy_routes import Check, Health, PodAddress, ServiceEndpoint, Target
 from muster.proxy.health import CheckedTask
 from muster.proxy.upstream import Upstream
 from tests.support.kubernetes import write_kubeconfig
@@ -27,7 +27,7 @@ def test_a_task_that_hangs_up_is_unhealthy_but_not_one_whose_api_server_does(
             port = server.sockets[0].getsockname()[1]
             config = write_kubeconfig(tmp_path, {"server": f"http://127.0.0.1:{port}"}, {})
             target = Target("a", port, PodAddress(config, None, "jobs", "a") if in_pod else None)
-            member = Member(target, Check("/", 0.01, 60, 2), healthy=True, draining=False)
+            member = ServiceEndpoint(target, Check("/", 0.01, 60, 2), healthy=True, draining=False)
             patient = CheckedTask(member, await Upstream.open(target), "http", lambda: None)
             for _ in range(20):
                 await calls.get()

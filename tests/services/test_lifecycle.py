@@ -7,11 +7,11 @@ import pytest
 
 from muster.engine import Engine
 from muster.model.errors import InvalidInput
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 from muster.model.node import Node
+from muster.model.proxy_routes import Health, TaskHealth
 from muster.model.resources import Resources
-from muster.model.routes import Condition, Health
-from muster.model.state import AttemptEnded, AttemptStarted, AttemptState, Outcome, Submitter
+from muster.model.state.job import AttemptEnded, AttemptStarted, AttemptState, Outcome, Submitter
 from muster.simulation import run_scenario
 
 
@@ -39,7 +39,7 @@ class World:
 
     @property
     def serving(self):
-        posts = self.job.serving.posts
+        posts = self.job.service_state.tasks
         return [
             a
             for a in self.live
@@ -55,7 +55,7 @@ class World:
                 self._advance(attempt)
             self.events += self.engine.decide(self.now).events
             self.most = max(self.most, len(self.live))
-            self.fewest = min(len(self.serving), 99 if self.fewest is None else self.fewest)
+            self.fewest = min(len(self.service_state), 99 if self.fewest is None else self.fewest)
             for node in self.engine.nodes.values():
                 here = (a for a in self.live if a.node == node.name)
                 used = sum(self.job.spec_of(a).roles[a.role].request["cpu"] for a in here)
@@ -87,9 +87,9 @@ class World:
         elif command == "crash":
             self.end(attempt, Outcome.FAILED, 3)
         elif self.job.spec.roles[attempt.role].ports:
-            draining = self.job.serving.posts[attempt.name].draining_since is not None
+            draining = self.job.service_state.tasks[attempt.name].draining_since is not None
             health = Health.WAITING if command == "mute" else Health.HEALTHY
-            condition = Condition(Health.DRAINED if draining else health, "it is silent")
+            condition = TaskHealth(Health.DRAINED if draining else health, "it is silent")
             self.engine.services.hear(self.job, {attempt.name: condition}, self.now)
 
 
@@ -99,9 +99,9 @@ def test_with_room_an_update_keeps_every_seat_healthy_and_adds_one_task_at_most(
     world.update("good")
     world.run(60)
 
-    assert [a.revision for a in world.serving] == [2, 2, 2]
+    assert [a.revision for a in world.service_state] == [2, 2, 2]
     assert (world.fewest, world.most) == (3, 4)
-    assert world.job.serving.proven == [1, 2]
+    assert world.job.service_state.proven == [1, 2]
     assert world.job.reason == "3 of 3 tasks healthy"
 
 
@@ -113,7 +113,7 @@ def test_without_room_an_update_goes_down_to_the_floor_and_keeps_the_room_from_o
     world.update("good")
     world.run(60)
 
-    assert [a.revision for a in world.serving] == [2, 2, 2]
+    assert [a.revision for a in world.service_state] == [2, 2, 2]
     assert (world.fewest, rival.run) == (2, 0)
 
 
@@ -123,8 +123,8 @@ def test_a_floor_that_leaves_no_way_forward_holds_and_says_so():
     world.update("good")
     world.run(3600)
 
-    assert [a.revision for a in world.serving] == [1, 1, 1]
-    assert "waits for room, and `min_available` (3)" in world.job.reason
+    assert [a.revision for a in world.service_state] == [1, 1, 1]
+    assert "waits for capacity, and `min_available` (3)" in world.job.reason
 
 
 @pytest.mark.parametrize(
@@ -137,9 +137,9 @@ def test_a_revision_that_never_gets_healthy_is_rolled_back(command, cause, cpus,
     world.update(command)
     world.run(1300)
 
-    assert (world.job.revision, len(world.serving), world.fewest) == (1, 3, fewest)
+    assert (world.job.revision, len(world.service_state), world.fewest) == (1, 3, fewest)
     assert len(world.said("restarting")) == 1
-    assert cause in world.job.serving.setback
+    assert cause in world.job.service_state.setback
 
 
 def test_a_service_that_never_served_fails_with_its_tasks_exit_code():
@@ -155,7 +155,7 @@ def test_a_task_restarts_alone_however_it_ends_with_pauses_that_grow_and_reset()
     world = World([1], replicas=1).steady()
 
     for lasts in (0, 0, 0, 0, 100):
-        world.run(lasts).end(world.serving[0], Outcome.SUCCEEDED, 0)
+        world.run(lasts).end(world.service_state[0], Outcome.SUCCEEDED, 0)
         world.run(12)
 
     pauses = [message.partition("pause of ")[2] for message in world.said("restarting")]
@@ -193,7 +193,7 @@ def test_a_role_without_a_port_counts_as_healthy_once_it_has_stayed_up():
     world.update("good")
     world.run(60)
 
-    assert ([a.revision for a in world.serving], world.fewest) == ([2, 2, 2], 3)
+    assert ([a.revision for a in world.service_state], world.fewest) == ([2, 2, 2], 3)
 
 
 def test_a_suspended_service_resumes_with_the_revision_that_it_was_given_meanwhile():
@@ -204,7 +204,7 @@ def test_a_suspended_service_resumes_with_the_revision_that_it_was_given_meanwhi
     world.update("good")
     world.engine.resume(world.job, "asked", world.now)
 
-    assert [a.revision for a in world.run(10).serving] == [2, 2, 2]
+    assert [a.revision for a in world.run(10).service_state] == [2, 2, 2]
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -230,7 +230,7 @@ def test_whatever_happens_it_ends_healthy_on_a_good_revision(seed):
 
     role = world.job.spec.roles["worker"]
     assert role.command == "good"
-    assert [a.revision for a in world.serving] == [world.job.revision] * role.replicas.max
+    assert [a.revision for a in world.service_state] == [world.job.revision] * role.replicas.max
     assert len(world.live) == role.replicas.max
 
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from muster.engine import Engine
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 from muster.model.node import Node
 from muster.model.resources import Resources
-from muster.model.state import AttemptEnded, AttemptStarted, Outcome, Submitter
+from muster.model.state.job import AttemptEnded, AttemptStarted, Outcome, Submitter
 from muster.scheduler import Scheduler
 from muster.simulation.forecast import excerpt, forecast
 
@@ -99,7 +99,7 @@ def test_a_start_that_a_job_of_unknown_length_could_bring_forward_says_so():
     site.submit("mine")
     start, basis = site.forecast("mine")
     assert start == 60
-    assert basis.endswith("1 job of unknown length may make room sooner")
+    assert basis.endswith("1 job of unknown length may free capacity sooner")
 
 
 def test_it_looks_no_further_than_the_horizon(site):

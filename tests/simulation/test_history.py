@@ -1,12 +1,12 @@
 import pytest
 
-from muster.formats.history import replay
+from muster.formats.traces.history import replay
 from muster.model.errors import InvalidInput
-from muster.model.history import History, PastJob
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 from muster.model.node import Node
-from muster.model.queue import QueueConfig
+from muster.model.queue.spec import QueueConfig
 from muster.model.resources import Resources
+from muster.model.simulation.history import History, PastJob
 from muster.simulation import simulate
 
 EPOCH = 1_800_000_000

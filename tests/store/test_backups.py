@@ -5,13 +5,14 @@ import pytest
 from sqlalchemy import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, inspect, select
 
 from muster import Conflict, JobSpec, NotFound, Unavailable
-from muster.model.replicas import Replica
-from muster.model.state import Event, Job, Submitter
-from muster.store import Batch, JobFilter, NewJob, Store, backups, tables
-from muster.store.database import open_database
-from muster.store.lease import Lease
+from muster.model.ha import Replica
+from muster.model.state.job import Event, Job, Submitter
+from muster.store import Commit, JobFilter, NewJob, Store, tables
+from muster.store.db import backups
+from muster.store.db.database import open_database
+from muster.store.db.lease import Lease
+from muster.store.db.transactions import Transactions
 from muster.store.migrations import revision_of, upgrade
-from muster.store.transactions import Transactions
 
 TEXT = 'tab\tline\nback\\slash \\N "ünï" \N{ROCKET}'
 AWKWARD = {
@@ -50,7 +51,7 @@ def add(location, *ids):
     new = [NewJob(Job(each, spec, Submitter("ann"), "q", 1.0)) for each in ids]
     with closing(Store(location)) as store:
         store.commit(
-            Batch(new_jobs=new, events=[Event(each, 1.0, "submitted", "") for each in ids])
+            Commit(new_jobs=new, events=[Event(each, 1.0, "submitted", "") for each in ids])
         )
 
 
@@ -90,11 +91,11 @@ def test_a_backup_is_of_one_moment(database, tmp_path, monkeypatch):
 
 def test_a_backup_before_an_upgrade_migrates_nothing(database, tmp_path):
     with closing(open_database(database)) as old, Transactions(old).writing() as connection:
-        upgrade(connection, "0002")
+        upgrade(connection, "0013")
     backups.back_up(database, tmp_path / "backup")
     for location in (database, tmp_path / "backup"):
         with closing(open_database(location)) as each, Transactions(each).reading() as connection:
-            assert revision_of(connection) == "0002"
+            assert revision_of(connection) == "0013"
 
 
 def test_a_used_database_is_replaced_only_on_request_and_numbers_go_on(database, backup):

@@ -8,8 +8,9 @@ import pytest
 
 from muster.api import views
 from muster.engine import Engine, Snapshot
-from muster.model.state import Outcome
-from muster.store import JobFilter, Store, backups
+from muster.model.state.job import Outcome
+from muster.store import JobFilter, Store
+from muster.store.db import backups
 from tests.store.formats.record import NODE, NOW, SECRET, end, settle
 
 FORMATS = sorted(Path(__file__).with_name("formats").glob("*.sql"))
@@ -27,7 +28,7 @@ def by_state(store):
     found = {}
     for job in store.page(JobFilter(), None, 100)[0]:
         found.setdefault(job.state, set()).add(job.id)
-        assert views.status(store.story(job.id), None, {}, None).events
+        assert views.status(store.detail(job.id), None, {}, None).events
     return found
 
 
@@ -40,7 +41,7 @@ def test_its_jobs_are_all_there_and_run_to_their_ends(sql, database, tmp_path):
     with closing(Store(database)) as store:
         assert by_state(store) == RECORDED
         assert store.find("succeeded").spec.env == {"GREETING": "grüß dich"}
-        assert store.story("failed").attempts[0].usage.cpu_seconds == 30
+        assert store.detail("failed").attempts[0].usage.cpu_seconds == 30
         assert store.submitted_with("ann", "gang") == ("gang", "digest")
         assert store.tokens.find(SECRET, NOW).groups == ("ml",)
         assert store.ledger.settle(NOW) is False

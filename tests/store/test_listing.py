@@ -7,9 +7,9 @@ from itertools import groupby
 import pytest
 
 from muster import JobSpec
-from muster.model.scope import Scope, is_within
-from muster.model.state import Job, JobState, Submitter
-from muster.store import Batch, JobFilter, NewJob, Store
+from muster.model.auth.visibility import Visibility, is_within
+from muster.model.state.job import Job, JobState, Submitter
+from muster.store import Commit, JobFilter, NewJob, Store
 
 USERS = ["ann", "bob", "Ann"]
 NAMES = ["train", "Train-2", "eval_1", "evalx1", "rare"]
@@ -55,7 +55,9 @@ def some_filter(dice):
         queue=maybe(TOPS),
         member_of=(parent := maybe(["p"])),
         submitted_only=parent is None and dice.random() < 0.7,
-        within=maybe([Scope("ann"), Scope("bob", ("a.b", "A")), Scope("ann", ("wide",))]),
+        within=maybe(
+            [Visibility("ann"), Visibility("bob", ("a.b", "A")), Visibility("ann", ("wide",))]
+        ),
         search=maybe(["TRAIN", "l_1", "ar", "%", "n\ne", "id7"]),
     )
 
@@ -77,7 +79,7 @@ def test_pages_have_exactly_the_jobs_that_pass_in_order(store):
     dice, jobs = random.Random(1), []
     for _ in range(3):  # so that a search has to notice new jobs
         added = some_jobs(dice, range(len(jobs), len(jobs) + 200))
-        store.commit(Batch(new_jobs=[*map(NewJob, added)]))
+        store.commit(Commit(new_jobs=[*map(NewJob, added)]))
         jobs += added
         for _ in range(40):
             wanted, oldest_first = some_filter(dice), dice.random() < 0.3
@@ -94,7 +96,7 @@ def test_pages_have_exactly_the_jobs_that_pass_in_order(store):
 def test_pages_by_name_have_the_same_jobs_with_each_name_together(store):
     dice = random.Random(2)
     jobs = some_jobs(dice, range(300))
-    store.commit(Batch(new_jobs=[*map(NewJob, jobs)]))
+    store.commit(Commit(new_jobs=[*map(NewJob, jobs)]))
     for _ in range(40):
         wanted = some_filter(dice)
         listed, cursor = store.page_by_name(wanted, None, 70)

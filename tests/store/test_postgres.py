@@ -6,13 +6,13 @@ from contextlib import closing
 import pytest
 
 from muster import InvalidInput, MusterError, Unavailable
-from muster.store import Batch, Store
+from muster.store import Commit, Store
 from tests.support.postgres import PASSWORD, Postgres
 
 
 def test_a_store_outlives_a_crash_and_a_freeze_of_its_database():
     with Postgres() as server, closing(Store(server.new_database())) as store:
-        store.commit(Batch(learned={"kept": 1}))
+        store.commit(Commit(learned={"kept": 1}))
         server.stop()
         server.start()
         assert store.load().learned == {"kept": 1}  # on a new connection, unasked
@@ -24,11 +24,11 @@ def test_a_store_outlives_a_crash_and_a_freeze_of_its_database():
 
         with pytest.raises(Unavailable, match="no answer for 3 seconds"):
             read_while_frozen()
-        store.commit(Batch(learned={"kept": 2}))
+        store.commit(Commit(learned={"kept": 2}))
 
         server.stop()
         with pytest.raises(Unavailable, match=r"cannot write to postgresql://muster@127\.0\.0\.1"):
-            store.commit(Batch(learned={"kept": 3}))
+            store.commit(Commit(learned={"kept": 3}))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from muster.model.wire import ErrorReply
+from muster.model.views.errors import ErrorReply
 from tests.support.installation import CHECKOUT
 
 UIDS = {"ann": 61001, "bob": 61002, "cy": 61003, "dee": 61004, "eli": 61005, "printer": 901}

@@ -7,9 +7,9 @@ import warnings
 from urllib.parse import parse_qs
 
 import httpx
-from werkzeug.serving import make_server
+from werkzeug.service_state import make_server
 
-from muster.model.pkce import challenge_of
+from muster.model.auth.identity import challenge_of
 
 
 class Provider:

@@ -194,7 +194,7 @@ class Space:
         """End the HOLD in each of these pods, given by name. No Muster takes part."""
         from muster.backends.kubernetes.api.client import Client
         from muster.backends.kubernetes.api.credentials import Credentials
-        from muster.backends.kubernetes.api.remote import output_of
+        from muster.backends.kubernetes.api.exec import output_of
 
         async def touch():
             argv = ["touch", "/tmp/release"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from muster.formats.files import parse
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 
 REAL = Path(os.environ.get("MUSTER_TEST_DATA", "")) / "manifests"
 needs_real_files = pytest.mark.skipif(not REAL.is_dir(), reason="MUSTER_TEST_DATA is not set")

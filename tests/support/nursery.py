@@ -12,17 +12,17 @@ from contextlib import suppress
 
 from muster.api import create_app
 from muster.cli.main import main
-from muster.model.job import JobSpec
-from muster.model.queue import QueueConfig
+from muster.model.job.spec import JobSpec
+from muster.model.queue.spec import QueueConfig
 
 LATE_IMPORTS = (
     "alembic.command",
-    "muster.api.forwarding",
+    "muster.api.ha.leader_forwarding",
     "muster.backends.kubernetes.backend",
-    "muster.cli.server",
-    "muster.server.candidate",
+    "muster.cli.admin.server",
+    "muster.server.leader_elector",
     "muster.server.process",
-    "muster.store.postgres",
+    "muster.store.db.postgres",
 )
 
 

@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from muster import InvalidInput, JobSpec
 from muster.accounting import advice, reports, shares
 from muster.accounting.shares import Claim
-from muster.model import ledger
-from muster.model.ledger import HOUR, Account, Sums
-from muster.model.measurements import MOST_POINTS, Measurements
-from muster.model.prices import Prices
+from muster.model.queue.prices import Prices
 from muster.model.resources import Resources
-from muster.model.settings import Settings
-from muster.model.standing import QueueStatus
-from muster.model.state import Job, JobState, Submitter, Usage
-from muster.model.usage import Amounts, Grouping
+from muster.model.server_settings import Settings
+from muster.model.state.job import Job, JobState, Submitter, Usage
+from muster.model.usage import ledger
+from muster.model.usage.ledger import HOUR, LedgerKey, Sums
+from muster.model.usage.measurements import MAX_POINTS, Measurements
+from muster.model.views.scheduler import QueueStatus
+from muster.model.views.usage import Amounts, Grouping
 
 GIB = 2**30
 CLAIMS = st.builds(Claim, st.integers(1, 5), st.integers(0, 50), st.integers(0, 100))
@@ -78,7 +78,7 @@ def test_a_long_series_stays_bounded_and_keeps_its_sums_peaks_and_gaps():
             used = Usage(cpu=hour, memory=(7 if at == 5000 else 1) * GIB)
             piece.note(at, at + 10, {"worker": [(asked, used)] * 2})
         whole.extend(piece)
-    assert MOST_POINTS / 2 < len(whole.points) <= MOST_POINTS
+    assert MAX_POINTS / 2 < len(whole.points) <= MAX_POINTS
     assert whole.sums().cpu_used == sum(p.cpu for p in whole.points.values()) == 2 * 23 * HOUR
     shown = reports.of_job(job_with(cpu=4), {}, whole, None)
     assert not [at for at in shown.at if 3 * HOUR <= at < 20 * HOUR - shown.step]
@@ -136,7 +136,7 @@ def test_bad_prices_are_refused(written, words):
 
 def test_names_stay_text_in_a_spreadsheet():
     names = ["=1+1", "+a", "-a", "@a", " =a", "\t=a", "a;=b", 'a,"b"\n=c', "zoë-b@example.org"]
-    sums = {Account(0, name, "q"): Sums(1.0, 0.036 * (99 - n)) for n, name in enumerate(names)}
+    sums = {LedgerKey(0, name, "q"): Sums(1.0, 0.036 * (99 - n)) for n, name in enumerate(names)}
     by = [Grouping.USER]
     text = reports.as_csv(reports.report(sums, (0, HOUR), by, None, None), by)
     rows = list(csv.DictReader(text.splitlines(keepends=True)))

@@ -1,11 +1,9 @@
 """The engine's charges through both databases, on a virtual clock."""
 
 import random
-import sqlite3
 from collections import Counter
 from contextlib import closing
 from operator import attrgetter
-from pathlib import Path
 
 import pytest
 from sqlalchemy import func, select
@@ -14,21 +12,21 @@ from muster import JobSpec
 from muster.accounting import charges, holdings, reports
 from muster.accounting.holdings import Holdings
 from muster.engine import Engine
-from muster.model import ledger
+from muster.model.auth.visibility import Visibility, is_within
 from muster.model.errors import NotFound
-from muster.model.ledger import DAY, HOUR, SPANS, Account, Charge, Holding, Sums
-from muster.model.measurements import Measurements
 from muster.model.node import Node
-from muster.model.prices import Prices
-from muster.model.queue import QueueConfig
+from muster.model.queue.prices import Prices
+from muster.model.queue.spec import QueueConfig
 from muster.model.resources import Resources
-from muster.model.scope import Scope, is_within
-from muster.model.state import AttemptEnded, Outcome, Submitter, Usage
-from muster.model.usage import Amounts, Grouping, QueueShare
-from muster.store import Batch, NewJob, Store, backups, queue_history, tables
-from muster.store.daily_usage import DailyUsage
+from muster.model.state.job import AttemptEnded, Outcome, Submitter, Usage
+from muster.model.usage import ledger
+from muster.model.usage.ledger import DAY, HOUR, Charge, Holding, LedgerKey, Sums
+from muster.model.usage.measurements import Measurements
+from muster.model.views.usage import Amounts, Grouping, QueueShare
+from muster.store import Commit, NewJob, Store, tables
+from muster.store.usage import queue_history
+from muster.store.usage.daily_usage import DailyUsage
 
-FORMATS = Path(__file__).parent.parent / "store" / "formats"
 START = 20_000 * DAY
 NODE = Node("n", Resources.parse({"cpu": 1000, "memory": "1000Gi", "gpu": 100}))
 
@@ -61,7 +59,7 @@ class Books:
     def _commit(self, now, new):
         made = self.engine.decide(now)
         placed = [attempt for _, attempts in made.starts for attempt in attempts]
-        self.store.commit(Batch(new, placed, made.jobs, made.attempts, charges=charges.of(made)))
+        self.store.commit(Commit(new, placed, made.jobs, made.attempts, charges=charges.of(made)))
         self.holdings.notice(made)
 
 
@@ -143,8 +141,8 @@ def test_the_last_days_agree_with_the_full_report_with_a_leader_and_without(book
             books.store.ledger.settle(now)
 
     period, apart = (START + 11 * DAY, START + 41 * DAY), {"a", "red.x"}
-    operator = Scope("root", everything=True)
-    for scope, queue in ((operator, ""), (operator, "red"), (Scope("b", ("red.x",)), "")):
+    operator = Visibility("root", everything=True)
+    for scope, queue in ((operator, ""), (operator, "red"), (Visibility("b", ("red.x",)), "")):
         full = books.store.ledger.between(period, now, daily=True, wanted=scope.holds)
         full = {a: sums for a, sums in full.items() if not queue or is_within(a.queue, queue)}
         name_of = attrgetter(by)
@@ -170,9 +168,9 @@ def test_a_job_that_ends_just_after_the_leader_has_answered_is_counted_once(book
         return held
 
     job = books.start("j", START, cpu=3)
-    wanted = DailyUsage((START, START + DAY), "user", Scope("ann"))
+    wanted = DailyUsage((START, START + DAY), "user", Visibility("ann"))
     days = wanted.read(books.store.transactions, START + HOUR, lambda _: {"ann"}, leader)
-    assert days == {Account(START, "ann", ""): Sums(jobs=1, cpu=3 * HOUR)}
+    assert days == {LedgerKey(START, "ann", ""): Sums(jobs=1, cpu=3 * HOUR)}
     assert books.holdings.held(START + HOUR).holdings == {}
 
 
@@ -187,25 +185,10 @@ def test_jobs_that_run_already_are_taken_in_a_few_at_a_time(books, monkeypatch):
     assert [*books.holdings.held(START).holdings.values()] == [Holding(jobs=3, cpu=3000)]
 
 
-def test_an_upgrade_sums_earlier_use_by_queue(database, tmp_path):
-    with closing(sqlite3.connect(old := tmp_path / "old.db")) as file:
-        file.executescript((FORMATS / "0012.sql").read_text(encoding="utf-8"))
-        rows = [(span, START, user, "q", "", *Sums(cpu=2)) for span in SPANS for user in "ab"]
-        file.executemany(f"INSERT INTO usage VALUES ({', '.join('?' * len(rows[0]))})", rows)
-        file.commit()
-    backups.restore(old, database, replace=False)
-    wanted = DailyUsage((START, START + DAY), "queue", Scope("root", everything=True), "q")
-    with closing(Store(database)) as store:
-        days = wanted.read(
-            store.transactions, START + HOUR, lambda every: {a.queue for a in every}, None
-        )
-    assert days == {Account(START, "", "q"): Sums(cpu=4)}
-
-
 def test_old_hours_give_way_to_days_and_queues_merge_into_teams(books):
     def charge(user, queue, at):
         entry = Charge(user, queue, at, at + HOUR, cpu=1000)
-        books.store.commit(Batch(charges=[entry]))
+        books.store.commit(Commit(charges=[entry]))
         books.store.ledger.settle(at + HOUR)
 
     now = START + 200 * DAY
@@ -251,7 +234,7 @@ def test_a_queues_history_is_a_mean_over_time_and_is_bounded(books, monkeypatch)
     assert history.of("a", START, START + 1, now=START + 9 * DAY).used.gpu == [0.2]
     assert count(books, tables.queue_history, tables.queue_history.c.queue == "idle") == 0
 
-    monkeypatch.setattr(queue_history, "MOST_QUEUES", 3)
+    monkeypatch.setattr(queue_history, "MAX_QUEUES", 3)
     later = START + 900 * DAY
     history.add([*(share(f"a.u{n}", n) for n in range(9)), share("a", 9)], later, later + 60)
     assert count(books, tables.queue_history) == 3 * len(queue_history.KEPT_FOR)

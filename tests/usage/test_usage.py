@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from muster.model.measurements import Measurements
-from muster.model.state import Usage
-from muster.model.usage import Amounts
+from muster.model.state.job import Usage
+from muster.model.usage.measurements import Measurements
+from muster.model.views.usage import Amounts
 from muster.store import Store
 from muster.store.tables import jobs
 from tests.support.installation import HOLD, Installation

@@ -8,10 +8,11 @@ import pytest
 
 from muster import JobSpec
 from muster.accounting.best_time import best_time
-from muster.model.ledger import DAY, HOUR
-from muster.model.state import Job, JobState, Submitter
-from muster.model.usage import Curves, QueueHistory
-from muster.store import Batch, NewJob, Store, recent
+from muster.model.state.job import Job, JobState, Submitter
+from muster.model.usage.ledger import DAY, HOUR
+from muster.model.views.usage import Curves, QueueHistory
+from muster.store import Commit, NewJob, Store
+from muster.store.jobs import recent
 
 MONDAY = datetime(2025, 6, 2, tzinfo=UTC).timestamp()
 NOW = MONDAY + 14 * DAY + 9.5 * HOUR
@@ -93,7 +94,7 @@ def test_waits_are_those_for_room_of_recent_jobs_in_a_queue(database, monkeypatc
     add("c", 202, after=("j0",), started_at=290)
     with closing(Store(database)) as store:
         assert recent.waits(store.transactions, "", 100, 300) == []
-        store.commit(Batch(new_jobs=jobs))
+        store.commit(Commit(new_jobs=jobs))
         of_a, of_c, of_all = (recent.waits(store.transactions, q, 100, 300) for q in ("a", "c", ""))
         assert recent.start_of_last(store.transactions, 3) == 199
     assert {wait for _, wait in of_a} == {5}

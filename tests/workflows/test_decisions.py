@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from muster import JobSpec
-from muster.engine.families import LOOKAHEAD
+from muster.engine.parents import LOOKAHEAD
 from muster.lifecycle import reruns
 from muster.model.node import Node
-from muster.model.queue import QueueConfig
+from muster.model.queue.spec import QueueConfig
 from muster.model.resources import Resources
-from muster.model.state import Job, Outcome, Submitter
+from muster.model.state.job import Job, Outcome, Submitter
 from tests.workflows.virtual import Virtual, at
 
 HOUR, DAY = 3600, 86400

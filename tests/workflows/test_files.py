@@ -7,7 +7,7 @@ import re
 import pytest
 
 from muster import InvalidInput, JobSpec, read_job
-from muster.model.array import Array, write_ranges
+from muster.model.job.array import Array, write_ranges
 
 A, B = "- {name: a, command: x", "- {name: b, command: x"
 CRON = "command: x\nschedule:\n  cron: "

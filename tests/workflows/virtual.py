@@ -8,7 +8,7 @@ from muster import JobSpec
 from muster.engine import Engine
 from muster.model.node import Node
 from muster.model.resources import Resources
-from muster.model.state import AttemptEnded, AttemptStarted, Outcome, Submitter
+from muster.model.state.job import AttemptEnded, AttemptStarted, Outcome, Submitter
 
 
 def at(text):

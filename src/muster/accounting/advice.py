@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from muster.model.measurements import Measurements, Tally
-from muster.model.state import Job
+from muster.model.state.job import Job
 from muster.model.units import MIB, MILLI, counted, round_bytes
-from muster.model.usage import Amounts, RoleUsage
+from muster.model.usage.measurements import Measurements, Tally
+from muster.model.views.usage import Amounts, RoleUsage
 
 JUDGED_AFTER = 60.0  # seconds; a job that has ended has shown all its needs
 JUDGED_RUNNING_AFTER = 600.0  # one that runs may still be loading its data

@@ -8,13 +8,12 @@ from datetime import UTC, datetime
 from statistics import fmean
 from zoneinfo import ZoneInfo
 
-from muster.model.best_time import BestTime, GoodTime, WeekHour
-from muster.model.ledger import HOUR
-from muster.model.usage import QueueHistory
+from muster.model.usage.ledger import HOUR
+from muster.model.views.usage import BestTime, GoodTime, QueueHistory, WeekHour
 
 WEEK = 168  # hours
 
-_FEWEST_JOBS = 3
+_MIN_JOBS = 3
 _APART = 6  # hours between two suggestions
 _SUGGESTIONS = 3
 _SAME_WAIT = 60.0  # waits that differ by less are told apart by load
@@ -76,7 +75,7 @@ def _position(at: float, zone: ZoneInfo) -> int:
 def _hour(at: int, loads: Sequence[float], waits: Sequence[list[float]]) -> WeekHour:
     """One hour has few jobs, most of all a quiet one, so its neighbours count too."""
     near = sorted(waits[at - 1] + waits[at] + waits[(at + 1) % WEEK])
-    enough = len(near) >= _FEWEST_JOBS
+    enough = len(near) >= _MIN_JOBS
     return WeekHour(
         day=at // 24,
         hour=at % 24,

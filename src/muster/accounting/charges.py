@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from muster.lifecycle import Changes
-from muster.model.ledger import Charge
+from muster.model.usage.ledger import Charge
 
 
 def of(changes: Changes) -> list[Charge]:

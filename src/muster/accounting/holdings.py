@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from operator import neg
 
 from muster.lifecycle import Changes
-from muster.model.ledger import DAY, MICROSECOND, Account, Held, Holding, floor
-from muster.model.state import Job
+from muster.model.state.job import Job
+from muster.model.usage.ledger import DAY, MICROSECOND, Held, Holding, LedgerKey, floor
 
 _FIRST_SEEN_AT_ONCE = 1000  # jobs, so that the control loop can take turns in between
 
@@ -19,8 +19,8 @@ class Holdings:
         self.gpu_models = gpu_models  # by node
         self._unseen = [job for job in jobs if job.live]
         self._changed: set[Job] = set()
-        self._parts: dict[Job, list[tuple[Account, Holding]]] = {}
-        self._sums: dict[Account, Holding] = {}
+        self._parts: dict[Job, list[tuple[LedgerKey, Holding]]] = {}
+        self._sums: dict[LedgerKey, Holding] = {}
 
     def notice(self, changes: Changes) -> None:
         self._changed.update(changes.revised, (job for job, _ in changes.starts))
@@ -43,12 +43,12 @@ class Holdings:
         self.catch_up()
         return None if self._unseen else Held(now, self._sums.copy())
 
-    def _add(self, account: Account, part: Holding) -> None:
+    def _add(self, account: LedgerKey, part: Holding) -> None:
         before = self._sums.pop(account, None)
         if any(total := before.plus(part) if before else part):
             self._sums[account] = total
 
-    def _parts_of(self, job: Job) -> Iterator[tuple[Account, Holding]]:
+    def _parts_of(self, job: Job) -> Iterator[tuple[LedgerKey, Holding]]:
         live = (attempt for attempt in job.attempts.values() if attempt.outcome is None)
         for position, attempt in enumerate(live):
             amount = job.spec_of(attempt).roles[attempt.role].request.get
@@ -57,4 +57,4 @@ class Holdings:
             late = round((attempt.placed_at - day) / MICROSECOND)
             model = self.gpu_models.get(attempt.node, "") if gpu else ""
             part = Holding(position == 0, cpu, memory, gpu, cpu * late, memory * late, gpu * late)
-            yield Account(day, job.submitter.user, job.queue, model), part
+            yield LedgerKey(day, job.submitter.user, job.queue, model), part

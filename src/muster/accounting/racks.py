@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from muster.model.node import GPU_MODEL_LABEL, Node
-from muster.model.occupancy import NodeMap, Occupancy, Rack
+from muster.model.views.occupancy import NodeMap, Occupancy, Rack
 
-_MOST_LABELS = 30
+_MAX_LABELS = 30
 _SAMPLE = 200  # nodes that are looked at for their labels
 
 
@@ -53,7 +53,7 @@ def _grouping_labels(nodes: Sequence[Node]) -> list[str]:
     """A label that has its own value on every node, as a host name does, groups nothing."""
     keys = {key for node in nodes for key in node.labels}
     shared = (k for k in keys if len({n.labels.get(k) for n in nodes}) < len(nodes) or "rack" in k)
-    return sorted(shared, key=lambda key: ("rack" not in key, len(key), key))[:_MOST_LABELS]
+    return sorted(shared, key=lambda key: ("rack" not in key, len(key), key))[:_MAX_LABELS]
 
 
 @lru_cache(maxsize=65536)

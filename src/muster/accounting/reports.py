@@ -10,11 +10,11 @@ from datetime import UTC, date, datetime
 from types import SimpleNamespace
 
 from muster.accounting import advice
-from muster.model.ledger import HOUR, Account, Sums
-from muster.model.measurements import Measurements
-from muster.model.prices import Prices
-from muster.model.state import Job
-from muster.model.usage import Curves, Grouping, JobUsage, UsageReport, UsageRow
+from muster.model.queue.prices import Prices
+from muster.model.state.job import Job
+from muster.model.usage.ledger import HOUR, LedgerKey, Sums
+from muster.model.usage.measurements import Measurements
+from muster.model.views.usage import Curves, Grouping, JobUsage, UsageReport, UsageRow
 
 _GIB = 2**30
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
@@ -23,7 +23,7 @@ _Key = tuple[date | None, str | None, str | None]
 
 
 def report(
-    sums: Mapping[Account, Sums],
+    sums: Mapping[LedgerKey, Sums],
     period: tuple[int, int],
     by: Collection[Grouping],
     depth: int | None,
@@ -52,7 +52,7 @@ def report(
 
 
 def of_job(
-    job: Job, sums: Mapping[Account, Sums], measured: Measurements, prices: Prices | None
+    job: Job, sums: Mapping[LedgerKey, Sums], measured: Measurements, prices: Prices | None
 ) -> JobUsage:
     moments = sorted(measured.points)
     points = [measured.points[at] for at in moments]
@@ -104,7 +104,7 @@ def _defused(text: str) -> str:
     return f"'{text}" if text.lstrip(' "').startswith(_FORMULA_STARTS) else text
 
 
-def _total(sums: Mapping[Account, Sums], prices: Prices | None) -> UsageRow:
+def _total(sums: Mapping[LedgerKey, Sums], prices: Prices | None) -> UsageRow:
     return _row((None, None, None), [(a.gpu_model, each) for a, each in sums.items()], prices)
 
 

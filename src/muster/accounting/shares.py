@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from muster.model.ledger import amounts
-from muster.model.standing import QueueStatus
-from muster.model.usage import RESOURCES, Amounts, QueueShare
+from muster.model.usage.ledger import amounts
+from muster.model.views.scheduler import QueueStatus
+from muster.model.views.usage import RESOURCES, Amounts, QueueShare
 
 
 @dataclass(frozen=True, slots=True)

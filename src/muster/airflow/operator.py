@@ -13,8 +13,8 @@ from muster.airflow.hook import DEFAULT_CONNECTION, MusterHook
 from muster.airflow.trigger import MusterTrigger
 from muster.formats.files import parse
 from muster.model.errors import InvalidInput
-from muster.model.naming import as_job_name
-from muster.model.state import JobState
+from muster.model.job.naming import as_job_name
+from muster.model.state.job import JobState
 
 _JOB_ID = "job_id"  # an XCom
 

@@ -11,11 +11,11 @@ from typing import Any
 from muster.client import Client
 from muster.client.fields import with_fields
 from muster.model.errors import Conflict
-from muster.model.state import JobState
-from muster.model.status import JobStatus
-from muster.model.stream import Closed, Happened, Output, Record, Waiting
+from muster.model.state.job import JobState
+from muster.model.views.jobs import JobStatus
+from muster.model.views.stream import Closed, Happened, Output, Record, Waiting
 
-_LONGEST_LINE = 65536
+_MAX_LINE_LENGTH = 65536
 
 
 class TaskClient(Client):
@@ -54,7 +54,7 @@ def lines(records: Iterable[Record]) -> Iterator[str]:
         match record:
             case Output(task, attempt, _, data):
                 *whole, rest = (unfinished.pop((task, attempt), b"") + data).split(b"\n")
-                if len(rest) > _LONGEST_LINE:
+                if len(rest) > _MAX_LINE_LENGTH:
                     whole.append(rest)
                 elif rest:
                     unfinished[task, attempt] = rest

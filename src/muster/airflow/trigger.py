@@ -11,7 +11,7 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from muster.airflow.hook import DEFAULT_CONNECTION, MusterHook
 from muster.model.errors import Throttled, Unavailable
 
-_PATIENCE_TO_CANCEL = 20.0  # Airflow gives `on_kill` 30 s
+_TIMEOUT_TO_CANCEL = 20.0  # Airflow gives `on_kill` 30 s
 
 
 class MusterTrigger(BaseTrigger):
@@ -53,5 +53,5 @@ class MusterTrigger(BaseTrigger):
 
     async def on_kill(self) -> None:
         if self.cancel_on_kill:
-            with await MusterHook(self.muster_conn_id).aget_conn(_PATIENCE_TO_CANCEL) as client:
+            with await MusterHook(self.muster_conn_id).aget_conn(_TIMEOUT_TO_CANCEL) as client:
                 await asyncio.to_thread(client.cancel, self.job_id)

@@ -1,7 +1,7 @@
 """The REST API: sign-in, routes, and the views that they return."""
 
 from muster.api.app import create_app
-from muster.api.context import Context, Lead
-from muster.api.updates import Updates
+from muster.api.context import Context, LeaderServices
+from muster.api.subscriptions import Subscriptions
 
-__all__ = ["Context", "Lead", "Updates", "create_app"]
+__all__ = ["Context", "LeaderServices", "Subscriptions", "create_app"]

@@ -5,41 +5,40 @@ from __future__ import annotations
 from fastapi import FastAPI
 
 from muster._version import __version__
-from muster.api import (
+from muster.api.auth import login
+from muster.api.auth.audit_middleware import Audited
+from muster.api.auth.middleware import RequireToken
+from muster.api.auth.services import AuthServices
+from muster.api.compat import gateway, tes
+from muster.api.context import Context
+from muster.api.errors import ERROR_REPLIES, handle_errors
+from muster.api.routes import (
+    audit,
     batches,
     best_time,
     clusters,
-    execution,
-    gateway,
+    exec,
     health,
+    job_actions,
     job_files,
     jobs,
     links,
     metrics,
     occupancy,
     overview,
-    queue_files,
+    queues,
     secrets,
-    serving,
-    sign_in,
+    services,
     states,
-    steering,
-    tes,
     tokens,
-    trail,
     usage,
     usage_overview,
     workflows,
 )
-from muster.api.audit import Audited
-from muster.api.auth import RequireToken
-from muster.api.context import Context
-from muster.api.doorway import Doorway
-from muster.api.problems import ERROR_REPLIES, handle_errors
 from muster.web import site
 
 
-def create_app(context: Context, doorway: Doorway, *, probed: bool) -> FastAPI:
+def create_app(context: Context, auth: AuthServices, *, probed: bool) -> FastAPI:
     """If `probed`, its health can be asked for without a token."""
     app = FastAPI(
         title="Muster",
@@ -51,24 +50,24 @@ def create_app(context: Context, doorway: Doorway, *, probed: bool) -> FastAPI:
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.context, app.state.doorway = context, doorway
+    app.state.context, app.state.auth = context, auth
     for part in (
         jobs,
         batches,
         states,
-        steering,
-        execution,
+        job_actions,
+        exec,
         links,
         overview,
         clusters,
         workflows,
         secrets,
-        serving,
+        services,
         tokens,
-        trail,
+        audit,
         usage,
         job_files,
-        queue_files,
+        queues,
         occupancy,
         best_time,
         usage_overview,
@@ -78,10 +77,10 @@ def create_app(context: Context, doorway: Doorway, *, probed: bool) -> FastAPI:
     app.include_router(metrics.router, responses=ERROR_REPLIES)
     app.include_router(tes.router, responses=ERROR_REPLIES)
     app.include_router(health.probes)
-    app.include_router(sign_in.router)
+    app.include_router(login.router)
     app.include_router(site.router)
-    app.add_middleware(Audited, doorway=doorway)
-    app.add_middleware(RequireToken, doorway=doorway, probed=probed)
+    app.add_middleware(Audited, auth=auth)
+    app.add_middleware(RequireToken, auth=auth, probed=probed)
     gateway.add_to(app)
     app.add_middleware(metrics.Metered)
     handle_errors(app)

@@ -11,17 +11,17 @@ from typing import Annotated, Self, TypeVar
 
 from fastapi import Depends, Request
 
-from muster.api.updates import Updates
+from muster.api.subscriptions import Subscriptions
+from muster.archive.blob_store import BlobStore
 from muster.archive.reading import Archive
-from muster.archive.shelf import Shelf
-from muster.backends.fleet import Fleet
-from muster.control import Control
-from muster.control.forecaster import Forecaster
-from muster.control.growth import Growth
-from muster.control.routing import Router
+from muster.backends.router import BackendRouter
+from muster.control import ControlLoop
+from muster.control.clusters.autoscaling import AutoscalerDemand
+from muster.control.forecast.forecaster import Forecaster
+from muster.control.proxy.publisher import RoutePublisher
 from muster.engine import Engine
-from muster.model.replicas import Standing
-from muster.model.settings import Settings
+from muster.model.ha import ElectionState
+from muster.model.server_settings import Settings
 from muster.protocols.gateway.settings import read_settings
 from muster.store import Store
 
@@ -37,15 +37,17 @@ class LeaderNeeded(Exception):
         self.dispensable = dispensable  # the store alone would give a lesser answer
 
 
-class Lead:
+class LeaderServices:
     """What a server has while it leads."""
 
-    def __init__(self, control: Control, fleet: Fleet, updates: Updates) -> None:
+    def __init__(
+        self, control: ControlLoop, backends: BackendRouter, updates: Subscriptions
+    ) -> None:
         self.control = control
-        self.fleet = fleet
+        self.backends = backends
         self.updates = updates
         self.forecaster = Forecaster(control)
-        self.growth = Growth(control, fleet)
+        self.growth = AutoscalerDemand(control, backends)
 
 
 class Context:
@@ -56,14 +58,16 @@ class Context:
         self.simulated = simulated
         self.settings = Settings.read(os.environ)
         self.gateway = read_settings(self.settings.gateway)
-        shelf = Shelf(self.settings.archive) if self.settings.archive else None
+        shelf = BlobStore(self.settings.archive) if self.settings.archive else None
         self.archive = Archive(store.logs, shelf)
         self.started_at = time.time()
-        self.standing: Callable[[], Standing | None] = lambda: None  # None unless it is a replica
-        self._lead: Lead | None = None
+        self.standing: Callable[[], ElectionState | None] = lambda: (
+            None
+        )  # None unless it is a replica
+        self._lead: LeaderServices | None = None
         self._makes_do = False
 
-    def with_lead(self, lead: Lead) -> Self:
+    def with_lead(self, lead: LeaderServices) -> Self:
         context = copy(self)
         context._lead = lead
         return context
@@ -78,31 +82,31 @@ class Context:
     def leads(self) -> bool:
         return self._lead is not None
 
-    def require_lead(self) -> Lead:
+    def require_lead(self) -> LeaderServices:
         if self._lead is None:
             raise LeaderNeeded
         return self._lead
 
-    def prefer_lead(self) -> Lead | None:
+    def prefer_lead(self) -> LeaderServices | None:
         """None only while no leader answers, for what a reply can do without."""
         if self._lead is None and not self._makes_do:
             raise LeaderNeeded(dispensable=True)
         return self._lead
 
     @property
-    def control(self) -> Control:
+    def control(self) -> ControlLoop:
         return self.require_lead().control
 
     @property
-    def fleet(self) -> Fleet:
-        return self.require_lead().fleet
+    def backends(self) -> BackendRouter:
+        return self.require_lead().backends
 
     @property
-    def updates(self) -> Updates:
+    def updates(self) -> Subscriptions:
         return self.require_lead().updates
 
     @property
-    def router(self) -> Router:
+    def router(self) -> RoutePublisher:
         return self.require_lead().control.router
 
     @property
@@ -110,7 +114,7 @@ class Context:
         return self.require_lead().forecaster
 
     @property
-    def growth(self) -> Growth:
+    def growth(self) -> AutoscalerDemand:
         return self.require_lead().growth
 
     async def ask(self, question: Callable[[Engine, float], T]) -> T:
@@ -122,4 +126,4 @@ async def _context(request: Request) -> Context:
     return context
 
 
-Injected = Annotated[Context, Depends(_context)]
+ContextDep = Annotated[Context, Depends(_context)]

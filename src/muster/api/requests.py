@@ -19,15 +19,15 @@ from pydantic import (
 )
 from starlette.exceptions import HTTPException
 
-from muster.model import alike
-from muster.model.batch import LARGEST_BATCH
+from muster.model.base import Duration, Spec, Text, Whole, invalid_input
 from muster.model.errors import InvalidInput, quoted
-from muster.model.job import JobSpec, ReplicaCount
-from muster.model.launch import Shell
-from muster.model.spec import Duration, Spec, Text, Whole, invalid_input
+from muster.model.job import alike
+from muster.model.job.batch import MAX_BATCH_SIZE
+from muster.model.job.spec import JobSpec, ReplicaCount
+from muster.model.launch import SubmitContext
 from muster.model.units import MIB, round_bytes
 
-LARGEST_BODY = 8 * MIB  # the largest file, with room for an environment
+MAX_BODY_SIZE = 8 * MIB  # the largest file, with room for an environment
 
 
 def _read_quickly(data: object, read: ValidatorFunctionWrapHandler) -> object:
@@ -41,18 +41,18 @@ class JobRequest(Spec):
     model_config = ConfigDict(defer_build=False)  # or the first job would wait for it
 
     job: Annotated[JobSpec, WrapValidator(_read_quickly)]
-    shell: Shell | None = None
+    shell: SubmitContext | None = None
     """Where local tasks run. Without it they get an empty folder, PATH and HOME."""
 
 
 class BatchRequest(Spec):
-    jobs: list[SkipValidation[JobSpec]] = Field(min_length=1, max_length=LARGEST_BATCH)
-    shell: Shell | None = None
+    jobs: list[SkipValidation[JobSpec]] = Field(min_length=1, max_length=MAX_BATCH_SIZE)
+    shell: SubmitContext | None = None
     """As for one job, and the same for all."""
 
 
 class RerunRequest(Spec):
-    shell: Shell | None = None
+    shell: SubmitContext | None = None
     """As for a new job: the first job's was not kept beyond its end."""
 
 
@@ -145,8 +145,8 @@ def _body_model(request: Request) -> type[BaseModel]:
 
 
 def _check_size(size: int) -> None:
-    if size > LARGEST_BODY:
-        raise HTTPException(413, f"the request is over the limit of {round_bytes(LARGEST_BODY)}")
+    if size > MAX_BODY_SIZE:
+        raise HTTPException(413, f"the request is over the limit of {round_bytes(MAX_BODY_SIZE)}")
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

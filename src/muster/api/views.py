@@ -7,15 +7,22 @@ from collections.abc import Mapping
 from dataclasses import fields
 from datetime import UTC, datetime
 
-from muster.model.family import Progress
 from muster.model.resources import GPU_MEMORY, Resources
-from muster.model.state import Attempt, Job, JobState, Usage
-from muster.model.status import Failure, JobEvent, JobStatus, JobSummary, MemberCounts, TaskStatus
+from muster.model.state.job import Attempt, Job, JobState, Usage
+from muster.model.state.parents import Progress
 from muster.model.units import counted
-from muster.store import Story
+from muster.model.views.jobs import (
+    Failure,
+    JobEvent,
+    JobStatus,
+    JobSummary,
+    MemberCounts,
+    TaskStatus,
+)
+from muster.store import JobDetail
 
 LAST_LINES = 20
-_LONGEST_LINE = 1000
+_MAX_LINE_LENGTH = 1000
 
 
 def moment(seconds: float) -> datetime:
@@ -69,12 +76,12 @@ def member_counts(parent: Job, progress: Progress) -> MemberCounts:
 
 
 def status(
-    story: Story, why_waiting: str | None, usage: Mapping[str, Usage], failure: Failure | None
+    detail: JobDetail, why_waiting: str | None, usage: Mapping[str, Usage], failure: Failure | None
 ) -> JobStatus:
     """`usage` has the latest samples of live attempts, by name. Only final ones are stored."""
-    job = story.job
+    job = detail.job
     current = set(job.attempts.values())
-    ordered = in_order(job, story.attempts)
+    ordered = in_order(job, detail.attempts)
     tasks = [_task(a, usage.get(a.name, a.usage)) for a in ordered if a in current]
     base = summary(job, why_waiting)
     return JobStatus(
@@ -85,7 +92,7 @@ def status(
         retries_used=job.retries_used,
         preemptions=job.preemptions,
         events=tuple(
-            JobEvent(at=moment(e.at), kind=e.kind, message=e.message) for e in story.events
+            JobEvent(at=moment(e.at), kind=e.kind, message=e.message) for e in detail.events
         ),
         spec=job.spec.dump(),
     )
@@ -97,15 +104,15 @@ def in_order(job: Job, attempts: list[Attempt]) -> list[Attempt]:
     return sorted(attempts, key=lambda a: (a.number, position.get(a.role, len(position)), a.index))
 
 
-def failure(culprit: Attempt, last_words: bytes) -> Failure:
+def failure(first_failure: Attempt, log_tail: bytes) -> Failure:
     # A progress bar redraws one line with carriage returns; only its last state is news.
-    lines = last_words.decode(errors="replace").rstrip().split("\n")
-    shown = [line.rstrip().rpartition("\r")[2][:_LONGEST_LINE] for line in lines[-LAST_LINES:]]
+    lines = log_tail.decode(errors="replace").rstrip().split("\n")
+    shown = [line.rstrip().rpartition("\r")[2][:_MAX_LINE_LENGTH] for line in lines[-LAST_LINES:]]
     return Failure(
-        task=culprit.task,
-        attempt=culprit.number,
-        exit_code=culprit.exit_code,
-        reason=culprit.message,
+        task=first_failure.task,
+        attempt=first_failure.number,
+        exit_code=first_failure.exit_code,
+        reason=first_failure.message,
         last_lines=tuple(shown) if any(shown) else (),
     )
 

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from muster.archive.shelf import Shelf
-from muster.backends.local import logs
+from muster import log_files
+from muster.archive.blob_store import BlobStore
 from muster.model.errors import Conflict, Unavailable
 from muster.model.units import MIB
-from muster.store.logs import Bookmark, Catalogue, Chunk, Entry, LogName
+from muster.store.log_index import Bookmark, Chunk, LogEntry, LogIndex, LogName
 
-LARGEST_CHUNK = 4 * MIB
+MAX_CHUNK_SIZE = 4 * MIB
 LIMIT_IN_DATABASE = 64 * MIB  # of one log, unless the operator sets another
-MOST_DIVERTED = 1024 * MIB  # compressed: what the database takes while the shelf is down
+MAX_DIVERTED = 1024 * MIB  # compressed: what the database takes while the shelf is down
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,9 @@ logger = logging.getLogger(__name__)
 class Copier:
     """Copies to the shelf. A `shared` database stands in while there is none, or it is down."""
 
-    def __init__(self, catalogue: Catalogue, shelf: Shelf | None, limit: int, shared: bool) -> None:
+    def __init__(
+        self, catalogue: LogIndex, shelf: BlobStore | None, limit: int, shared: bool
+    ) -> None:
         self.outage: str | None = None  # why the shelf is not being tried
         self.diverted = 0  # bytes in the database that belong on the shelf, or a few more
         self._catalogue = catalogue
@@ -37,7 +39,7 @@ class Copier:
         if (entry := self._catalogue.entry(name)) is None:
             return 0  # the job has expired
         was_sealed = entry.sealed
-        size, mark = logs.position(folder)
+        size, mark = log_files.position(folder)
         bookmark = Bookmark(size, mark) if mark and size >= entry.size else None
         chunks = self._catalogue.chunks(name) if size > entry.size > 0 else []
         for start, data in self._news(folder, entry.size, size):
@@ -45,16 +47,18 @@ class Copier:
             while chunks and (earlier := self._to_merge(folder, chunks[-1], start, end)):
                 merged.append(chunks.pop())
                 start, data = merged[-1].start, earlier + data
-            lost = logs.dropped(end, self._limit)
-            merged += [c for c in chunks if c.start in lost and not logs.holds(folder, c.start)]
+            lost = log_files.dropped(end, self._limit)
+            merged += [
+                c for c in chunks if c.start in lost and not log_files.holds(folder, c.start)
+            ]
             content = gzip.compress(data, compresslevel=3, mtime=0)
             new = self._place(Chunk(*name, start, end), content)
-            after, last = Entry(end, seal and end == size), bookmark if end == size else None
+            after, last = LogEntry(end, seal and end == size), bookmark if end == size else None
             self._extend(name, entry.size, after, (new, content), merged, last)
             entry, chunks = after, [*(chunk for chunk in chunks if chunk not in merged), new]
             self._discard(merged)
         if seal and not entry.sealed:
-            self._extend(name, entry.size, Entry(entry.size, sealed=True), None, [], None)
+            self._extend(name, entry.size, LogEntry(entry.size, sealed=True), None, [], None)
         if seal and entry.size and not was_sealed:
             self._tidy(name)
         return entry.size
@@ -82,7 +86,7 @@ class Copier:
 
     def _news(self, folder: Path, offset: int, size: int) -> Iterator[tuple[int, bytes]]:
         while offset < size:
-            start, data = logs.read(folder, offset, LARGEST_CHUNK)
+            start, data = log_files.read(folder, offset, MAX_CHUNK_SIZE)
             if not (data := data[: max(size - start, 0)]):
                 return
             yield start, data
@@ -91,12 +95,12 @@ class Copier:
     def _to_merge(self, folder: Path, last: Chunk, start: int, end: int) -> bytes | None:
         """Like the digits of a counter, chunks merge as they grow alike. So a log that trickles
         ends up in few chunks, and no byte is written more than a few times."""
-        length, segment = last.end - last.start, logs.segment_size(self._limit)
-        if last.end != start or length > 2 * (end - start) or end - last.start > LARGEST_CHUNK:
+        length, segment = last.end - last.start, log_files.segment_size(self._limit)
+        if last.end != start or length > 2 * (end - start) or end - last.start > MAX_CHUNK_SIZE:
             return None
         if last.start // segment != (end - 1) // segment:  # they would be dropped at other times
             return None
-        found, data = logs.read(folder, last.start, length)
+        found, data = log_files.read(folder, last.start, length)
         return data if (found, len(data)) == (last.start, length) else None
 
     def _place(self, chunk: Chunk, content: bytes) -> Chunk:
@@ -104,7 +108,7 @@ class Copier:
             return chunk
         if self.outage is None and self._shelve(chunk, content):
             return chunk._replace(shelved=True)
-        if not self._shared or self.diverted + len(content) > MOST_DIVERTED:
+        if not self._shared or self.diverted + len(content) > MAX_DIVERTED:
             raise Unavailable(self.outage or "the archive was down")
         self.diverted += len(content)
         return chunk
@@ -124,7 +128,7 @@ class Copier:
         self,
         name: LogName,
         before: int,
-        after: Entry,
+        after: LogEntry,
         new: tuple[Chunk, bytes] | None,
         removed: list[Chunk],
         bookmark: Bookmark | None,

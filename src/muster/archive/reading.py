@@ -8,11 +8,11 @@ import time
 import zlib
 from functools import lru_cache
 
-from muster.archive.shelf import Shelf
+from muster.archive.blob_store import BlobStore
 from muster.backends.protocol import LogSource
 from muster.model.errors import NotFound, Unavailable
-from muster.model.state import Attempt
-from muster.store.logs import Catalogue, Chunk, LogName
+from muster.model.state.job import Attempt
+from muster.store.log_index import Chunk, LogIndex, LogName
 
 _CACHED_CHUNKS = 8
 _REST_AFTER_FAILURE = 5.0  # so that a silent archive does not tie up a thread for every reader
@@ -25,7 +25,7 @@ def name_of(attempt: Attempt) -> LogName:
 class Archive:
     """What has been archived. Every replica has one, for all its threads."""
 
-    def __init__(self, catalogue: Catalogue, shelf: Shelf | None) -> None:
+    def __init__(self, catalogue: LogIndex, shelf: BlobStore | None) -> None:
         self._catalogue = catalogue
         self._shelf = shelf
         self._failure: tuple[float, str] | None = None

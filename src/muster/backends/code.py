@@ -13,12 +13,12 @@ from typing import BinaryIO, Protocol
 
 from muster.home import Home, open_private
 from muster.model.errors import InvalidInput
-from muster.model.state import Job
+from muster.model.state.job import Job
 
 _KEEP_UNUSED = 3600.0  # so that a series of jobs from one folder uploads it once
 
 
-class Vault(Protocol):
+class CodeSnapshotStore(Protocol):
     """Keeps snapshots, and who holds them, for every replica."""
 
     def touch(self, digest: str) -> bool: ...
@@ -38,13 +38,13 @@ class CodeStore:
     def __init__(self, home: Home) -> None:
         self._snapshots = home.path / "code" / "snapshots"
         self._jobs = home.path / "code" / "jobs"
-        self.vault: Vault | None = None
+        self.snapshot_store: CodeSnapshotStore | None = None
         self._in_vault: dict[str, dict[str, str]] = {}  # digests, by job and holder
         self._linked: dict[str, set[str]] = {}  # holders that may have a file, by job
 
     def has(self, digest: str) -> bool:
         """If so, it is now kept for a while longer."""
-        return self.vault.touch(digest) if self.vault else self._is_here(digest)
+        return self.snapshot_store.touch(digest) if self.snapshot_store else self._is_here(digest)
 
     @contextmanager
     def receiving(self, digest: str) -> Iterator[BinaryIO]:
@@ -66,15 +66,19 @@ class CodeStore:
 
     def share(self, digest: str) -> None:
         """Put a snapshot that has been received in the vault. This may take seconds."""
-        if self.vault:
-            self.vault.drop_unused(time.time() - _KEEP_UNUSED)
+        if self.snapshot_store:
+            self.snapshot_store.drop_unused(time.time() - _KEEP_UNUSED)
             with (self._snapshots / digest).open("rb") as file:
-                self.vault.put(digest, file)
+                self.snapshot_store.put(digest, file)
 
     def hold(self, holder: str, digest: str) -> None:
-        if not (self.vault.hold(holder, digest) if self.vault else self._is_here(digest)):
+        if not (
+            self.snapshot_store.hold(holder, digest)
+            if self.snapshot_store
+            else self._is_here(digest)
+        ):
             raise InvalidInput.at(("shell", "code"), "no such snapshot is here; upload it first")
-        if self.vault:
+        if self.snapshot_store:
             self._in_vault.setdefault(_job_of(holder), {})[holder] = digest
         self._link(holder, digest)
 
@@ -88,8 +92,8 @@ class CodeStore:
         """Give a service's next revision this snapshot, or else the present one. Is it new?"""
         present, holder = self.of(job), f"{job.id}@{revision}"
         (self._jobs / holder).unlink(missing_ok=True)  # from an update that came to nothing
-        if self.vault and self._in_vault.get(job.id, {}).pop(holder, None):
-            self.vault.hold(holder, None)
+        if self.snapshot_store and self._in_vault.get(job.id, {}).pop(holder, None):
+            self.snapshot_store.hold(holder, None)
         if digest is not None:
             self.hold(holder, digest)
             return present is None or not present.samefile(self._jobs / holder)
@@ -106,7 +110,7 @@ class CodeStore:
 
     def keep_only(self, jobs: Collection[str]) -> None:
         self._in_vault, self._linked = {}, {}
-        for holder, digest in self.vault.holds().items() if self.vault else ():
+        for holder, digest in self.snapshot_store.holds().items() if self.snapshot_store else ():
             if _job_of(holder) in jobs:
                 self._in_vault.setdefault(_job_of(holder), {})[holder] = digest
         for path in self._jobs.glob("*"):
@@ -114,7 +118,7 @@ class CodeStore:
                 path.unlink(missing_ok=True)
                 continue
             held = self._file_for(path.name)
-            if self.vault:
+            if self.snapshot_store:
                 self._reconcile(held)
         self._drop_unused()
 
@@ -145,9 +149,9 @@ class CodeStore:
         return True
 
     def _link(self, holder: str, digest: str) -> None:
-        if self.vault and not self._is_here(digest):
+        if self.snapshot_store and not self._is_here(digest):
             with self.receiving(digest) as file:
-                self.vault.get(digest, file)
+                self.snapshot_store.get(digest, file)
         self._jobs.mkdir(exist_ok=True)
         with suppress(FileExistsError):
             os.link(self._snapshots / digest, self._file_for(holder))

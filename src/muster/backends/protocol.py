@@ -7,14 +7,14 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Protocol
 
-from muster.model.job import JobSpec
-from muster.model.launch import Launch, Shell
-from muster.model.news import News
+from muster.model.job.spec import JobSpec
+from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
-from muster.model.state import Attempt, Job, Report
-from muster.model.terminal import Command, Write
+from muster.model.reports import BackendEvent
+from muster.model.state.job import Attempt, Job, Report
+from muster.model.views.exec import Command, Write
 
-Listener = Callable[[News], None]
+Listener = Callable[[BackendEvent], None]
 
 
 class LogSource(Protocol):
@@ -58,7 +58,7 @@ class Backend(LogSource, Protocol):
     def admit(self, spec: JobSpec) -> JobSpec:
         """Fill in the defaults that depend on this backend, or raise Refused."""
 
-    def stage(self, job: str, shell: Shell | None) -> None:
+    def stage(self, job: str, shell: SubmitContext | None) -> None:
         """Durably keep what a job's tasks will need, before the job is stored."""
 
     def unstage(self, job: str) -> None:

@@ -11,15 +11,15 @@ from typing import Protocol
 
 from muster.home import Home, write_private
 from muster.model.errors import Conflict, InvalidInput, NotFound, Unavailable, closest, quoted
-from muster.model.secrets import LARGEST_SECRET, SecretInfo
+from muster.model.secrets import MAX_SECRET_SIZE, SecretInfo
 from muster.model.units import round_bytes
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
-_MOST_SECRETS = 1000  # of one user
+_MAX_SECRETS = 1000  # of one user
 _SUFFIX = ".secret"
 
 
-class Safe(Protocol):
+class SecretStore(Protocol):
     def put(self, user: str, name: str, value: str) -> SecretInfo: ...
     def listed(self, user: str) -> list[SecretInfo]: ...
     def read(self, user: str, name: str) -> str | None: ...
@@ -27,7 +27,7 @@ class Safe(Protocol):
 
 
 class Secrets:
-    def __init__(self, safe: Safe) -> None:
+    def __init__(self, safe: SecretStore) -> None:
         self._safe = safe
 
     def put(self, user: str, name: str, value: str) -> SecretInfo:
@@ -36,10 +36,10 @@ class Secrets:
             raise InvalidInput.at(("name",), f"is not allowed; use {rule}")
         if not value or re.search("[\0\ud800-\udfff]", value):
             raise InvalidInput.at(("value",), "must be text, and not empty; Base64 carries bytes")
-        if len(value.encode()) > LARGEST_SECRET:
-            raise InvalidInput.at(("value",), f"may be at most {round_bytes(LARGEST_SECRET)}")
-        if sum(secret.name != name for secret in self.listed(user)) >= _MOST_SECRETS:
-            raise Conflict(f"you have {_MOST_SECRETS:,} secrets; remove some first")
+        if len(value.encode()) > MAX_SECRET_SIZE:
+            raise InvalidInput.at(("value",), f"may be at most {round_bytes(MAX_SECRET_SIZE)}")
+        if sum(secret.name != name for secret in self.listed(user)) >= _MAX_SECRETS:
+            raise Conflict(f"you have {_MAX_SECRETS:,} secrets; remove some first")
         return self._safe.put(user, name, value)
 
     def listed(self, user: str) -> list[SecretInfo]:
@@ -68,7 +68,7 @@ class Secrets:
         return NotFound(f"you have no secret {quoted(name)}; {hint}")
 
 
-class FileSafe:
+class FileSecretStore:
     """Names are written in hexadecimal, since some file systems would take `A` for `a`."""
 
     def __init__(self, home: Home) -> None:

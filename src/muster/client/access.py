@@ -12,20 +12,20 @@ from muster.model.errors import NotFound, quoted
 
 # Methods import what only they need, so that other commands start no slower for it.
 if TYPE_CHECKING:
-    from muster.model.identity import AuditEntry, Identity, NewToken, TokenInfo
+    from muster.model.auth.identity import AuditEntry, Identity, NewToken, TokenInfo
 
 _PAGE = 1000
 
 
 class AccessCalls(Calls):
     def whoami(self) -> Identity:
-        from muster.model.identity import Identity
+        from muster.model.auth.identity import Identity
 
         return self._call("GET", "/whoami", Identity)
 
     def tokens(self, *, everyone: bool = False) -> list[TokenInfo]:
         """Your tokens, logins and browser sessions or, for an admin, everyone's."""
-        from muster.model.identity import TokenInfo
+        from muster.model.auth.identity import TokenInfo
 
         return self._call("GET", "/tokens", list[TokenInfo], query={"everyone": everyone})
 
@@ -38,7 +38,7 @@ class AccessCalls(Calls):
         groups: Iterable[str] = (),
     ) -> NewToken:
         """A token of your own or, for the operator, one for `user` in `groups`."""
-        from muster.model.identity import NewToken
+        from muster.model.auth.identity import NewToken
 
         listed = [groups] if isinstance(groups, str) else list(groups)
         body = {"name": name, "expires": expires, "user": user, "groups": listed}
@@ -60,7 +60,7 @@ class AccessCalls(Calls):
 
     def browser_url(self, next: str = "/") -> str:
         """An address that signs one browser in as you, and leads on to the path `next`."""
-        from muster.model.identity import BrowserTicket
+        from muster.model.auth.identity import BrowserTicket
 
         ticket = self._call("POST", "/tickets", BrowserTicket, body={"next": next})
         return self._connection.address() + ticket.path
@@ -74,7 +74,7 @@ class AccessCalls(Calls):
         since: datetime | None = None,
     ) -> Iterator[AuditEntry]:
         """Changes and attempts at them, newest first. Only an admin sees others'."""
-        from muster.model.identity import AuditPage
+        from muster.model.auth.identity import AuditPage
 
         query = {"user": user, "action": action, "target": target, "limit": _PAGE}
         moment, cursor = since.timestamp() if since else None, None

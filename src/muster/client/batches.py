@@ -8,17 +8,17 @@ from itertools import islice
 from typing import Any
 
 from muster.client.connection import as_json
-from muster.model.batch import LARGEST_BATCH
 from muster.model.errors import InvalidInput, MusterError, Problem
+from muster.model.job.batch import MAX_BATCH_SIZE
 from muster.model.units import MIB
 
-_MOST_BYTES = 4 * MIB  # half of a request, which also has the environment
+_MAX_BYTES = 4 * MIB  # half of a request, which also has the environment
 
 
 def cut(jobs: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
     """Always at the same places, so that a second try repeats the same requests."""
     remaining = iter(jobs)
-    while some := list(islice(remaining, LARGEST_BATCH)):
+    while some := list(islice(remaining, MAX_BATCH_SIZE)):
         yield from _small_enough(some)
 
 
@@ -33,7 +33,7 @@ def after(submitted: int, error: MusterError) -> MusterError:
 
 
 def _small_enough(jobs: list[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    if len(jobs) == 1 or len(as_json(jobs)) <= _MOST_BYTES:
+    if len(jobs) == 1 or len(as_json(jobs)) <= _MAX_BYTES:
         yield jobs
     else:
         yield from _small_enough(jobs[: len(jobs) // 2])

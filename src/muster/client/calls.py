@@ -9,10 +9,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from muster.client.connection import LONGEST_POLL, Connection
+from muster.client.connection import MAX_POLL, Connection
 from muster.model.errors import NotFound, Unavailable, quoted
-from muster.model.state import JobState
-from muster.model.status import ClusterStatus, JobSummary, ServerInfo
+from muster.model.state.job import JobState
+from muster.model.views.jobs import ClusterStatus, JobSummary, ServerInfo
 
 T = TypeVar("T")
 JobRef = str | JobSummary  # an id, a name, or what an earlier call returned
@@ -59,6 +59,6 @@ def long_polls(timeout: float | None) -> Iterator[dict[str, float]]:
     """The query of each request that waits, until the time is up. There is at least one."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     while True:
-        yield {"wait": round(min(max(deadline - time.monotonic(), 0), LONGEST_POLL), 3)}
+        yield {"wait": round(min(max(deadline - time.monotonic(), 0), MAX_POLL), 3)}
         if time.monotonic() >= deadline:
             return

@@ -18,13 +18,13 @@ from muster import trust
 from muster.client import private
 from muster.home import Home
 from muster.model.errors import InvalidInput, MusterError, Problem, Unavailable, quoted
-from muster.model.stream import HEARTBEAT_EVERY
-from muster.model.wire import ErrorReply
+from muster.model.views.errors import ErrorReply
+from muster.model.views.stream import HEARTBEAT_EVERY
 
-LONGEST_POLL = 30.0
-_TIMEOUT = httpx.Timeout(LONGEST_POLL + 60, connect=5)
+MAX_POLL = 30.0
+_TIMEOUT = httpx.Timeout(MAX_POLL + 60, connect=5)
 _SILENCE = 2.5 * HEARTBEAT_EVERY  # after this, a stream's server or one of several counts as away
-_FIRST_CONTACT_PATIENCE = 1.0  # a server that never answered is more likely a wrong address
+_FIRST_CONTACT_TIMEOUT = 1.0  # a server that never answered is more likely a wrong address
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -115,7 +115,7 @@ class Connection:
     ) -> httpx.Response:
         content = body if body is None or isinstance(body, bytes) else as_json(body)
         parameters = {name: value for name, value in query.items() if value is not None}
-        patience = self.patience if self._has_answered else _FIRST_CONTACT_PATIENCE
+        patience = self.patience if self._has_answered else _FIRST_CONTACT_TIMEOUT
         outage = Outage(min(patience, self.patience))
         timeout, untried = self._timeout(query, stream), len(self._urls)
         while True:

@@ -12,9 +12,9 @@ import msgspec
 
 from muster.client.connection import Connection
 from muster.model.errors import MusterError, Unavailable
-from muster.model.terminal import ExecRecord, Exited, Input, Opened, Printed, Resize
+from muster.model.views.exec import ExecRecord, Exited, Input, Opened, Printed, Resize
 
-_LARGEST_PIECE = 1 << 18
+_MAX_PIECE_SIZE = 1 << 18
 _decode = msgspec.json.Decoder(ExecRecord).decode
 
 
@@ -60,4 +60,4 @@ def _feed(connection: Connection, session: str, stdin: Iterable[Input]) -> None:
 def _split(piece: Input) -> list[Input]:
     if isinstance(piece, Resize):
         return [piece]
-    return [piece[at : at + _LARGEST_PIECE] for at in range(0, len(piece), _LARGEST_PIECE)]
+    return [piece[at : at + _MAX_PIECE_SIZE] for at in range(0, len(piece), _MAX_PIECE_SIZE)]

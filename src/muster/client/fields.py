@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from muster.model.errors import InvalidInput, Problem, quoted
 
 if TYPE_CHECKING:
-    from muster.model.job import JobSpec
-    from muster.model.queue import QueueConfig
+    from muster.model.job.spec import JobSpec
+    from muster.model.queue.spec import QueueConfig
 
 # They go to a job's only role.
 _ROLE_FIELDS = ("command", "replicas", "resources", "ports", "service")

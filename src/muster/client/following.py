@@ -9,7 +9,7 @@ from contextlib import suppress
 import msgspec
 
 from muster.client.connection import Connection, Outage
-from muster.model.stream import Closed, End, Happened, Output, Record, Waiting
+from muster.model.views.stream import Closed, End, Happened, Output, Record, Waiting
 
 _LASTED = 1.0  # seconds: a stream that broke later than this was a working one
 _decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)

@@ -12,13 +12,13 @@ from muster.model.errors import InvalidInput, NotFound, Problem, WaitTimeout, qu
 
 # Methods import what only they need, so that other commands start no slower for it.
 if TYPE_CHECKING:
-    from muster.model.endpoints import LinkStatus, Ticket
-    from muster.model.status import JobStatus
+    from muster.model.views.endpoints import LinkStatus, Ticket
+    from muster.model.views.jobs import JobStatus
 
 
 class InteractiveCalls(JobCalls):
     def links(self, job: JobRef) -> list[LinkStatus]:
-        from muster.model.endpoints import LinkStatus
+        from muster.model.views.endpoints import LinkStatus
 
         return self._about(job, "GET", "/links", list[LinkStatus])
 
@@ -27,7 +27,7 @@ class InteractiveCalls(JobCalls):
 
         The default is the job's first link. Raises Conflict if the job ends first.
         """
-        from muster.model.endpoints import Ticket
+        from muster.model.views.endpoints import Ticket
 
         job = self.status(job)
         names = list(job.spec.get("links", ()))
@@ -60,7 +60,7 @@ class InteractiveCalls(JobCalls):
 
         shown = [self.status(job) for job in ([jobs] if isinstance(jobs, JobRef) else jobs)]
         if shown and logdir:
-            raise InvalidInput(Problem("name jobs or a folder, not both"))
+            raise InvalidInput(Problem("name jobs or a directory, not both"))
         recipe = recipes.tensorboard(shown, logdir)
         # A relative folder means another one in each directory.
         if not logdir and (running := self._running_as(recipe, fields)):

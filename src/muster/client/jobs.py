@@ -7,19 +7,19 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from muster.client import batches, execution, following, shell
+from muster.client import batches, execution, following, submit_context
 from muster.client.calls import Calls, JobRef, job_path, long_polls
 from muster.client.fields import with_fields
-from muster.model.batch import LARGEST_BATCH, Accepted
 from muster.model.errors import InvalidInput, MusterError, WaitTimeout, quoted
-from muster.model.maintenance import Extension
-from muster.model.state import JobState
-from muster.model.status import JobPage, JobStatus, JobSummary, Why
-from muster.model.stream import Output, Record
-from muster.model.terminal import Input
+from muster.model.job.batch import MAX_BATCH_SIZE, Accepted
+from muster.model.state.job import JobState
+from muster.model.state.maintenance import Extension
+from muster.model.views.exec import Input
+from muster.model.views.jobs import JobPage, JobStatus, JobSummary, Why
+from muster.model.views.stream import Output, Record
 
 if TYPE_CHECKING:
-    from muster.model.job import JobSpec
+    from muster.model.job.spec import JobSpec
 
 T = TypeVar("T")
 
@@ -91,7 +91,7 @@ class JobCalls(Calls):
         **fields: Any,
     ) -> dict[str, Any]:
         """Raise as `submit` would, or return the job as it would run. Nothing is stored."""
-        body = {"job": with_fields(job, fields), "shell": shell.of_this_process(directory)}
+        body = {"job": with_fields(job, fields), "shell": submit_context.of_this_process(directory)}
         return self._call("POST", "/jobs/check", dict[str, Any], body=body)
 
     def jobs(
@@ -124,8 +124,8 @@ class JobCalls(Calls):
     def states(self, ids: Sequence[str]) -> dict[str, JobState]:
         """Those of many jobs, in one request for each 1,000. Unknown ids are left out."""
         found: dict[str, JobState] = {}
-        for start in range(0, len(ids), LARGEST_BATCH):
-            body = {"ids": ids[start : start + LARGEST_BATCH]}
+        for start in range(0, len(ids), MAX_BATCH_SIZE):
+            body = {"ids": ids[start : start + MAX_BATCH_SIZE]}
             found |= self._call("POST", "/jobs/states", dict[str, JobState], body=body)
         return found
 
@@ -223,22 +223,25 @@ class JobCalls(Calls):
     def _shell_for(
         self, jobs: Iterable[Mapping[str, Any]], directory: str | os.PathLike[str] | None
     ) -> dict[str, Any]:
-        own = shell.of_this_process(directory)
-        parts = [part for job in jobs for part in shell.parts(job)]
-        in_pods = [part for part in parts if shell.wants_pods(part)]
+        own = submit_context.of_this_process(directory)
+        parts = [part for job in jobs for part in submit_context.parts(job)]
+        in_pods = [part for part in parts if submit_context.wants_pods(part)]
         if not (in_pods and self.clusters()):
             return own
-        shipped = shell.for_pods(self._connection, in_pods, own["directory"])
+        shipped = submit_context.for_pods(self._connection, in_pods, own["directory"])
         return shipped if len(in_pods) == len(parts) else own | shipped
 
     def _body_without_variables(
         self, written: Mapping[str, Any], directory: str | os.PathLike[str] | None
     ) -> dict[str, Any]:
         """The job and, for pods, the code of a `directory` that is given."""
-        if directory is None or not (shell.wants_pods(written) and self.clusters()):
+        if directory is None or not (submit_context.wants_pods(written) and self.clusters()):
             return {"job": written}
-        folder = shell.of_this_process(directory)["directory"]
-        return {"job": written, "shell": shell.for_pods(self._connection, [written], folder)}
+        folder = submit_context.of_this_process(directory)["directory"]
+        return {
+            "job": written,
+            "shell": submit_context.for_pods(self._connection, [written], folder),
+        }
 
     def _steer(self, job: JobRef, action: str, kind: type[T], body: object = None) -> T:
         job = self.status(job) if isinstance(job, str) else job  # a retry must mean the same job

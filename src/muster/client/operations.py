@@ -10,20 +10,20 @@ from urllib.parse import quote
 from muster.client.calls import Calls, fits_in_path
 from muster.client.fields import with_fields
 from muster.model.errors import NotFound, quoted, suggestion
-from muster.model.maintenance import Downtime
-from muster.model.replicas import ReplicaStatus
-from muster.model.status import ClusterStatus, Finding
+from muster.model.ha import ReplicaStatus
+from muster.model.state.maintenance import Downtime
+from muster.model.views.jobs import ClusterStatus, Finding
 
 # These need Pydantic, so the methods that return them import them.
 if TYPE_CHECKING:
-    from muster.model.history import History
-    from muster.model.queue import QueueConfig
-    from muster.model.standing import NodeStatus, QueueStatus
+    from muster.model.queue.spec import QueueConfig
+    from muster.model.simulation.history import History
+    from muster.model.views.scheduler import NodeStatus, QueueStatus
 
 
 class OperatorCalls(Calls):
     def queues(self) -> list[QueueStatus]:
-        from muster.model.standing import QueueStatus
+        from muster.model.views.scheduler import QueueStatus
 
         return [*map(QueueStatus.model_validate, self._call("GET", "/queues", list[object]))]
 
@@ -41,7 +41,7 @@ class OperatorCalls(Calls):
         return self._call("GET", "/replicas", list[ReplicaStatus])
 
     def nodes(self) -> list[NodeStatus]:
-        from muster.model.standing import NodeStatus
+        from muster.model.views.scheduler import NodeStatus
 
         return [*map(NodeStatus.model_validate, self._call("GET", "/nodes", list[object]))]
 
@@ -101,7 +101,7 @@ class OperatorCalls(Calls):
 
     def history(self, since: float | None = None) -> History:
         """What was submitted since a time, in seconds since the epoch, for the simulator."""
-        from muster.model.history import History
+        from muster.model.simulation.history import History
 
         return History.model_validate(self._call("GET", "/history", object, query={"since": since}))
 

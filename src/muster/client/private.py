@@ -14,8 +14,8 @@ from contextlib import contextmanager, suppress
 from muster.home import Home, ServerCard, open_private
 from muster.model.errors import InvalidInput, Problem, Unavailable
 
-_START_PATIENCE = 120.0
-_STOP_PATIENCE = 15.0
+_START_TIMEOUT = 120.0
+_STOP_TIMEOUT = 15.0
 
 
 def ensure_running(home: Home, port: int = 0) -> ServerCard:
@@ -36,7 +36,7 @@ def ensure_running(home: Home, port: int = 0) -> ServerCard:
 
 def stop(home: Home) -> ServerCard | None:
     """Stop the server, if there is one, and return once it is gone. Its tasks run on."""
-    _wait_until(lambda: not (card := home.running_server()) or bool(card.pid), _STOP_PATIENCE)
+    _wait_until(lambda: not (card := home.running_server()) or bool(card.pid), _STOP_TIMEOUT)
     card = home.running_server()
     if card is None or not card.pid:
         return None
@@ -44,7 +44,7 @@ def stop(home: Home) -> ServerCard | None:
         with suppress(ProcessLookupError):
             os.kill(card.pid, number)
         if _wait_until(
-            lambda: not (c := home.running_server()) or c.pid != card.pid, _STOP_PATIENCE
+            lambda: not (c := home.running_server()) or c.pid != card.pid, _STOP_TIMEOUT
         ):
             return card
     raise Unavailable(f"the server (process {card.pid}) does not stop")
@@ -85,7 +85,7 @@ def _spawn(home: Home, port: int) -> None:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 start_new_session=True,
-                timeout=_START_PATIENCE,
+                timeout=_START_TIMEOUT,
                 check=False,
             ).stdout.decode(errors="replace")
         except subprocess.TimeoutExpired:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
-from muster.model.status import JobSummary
+from muster.model.views.jobs import JobSummary
 
 # Kernels get Unix sockets: any account could read what they publish on a TCP port.
 _JUPYTER = """\

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from muster.client.calls import JobRef
 from muster.client.jobs import JobCalls
-from muster.model.status import JobStatus, ScheduleStatus
+from muster.model.views.jobs import JobStatus, ScheduleStatus
 
 
 class ScheduleCalls(JobCalls):

@@ -11,11 +11,11 @@ from muster.client.calls import UNFINISHED, JobRef, long_polls
 from muster.client.fields import with_fields
 from muster.client.jobs import JobCalls
 from muster.model.errors import Conflict, InvalidInput, Problem, WaitTimeout
-from muster.model.state import JobState
+from muster.model.state.job import JobState
 
 if TYPE_CHECKING:
-    from muster.model.endpoints import ServiceStatus
-    from muster.model.job import JobSpec
+    from muster.model.job.spec import JobSpec
+    from muster.model.views.endpoints import ServiceStatus
 
     ServiceRef = JobRef | ServiceStatus
 
@@ -25,7 +25,7 @@ MODEL_VARIABLE = "MODEL_DIR"
 class ServiceCalls(JobCalls):
     def services(self) -> list[ServiceStatus]:
         """The unfinished ones. `submit` makes one of a job whose roles have `service`."""
-        from muster.model.endpoints import ServiceStatus
+        from muster.model.views.endpoints import ServiceStatus
 
         return self._call("GET", "/services", list[ServiceStatus])
 
@@ -112,7 +112,9 @@ class ServiceCalls(JobCalls):
     def _service_call(
         self, job: ServiceRef, method: str, action: str = "", **request: Any
     ) -> ServiceStatus:
-        from muster.model.endpoints import ServiceStatus  # or every command would start slower
+        from muster.model.views.endpoints import (
+            ServiceStatus,  # or every command would start slower
+        )
 
         job_id = job if isinstance(job, str) else job.id
         return self._about(job_id, method, f"/service{action}", ServiceStatus, **request)

@@ -14,7 +14,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from muster.model.errors import InvalidInput, Problem
-from muster.model.shipping import LARGEST_SNAPSHOT
+from muster.model.job.code_limits import MAX_SNAPSHOT_SIZE
 from muster.model.units import round_bytes
 
 _IGNORE_FILES = (".gitignore", ".musterignore")  # the second has the last word
@@ -32,7 +32,9 @@ def pack(folder: Path) -> bytes:
     """A gzipped tar archive. The same files give the same bytes, so they are uploaded once."""
     folder = folder.resolve()
     if Path.home().resolve().is_relative_to(folder):
-        message = f"will not send all of {folder} to pods; run from a project's folder, {_WAY_OUT}"
+        message = (
+            f"will not send all of {folder} to pods; run from a project's directory, {_WAY_OUT}"
+        )
         raise InvalidInput(Problem(message))
     archive = io.BytesIO()
     try:
@@ -56,11 +58,11 @@ def _within_limit(folder: Path) -> list[tuple[Path, os.stat_result]]:
         entries.append((path, status))
         size = _ENTRY_SIZE + (status.st_size if stat.S_ISREG(status.st_mode) else 0)
         sizes[path.relative_to(folder).parts[0]] += size
-        if (total := total + size) > LARGEST_SNAPSHOT:
+        if (total := total + size) > MAX_SNAPSHOT_SIZE:
             largest = ", ".join(f"{name} ({round_bytes(n)})" for name, n in sizes.most_common(3))
             message = (
-                f"{folder} holds more than the {round_bytes(LARGEST_SNAPSHOT)} that can be sent to "
-                f"pods, in {largest}; list what they do not need in .musterignore, {_WAY_OUT}"
+                f"{folder} holds more than the {round_bytes(MAX_SNAPSHOT_SIZE)} that can be sent "
+                f"to pods, in {largest}; list what they do not need in .musterignore, {_WAY_OUT}"
             )
             raise InvalidInput(Problem(message))
     return entries

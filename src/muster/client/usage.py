@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from muster.client.calls import Calls, JobRef
 
 if TYPE_CHECKING:  # most commands need none of these, and start sooner without
-    from muster.model.best_time import BestTime
-    from muster.model.usage import JobUsage, QueueHistory, QueueShare, UsageReport
+    from muster.model.views.usage import BestTime, JobUsage, QueueHistory, QueueShare, UsageReport
 
 Moment = datetime | float | None  # a number is seconds since the epoch
 
@@ -27,7 +26,7 @@ class UsageCalls(Calls):
         depth: int | None = None,
     ) -> UsageReport:
         """Resource hours and cost by user, queue or day; by default of the last 30 days."""
-        from muster.model.usage import UsageReport
+        from muster.model.views.usage import UsageReport
 
         query = _query(since, until, by=by, user=user, queue=queue, depth=depth)
         return self._call("GET", "/usage", UsageReport, query=query)
@@ -39,13 +38,13 @@ class UsageCalls(Calls):
 
     def job_usage(self, job: JobRef) -> JobUsage:
         """What a job has held, and its measured use against its request over time."""
-        from muster.model.usage import JobUsage
+        from muster.model.views.usage import JobUsage
 
         return self._about(job, "GET", "/usage", JobUsage)
 
     def queue_shares(self) -> list[QueueShare]:
         """The whole installation, which has no name, and then each queue."""
-        from muster.model.usage import QueueShare
+        from muster.model.views.usage import QueueShare
 
         return self._call("GET", "/queues/shares", list[QueueShare])
 
@@ -53,7 +52,7 @@ class UsageCalls(Calls):
         self, queue: str = "", since: Moment = None, until: Moment = None, *, step: int = 0
     ) -> QueueHistory:
         """A queue's shares over time; by default of the last 6 hours."""
-        from muster.model.usage import QueueHistory
+        from muster.model.views.usage import QueueHistory
 
         query = _query(since, until, queue=queue, step=step)
         return self._call("GET", "/queues/history", QueueHistory, query=query)
@@ -62,7 +61,7 @@ class UsageCalls(Calls):
         self, queue: str | None = None, *, resource: str | None = None, timezone: str = "UTC"
     ) -> BestTime:
         """The load and the wait at each hour of the week, and the hours that are best."""
-        from muster.model.best_time import BestTime
+        from muster.model.views.usage import BestTime
 
         query = {"queue": queue, "resource": resource, "timezone": timezone}
         return self._call("GET", "/best-time", BestTime, query=query)

@@ -11,22 +11,22 @@ from muster.backends.protocol import Backend
 from muster.engine import Engine
 from muster.lifecycle import Changes
 from muster.model.launch import Launch
-from muster.model.news import (
+from muster.model.proxy_routes import ProxyStatus
+from muster.model.reports import (
     AttemptDelayed,
-    AttemptNews,
+    AttemptEvent,
     AttemptNoticed,
     AttemptReclaimed,
     NodesChanged,
 )
-from muster.model.routes import Sightings
-from muster.model.state import AttemptEnded, AttemptSampled, AttemptState, Outcome
+from muster.model.state.job import AttemptEnded, AttemptSampled, AttemptState, Outcome
 from muster.model.units import round_duration
 
-_LAST_WORDS = 8192  # bytes; a Python traceback from inside a framework is this long
+_LOG_TAIL = 8192  # bytes; a Python traceback from inside a framework is this long
 
 
 def take_report(
-    engine: Engine, backend: Backend, report: AttemptNews | NodesChanged, now: float
+    engine: Engine, backend: Backend, report: AttemptEvent | NodesChanged, now: float
 ) -> None:
     if isinstance(report, NodesChanged):
         for node in report.changed:
@@ -52,17 +52,17 @@ def take_report(
         return
     has_peers = len(job.attempts) > 1
     if has_peers and isinstance(report, AttemptEnded) and report.outcome is Outcome.FAILED:
-        last_words = backend.tail_log(attempt, _LAST_WORDS).decode(errors="replace")
-        lost_peer = frameworks.framework_of(job.spec).blames_peer(last_words)
+        log_tail = backend.tail_log(attempt, _LOG_TAIL).decode(errors="replace")
+        lost_peer = frameworks.framework_of(job.spec).blames_peer(log_tail)
         report = replace(report, lost_peer=lost_peer)
     engine.report(report, now)
 
 
-def take_sightings(engine: Engine, seen: Sightings, now: float) -> None:
+def take_sightings(engine: Engine, seen: ProxyStatus, now: float) -> None:
     for job_id, sightings in seen.jobs.items():
         if (job := engine.jobs.get(job_id)) is None:
             continue
-        if job.serving:
+        if job.service_state:
             engine.services.hear(job, sightings.tasks, now)
         if sightings.idle:
             engine.complete(job, f"was idle for {round_duration(job.spec.idle or 0)}", now)
@@ -87,17 +87,17 @@ def address(backend: Backend, changes: Changes) -> None:
         job.peer_key = job.peer_key or secrets.token_hex(16)
         for attempt in attempts:
             wanted = frameworks.ports_wanted(job.spec, attempt) | attempt.ports
-            chosen = ("", wanted) if job.guest else backend.address(attempt, wanted)
+            chosen = ("", wanted) if job.external else backend.address(attempt, wanted)
             attempt.host, attempt.ports = chosen
 
 
-def act(backend: Backend, changes: Changes, equip: Callable[[Launch], Launch]) -> None:
+def act(backend: Backend, changes: Changes, add_proxy_env: Callable[[Launch], Launch]) -> None:
     """Only for changes that have been committed."""
     for attempt in changes.stops:
         backend.stop(attempt)
     for job, attempts in changes.starts:
         if starting := [a for a in attempts if a.state is AttemptState.STARTING]:
-            backend.start([*map(equip, frameworks.launches(job, starting))])
+            backend.start([*map(add_proxy_env, frameworks.launches(job, starting))])
     for attempt in changes.attempts:
         if attempt.outcome is not None:
             backend.release(attempt)

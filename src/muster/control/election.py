@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from muster.model.errors import Busy, MusterError
-from muster.model.replicas import Replica, Standing
-from muster.store import lease
+from muster.model.ha import ElectionState, Replica
+from muster.store.db import lease
 
 _LOOKS_PER_LEASE = 5
 _LATEST_LOOK = 3.0  # a replica that has not looked for 10 s counts as absent
@@ -35,7 +35,7 @@ class Election:
     def __init__(
         self, url: str, replica: Replica, duration: float, on_change: Callable[[], object]
     ) -> None:
-        self.standing = Standing()
+        self.standing = ElectionState()
         self.term: Term | None = None  # while it leads
         self._lease = lease.Lease(url, replica, duration)
         self._replica = replica
@@ -121,7 +121,7 @@ class Election:
         if self.standing.problem is None:
             expected = isinstance(error, MusterError)
             logger.error("cannot take part in the election: %s", error, exc_info=not expected)
-        self.standing = Standing(term=self.standing.term, problem=str(error))
+        self.standing = ElectionState(term=self.standing.term, problem=str(error))
         # If the database was away for all, the leader gets the time to renew, and so leads on.
         self._claims_from = _clock() + self._duration / 2
         term = self.term

@@ -12,22 +12,22 @@ from contextlib import suppress
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from muster.control.turn import Turn
+from muster.control.iteration import Iteration
 
-_MOST_REQUESTS = 1000  # in one turn
-_MOST_REPORTS = 2000
+_MAX_REQUESTS = 1000  # in one turn
+_MAX_REPORTS = 2000
 # For this long after a turn with requests, a few reports wait to share the next one's commit.
 _LINGER = 0.01
 _FEW_REPORTS = 32
 # After a turn with a crowd of requests, the next gathers them for as long as more keep coming.
 _CROWD = 3
-_GATHER_STEP, _MOST_GATHER_STEPS = 0.004, 3
+_GATHER_STEP, _MAX_GATHER_STEPS = 0.004, 3
 
 
 class Phase(IntEnum):
     """The order in which a turn takes its messages."""
 
-    INTAKE = 0  # first, while the engine and the store still agree on which jobs have finished
+    ADMISSION = 0  # first, while the engine and the store still agree on which jobs have finished
     CHANGE = 1
     QUESTION = 2  # after the commit, so that no answer tells of what is then undone
 
@@ -37,7 +37,7 @@ class Message(NamedTuple):
 
     phase: Phase
     number: int
-    handle: Callable[[Turn], Any]
+    handle: Callable[[Iteration], Any]
     reply: Future[Any] | None = None  # None unless someone waits for it
     key: tuple[str, str] | None = None  # a submitter, and their idempotency key
 
@@ -56,13 +56,13 @@ class Inbox:
     def request(
         self,
         phase: Phase,
-        handle: Callable[[Turn], Any],
+        handle: Callable[[Iteration], Any],
         reply: Future[Any] | None = None,
         key: tuple[str, str] | None = None,
     ) -> None:
         self._requests.put(Message(phase, next(self._numbers), handle, reply, key))
 
-    def report(self, handle: Callable[[Turn], None]) -> None:
+    def report(self, handle: Callable[[Iteration], None]) -> None:
         """Reports keep their order, but requests may pass them."""
         self._reports.append(Message(Phase.CHANGE, next(self._numbers), handle))
         if not self._woken:
@@ -80,9 +80,9 @@ class Inbox:
         first = self._wait(sleep)
         if first and self._asked >= _CROWD and not self._reports:
             self._gather()
-        messages = [*([first] if first else ()), *itertools.islice(self.drain(), _MOST_REQUESTS)]
+        messages = [*([first] if first else ()), *itertools.islice(self.drain(), _MAX_REQUESTS)]
         self._woken, self._asked = False, len(messages)
-        messages += [self._reports.popleft() for _ in range(min(len(self._reports), _MOST_REPORTS))]
+        messages += [self._reports.popleft() for _ in range(min(len(self._reports), _MAX_REPORTS))]
         return sorted(messages)
 
     def _wait(self, sleep: float | None) -> Message | None:
@@ -96,7 +96,7 @@ class Inbox:
         return first
 
     def _gather(self) -> None:
-        for _ in range(_MOST_GATHER_STEPS):
+        for _ in range(_MAX_GATHER_STEPS):
             gathered = self._requests.qsize()
             time.sleep(_GATHER_STEP)
             if self._requests.qsize() == gathered:

@@ -9,7 +9,7 @@ from datetime import datetime
 from random import Random
 from typing import Any
 
-from muster.model.ledger import DAY, HOUR
+from muster.model.usage.ledger import DAY, HOUR
 
 Fields = dict[str, Any]
 

@@ -6,13 +6,13 @@ import math
 from collections.abc import Mapping, Sequence
 from random import Random
 
-from muster.backends.local import logs
+from muster import log_files
 from muster.backends.simulated import Script, SimulatedBackend
 from muster.home import Home
 from muster.model.node import Node
-from muster.model.state import Attempt, Job
+from muster.model.state.job import Attempt, Job
 
-_MOST_LINES = 150  # at one time
+_MAX_LINES = 150  # at one time
 _TROUBLE = """\
 Traceback (most recent call last):
   File "train.py", line 212, in <module>
@@ -30,7 +30,7 @@ def narrate(job: Job, attempt: Attempt, since: float, until: float) -> str:
     if not since:
         lines.append(f"\x1b[2mThis task is simulated: nothing runs on {attempt.node}.\x1b[0m\n")
     steps = range(int(since // pace) + 1, int(until // pace) + 1)
-    for step in steps[:: len(steps) // _MOST_LINES + 1]:
+    for step in steps[:: len(steps) // _MAX_LINES + 1]:
         if role.request.get("gpu"):
             loss = 0.9 + 7 / math.sqrt(step + 3) + random.gauss(0, 0.02)
             words = f"step {step * 10:>6}  loss {loss:.4f}  {random.gauss(4100, 90):,.0f} samples/s"
@@ -64,10 +64,10 @@ class DemoBackend(SimulatedBackend):
         return super().tail_log(attempt, limit)
 
     def _recall(self, attempt: Attempt) -> None:
-        job, folder = self._past.get(attempt.job), self._home.folder_of(attempt)
+        job, folder = self._past.get(attempt.job), self._home.directory_of(attempt)
         with self._changed:
             if job and attempt.ended_at and not folder.exists():
                 folder.mkdir(parents=True)
-                log = logs.LogWriter(folder, logs.DEFAULT_LIMIT)
+                log = log_files.LogWriter(folder, log_files.DEFAULT_LIMIT)
                 log.write(narrate(job, attempt, 0, attempt.length(attempt.ended_at)).encode())
                 log.close()

@@ -13,16 +13,16 @@ from functools import partial
 from random import Random
 
 from muster.accounting import charges, shares
-from muster.accounting.waiting import Waiting
+from muster.accounting.pending_demand import PendingDemand
 from muster.backends.simulated import Script
 from muster.demo import habits, showpieces
 from muster.demo.readings import measure
 from muster.engine import Engine
 from muster.lifecycle import Changes
-from muster.model import alike
-from muster.model.ledger import DAY, HOUR, Charge
+from muster.model.job import alike
 from muster.model.node import Node
-from muster.model.state import (
+from muster.model.simulation.workload import Workload
+from muster.model.state.job import (
     Attempt,
     AttemptEnded,
     AttemptStarted,
@@ -31,9 +31,9 @@ from muster.model.state import (
     Outcome,
     Submitter,
 )
-from muster.model.workload import Workload
-from muster.store import Batch, NewJob, Store
-from muster.store.queue_history import Period
+from muster.model.usage.ledger import DAY, HOUR, Charge
+from muster.store import Commit, NewJob, Store
+from muster.store.usage.queue_history import Period
 
 _SEED = 7
 _IN_DETAIL = 2 * DAY
@@ -51,7 +51,7 @@ class Past:
         self._engine.set_queues(cluster.queues, self._start)
         self._agenda: list[tuple[float, int, Step]] = []
         self._order = itertools.count()
-        self._waiting = Waiting()
+        self._waiting = PendingDemand()
         self._new: list[NewJob] = []
         self._attempts: list[Attempt] = []
         self._events: list[Event] = []
@@ -150,7 +150,7 @@ class Past:
     def _save(self) -> None:
         store, engine = self._store, self._engine
         store.commit(
-            Batch(
+            Commit(
                 new_jobs=self._new,
                 new_attempts=self._attempts,
                 events=self._events,

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from random import Random
 
 from muster.backends.simulated import Script
-from muster.model.ledger import DAY, amounts
-from muster.model.measurements import Measurements
-from muster.model.state import Attempt, Job, Usage
-from muster.model.usage import Amounts
+from muster.model.state.job import Attempt, Job, Usage
+from muster.model.usage.ledger import DAY, amounts
+from muster.model.usage.measurements import Measurements
+from muster.model.views.usage import Amounts
 
 _SAMPLES, _SAMPLES_IF_OLD = 60, 4
 

@@ -18,11 +18,11 @@ from muster.client import Client
 from muster.demo import habits
 from muster.demo.narration import DemoBackend
 from muster.demo.past import Past
-from muster.formats.document import read_document
+from muster.formats.parsing.document import read_document
 from muster.home import Home
 from muster.model.errors import MusterError
 from muster.server import process, simulated
-from muster.server.leading import Outfit
+from muster.server.leader import LeaderConfig
 from muster.server.options import Shared
 from muster.simulation import read_scenario
 from muster.store import Store
@@ -47,7 +47,7 @@ def run(home: Home, port: int, days: float, announce: Announce) -> None:
         past.make()
     shared, over = Shared("127.0.0.1", home.ensure_token()), threading.Event()
     backend = partial(DemoBackend, home, past.nodes, past.jobs)
-    outfit = replace(Outfit.read(home, os.environ, shared), local=backend)
+    leader_config = replace(LeaderConfig.read(home, os.environ, shared), local=backend)
 
     def attend(url: str) -> None:
         announce(url, shared.token)
@@ -57,7 +57,7 @@ def run(home: Home, port: int, days: float, announce: Announce) -> None:
         threading.Thread(target=attend, args=(url,), daemon=True).start()
 
     try:
-        asyncio.run(process.run(outfit, port, begin, shared))
+        asyncio.run(process.run(leader_config, port, begin, shared))
     finally:
         over.set()
 

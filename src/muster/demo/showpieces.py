@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from muster.demo.habits import Fields, Wish, task
-from muster.model.ledger import HOUR
+from muster.model.usage.ledger import HOUR
 
 MINUTE = 60
 

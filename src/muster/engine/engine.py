@@ -8,21 +8,21 @@ from functools import partial
 from typing import Any, Self
 
 from muster.engine import retrying
-from muster.engine.families import Families
-from muster.engine.liaison import Liaison
 from muster.engine.maintenance import Maintenance
-from muster.engine.services import ServiceDesk
+from muster.engine.parents import ParentController
+from muster.engine.scheduler_sync import SchedulerSync
+from muster.engine.services import ServiceCommands
 from muster.engine.timers import Timers
 from muster.lifecycle import Changes, Lifecycle, dependencies
-from muster.model import members
-from muster.model.guests import Wish
-from muster.model.job import JobSpec
-from muster.model.maintenance import NodeOrder
+from muster.model.job.spec import JobSpec
 from muster.model.node import Node
-from muster.model.queue import QueueConfig
-from muster.model.standing import Explanation, NodeStatus
-from muster.model.state import Attempt, Job, JobState, Outcome, Report, Submitter, Usage
+from muster.model.queue.spec import QueueConfig
+from muster.model.state import members
+from muster.model.state.external import DesiredJob
+from muster.model.state.job import Attempt, Job, JobState, Outcome, Report, Submitter, Usage
+from muster.model.state.maintenance import DrainState
 from muster.model.units import counted, round_duration
+from muster.model.views.scheduler import Explanation, NodeStatus
 from muster.scheduler import Scheduler, Start
 
 
@@ -34,7 +34,7 @@ class Snapshot:
     nodes: Sequence[Node]
     jobs: Sequence[Job]  # the unfinished ones, oldest first
     learned: Mapping[str, Any]
-    node_orders: Mapping[str, NodeOrder] = field(default_factory=dict)
+    node_orders: Mapping[str, DrainState] = field(default_factory=dict)
 
 
 class Engine:
@@ -43,18 +43,20 @@ class Engine:
     def __init__(self, now: float) -> None:
         self.scheduler = Scheduler()
         self.jobs: dict[str, Job] = {}  # the unfinished ones, but for parents
-        self.guests: dict[str, Job] = {}  # those of them whose tasks others create, by origin
+        self.external_jobs: dict[
+            str, Job
+        ] = {}  # those of them whose tasks others create, by origin
         self.nodes: dict[str, Node] = {}
         self.queues = QueueConfig()
         self._lifecycle = Lifecycle(now)
         self.maintenance = Maintenance(self, self._lifecycle)
         self._timers = Timers()
-        self._liaison = Liaison(self.scheduler, partial(retrying.shunning, self))
+        self._sync = SchedulerSync(self.scheduler, partial(retrying.shunning, self))
         self._dependents: dict[str, list[Job]] = {}
-        self.families = Families(
+        self.families = ParentController(
             self._lifecycle, self._timers, self._track, self._follow, self.scheduler.admit
         )
-        self.services = ServiceDesk(self._lifecycle, self._follow)
+        self.services = ServiceCommands(self._lifecycle, self._follow)
 
     @classmethod
     def restore(cls, snapshot: Snapshot, now: float) -> Self:
@@ -131,21 +133,21 @@ class Engine:
         self._track(job, now)
         return job
 
-    def host(self, job_id: str, wish: Wish, queue: str, now: float) -> Job:
+    def host(self, job_id: str, wish: DesiredJob, queue: str, now: float) -> Job:
         """Accept a guest, in the queue to which the scheduler has admitted it."""
-        job = Job(job_id, wish.spec, wish.submitter, queue, now, guest=wish.guest)
+        job = Job(job_id, wish.spec, wish.submitter, queue, now, external=wish.external)
         self._lifecycle.submit(job, now)
         self._track(job, now)
         return job
 
-    def revise(self, job: Job, wish: Wish | None, now: float) -> None:
+    def revise(self, job: Job, wish: DesiredJob | None, now: float) -> None:
         self._lifecycle.revise(job, wish)
         self.scheduler.revise(job, now)
 
     def cancel(self, job_id: str, reason: str, now: float) -> None:
         if job := self.jobs.get(job_id):
-            if job.guest:
-                job.guest = replace(job.guest, dismissed=True)
+            if job.external:
+                job.external = replace(job.external, dismissed=True)
             self.withdraw(job, reason, now)
         else:
             self.families.cancel(job_id, reason, now)
@@ -161,7 +163,7 @@ class Engine:
 
     def move(self, attempt: Attempt, reason: str, now: float) -> None:
         """Replace a service's task, within its floor. Asking again changes nothing."""
-        if (job := self.jobs[attempt.job]).serving:
+        if (job := self.jobs[attempt.job]).service_state:
             self._lifecycle.services.move(job, attempt, reason, now)
             self._follow(job, now)
 
@@ -182,7 +184,7 @@ class Engine:
     def scale(self, job: Job, spec: JobSpec, role: str, *, in_place: bool, now: float) -> None:
         size = spec.roles[role].replicas
         words = f"{size.min} to {size.max} tasks" if size.elastic else counted(size.max, "task")
-        self._liaison.expect_changes(job)
+        self._sync.expect_changes(job)
         self._lifecycle.respecify(job, spec, f"role {role} now has {words}", now)
         self._lifecycle.scale(job, role, in_place=in_place, now=now)
         self._follow(job, now)
@@ -206,9 +208,9 @@ class Engine:
             return
         self.maintenance.note(job, attempt, now)
         if attempt.outcome is not None:
-            if not job.state.finished and not job.guest:
+            if not job.state.finished and not job.external:
                 retrying.prepare(self, self._lifecycle, job, attempt, gang.values(), now)
-            self._liaison.ended(job, attempt, now)
+            self._sync.ended(job, attempt, now)
         self._follow(job, now)
 
     def observe(self, attempt: Attempt, usage: Usage, now: float) -> None:
@@ -220,7 +222,7 @@ class Engine:
         """Change where a job may run, from its next run on. The caller stores the new spec."""
         job.spec = spec
         if job.state is JobState.QUEUED:
-            self._liaison.forget(job, now)
+            self._sync.forget(job, now)
             self._follow(job, now)
 
     def notice(self, job: Job, message: str, now: float) -> None:
@@ -233,12 +235,12 @@ class Engine:
     def reclaim(self, attempt: Attempt, reason: str, now: float) -> None:
         """Preempt for a node that is going away: an elastic extra alone, or else its gang."""
         job = self.jobs[attempt.job]
-        if job.serving:
+        if job.service_state:
             self._lifecycle.services.evict(job, attempt, reason, now)
             self._follow(job, now)
         elif attempt.outcome is None and attempt.stop_cause is None:
             extra = attempt.index >= job.spec.roles[attempt.role].replicas.min
-            alone = extra or (job.guest and job.guest.loose)
+            alone = extra or (job.external and job.external.loose)
             tasks = [(attempt.role, attempt.index)] if alone else None
             self._lifecycle.evict(job, tasks, reason, now)
             self._follow(job, now)
@@ -299,8 +301,8 @@ class Engine:
         else:
             self.jobs[job.id] = job
             self._lifecycle.services.enlist(job)
-        if job.guest:
-            self.guests[job.guest.origin] = job
+        if job.external:
+            self.external_jobs[job.external.origin] = job
         for dependency in job.waits_for:
             self._dependents.setdefault(dependency, []).append(job)
         self._follow(job, now)
@@ -309,15 +311,15 @@ class Engine:
         """Bring the scheduler, the timers and dependent jobs in line with a job's new state."""
         changed = [job]
         for job in changed:  # grows, since a chain of dependents may be too long for recursion
-            if job.serving:
+            if job.service_state:
                 self._lifecycle.services.reconcile(job, now)
             self.families.note(job, now)
             if job.progress is None:
-                self._liaison.tell(job, now)
+                self._sync.tell(job, now)
                 self._timers.set(job.id, self._lifecycle.deadline(job))
             if job.state.finished:
-                if self.jobs.pop(job.id, None) and job.guest:
-                    del self.guests[job.guest.origin]
+                if self.jobs.pop(job.id, None) and job.external:
+                    del self.external_jobs[job.external.origin]
                 for ended in (job, *members.never_made(job, self._dependents)):
                     for dependent in self._dependents.pop(ended.id, ()):
                         if ended.id in dependent.waits_for:

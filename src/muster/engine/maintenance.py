@@ -7,31 +7,31 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from muster.engine.blame import MOST_FAILURES, Blame
+from muster.engine.node_health import MAX_FAILURES, NodeHealth
 from muster.engine.timers import Timers
 from muster.lifecycle import Lifecycle
 from muster.model.errors import NotFound, quoted, suggestion
-from muster.model.maintenance import Downtime, Extension, NodeOrder
 from muster.model.node import Node
-from muster.model.state import Attempt, Job, Outcome
+from muster.model.state.job import Attempt, Job, Outcome
+from muster.model.state.maintenance import Downtime, DrainState, Extension
 from muster.model.units import counted, round_duration
 
 if TYPE_CHECKING:
     from muster.engine.engine import Engine
 
 PROBATION = 3600.0
-_MOST_SET_ASIDE = 0.1  # of the nodes; with more failing, the fault is not any node's
+_MAX_SET_ASIDE = 0.1  # of the nodes; with more failing, the fault is not any node's
 
 
 class Maintenance:
     def __init__(self, engine: Engine, lifecycle: Lifecycle) -> None:
-        self.orders: dict[str, NodeOrder] = {}
+        self.orders: dict[str, DrainState] = {}
         self.timers = Timers()
         self._engine = engine
         self._lifecycle = lifecycle
-        self._blame = Blame()
+        self._blame = NodeHealth()
 
-    def recall(self, orders: Mapping[str, NodeOrder], now: float) -> None:
+    def recall(self, orders: Mapping[str, DrainState], now: float) -> None:
         self.orders = dict(orders)
         for name in orders:
             self.timers.set(name, now)
@@ -60,7 +60,7 @@ class Maintenance:
     ) -> None:
         """Draining again can only bring the deadline forward, so that a repeat changes nothing."""
         deadline = None if within is None else now + within
-        order = NodeOrder("draining", reason, deadline, deadline and deadline + leeway)
+        order = DrainState("draining", reason, deadline, deadline and deadline + leeway)
         before = self.orders.get(name)
         if before and before.state == "draining" and before.deadline is not None:
             order = before if deadline is None or before.deadline <= deadline else order
@@ -100,12 +100,12 @@ class Maintenance:
         elif self.may_be_at_fault(attempt) and self._blame.failed(user, attempt, now):
             aside = sum(order.state == "set_aside" for order in self.orders.values())
             nodes = len(self._engine.nodes)
-            if name not in self.orders and nodes > 1 and aside < max(nodes * _MOST_SET_ASIDE, 1):
+            if name not in self.orders and nodes > 1 and aside < max(nodes * _MAX_SET_ASIDE, 1):
                 reason = (
-                    f"{MOST_FAILURES} different jobs failed on it in a row; in the last, "
+                    f"{MAX_FAILURES} different jobs failed on it in a row; in the last, "
                     f"{job.id}, {attempt.task} {attempt.message}"
                 )
-                self._order(name, NodeOrder("set_aside", reason, now + PROBATION), now)
+                self._order(name, DrainState("set_aside", reason, now + PROBATION), now)
 
     def may_be_at_fault(self, attempt: Attempt) -> bool:
         """Whether this end may be the doing of a node that looks well."""
@@ -165,7 +165,7 @@ class Maintenance:
         end = None if usual is None else _run_start(job, now) + usual
         return end if end is not None and end > now else None
 
-    def _order(self, name: str, order: NodeOrder | None, now: float) -> None:
+    def _order(self, name: str, order: DrainState | None, now: float) -> None:
         self._lifecycle.changes.node_orders[name] = order
         if order is None:
             del self.orders[name]
@@ -185,7 +185,7 @@ class Maintenance:
                     yield job, attempt
 
 
-def _latest_end(job: Job, order: NodeOrder | None, now: float) -> float | None:
+def _latest_end(job: Job, order: DrainState | None, now: float) -> float | None:
     """A job that restarts could land on the node again, unless it is being drained."""
     timeout = job.spec.timeout
     by_timeout = timeout and _run_start(job, now) + timeout + job.spec.grace

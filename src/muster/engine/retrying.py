@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from muster.lifecycle import Lifecycle, resizing
 from muster.model.errors import Refused
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 from muster.model.node import NODE_LABEL
 from muster.model.resources import MEMORY
-from muster.model.state import Attempt, Job, JobState, Outcome
+from muster.model.state.job import Attempt, Job, JobState, Outcome
 from muster.model.units import round_bytes
 
 if TYPE_CHECKING:
@@ -31,16 +31,18 @@ def prepare(
 ) -> None:
     """After each end in a job that goes on. `gang` has the attempts of that end's run."""
     if len(engine.nodes) > 1 and engine.maintenance.may_be_at_fault(ended):
-        healing = job.heal()
-        healing.shunned[ended.node] = (
-            healing.pausing.get(ended.task, now + job.spec.grace) + SHUN_FOR
+        restart_state = job.ensure_restart_state()
+        restart_state.avoided_nodes[ended.node] = (
+            restart_state.pausing.get(ended.task, now + job.spec.grace) + SHUN_FOR
         )
         lifecycle.changes.jobs[job] = None
     if job.state is not JobState.QUEUED:
         return
-    if job.healing:
+    if job.restart_state:
         suspects = (a.node for a in gang if engine.maintenance.may_be_at_fault(a))
-        job.healing.shunned = dict.fromkeys(suspects, (job.not_before or now) + SHUN_FOR)
+        job.restart_state.avoided_nodes = dict.fromkeys(
+            suspects, (job.not_before or now) + SHUN_FOR
+        )
     for role in sorted({a.role for a in gang if a.outcome is Outcome.OUT_OF_MEMORY}):
         larger = resizing.with_more_memory(job.spec, role)
         if larger is not None and _could_run(engine, job, larger, now):
@@ -50,7 +52,10 @@ def prepare(
 
 def shunning(engine: Engine, job: Job, now: float) -> Job:
     """The job as the scheduler should see it: kept off the nodes that failed it, if others fit."""
-    nodes = (engine.nodes.get(name) for name in (job.healing.shunned if job.healing else ()))
+    nodes = (
+        engine.nodes.get(name)
+        for name in (job.restart_state.avoided_nodes if job.restart_state else ())
+    )
     labels = {label for node in nodes if node and (label := node.label(NODE_LABEL))}
     if not labels:
         return job

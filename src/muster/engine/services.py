@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from muster.lifecycle import Lifecycle, revisions
-from muster.model.job import JobSpec
-from muster.model.routes import Condition
-from muster.model.state import Job
+from muster.model.job.spec import JobSpec
+from muster.model.proxy_routes import TaskHealth
+from muster.model.state.job import Job
 
 
-class ServiceDesk:
+class ServiceCommands:
     def __init__(self, lifecycle: Lifecycle, follow: Callable[[Job, float], None]) -> None:
         self._lifecycle = lifecycle
         self._follow = follow
 
-    def hear(self, job: Job, conditions: Mapping[str, Condition], now: float) -> None:
+    def hear(self, job: Job, conditions: Mapping[str, TaskHealth], now: float) -> None:
         """`conditions` are by attempt."""
         for attempt in list(job.attempts.values()):
             if condition := conditions.get(attempt.name):
@@ -23,8 +23,8 @@ class ServiceDesk:
         self._follow(job, now)
 
     def update(self, job: Job, spec: JobSpec, by: str, now: float) -> None:
-        assert job.serving is not None
-        revisions.update(self._lifecycle, job, job.serving, spec, by, now)
+        assert job.service_state is not None
+        revisions.update(self._lifecycle, job, job.service_state, spec, by, now)
         self._follow(job, now)
 
     def resize(self, job: Job, spec: JobSpec, by: str, now: float) -> None:
@@ -33,6 +33,6 @@ class ServiceDesk:
         self._follow(job, now)
 
     def roll_back(self, job: Job, to: int, why: str, now: float) -> None:
-        assert job.serving is not None
-        revisions.roll_back(self._lifecycle, job, job.serving, to, why, now)
+        assert job.service_state is not None
+        revisions.roll_back(self._lifecycle, job, job.service_state, to, why, now)
         self._follow(job, now)

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from muster.formats.document import Document, joined, parse_documents, read_source
-from muster.formats.reading import OWN_FORMAT, Reading
+from muster.formats.parsed_file import OWN_FORMAT, Reading
+from muster.formats.parsing.document import Document, joined, parse_documents, read_source
 from muster.model.errors import InvalidInput, Problem
 
 _SBATCH = re.compile(r"(^|[\r\n])#SBATCH\s")
@@ -34,7 +34,7 @@ def parse(text: str, source: str) -> Reading:
     """Raises InvalidInput for a fault in the format. The model has yet to judge the result."""
     text = text.removeprefix("\N{BYTE ORDER MARK}")
     if is_batch_script(text):
-        from muster.formats import slurm
+        from muster.formats.importers import slurm
 
         return slurm.from_script(text, source)
     return _from_documents(parse_documents(text, source))
@@ -52,7 +52,9 @@ def is_queue_file(document: Document) -> bool:
 
 def _from_documents(documents: list[Document]) -> Reading:
     if any(_is_foreign(document.data) for document in documents):
-        from muster.formats import manifests  # only now, so that `muster run` starts quickly
+        from muster.formats.importers import (
+            manifests,  # only now, so that `muster run` starts quickly
+        )
 
         return manifests.convert(documents)
     document = joined(documents, "jobs")

@@ -6,7 +6,7 @@ import os
 import warnings
 
 from muster.formats.files import read
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 
 
 def read_job(path: str | os.PathLike[str]) -> JobSpec:

@@ -11,9 +11,9 @@ from typing import Any
 
 from muster.model.cluster import split_node_name
 from muster.model.errors import InvalidInput
-from muster.model.job import JobSpec, Role
+from muster.model.job.spec import JobSpec, Role
 from muster.model.resources import CPU
-from muster.model.state import Attempt, Job
+from muster.model.state.job import Attempt, Job
 from muster.model.units import MILLI
 
 _LEADING_ROLES = ("master", "chief")
@@ -130,6 +130,6 @@ class Framework:
         """Shell text to run in place of the command, which is its `"$@"`. See `scripts`."""
         return None
 
-    def blames_peer(self, last_words: str) -> bool:
+    def blames_peer(self, log_tail: str) -> bool:
         """Whether a failed task's last output says that it only lost touch with another task."""
-        return _CONNECTION_ERROR.search(last_words) is not None
+        return _CONNECTION_ERROR.search(log_tail) is not None

@@ -8,7 +8,7 @@ from muster.frameworks import scripts
 from muster.frameworks.base import Gang, address, bind_address, whole_cpus
 from muster.frameworks.lead_and_workers import LeadAndWorkers
 from muster.model.resources import MEMORY
-from muster.model.state import Attempt
+from muster.model.state.job import Attempt
 from muster.model.units import MIB
 
 _RPC, _REST = "flink", "ui"
@@ -81,7 +81,7 @@ def _configure(gang: Gang, task: Attempt, manager: Attempt, own: Mapping[str, ob
         "jobmanager.rpc.port": manager.ports[_RPC],
         "rest.address": manager.host,
         "rest.port": manager.ports[_REST],
-        "io.tmp.dirs": scripts.folder_of(gang.job, task),
+        "io.tmp.dirs": scripts.directory_of(gang.job, task),
         **own,
     }
     replaced = "|".join(settings)

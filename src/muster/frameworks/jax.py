@@ -12,8 +12,8 @@ from muster.frameworks.base import (
     is_first,
     require_fixed_size,
 )
-from muster.model.job import JobSpec
-from muster.model.state import Attempt
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Attempt
 
 _PORT = "jax"
 
@@ -44,6 +44,6 @@ class Jax(Framework):
             variables["JAX_COORDINATOR_BIND_ADDRESS"] = coordinator
         return variables
 
-    def blames_peer(self, last_words: str) -> bool:
-        told = "JAX distributed service detected fatal errors" in last_words
-        return told or super().blames_peer(last_words)
+    def blames_peer(self, log_tail: str) -> bool:
+        told = "JAX distributed service detected fatal errors" in log_tail
+        return told or super().blames_peer(log_tail)

@@ -9,11 +9,11 @@ from muster.frameworks.base import Gang, address, in_pod
 from muster.frameworks.dialects import dialect_of
 from muster.frameworks.dialects.base import expanded, writing
 from muster.frameworks.registry import framework_of
-from muster.model.dialects import WITH_REFERENCES
 from muster.model.errors import InvalidInput
-from muster.model.job import NO_COMMAND, JobSpec, variable_suffix
+from muster.model.job.dialects import WITH_REFERENCES
+from muster.model.job.spec import NO_COMMAND, JobSpec, variable_suffix
 from muster.model.launch import Launch
-from muster.model.state import Attempt, Job
+from muster.model.state.job import Attempt, Job
 
 _NEED_NO_SCRIPT = ("", "jax", "mxnet", "pytorch", "tensorflow")
 
@@ -56,7 +56,7 @@ def launches(job: Job, attempts: Iterable[Attempt]) -> list[Launch]:
         before = dialect.script(gang, attempt)
         if files and not in_pod(attempt) and dialect.folder in " ".join((*argv, *stated.values())):
             # A process has no mounts of its own, so its command is pointed at its own folder.
-            before, folder = writing(files) + (before or ""), scripts.folder_of(job, attempt)
+            before, folder = writing(files) + (before or ""), scripts.directory_of(job, attempt)
             argv = tuple(word.replace(dialect.folder, folder) for word in argv)
             stated = {name: text.replace(dialect.folder, folder) for name, text in stated.items()}
         env |= stated | own

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 from muster.frameworks.base import Framework, Gang, with_page
 from muster.model.errors import InvalidInput
-from muster.model.job import DEFAULT_ROLE, NO_COMMAND, JobSpec, Role
-from muster.model.state import Attempt
+from muster.model.job.spec import DEFAULT_ROLE, NO_COMMAND, JobSpec, Role
+from muster.model.state.job import Attempt
 
 _FOR_THE_LEAD = ("command", "ports", "on", "completion")
 _FOR_BOTH = ("env", "pod")

@@ -16,14 +16,14 @@ from typing import ClassVar
 from muster.frameworks import scripts
 from muster.frameworks.base import Gang, as_shell_text, in_pod, require_fixed_size
 from muster.frameworks.lead_and_workers import LeadAndWorkers
-from muster.model.dialects import MPI_SLOTS
 from muster.model.errors import InvalidInput
-from muster.model.job import JobSpec, Role
-from muster.model.pod import OWN_FOLDER
-from muster.model.state import Attempt
+from muster.model.job.dialects import MPI_SLOTS
+from muster.model.job.pod import OWN_DIRECTORY
+from muster.model.job.spec import JobSpec, Role
+from muster.model.state.job import Attempt
 
 _PORT = "mpi"
-_MOST_WORKERS = 1500  # their list must fit in one variable
+_MAX_WORKERS = 1500  # their list must fit in one variable
 # `deepspeed` is also a common argument, so it counts only where a command begins.
 _HAS_LAUNCHER = re.compile(
     r"(^|[\s/;&|('\"])(mpirun|mpiexec|horovodrun)(\.\w+)?\s"
@@ -43,7 +43,7 @@ echo "$MUSTER_PEER_KEY $?"
 # Open MPI's daemon insists on finding the launcher's `ssh`, though it never uses it.
 _LISTEN_IN_POD = f"""\
 echo 'exit 255' >"$MUSTER_FOLDER/ssh" && chmod +x "$MUSTER_FOLDER/ssh"
-exec {OWN_FOLDER}/busybox nc -ll -p "$MUSTER_PORT_MPI" -e /bin/sh "$MUSTER_FOLDER/answer"
+exec {OWN_DIRECTORY}/busybox nc -ll -p "$MUSTER_PORT_MPI" -e /bin/sh "$MUSTER_FOLDER/answer"
 """
 _LISTEN_LOCALLY = """\
 export TMPDIR="$MUSTER_FOLDER"
@@ -52,7 +52,7 @@ while read -r call; do
   /bin/sh "$MUSTER_FOLDER/answer" <"$call/in" >"$call/out" &
 done <>"$MUSTER_FOLDER/calls"
 """
-_CALL_POD = f'call() {{ {OWN_FOLDER}/busybox nc "$host" "$place"; }}'
+_CALL_POD = f'call() {{ {OWN_DIRECTORY}/busybox nc "$host" "$place"; }}'
 _CALL_LOCALLY = """\
 call() {
   [ -p "$place/calls" ] && call=$(mktemp -d "$MUSTER_FOLDER/call.XXXXXX") && cat >"$call/in" &&
@@ -112,8 +112,8 @@ class Mpi(LeadAndWorkers):
     def prepare(self, spec: JobSpec) -> JobSpec:
         require_fixed_size(spec, "an MPI world")
         spec = super().prepare(spec)
-        if spec.max_tasks - 1 > _MOST_WORKERS:
-            message = f"an MPI job may have at most {_MOST_WORKERS:,} workers; make each larger"
+        if spec.max_tasks - 1 > _MAX_WORKERS:
+            message = f"an MPI job may have at most {_MAX_WORKERS:,} workers; make each larger"
             raise InvalidInput.at(("roles",), message)
         return spec
 
@@ -123,7 +123,7 @@ class Mpi(LeadAndWorkers):
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:
         if task.role != self.lead:
             return {}
-        folder = scripts.folder_of(gang.job, task)
+        folder = scripts.directory_of(gang.job, task)
         hostfile = f"{folder}/hostfile"
         # Open MPI 4 reads the first name of each setting, and Open MPI 5 the second.
         settings = [
@@ -133,7 +133,7 @@ class Mpi(LeadAndWorkers):
             ("orte_keep_fqdn_hostnames", "prte_keep_fqdn_hostnames", "1"),
             # A daemon that detaches fails in silence, and `mpirun` then waits for ever.
             ("orte_leave_session_attached", "prte_leave_session_attached", "1"),
-            ("plm_rsh_num_concurrent", "plm_ssh_num_concurrent", str(_MOST_WORKERS)),
+            ("plm_rsh_num_concurrent", "plm_ssh_num_concurrent", str(_MAX_WORKERS)),
             # Workers that share a machine would each bind their first rank to its first core.
             ("hwloc_base_binding_policy", "hwloc_default_binding_policy", "none"),
         ]
@@ -170,7 +170,7 @@ class Mpi(LeadAndWorkers):
             host, place = worker.host, str(worker.ports[_PORT])
         else:
             host = str(_FIRST_LOCAL_HOST + gang.rank(worker))
-            place = scripts.folder_of(gang.job, worker)
+            place = scripts.directory_of(gang.job, worker)
         stated = (gang.job.spec.env | gang.role(worker).env).get(MPI_SLOTS, "")
         slots = stated if stated.isdecimal() else max(len(worker.devices), 1)
         return f"{host} {slots} {place} {worker.task}\n"

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from muster.frameworks.base import Framework, Gang, in_pod, require_fixed_size, with_defaults
 from muster.model.errors import InvalidInput
-from muster.model.job import JobSpec
-from muster.model.state import Attempt
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Attempt
 
 _PORT = "mxnet"
 _ROLES = ("scheduler", "server", "worker")

@@ -14,8 +14,8 @@ from muster.frameworks.base import (
     role_order,
 )
 from muster.model.errors import InvalidInput
-from muster.model.job import JobSpec, Role
-from muster.model.state import Attempt
+from muster.model.job.spec import JobSpec, Role
+from muster.model.state.job import Attempt
 
 _STORE_PORT = "torch-store"
 _PYTHON = re.compile(r"\s*(([^\s=]*/)?python[\d.]*)\s")
@@ -58,8 +58,8 @@ status=$?
 if [ "$stopped" ] || {is_open}; then exit $status; fi
 echo 'muster: there is no rendezvous, so the outcome is left to {host.task}'"""
 
-    def blames_peer(self, last_words: str) -> bool:
-        return super().blames_peer(last_words) or _LOST_PEER.search(last_words) is not None
+    def blames_peer(self, log_tail: str) -> bool:
+        return super().blames_peer(log_tail) or _LOST_PEER.search(log_tail) is not None
 
     def _agent(self, gang: Gang, task: Attempt) -> Mapping[str, object]:
         job, host = gang.job, gang.tasks[0]

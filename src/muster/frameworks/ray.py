@@ -8,7 +8,7 @@ from muster.frameworks import scripts
 from muster.frameworks.base import Gang, address, bind_address, in_pod, whole_cpus
 from muster.frameworks.lead_and_workers import LeadAndWorkers
 from muster.model.resources import MEMORY
-from muster.model.state import Attempt
+from muster.model.state.job import Attempt
 
 _GCS, _RAYLET, _DASHBOARD, _CLIENT = "ray", "raylet", "dashboard", "ray-client"
 _OBJECT_STORE_SHARE = 0.3  # as Ray takes of a whole machine
@@ -34,7 +34,7 @@ class Ray(LeadAndWorkers):
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": gang.job.peer_key,
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_TMPDIR": scripts.folder_of(gang.job, task),
+            "RAY_TMPDIR": scripts.directory_of(gang.job, task),
         }
         if not in_pod(task):
             # On any system, 0 keeps a head on loopback, and a worker will not start with it.
@@ -78,7 +78,7 @@ def _start(gang: Gang, task: Attempt, cpus: int) -> list[str]:
     command = ["ray", "start", "--block", f"--node-name={task.task}", f"--num-cpus={cpus}"]
     command.append(f"--num-gpus={len(task.devices)}")
     # Several nodes may share a machine, where they would race for Ray's usual sockets and ports.
-    command.append(f"--temp-dir={scripts.folder_of(gang.job, task)}/ray")
+    command.append(f"--temp-dir={scripts.directory_of(gang.job, task)}/ray")
     command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
     if memory := gang.role(task).resources.get(MEMORY):
         store = int(memory * _OBJECT_STORE_SHARE)

@@ -16,8 +16,8 @@ from muster.frameworks.spark import Spark, SparkHistory
 from muster.frameworks.tensorflow import TensorFlow
 from muster.frameworks.xgboost import XGBoost
 from muster.model.errors import InvalidInput, quoted, suggestion
-from muster.model.job import JobSpec
-from muster.model.state import Attempt
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Attempt
 
 _OWN: dict[str, Framework] = {
     "flink": Flink(),

@@ -14,8 +14,8 @@ import hmac
 import shlex
 
 from muster.frameworks.base import in_pod
-from muster.model.pod import OWN_FOLDER, PEER_TIMEOUT_IN_PODS
-from muster.model.state import Attempt, Job
+from muster.model.job.pod import OWN_DIRECTORY, PEER_TIMEOUT_IN_PODS
+from muster.model.state.job import Attempt, Job
 
 # Short of the lifecycle's, which would start the gang again and again.
 _START_TIMEOUT = 240
@@ -75,15 +75,15 @@ def around(script: str, argv: tuple[str, ...]) -> tuple[str, ...]:
 
 def variables(job: Job, task: Attempt) -> dict[str, str]:
     return {
-        "MUSTER_FOLDER": folder_of(job, task),
+        "MUSTER_FOLDER": directory_of(job, task),
         "MUSTER_PEER_KEY": job.peer_key,
         "MUSTER_START_TIMEOUT": str(PEER_TIMEOUT_IN_PODS if in_pod(task) else _START_TIMEOUT),
     }
 
 
-def folder_of(job: Job, task: Attempt) -> str:
+def directory_of(job: Job, task: Attempt) -> str:
     if in_pod(task):
-        return f"{OWN_FOLDER}/state/task"
+        return f"{OWN_DIRECTORY}/state/task"
     # Short enough to hold Unix sockets, and no other account can guess it and get there first.
     digest = hmac.digest(job.peer_key.encode(), task.name.encode(), "sha256")
     return f"/tmp/muster-{digest.hex()[:12]}"

@@ -17,16 +17,16 @@ from muster.frameworks.base import (
 )
 from muster.frameworks.lead_and_workers import LeadAndWorkers
 from muster.model.errors import InvalidInput
-from muster.model.job import JobSpec, Role
+from muster.model.job.spec import JobSpec, Role
 from muster.model.resources import MEMORY
-from muster.model.state import Attempt
+from muster.model.state.job import Attempt
 from muster.model.units import MIB, format_bytes
 
 _MASTER, _MASTER_UI, _UI, _HISTORY = "spark-master", "spark-master-ui", "ui", "history"
 _DAEMON = ("env", "SPARK_DAEMON_MEMORY=256m", "spark-class")
 _DAEMON_MEMORY = 384 * MIB
 _HEAP_SHARE = 0.7  # the rest is for the JVM itself and for Python
-_LEAST_MEMORY = 1152 * MIB  # Spark refuses a heap below 450Mi
+_MIN_MEMORY = 1152 * MIB  # Spark refuses a heap below 450Mi
 
 # Settings go in a copy of the user's own folder, where every way of starting Spark finds them.
 _FIND_SPARK = """\
@@ -85,8 +85,8 @@ class Spark(LeadAndWorkers):
     def prepare(self, spec: JobSpec) -> JobSpec:
         spec = super().prepare(spec)
         for name, role in spec.roles.items():
-            if not role.command and role.resources.get(MEMORY, _LEAST_MEMORY) < _LEAST_MEMORY:
-                message = f"a Spark worker needs at least {format_bytes(_LEAST_MEMORY)}"
+            if not role.command and role.resources.get(MEMORY, _MIN_MEMORY) < _MIN_MEMORY:
+                message = f"a Spark worker needs at least {format_bytes(_MIN_MEMORY)}"
                 raise InvalidInput.at(("roles", name, "resources", MEMORY), message)
         return spec
 
@@ -105,7 +105,7 @@ class Spark(LeadAndWorkers):
         if heaps := list(filter(None, map(_heap, workers))):
             settings["spark.executor.memory"] = f"{min(heaps)}m"
         if memory := gang.role(task).resources.get(MEMORY):
-            settings["spark.driver.memory"] = f"{_heap_within(max(memory, _LEAST_MEMORY))}m"
+            settings["spark.driver.memory"] = f"{_heap_within(max(memory, _MIN_MEMORY))}m"
         master = [*_DAEMON, "org.apache.spark.deploy.master.Master", "--host", task.host]
         ports = ["--port", task.ports[_MASTER], "--webui-port", task.ports[_MASTER_UI]]
         return (
@@ -125,7 +125,7 @@ class Spark(LeadAndWorkers):
         worker = [*_DAEMON, "org.apache.spark.deploy.worker.Worker", "--host", task.host]
         cores = role.env.get("SPARK_WORKER_CORES", str(whole_cpus(role)))
         worker += ["--webui-port", "0", "--cores", cores]
-        worker += ["--work-dir", f"{scripts.folder_of(gang.job, task)}/work"]
+        worker += ["--work-dir", f"{scripts.directory_of(gang.job, task)}/work"]
         if (heap := _heap(role)) and "SPARK_WORKER_MEMORY" not in role.env:
             worker += ["--memory", f"{heap}m"]
         return (

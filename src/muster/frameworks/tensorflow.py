@@ -15,14 +15,14 @@ from muster.frameworks.base import (
     with_defaults,
 )
 from muster.model.errors import InvalidInput
-from muster.model.job import JobSpec
-from muster.model.state import Attempt
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Attempt
 
 _PORT = "tensorflow"
 _CHIEFS = ("chief", "master")
 _MEMBERS = (*_CHIEFS, "worker", "ps")
 _EVALUATOR = "evaluator"  # it has a task type, but is no part of the cluster
-_FEWEST_THREADS = 4  # by default it has one for each core, and hangs where there is one core
+_MIN_THREADS = 4  # by default it has one for each core, and hangs where there is one core
 _SERVE = """\
 import tensorflow as tf
 me = tf.distribute.cluster_resolver.TFConfigClusterResolver()
@@ -65,11 +65,11 @@ class TensorFlow(Framework):
         config = {"cluster": cluster, "task": {"type": task.role, "index": task.index}}
         given: dict[str, object] = {"TF_CONFIG": json.dumps(config, separators=(",", ":"))}
         if "ps" in cluster:
-            given["TF_NUM_INTEROP_THREADS"] = max(whole_cpus(gang.role(task)), _FEWEST_THREADS)
+            given["TF_NUM_INTEROP_THREADS"] = max(whole_cpus(gang.role(task)), _MIN_THREADS)
         return given
 
     def script(self, gang: Gang, task: Attempt) -> str | None:
         return None if gang.role(task).command else scripts.line("exec", "python3", "-c", _SERVE)
 
-    def blames_peer(self, last_words: str) -> bool:
-        return super().blames_peer(last_words) or "UnavailableError" in last_words
+    def blames_peer(self, log_tail: str) -> bool:
+        return super().blames_peer(log_tail) or "UnavailableError" in log_tail

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from muster.frameworks import scripts
 from muster.frameworks.base import Framework, Gang, is_first, require_fixed_size
-from muster.model.job import JobSpec
-from muster.model.state import Attempt
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Attempt
 
 # The tracker would take a probe for a worker, so a second port says that it is up.
 _TRACKER, _READY = "tracker", "tracker-ready"

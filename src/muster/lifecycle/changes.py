@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from muster.model.maintenance import NodeOrder
 from muster.model.resources import Resources
-from muster.model.state import Attempt, Event, Job
+from muster.model.state.job import Attempt, Event, Job
+from muster.model.state.maintenance import DrainState
 
 NewMember = tuple[Job, tuple[str, ...]]  # with the ids of the jobs that must succeed before it
 
@@ -22,7 +22,7 @@ class Changes:
     starts: list[tuple[Job, list[Attempt]]] = field(default_factory=list)
     stops: list[Attempt] = field(default_factory=list)
     ended: list[tuple[Job, Attempt, Resources]] = field(default_factory=list)  # with what it held
-    node_orders: dict[str, NodeOrder | None] = field(default_factory=dict)
+    node_orders: dict[str, DrainState | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.jobs or self.attempts)

@@ -5,33 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from muster.lifecycle.verdict import CANCEL_EXIT_CODE, Verdict
-from muster.model.family import Condition
-from muster.model.state import Job, JobState
+from muster.model.state.job import Job, JobState
+from muster.model.state.parents import Dependency
 
 _NAMES_SHOWN = 5
-_AWAITED = {Condition.SUCCESS: "succeed", Condition.END: "end", Condition.FAILURE: "fail"}
+_AWAITED = {Dependency.SUCCESS: "succeed", Dependency.END: "end", Dependency.FAILURE: "fail"}
 
 
 def wait_for(job: Job, ids: list[str]) -> None:
     """`ids` has one for each of the spec's dependencies, in their order."""
     job.waits_for = tuple(dict.fromkeys(ids))
     for other, (_, condition, _) in zip(ids, job.spec.dependencies(), strict=False):
-        if condition is not Condition.SUCCESS:
+        if condition is not Dependency.SUCCESS:
             job.conditions[other] = condition
 
 
 def settle(job: Job, ended: Job) -> Verdict | None:
     """Stop waiting for `ended`. Returns how the job ends, if it now can never run."""
-    condition = job.conditions.pop(ended.id, Condition.SUCCESS)
+    condition = job.conditions.pop(ended.id, Dependency.SUCCESS)
     job.waits_for = tuple(other for other in job.waits_for if other != ended.id)
     named = f"{ended.spec.name} ({ended.id})"
-    if condition is Condition.SUCCESS and ended.skipped:
+    if condition is Dependency.SUCCESS and ended.skipped:
         return _skip(job, f"it runs after {named}, which was skipped")
-    if condition is Condition.SUCCESS and ended.state is not JobState.SUCCEEDED:
+    if condition is Dependency.SUCCESS and ended.state is not JobState.SUCCEEDED:
         return Verdict(JobState.FAILED, f"it runs after {named}, which {_how(ended)}", 1)
-    if condition is Condition.FAILURE and ended.state is JobState.FAILED:
-        job.conditions = dict.fromkeys(job.conditions, Condition.END)  # one failure is enough
-    elif condition is Condition.FAILURE and Condition.FAILURE not in job.conditions.values():
+    if condition is Dependency.FAILURE and ended.state is JobState.FAILED:
+        job.conditions = dict.fromkeys(job.conditions, Dependency.END)  # one failure is enough
+    elif condition is Dependency.FAILURE and Dependency.FAILURE not in job.conditions.values():
         return _skip(job, f"it runs only after a failure, and {named} {_how(ended)}")
     return None
 
@@ -39,7 +39,7 @@ def settle(job: Job, ended: Job) -> Verdict | None:
 def describe_wait(job: Job, find: Callable[[str], Job | None]) -> str:
     parts = []
     for condition, verb in _AWAITED.items():
-        ids = [i for i in job.waits_for if job.conditions.get(i, Condition.SUCCESS) is condition]
+        ids = [i for i in job.waits_for if job.conditions.get(i, Dependency.SUCCESS) is condition]
         names = [f"{it.spec.name} ({i})" if (it := find(i)) else i for i in ids[:_NAMES_SHOWN]]
         if len(ids) > _NAMES_SHOWN:
             names.append(f"{len(ids) - _NAMES_SHOWN} more")

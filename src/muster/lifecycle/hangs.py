@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from muster.model.recovery import Watchdog
-from muster.model.state import Attempt, Outcome
+from muster.model.job.recovery import Watchdog
+from muster.model.state.job import Attempt, Outcome
 from muster.model.units import round_duration
 
 HEARTBEAT = b"muster: heartbeat"

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from muster.lifecycle.verdict import CANCEL_EXIT_CODE, Verdict
-from muster.model.family import Progress
-from muster.model.state import Job, JobState, Outcome
+from muster.model.state.job import Job, JobState, Outcome
+from muster.model.state.parents import Progress
 
 
 def count_end(progress: Progress, member: Job) -> None:

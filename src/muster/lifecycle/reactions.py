@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from muster.model.job import JobSpec
-from muster.model.recovery import ALWAYS, Reaction, RoleCompletion
-from muster.model.state import Attempt, Job, Outcome
+from muster.model.job.recovery import ALWAYS, Reaction, RoleCompletion
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Attempt, Job, Outcome
 from muster.model.units import counted
 
 OWN_FAILURES = frozenset({Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.CANNOT_START})
 _RESTARTS_BY_DEFAULT = 3
-_LONGEST_PAUSE = 300.0
+_MAX_PAUSE = 300.0
 _EVENTS: dict[Outcome | None, set[str]] = {
     Outcome.SUCCEEDED: {"succeeded"},
     Outcome.FAILED: {"failed"},
@@ -47,8 +47,8 @@ def pause_before(restart: int, backoff: float | None = None) -> float:
     """The first restart is immediate, so the gang keeps its room; then 2s, 4s, 8s and so on."""
     doubled = 2.0 ** min(restart - 1, 16)
     if backoff is not None:
-        return min(backoff * doubled, max(backoff, _LONGEST_PAUSE))
-    return 0.0 if restart <= 1 else min(doubled, _LONGEST_PAUSE)
+        return min(backoff * doubled, max(backoff, _MAX_PAUSE))
+    return 0.0 if restart <= 1 else min(doubled, _MAX_PAUSE)
 
 
 def is_permanent(spec: JobSpec, attempt: Attempt) -> bool:
@@ -84,7 +84,7 @@ def completed(job: Job, attempt: Attempt) -> str | None:
         theirs = (a for a in job.attempts.values() if a.role in chiefs)
         awaited = any(role in chiefs for role, _ in job.awaited())
         if not awaited and all(
-            a.outcome not in (None, *OWN_FAILURES) or job.excuses(a) for a in theirs
+            a.outcome not in (None, *OWN_FAILURES) or job.tolerates(a) for a in theirs
         ):
             return f"{' and '.join(chiefs)} succeeded"
     return None

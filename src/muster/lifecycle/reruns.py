@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from muster.model.array import write_ranges
-from muster.model.family import Condition
-from muster.model.job import JobSpec
-from muster.model.members import with_sibling_ids
-from muster.model.state import Job
-from muster.model.workflow import in_dependency_order
+from muster.model.job.array import write_ranges
+from muster.model.job.spec import JobSpec
+from muster.model.job.workflow import in_dependency_order
+from muster.model.state.job import Job
+from muster.model.state.members import with_sibling_ids
+from muster.model.state.parents import Dependency
 
-_NO_DEPENDENCIES = {condition.value: () for condition in Condition}
+_NO_DEPENDENCIES = {condition.value: () for condition in Dependency}
 
 
 def with_open_dependencies(spec: JobSpec, job: Job) -> JobSpec:
@@ -38,9 +38,9 @@ def rest_of_workflow(workflow: Job, unfinished: Mapping[int, JobSpec]) -> JobSpe
         job = spec.jobs[position]
         links = {
             condition.value: tuple(name for name in getattr(job, condition) if name in again)
-            for condition in Condition
+            for condition in Dependency
         }
-        unneeded = job.after_failure and not links[Condition.FAILURE]
+        unneeded = job.after_failure and not links[Dependency.FAILURE]
         if unneeded or skipped.intersection(job.after):
             skipped.add(job.name)
         elif any(links.values()):

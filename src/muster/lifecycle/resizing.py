@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from muster.lifecycle.moves import Moves
-from muster.model.job import JobSpec, Replicas, Role
+from muster.lifecycle.transitions import Transitions
+from muster.model.job.spec import JobSpec, Replicas, Role
 from muster.model.resources import MEMORY, Resources
-from muster.model.state import Job, Outcome
+from muster.model.state.job import Job, Outcome
 
 
 def with_replicas(spec: JobSpec, role: str, replicas: Replicas) -> JobSpec:
@@ -22,15 +22,15 @@ def with_more_memory(spec: JobSpec, name: str) -> JobSpec | None:
     return _with_role(spec, name, role.model_copy(update={"resources": resources}))
 
 
-def follow(moves: Moves, job: Job, name: str) -> None:
+def follow(moves: Transitions, job: Job, name: str) -> None:
     """Bring a running role to the size that the job's spec now gives it."""
     replicas = job.spec.roles[name].replicas
     job.owed = tuple(key for key in job.owed if key[0] != name or key[1] < replicas.max)
     for attempt in job.attempts.values():
         if attempt.role == name and attempt.index >= replicas.max:
             moves.stop(job, attempt, Outcome.RESIZED)
-            if job.healing:
-                job.healing.pausing.pop(attempt.task, None)
+            if job.restart_state:
+                job.restart_state.pausing.pop(attempt.task, None)
     awaited = job.awaited()
     for index in range(replicas.min):
         before = job.attempts.get((name, index))
@@ -38,7 +38,7 @@ def follow(moves: Moves, job: Job, name: str) -> None:
             if before is None or before.outcome is not None:
                 job.owed += ((name, index),)
             else:  # it is still on its way out
-                job.heal().pausing[before.task] = 0.0
+                job.ensure_restart_state().pausing[before.task] = 0.0
 
 
 def _with_role(spec: JobSpec, name: str, role: Role) -> JobSpec:

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from muster.lifecycle.moves import Moves
+from muster.lifecycle.transitions import Transitions
 from muster.model.errors import Conflict
-from muster.model.job import JobSpec
-from muster.model.serving import Serving
-from muster.model.state import Job
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Job
+from muster.model.state.service import ServiceState
 
 _KEPT = 5  # proven revisions
 
 
-def update(moves: Moves, job: Job, serving: Serving, spec: JobSpec, by: str, now: float) -> None:
+def update(
+    moves: Transitions, job: Job, serving: ServiceState, spec: JobSpec, by: str, now: float
+) -> None:
     serving.latest += 1
     _switch(moves, job, serving, serving.latest, spec)
     serving.setback = ""
     moves.note(job, now, "updating", f"to revision {job.revision}, {by}")
 
 
-def fallback(job: Job, serving: Serving) -> int | None:
+def fallback(job: Job, serving: ServiceState) -> int | None:
     return next((r for r in reversed(serving.proven) if r != job.revision), None)
 
 
-def roll_back(moves: Moves, job: Job, serving: Serving, to: int, why: str, now: float) -> None:
+def roll_back(
+    moves: Transitions, job: Job, serving: ServiceState, to: int, why: str, now: float
+) -> None:
     if to == job.revision:
         return
     if to not in serving.proven:
@@ -35,7 +39,7 @@ def roll_back(moves: Moves, job: Job, serving: Serving, to: int, why: str, now: 
     moves.note(job, now, "rollback", f"from revision {left} to {to}: {why}")
 
 
-def prove(moves: Moves, job: Job, serving: Serving, now: float) -> None:
+def prove(moves: Transitions, job: Job, serving: ServiceState, now: float) -> None:
     """Every task is healthy, and of the current revision."""
     if job.revision not in serving.proven:
         serving.proven = [*serving.proven, job.revision][-_KEPT:]
@@ -45,11 +49,13 @@ def prove(moves: Moves, job: Job, serving: Serving, now: float) -> None:
         moves.changes.jobs[job] = None
 
 
-def _switch(moves: Moves, job: Job, serving: Serving, revision: int, spec: JobSpec) -> None:
+def _switch(
+    moves: Transitions, job: Job, serving: ServiceState, revision: int, spec: JobSpec
+) -> None:
     serving.earlier[job.revision] = job.spec
     serving.earlier.pop(revision, None)
     job.revision, job.spec = revision, spec
     serving.trial_failures = 0
-    for staffing in serving.roles.values():  # the pauses were for the other revision's faults
-        staffing.streak, staffing.pauses, staffing.waiting_since = 0, [], None
+    for role_health in serving.roles.values():  # the pauses were for the other revision's faults
+        role_health.streak, role_health.pauses, role_health.waiting_since = 0, [], None
     moves.changes.revised[job] = None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from muster.model.job import JobSpec
-from muster.model.service import Service
-from muster.model.serving import Post, Serving, Staffing
-from muster.model.state import Attempt, AttemptState, Job
+from muster.model.job.service import Service
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Attempt, AttemptState, Job
+from muster.model.state.service import ReplicaHealth, RoleHealth, ServiceState
 
 
 def service_of(spec: JobSpec, role: str) -> Service:
@@ -17,22 +17,22 @@ def service_of(spec: JobSpec, role: str) -> Service:
 class RoleTasks:
     """It only reads, and is out of date after any change."""
 
-    def __init__(self, job: Job, serving: Serving, role: str) -> None:
+    def __init__(self, job: Job, serving: ServiceState, role: str) -> None:
         self.role = role
         self.service = service_of(job.spec, role)
         self.port = self.service.port_of(job.spec.roles[role])
         self.wanted = job.spec.roles[role].replicas.max
         self.floor = self.service.floor(self.wanted)
-        self.staffing = serving.roles.get(role) or Staffing()
-        self.posts: dict[Attempt, Post] = {
-            attempt: serving.posts.get(attempt.name) or Post()
+        self.role_health = serving.roles.get(role) or RoleHealth()
+        self.tasks: dict[Attempt, ReplicaHealth] = {
+            attempt: serving.tasks.get(attempt.name) or ReplicaHealth()
             for attempt in job.attempts.values()
             if attempt.role == role and attempt.outcome is None
         }
         self.leaving: list[Attempt] = []  # draining or stopping
         self.outdated: list[Attempt] = []  # of another revision, or to be moved
         self.current: list[Attempt] = []
-        for attempt, post in self.posts.items():
+        for attempt, post in self.tasks.items():
             if attempt.state is AttemptState.STOPPING or post.draining_since is not None:
                 self.leaving.append(attempt)
             elif attempt.revision != job.revision or post.unwanted:
@@ -40,11 +40,11 @@ class RoleTasks:
             else:
                 self.current.append(attempt)
         staying = (*self.outdated, *self.current)
-        self.healthy = {a for a in staying if self.posts[a].healthy_since is not None}
+        self.healthy = {a for a in staying if self.tasks[a].healthy_since is not None}
 
     @property
     def settled(self) -> bool:
-        everyone = len(self.posts) == len(self.current) == self.wanted
+        everyone = len(self.tasks) == len(self.current) == self.wanted
         return everyone and len(self.healthy) == self.wanted
 
     @property
@@ -60,7 +60,7 @@ class RoleTasks:
     def vacancies(self) -> list[int]:
         """The indexes at which to start tasks now. A replacement never takes a live task's."""
         seats = self.wanted + self.service.surge
-        count = min(self.wanted - len(self.current), seats - len(self.posts))
-        taken = {attempt.index for attempt in self.posts}
+        count = min(self.wanted - len(self.current), seats - len(self.tasks))
+        taken = {attempt.index for attempt in self.tasks}
         free = [index for index in range(seats) if index not in taken]
-        return free[: max(count - len(self.staffing.pauses), 0)]
+        return free[: max(count - len(self.role_health.pauses), 0)]

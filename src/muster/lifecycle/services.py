@@ -12,11 +12,11 @@ no difference how many events came at once, or whether a server restarted in bet
 from __future__ import annotations
 
 from muster.lifecycle import reactions, revisions, verdict
-from muster.lifecycle.moves import Moves
 from muster.lifecycle.role_tasks import RoleTasks, service_of
-from muster.model.routes import Condition, Health
-from muster.model.serving import Post, Serving, Staffing
-from muster.model.state import Attempt, AttemptState, Job, JobState, Outcome
+from muster.lifecycle.transitions import Transitions
+from muster.model.proxy_routes import Health, TaskHealth
+from muster.model.state.job import Attempt, AttemptState, Job, JobState, Outcome
+from muster.model.state.service import ReplicaHealth, RoleHealth, ServiceState
 from muster.model.units import counted, round_duration
 
 ROOM_WAIT = 2.0  # for a replacement's room, before an old task gives up its own
@@ -24,15 +24,15 @@ _STEADY = 60.0  # a task that was healthy this long ends a streak of failures
 
 
 class Services:
-    def __init__(self, moves: Moves, watching_since: float) -> None:
+    def __init__(self, moves: Transitions, watching_since: float) -> None:
         self._moves = moves
         self._watching_since = watching_since  # Muster's own downtime fails no task
 
     def enlist(self, job: Job) -> None:
-        if job.serving is None and job.spec.is_service:
-            job.serving = Serving()
+        if job.service_state is None and job.spec.is_service:
+            job.service_state = ServiceState()
 
-    def hear(self, job: Job, attempt: Attempt, condition: Condition, now: float) -> None:
+    def hear(self, job: Job, attempt: Attempt, condition: TaskHealth, now: float) -> None:
         """Take what the proxy sees of a task. Hearing it again changes nothing."""
         if not _is_active(job) or attempt.state is not AttemptState.RUNNING:
             return
@@ -50,7 +50,7 @@ class Services:
 
     def ended(self, job: Job, attempt: Attempt, now: float) -> None:
         """However it went: even a task that exits with 0 is missed."""
-        job.heal().excused[attempt.task] = attempt.number
+        job.ensure_restart_state().tolerated[attempt.task] = attempt.number
         self._moves.changes.jobs[job] = None
         unasked = attempt.stop_cause is None and _post(job, attempt).draining_since is None
         if unasked and _is_active(job):
@@ -70,7 +70,7 @@ class Services:
     def reconcile(self, job: Job, now: float) -> None:
         serving = _serving(job)
         live = [attempt for attempt in job.attempts.values() if attempt.outcome is None]
-        serving.posts = {a.name: serving.posts.get(a.name) or Post() for a in live}
+        serving.tasks = {a.name: serving.tasks.get(a.name) or ReplicaHealth() for a in live}
         for attempt in live:
             if (due := self._due(job, attempt)) is not None and due <= now:
                 self._expire(job, attempt, now)
@@ -84,8 +84,8 @@ class Services:
         owed = tuple((tasks.role, index) for tasks in roles for index in tasks.vacancies())
         for tasks in roles:
             waits = any(role == tasks.role for role, _ in owed) and not tasks.leaving
-            since = tasks.staffing.waiting_since
-            tasks.staffing.waiting_since = (now if since is None else since) if waits else None
+            since = tasks.role_health.waiting_since
+            tasks.role_health.waiting_since = (now if since is None else since) if waits else None
         reason = _in_words(job, roles) if job.state is JobState.RUNNING else job.reason
         if (owed, reason) != (job.owed, job.reason):
             job.owed, job.reason = owed, reason
@@ -96,8 +96,8 @@ class Services:
             return None
         moments: list[float | None] = []
         for tasks in (RoleTasks(job, _serving(job), role) for role in job.spec.roles):
-            moments += [self._due(job, attempt) for attempt in tasks.posts]
-            moments += [*tasks.staffing.pauses, self._room_due(tasks)]
+            moments += [self._due(job, attempt) for attempt in tasks.tasks]
+            moments += [*tasks.role_health.pauses, self._room_due(tasks)]
         return min((at for at in moments if at is not None), default=None)
 
     def _due(self, job: Job, attempt: Attempt) -> float | None:
@@ -114,7 +114,7 @@ class Services:
         return max(attempt.placed_at, self._watching_since) + service.health.start
 
     def _room_due(self, tasks: RoleTasks) -> float | None:
-        since = tasks.staffing.waiting_since
+        since = tasks.role_health.waiting_since
         if since is None or not tasks.may_make_room:
             return None
         return max(since, self._watching_since) + ROOM_WAIT
@@ -142,10 +142,10 @@ class Services:
         self._count_failure(job, attempt, f"{attempt.task} {what}", now)
 
     def _count_failure(self, job: Job, attempt: Attempt, what: str, now: float) -> None:
-        serving, staffing = _serving(job), _staffing(job, attempt.role)
+        serving, role_health = _serving(job), _staffing(job, attempt.role)
         own_fault = attempt.outcome in (None, Outcome.SUCCEEDED, *reactions.OWN_FAILURES)
         if own_fault:
-            job.culprit = attempt.name
+            job.first_failure = attempt.name
         if attempt.revision != job.revision:
             self._moves.note(job, now, "restarting", f"{what}; it was to be replaced anyway")
             return
@@ -156,26 +156,26 @@ class Services:
                 if (earlier := revisions.fallback(job, serving)) is not None:
                     revisions.roll_back(self._moves, job, serving, earlier, what, now)
                     return
-                if not staffing.has_served:
+                if not role_health.has_served:
                     self._moves.end_run(job, Outcome.UNHEALTHY, what, now)
                     return
         since = _post(job, attempt).healthy_since
         steady = since is not None and (attempt.ended_at or now) - since >= _STEADY
-        staffing.streak = 1 if steady else staffing.streak + 1
+        role_health.streak = 1 if steady else role_health.streak + 1
         # Tasks that fail together, as with their node, make one round and not a long streak.
-        rounds = -(-staffing.streak // job.spec.roles[attempt.role].replicas.max)
+        rounds = -(-role_health.streak // job.spec.roles[attempt.role].replicas.max)
         if pause := reactions.pause_before(rounds, job.spec.backoff):
-            staffing.pauses.append(now + pause)
+            role_health.pauses.append(now + pause)
         when = f" after a pause of {round_duration(pause)}" if pause else ""
         self._moves.note(job, now, "restarting", f"{what}; it is replaced{when}")
 
     def _thin_out(self, job: Job, role: str, now: float) -> None:
-        staffing = _staffing(job, role)
-        staffing.pauses = [until for until in staffing.pauses if until > now]
+        role_health = _staffing(job, role)
+        role_health.pauses = [until for until in role_health.pauses if until > now]
         tasks = RoleTasks(job, _serving(job), role)
         # Those that cost least to lose come first.
         old, new = (
-            sorted(some, key=lambda a: (a in tasks.healthy, not tasks.posts[a].unwanted, -a.index))
+            sorted(some, key=lambda a: (a in tasks.healthy, not tasks.tasks[a].unwanted, -a.index))
             for some in (tasks.outdated, tasks.current)
         )
         useless = [attempt for attempt in old if attempt not in tasks.healthy]
@@ -185,7 +185,7 @@ class Services:
             spare = 1
         for attempt in (*useless, *surplus, *old[len(useless) :][: max(spare, 0)]):
             if attempt in tasks.healthy and tasks.port:
-                tasks.posts[attempt].draining_since = now
+                tasks.tasks[attempt].draining_since = now
             else:
                 self._moves.stop(job, attempt, Outcome.REPLACED)
             self._moves.note(job, now, "retiring", f"{attempt.task} of revision {attempt.revision}")
@@ -195,27 +195,29 @@ def _is_active(job: Job) -> bool:
     return job.state in (JobState.STARTING, JobState.RUNNING) and job.ending is None
 
 
-def _serving(job: Job) -> Serving:
-    assert job.serving is not None
-    return job.serving
+def _serving(job: Job) -> ServiceState:
+    assert job.service_state is not None
+    return job.service_state
 
 
-def _post(job: Job, attempt: Attempt) -> Post:
-    return _serving(job).posts.setdefault(attempt.name, Post())
+def _post(job: Job, attempt: Attempt) -> ReplicaHealth:
+    return _serving(job).tasks.setdefault(attempt.name, ReplicaHealth())
 
 
-def _staffing(job: Job, role: str) -> Staffing:
-    return _serving(job).roles.setdefault(role, Staffing())
+def _staffing(job: Job, role: str) -> RoleHealth:
+    return _serving(job).roles.setdefault(role, RoleHealth())
 
 
 def _in_words(job: Job, roles: list[RoleTasks]) -> str:
     healthy, wanted = sum(len(r.healthy) for r in roles), sum(r.wanted for r in roles)
     facts = [f"{min(healthy, wanted)} of {counted(wanted, 'task')} healthy"]
-    if any(a.revision != job.revision for tasks in roles for a in tasks.posts):
+    if any(a.revision != job.revision for tasks in roles for a in tasks.tasks):
         facts.append(f"changing to revision {job.revision}")
     for tasks in roles:
-        if tasks.staffing.waiting_since is not None:
+        if tasks.role_health.waiting_since is not None:
             stuck = tasks.outdated and not tasks.above_floor
             floor = f", and `min_available` ({tasks.floor}) lets no old one go first"
-            facts.append(f"a new task of {tasks.role} waits for room" + (floor if stuck else ""))
+            facts.append(
+                f"a new task of {tasks.role} waits for capacity" + (floor if stuck else "")
+            )
     return "; ".join(facts)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from muster.lifecycle import reactions
 from muster.lifecycle.reactions import OWN_FAILURES, pause_before
-from muster.model.recovery import Reaction
-from muster.model.state import Attempt, Job, JobState, Outcome
+from muster.model.job.recovery import Reaction
+from muster.model.state.job import Attempt, Job, JobState, Outcome
 from muster.model.units import counted, round_duration
 
-MOST_LOSSES = 10
+MAX_LOSSES = 10
 SETTLED_RUN = 600.0  # a run that lasts this long ends a streak of restarts that cost nothing
 # Exit codes as `timeout` and a shell's Ctrl-C give them.
 TIMEOUT_EXIT_CODE = 124
@@ -35,12 +35,14 @@ def first_failure(job: Job) -> Attempt | None:
     A rank can notice a dying peer and exit before that peer does, so time alone can mislead:
     a task that only complains about a peer comes after every task that does not.
     """
-    failed = [a for a in job.attempts.values() if a.outcome in OWN_FAILURES and not job.excuses(a)]
+    failed = [
+        a for a in job.attempts.values() if a.outcome in OWN_FAILURES and not job.tolerates(a)
+    ]
     return min(failed, key=lambda a: (a.lost_peer, a.ended_at), default=None)
 
 
 def only_lost_peers(job: Job) -> bool:
-    return (culprit := first_failure(job)) is not None and culprit.lost_peer
+    return (failed := first_failure(job)) is not None and failed.lost_peer
 
 
 def describe_end(attempt: Attempt) -> str:
@@ -55,7 +57,9 @@ def judge(job: Job) -> Verdict:
         return Verdict(JobState.SUCCEEDED, job.reason, 0)
     if ending is Outcome.UNHEALTHY:
         codes = (
-            a.exit_code for a in job.attempts.values() if a.name == job.culprit and not a.stop_cause
+            a.exit_code
+            for a in job.attempts.values()
+            if a.name == job.first_failure and not a.stop_cause
         )
         return Verdict(JobState.FAILED, job.reason, next(codes, None) or 1)
     if ending is None:
@@ -71,21 +75,23 @@ def judge(job: Job) -> Verdict:
     if ending in _JOB_EVENTS:
         return _judge_event(job, reactions.to_event(job.spec, _JOB_EVENTS[ending]))
     if ending is Outcome.FAILED:
-        named = (a for a in job.attempts.values() if a.name == job.culprit)
-        culprit = first_failure(job) or next(named, None)
+        named = (a for a in job.attempts.values() if a.name == job.first_failure)
+        failed = first_failure(job) or next(named, None)
     else:
         lost = (a for a in job.attempts.values() if a.outcome is Outcome.LOST)
-        culprit = next((a for a in lost if not job.excuses(a)), None)
-    return _restart_for_free(job, job.reason) if culprit is None else _judge_task(job, culprit)
+        failed = next((a for a in lost if not job.tolerates(a)), None)
+    return _restart_for_free(job, job.reason) if failed is None else _judge_task(job, failed)
 
 
 def _finished_anyway(job: Job) -> bool:
-    everyone = len(job.attempts) >= job.spec.min_tasks and not (job.healing and job.healing.excused)
+    everyone = len(job.attempts) >= job.spec.min_tasks and not (
+        job.restart_state and job.restart_state.tolerated
+    )
     return everyone and all(a.outcome is Outcome.SUCCEEDED for a in job.attempts.values())
 
 
 def _judge_natural_end(job: Job) -> Verdict:
-    failed = [a for a in job.attempts.values() if a.outcome in OWN_FAILURES and job.excuses(a)]
+    failed = [a for a in job.attempts.values() if a.outcome in OWN_FAILURES and job.tolerates(a)]
     if reason := reactions.shortfall(job):
         return Verdict(JobState.FAILED, reason, (failed and failed[0].exit_code) or 1)
     if failed:
@@ -105,23 +111,23 @@ def _judge_event(job: Job, reaction: Reaction | None) -> Verdict:
     return _retry(job, job.reason, reactions.allowed_restarts(job.spec, reaction), 1)
 
 
-def _judge_task(job: Job, culprit: Attempt) -> Verdict:
-    spec, code = job.spec, culprit.exit_code or 1
-    reason = job.reason if culprit.outcome is Outcome.LOST else describe_end(culprit)
-    reaction = reactions.to_end(spec, culprit)
+def _judge_task(job: Job, failed: Attempt) -> Verdict:
+    spec, code = job.spec, failed.exit_code or 1
+    reason = job.reason if failed.outcome is Outcome.LOST else describe_end(failed)
+    reaction = reactions.to_end(spec, failed)
     if reaction and reaction.then == "restart_job" and reaction.do.startswith("restart"):
         reaction = None
     if reaction and reaction.do == "fail":
         return Verdict(JobState.FAILED, reason, code)
-    if reactions.is_permanent(spec, culprit) and not (reaction and reaction.exit_codes):
-        declared = culprit.outcome is Outcome.FAILED and (spec.retries or reaction)
+    if reactions.is_permanent(spec, failed) and not (reaction and reaction.exit_codes):
+        declared = failed.outcome is Outcome.FAILED and (spec.retries or reaction)
         return Verdict(JobState.FAILED, reason + ", which is permanent" * bool(declared), code)
     if reaction and reaction.do != "restart_job":  # it has used up its own restarts
         return Verdict(JobState.FAILED, f"{reason}, and has no restart left", code)
-    if reactions.is_free(spec, culprit):
-        transient = ", which is transient" if culprit.outcome is Outcome.FAILED else ""
+    if reactions.is_free(spec, failed):
+        transient = ", which is transient" if failed.outcome is Outcome.FAILED else ""
         return _restart_for_free(job, reason + transient, code if transient else 1)
-    if culprit.outcome is Outcome.SUCCEEDED and job.retries_used >= reactions.allowed_restarts(
+    if failed.outcome is Outcome.SUCCEEDED and job.retries_used >= reactions.allowed_restarts(
         spec, reaction
     ):
         return Verdict(JobState.SUCCEEDED, reason, 0)
@@ -131,7 +137,7 @@ def _judge_task(job: Job, culprit: Attempt) -> Verdict:
 def _restart_for_free(job: Job, reason: str, code: int = 1) -> Verdict:
     streak = job.losses + 1
     deferred = any(a.outcome is Outcome.DEFERRED for a in job.attempts.values())
-    if streak >= MOST_LOSSES and not deferred:
+    if streak >= MAX_LOSSES and not deferred:
         return Verdict(JobState.FAILED, f"{reason}; that is {streak} times in a row", code)
     return Verdict(
         JobState.QUEUED, reason, pause=pause_before(streak, job.spec.backoff), is_loss=True

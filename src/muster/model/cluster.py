@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from muster.model.base import Duration, FieldError, LabelKey, PositiveDuration, Spec, Text, Whole
+from muster.model.job.pod import DnsLabel, ObjectName, Volume
 from muster.model.node import Taint
-from muster.model.pod import DnsLabel, ObjectName, Volume
 from muster.model.resources import CPU, MEMORY, Resources
-from muster.model.spec import Duration, FieldError, LabelKey, PositiveDuration, Spec, Text, Whole
 from muster.model.units import MIB
 
 LOCAL_CLUSTER = "local"
@@ -137,7 +137,7 @@ class ClusterSpec(Spec):
         if self.checkpoints and not (self.checkpoints.claim or self.checkpoints.host_path):
             raise FieldError(("checkpoints",), "must outlive a pod; give a `claim` or `host_path`")
         if self.code_store and not re.fullmatch(r"s3://[^/@$\s]+(/[^$\s]*)?", self.code_store):
-            raise FieldError(("code_store",), "give a folder in S3, such as s3://bucket/code")
+            raise FieldError(("code_store",), "give a directory in S3, such as s3://bucket/code")
         return self
 
 

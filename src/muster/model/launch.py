@@ -8,14 +8,14 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from muster.model.base import FieldError, Spec, Whole
 from muster.model.errors import quoted
+from muster.model.job.code_limits import DIGEST
 from muster.model.resources import Resources
-from muster.model.shipping import DIGEST
-from muster.model.spec import FieldError, Spec, Whole
-from muster.model.state import Attempt, Job
+from muster.model.state.job import Attempt, Job
 
 
-class Shell(Spec):
+class SubmitContext(Spec):
     """Where a job was submitted from. Local tasks run there; it is never sent back."""
 
     directory: str

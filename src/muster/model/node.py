@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from pydantic import model_validator
 
+from muster.model.base import LabelKey, Spec, Text
 from muster.model.resources import Resources
-from muster.model.spec import LabelKey, Spec, Text
 
 # Labels that the scheduler knows by name.
 NODE_LABEL = "node"  # the node's name, unless the node has a label of its own by this key

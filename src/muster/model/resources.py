@@ -10,15 +10,15 @@ from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
 from muster.model import units
+from muster.model.base import FieldError, matching
 from muster.model.errors import quoted
-from muster.model.spec import FieldError, matching
 
 CPU = "cpu"
 MEMORY = "memory"
 GPU = "gpu"
 GPU_MEMORY = "gpu_memory"  # of one device: what a task needs, or what each of a node's GPUs has
 
-_MOST_RESOURCES = 64
+_MAX_RESOURCES = 64
 _SIZES = (MEMORY, GPU_MEMORY, "disk", "storage", "ephemeral-storage")
 # Any other name is a counted resource, so these slips would otherwise be taken at their word.
 _SLIPS = {
@@ -54,8 +54,8 @@ class Resources(Mapping[str, int]):
             return written
         if not isinstance(written, Mapping):
             raise ValueError(f"expected amounts like {{cpu: 2, memory: 8Gi}}: {quoted(written)}")
-        if len(written) > _MOST_RESOURCES:
-            raise ValueError(f"names more than the limit of {_MOST_RESOURCES} resources")
+        if len(written) > _MAX_RESOURCES:
+            raise ValueError(f"names more than the limit of {_MAX_RESOURCES} resources")
         amounts = {}
         for name, value in written.items():
             try:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-LARGEST_SECRET = 64 * 1024
-_SHORTEST_HIDDEN = 6  # to hide "1" or "true" would garble a log, and give the value away
+MAX_SECRET_SIZE = 64 * 1024
+_MIN_HIDDEN_LENGTH = 6  # to hide "1" or "true" would garble a log, and give the value away
 _MASK = b"***"
 
 
@@ -24,7 +24,7 @@ class Mask:
 
     def __init__(self, values: Iterable[str]) -> None:
         lines = {line.strip() for value in values for line in value.encode().splitlines()}
-        long_enough = (line for line in lines if len(line) >= _SHORTEST_HIDDEN)
+        long_enough = (line for line in lines if len(line) >= _MIN_HIDDEN_LENGTH)
         self._hidden = sorted(long_enough, key=len, reverse=True)
         self._held = b""
 

@@ -10,8 +10,8 @@ from muster.model.errors import quoted
 
 MILLI = 1000
 MIB = 2**20
-_LARGEST_AMOUNT = 2**62
-_LONGEST_DURATION = 100 * 365 * 86400
+_MAX_AMOUNT = 2**62
+_MAX_DURATION = 100 * 365 * 86400
 
 _NUMBER = r"(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][+-]?[0-9]{1,2})?"
 _AMOUNT = re.compile(rf"\+?({_NUMBER})\s*([A-Za-z]*)")
@@ -98,7 +98,7 @@ def parse_duration(value: object) -> float:
         if not parts or _DURATION_PART.sub("", text) or any(u not in _SECONDS for _, u in parts):
             raise ValueError(f"{quoted(value)} is not a duration; write it like 90s, 10m or 1h30m")
         seconds = sum((Decimal(number) * _SECONDS[unit] for number, unit in parts), Decimal())
-    if seconds > _LONGEST_DURATION:
+    if seconds > _MAX_DURATION:
         raise ValueError(f"{quoted(value)} is longer than the limit of 100 years")
     return float(seconds)
 
@@ -168,6 +168,6 @@ def _split(value: object, example: str) -> tuple[Decimal, str]:
 
 
 def _bounded(amount: int, value: object) -> int:
-    if amount > _LARGEST_AMOUNT:
+    if amount > _MAX_AMOUNT:
         raise ValueError(f"{quoted(value)} is too large")
     return amount

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily
 
-from muster.model.ledger import amounts
-from muster.model.maintenance import NodeOrder
 from muster.model.node import Node
-from muster.model.queue import QueueConfig
-from muster.model.status import ClusterStatus
-from muster.model.usage import RESOURCES, QueueShare
+from muster.model.queue.spec import QueueConfig
+from muster.model.state.maintenance import DrainState
+from muster.model.usage.ledger import amounts
+from muster.model.views.jobs import ClusterStatus
+from muster.model.views.usage import RESOURCES, QueueShare
 from muster.monitoring import queues
 from muster.monitoring.queues import OTHER
 
@@ -21,7 +21,7 @@ _AMOUNTS = {
     "used": "What its jobs hold",
     "waiting": "What its waiting jobs need to start",
     "guaranteed": "What it is guaranteed",
-    "fair_share": "What it would hold if the room were shared fairly now",
+    "fair_share": "What it would hold if the capacity were shared fairly now",
 }
 
 
@@ -69,14 +69,16 @@ def of_queues(
         label = queues.label_of(queue, named)
         while label:
             longest[label], label = max(longest[label], wait), queues.parent_of(label)
-    meaning = "How long the job has waited for room that has waited longest."
+    meaning = "How long the oldest pending job has waited for capacity."
     family = gauge("queue_longest_wait_seconds", meaning, "queue", "parent")
     for queue, wait in longest.items():
         family.add_metric(labels(queue), wait)
     yield family
 
 
-def of_nodes(nodes: Iterable[Node], orders: Mapping[str, NodeOrder]) -> Iterator[GaugeMetricFamily]:
+def of_nodes(
+    nodes: Iterable[Node], orders: Mapping[str, DrainState]
+) -> Iterator[GaugeMetricFamily]:
     states: dict[str, Counter[str]] = defaultdict(Counter)
     room: dict[str, Counter[str]] = defaultdict(Counter)
     for node in nodes:
@@ -106,7 +108,7 @@ def _resource_gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
     return gauge(name, f"{meaning}, in cores, bytes or GPUs.", *labels, "resource")
 
 
-def _state(node: Node, order: NodeOrder | None) -> str:
+def _state(node: Node, order: DrainState | None) -> str:
     if not node.ready:
         return "down"
     return order.state if order else "cordoned" if node.cordoned else "ready"

@@ -6,10 +6,10 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 
-from muster.accounting.waiting import began_to_wait, waits_for_room
+from muster.accounting.pending_demand import began_to_wait, waits_for_capacity
 from muster.lifecycle import Changes
-from muster.model.queue import QueueConfig, QueueSpec
-from muster.model.state import Event, Job, JobState, Outcome
+from muster.model.queue.spec import QueueConfig, QueueSpec
+from muster.model.state.job import Event, Job, JobState, Outcome
 from muster.monitoring import metrics, queues
 
 _FINISHED = tuple(state.value for state in JobState if state.finished)
@@ -38,7 +38,7 @@ class JobMeter:
             metrics.JOB_WARNINGS.labels(event)
 
     def start_over(self, jobs: Iterable[Job], now: float) -> None:
-        self._waiting_since = {j.id: began_to_wait(j, now) for j in jobs if waits_for_room(j)}
+        self._waiting_since = {j.id: began_to_wait(j, now) for j in jobs if waits_for_capacity(j)}
 
     def count(self, changes: Changes, config: QueueConfig, now: float) -> None:
         if config is not self._config:
@@ -47,7 +47,7 @@ class JobMeter:
         self._count_events(changes.events, jobs, now)
         self._count_tasks(changes)
         for job in changes.jobs:
-            if waits_for_room(job):
+            if waits_for_capacity(job):
                 self._waiting_since.setdefault(job.id, now)
             else:
                 self._waiting_since.pop(job.id, None)

@@ -32,14 +32,14 @@ def _timer(name: str, meaning: str, *labels: str, buckets: tuple[float, ...] = _
 
 JOBS_SUBMITTED = _counter("jobs_submitted", "Jobs that were accepted.", "queue")
 JOBS_FINISHED = _counter("jobs_finished", "Jobs that finished.", "queue", "state")
-JOB_WAIT = _timer("job_wait", "How long each run waited for room.", "queue", buckets=_WAITS)
+JOB_WAIT = _timer("job_wait", "How long each run waited for capacity.", "queue", buckets=_WAITS)
 JOB_WARNINGS = _counter("job_warnings", "Jobs found hung, idle or overdue.", "event")
 TASKS_PLACED = _counter("tasks_placed", "Attempts that were given a node.")
 TASKS_ENDED = _counter("tasks_ended", "Attempts that ended.", "outcome")
-TASKS_PREEMPTED = _counter("tasks_preempted", "Attempts that had to yield their room.", "queue")
+TASKS_PREEMPTED = _counter("tasks_preempted", "Attempts that had to yield their capacity.", "queue")
 
-TURNS = _timer("loop_turn", "How long the control loop took over each turn.")
-COMMITS = _timer("loop_commit", "How long the database took over each turn's transaction.")
+TURNS = _timer("loop_turn", "How long the control loop took over each iteration.")
+COMMITS = _timer("loop_commit", "How long the database took over each iteration's transaction.")
 FAILED_TURNS = _counter("loop_failures", "Turns that were undone, and left to a later try.")
 
 REQUESTS = _counter("http_requests", "Requests that this replica answered.", "route", "status")

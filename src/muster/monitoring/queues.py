@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from muster.model.queue import QueueConfig, QueueSpec
+from muster.model.queue.spec import QueueConfig, QueueSpec
 
-MOST_QUEUES = 200
+MAX_QUEUES = 200
 OTHER = "(other)"  # no queue can have this name
 
 
 def labelled(config: QueueConfig) -> dict[str, QueueSpec]:
     """Those that the queue file names, and if they are too many, the highest."""
     queues = [(path, queue) for path, _, queue in config.walk()]
-    return dict(sorted(queues, key=lambda each: each[0].count("."))[:MOST_QUEUES])
+    return dict(sorted(queues, key=lambda each: each[0].count("."))[:MAX_QUEUES])
 
 
 def label_of(queue: str, named: dict[str, QueueSpec]) -> str:

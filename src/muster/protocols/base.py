@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from pydantic import ConfigDict
 
-from muster.model.spec import Spec
+from muster.model.base import Spec
 
 _S3_SETTINGS = (
     "AWS_ACCESS_KEY_ID",

@@ -16,8 +16,8 @@ def _main() -> None:
 
     from muster.home import Home
     from muster.monitoring import log
-    from muster.proxy.folder import ProxyFolder
     from muster.proxy.process import Proxy
+    from muster.proxy.shared_files import ProxyFiles
 
     log.configure(os.environ)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -25,7 +25,7 @@ def _main() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     async def run() -> None:
-        await Proxy(ProxyFolder(Home(Path(sys.argv[1]))), int(sys.argv[2])).run()
+        await Proxy(ProxyFiles(Home(Path(sys.argv[1]))), int(sys.argv[2])).run()
 
     asyncio.run(run())
 

@@ -8,8 +8,8 @@ from contextlib import closing, suppress
 
 from aiohttp import web
 
-from muster.model.routes import ServiceRoute
-from muster.proxy import listening
+from muster.model.proxy_routes import ServiceRoute
+from muster.proxy import listener
 from muster.proxy.health import CheckedTask
 from muster.proxy.relay import Exchange, NoAnswer, refusal
 from muster.proxy.upstream import Upstream
@@ -24,8 +24,8 @@ class Balancer:
         self.tasks: dict[str, CheckedTask] = {}  # by attempt; the one chosen longest ago is first
         self._on_change = on_change
         self._changed = asyncio.Event()
-        accept = listening.http(self._handle) if route.protocol == "http" else self._streams
-        self.door = listening.Door(accept, route.port or port)
+        accept = listener.http(self._handle) if route.protocol == "http" else self._streams
+        self.door = listener.Listener(accept, route.port or port)
 
     async def follow(self, route: ServiceRoute) -> None:
         self.route = route

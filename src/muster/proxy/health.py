@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 import aiohttp
 
-from muster.model.routes import Check, Condition, Health, Member
+from muster.model.proxy_routes import Check, Health, ServiceEndpoint, TaskHealth
 from muster.proxy.relay import in_words
 from muster.proxy.upstream import Upstream
 
@@ -18,12 +18,16 @@ _STAYS_OPEN = 0.5
 
 class CheckedTask:
     def __init__(
-        self, member: Member, upstream: Upstream, protocol: str, on_change: Callable[[], None]
+        self,
+        member: ServiceEndpoint,
+        upstream: Upstream,
+        protocol: str,
+        on_change: Callable[[], None],
     ) -> None:
         self.member = member
         self.upstream = upstream
         self.suspect = False  # its last check or request failed, so others are tried first
-        self._condition = Condition(Health.HEALTHY if member.healthy else Health.WAITING)
+        self._condition = TaskHealth(Health.HEALTHY if member.healthy else Health.WAITING)
         self._protocol = protocol
         self._on_change = on_change
         self._watching = asyncio.create_task(self._watch())
@@ -33,9 +37,9 @@ class CheckedTask:
         return self._condition.health is Health.HEALTHY and not self.member.draining
 
     @property
-    def condition(self) -> Condition:
+    def condition(self) -> TaskHealth:
         drained = self.member.draining and not self.upstream.in_hand
-        return Condition(Health.DRAINED) if drained else self._condition
+        return TaskHealth(Health.DRAINED) if drained else self._condition
 
     async def close(self) -> None:
         self._watching.cancel()
@@ -49,16 +53,16 @@ class CheckedTask:
             self.suspect = problem is not None
             if problem is None:
                 failures = 0
-                self._become(Condition(Health.HEALTHY))
+                self._become(TaskHealth(Health.HEALTHY))
             elif self._condition.health is Health.WAITING:
-                self._become(Condition(Health.WAITING, self.upstream.outage or problem))
+                self._become(TaskHealth(Health.WAITING, self.upstream.outage or problem))
             elif not self.upstream.outage and (failures := failures + 1) >= check.failures:
-                self._become(Condition(Health.UNHEALTHY, problem))
+                self._become(TaskHealth(Health.UNHEALTHY, problem))
             eagerly = _EAGERLY_IN_PODS if self.member.target.pod else _EAGERLY
             waiting = self._condition.health is Health.WAITING
             await asyncio.sleep(min(eagerly, check.every) if waiting else check.every)
 
-    def _become(self, condition: Condition) -> None:
+    def _become(self, condition: TaskHealth) -> None:
         if condition != self._condition:
             self._condition = condition
             self._on_change()

@@ -9,9 +9,9 @@ from typing import Any
 
 import aiohttp
 
-from muster.proxy.entrance import OpenLink
+from muster.proxy.link_auth import OpenLink
 
-_PATIENCE = aiohttp.ClientTimeout(total=10)
+_TIMEOUT = aiohttp.ClientTimeout(total=10)
 
 
 async def is_idle(links: Sequence[OpenLink], limit: float) -> bool:
@@ -45,7 +45,7 @@ async def _ask(link: OpenLink, topic: str) -> Any:
         raise LookupError("its task has ended")
     url = link.upstream.url(f"/api/{topic}?no_track_activity=1")
     async with link.upstream.http.get(
-        url, headers=link.credentials, timeout=_PATIENCE, allow_redirects=False
+        url, headers=link.credentials, timeout=_TIMEOUT, allow_redirects=False
     ) as reply:
         reply.raise_for_status()
         return await reply.json()

@@ -10,15 +10,22 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from muster.backends.local.bell import open_bell
-from muster.model.routes import JobRoutes, JobSightings, LinkRoute, Listening, Routes, Sightings
-from muster.proxy import listening
+from muster.model.proxy_routes import (
+    JobProxyStatus,
+    JobRoutes,
+    LinkRoute,
+    Listening,
+    ProxyStatus,
+    Routes,
+)
+from muster.proxy import listener
 from muster.proxy.balancer import Balancer
-from muster.proxy.entrance import Entrance, OpenLink
-from muster.proxy.folder import ProxyFolder
 from muster.proxy.idleness import is_idle
-from muster.proxy.passes import Passes
+from muster.proxy.link_auth import LinkAuth, OpenLink
+from muster.proxy.shared_files import ProxyFiles
+from muster.proxy.signed_tokens import SignedTokens
 from muster.proxy.upstream import Upstream
+from muster.wakeup_pipe import open_bell
 
 _LOOK_EVERY = 2.0  # for ports that have come free, idle jobs, and a folder that has gone
 _LINGER = 5.0
@@ -27,14 +34,14 @@ logger = logging.getLogger(__name__)
 
 
 class Proxy:
-    def __init__(self, folder: ProxyFolder, lock: int) -> None:
+    def __init__(self, folder: ProxyFiles, lock: int) -> None:
         self._folder = folder
         self._lock = lock
-        self._passes = Passes(folder.key)
-        self._entrance = Entrance(self._passes)
+        self._passes = SignedTokens(folder.key)
+        self._entrance = LinkAuth(self._passes)
         self._inherited = self._posted = folder.sightings.read()  # for the last proxy's ports
         self._routes = Routes()
-        self._door = listening.Door(listening.http(self._entrance.handle), 0)
+        self._door = listener.Listener(listener.http(self._entrance.handle), 0)
         self._balancers: dict[tuple[str, str], Balancer] = {}  # by job and role
         self._idle: set[str] = set()
         self._stirred = asyncio.Event()
@@ -107,7 +114,7 @@ class Proxy:
             await self._balancers.pop((job, role)).close()
         for role, route in new.services.items():
             if (job, role) not in self._balancers:
-                had = self._inherited.jobs.get(job, JobSightings()).addresses
+                had = self._inherited.jobs.get(job, JobProxyStatus()).addresses
                 port = had.get(role, Listening(0)).port
                 self._balancers[job, role] = Balancer(route, port, self._stirred.set)
             await self._balancers[job, role].follow(route)
@@ -123,7 +130,7 @@ class Proxy:
             for port in [fixed] if fixed else [self._inherited.links.port, 0]:
                 if self._door.state.problem:
                     self._door.state = replace(self._door.state, port=port)
-                    await self._door.open(listening.LOOPBACK, str(self._folder.path), spoken_for)
+                    await self._door.open(listener.LOOPBACK, str(self._folder.path), spoken_for)
 
     def _links_of(self, job: str) -> list[OpenLink]:
         routes = self._routes.jobs.get(job, JobRoutes()).links
@@ -145,7 +152,7 @@ class Proxy:
     def _report(self) -> None:
         links = self._door.state
         links = links if links.port else replace(links, port=self._inherited.links.port)
-        sightings = Sightings(os.getpid(), links, {j: self._seen(j) for j in self._routes.jobs})
+        sightings = ProxyStatus(os.getpid(), links, {j: self._seen(j) for j in self._routes.jobs})
         if sightings != self._posted:
             try:
                 self._folder.sightings.post(sightings)
@@ -153,10 +160,10 @@ class Proxy:
             except OSError as error:  # requests go on, as on a full disk
                 logger.warning("cannot report to the server, and will try again: %s", error)
 
-    def _seen(self, job: str) -> JobSightings:
+    def _seen(self, job: str) -> JobProxyStatus:
         routes = self._routes.jobs[job]
         balancers = {role: self._balancers[job, role] for role in routes.services}
-        return JobSightings(
+        return JobProxyStatus(
             links={
                 link.route.name: link.upstream.target.attempt
                 for link in self._links_of(job)

@@ -18,8 +18,8 @@ from muster.proxy.upstream import Upstream
 Headers = CIMultiDict[str]
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
-_LARGEST_KEPT = MIB  # a body up to this size can be sent again, to another task
-_LARGEST_MESSAGE = 256 * MIB
+_MAX_KEPT = MIB  # a body up to this size can be sent again, to another task
+_MAX_MESSAGE_SIZE = 256 * MIB
 _NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _REPEATABLE = ("GET", "HEAD", "OPTIONS", "PUT", "DELETE")
 _OF_ONE_HOP = frozenset(
@@ -81,7 +81,7 @@ class Exchange:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         if not request.body_exists:
             return cls(request, headers, None)
-        small = request.content_length is not None and request.content_length <= _LARGEST_KEPT
+        small = request.content_length is not None and request.content_length <= _MAX_KEPT
         return cls(request, headers, await request.content.read() if small else request.content)
 
     async def relay(self, upstream: Upstream) -> web.StreamResponse:
@@ -126,7 +126,7 @@ class Exchange:
                 upstream.url(request.rel_url.raw_path_qs),
                 headers=self.headers,
                 protocols=_listed(request.headers.get("Sec-WebSocket-Protocol", "")),
-                max_msg_size=_LARGEST_MESSAGE,
+                max_msg_size=_MAX_MESSAGE_SIZE,
                 autoping=False,
             )
         except aiohttp.WSServerHandshakeError as error:
@@ -136,7 +136,7 @@ class Exchange:
             raise NoAnswer(error, repeatable=True) from None
         client = web.WebSocketResponse(
             protocols=[task.protocol] if task.protocol else (),
-            max_msg_size=_LARGEST_MESSAGE,
+            max_msg_size=_MAX_MESSAGE_SIZE,
             autoping=False,
             compress=False,
         )

@@ -12,9 +12,9 @@ from functools import cache
 from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.api.credentials import Credentials
 from muster.backends.kubernetes.api.errors import ApiError
-from muster.backends.kubernetes.api.forwarding import forward
 from muster.backends.kubernetes.api.objects import pod_path
-from muster.model.routes import PodAddress
+from muster.backends.kubernetes.api.port_forward import forward
+from muster.model.proxy_routes import PodAddress
 
 
 @dataclass(slots=True)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Self
 import aiohttp
 from yarl import URL
 
-from muster.model.routes import Target
-from muster.proxy.listening import LOOPBACK
+from muster.model.proxy_routes import Target
+from muster.proxy.listener import LOOPBACK
 
 if TYPE_CHECKING:
     from muster.proxy.tunnel import Tunnel

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from muster.model.state import Placement, TaskKey
-from muster.scheduler.hosts import Task
-from muster.scheduler.jobs import Entry, Ticket
+from muster.model.state.job import Placement, TaskKey
+from muster.scheduler.state.jobs import JobInfo, PendingRequest
+from muster.scheduler.state.nodes import Allocation
 
 
 @dataclass(slots=True)
@@ -35,30 +35,30 @@ class Decisions:
     __slots__ = ("begun", "evicted", "firm", "started")
 
     def __init__(self) -> None:
-        self.started: dict[str, list[Task]] = {}
+        self.started: dict[str, list[Allocation]] = {}
         self.evicted: dict[str, Evict] = {}
-        self.begun: set[Entry] = set()  # their whole gangs are among the started tasks
-        self.firm: set[Entry] = set()  # what they were given is not taken back
+        self.begun: set[JobInfo] = set()  # their whole gangs are among the started tasks
+        self.firm: set[JobInfo] = set()  # what they were given is not taken back
 
-    def start(self, ticket: Ticket, tasks: list[Task], *, firm: bool) -> None:
+    def start(self, ticket: PendingRequest, tasks: list[Allocation], *, firm: bool) -> None:
         job = ticket.job
         if ticket.role is None:
             self.begun.add(job)
-        if firm or job.guest or job.owed:
+        if firm or job.external or job.owed:
             self.firm.add(job)
         if job.id in self.started:
             self.started[job.id] += tasks
         else:
             self.started[job.id] = tasks
 
-    def take_back(self, job: Entry, tasks: list[Task]) -> list[Task]:
+    def take_back(self, job: JobInfo, tasks: list[Allocation]) -> list[Allocation]:
         """Returns those of the tasks that this turn had started."""
         given, unwanted = self.started.pop(job.id, []), set(tasks)
         if kept := [task for task in given if task not in unwanted]:
             self.started[job.id] = kept
         return [task for task in given if task in unwanted]
 
-    def evict(self, job: str, extras: list[Task] | None, reason: str) -> None:
+    def evict(self, job: str, extras: list[Allocation] | None, reason: str) -> None:
         if extras is None or job not in self.evicted:
             self.evicted[job] = Evict(job, None if extras is None else [], reason)
         if (tasks := self.evicted[job].tasks) is not None:

@@ -7,7 +7,7 @@ import os
 import pwd
 from contextlib import suppress
 
-from muster.model.state import Submitter
+from muster.model.state.job import Submitter
 
 
 def owner() -> Submitter:

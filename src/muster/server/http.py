@@ -11,7 +11,7 @@ from contextlib import suppress
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from muster.api.problems import error_response
+from muster.api.errors import error_response
 from muster.model.errors import Busy, Unavailable
 from muster.server.tls import Tls
 

@@ -16,17 +16,17 @@ from fastapi import FastAPI
 
 from muster import plugins
 from muster._version import __version__
-from muster.api import Context, Lead, create_app
-from muster.api.doorway import Doorway
-from muster.backends.local import machine
-from muster.control.collecting import collect_seldom
+from muster.api import Context, LeaderServices, create_app
+from muster.api.auth.services import AuthServices
+from muster.backends.local import host_resources
+from muster.control.gc_tuning import collect_seldom
 from muster.home import Home, ServerCard
 from muster.model.errors import Unavailable
-from muster.model.replicas import UNCONTESTED, Replica
+from muster.model.ha import NO_FENCE, Replica
 from muster.monitoring import log, metrics
 from muster.server import http, simulated
 from muster.server.account import owner
-from muster.server.leading import Outfit, leading
+from muster.server.leader import LeaderConfig, leading
 from muster.server.options import Replicated, Shared
 from muster.server.tls import Tls
 from muster.store import Store
@@ -49,7 +49,7 @@ class _Role(Protocol):
 class _Sole:
     """The role of a server that has its database to itself."""
 
-    lead: Lead
+    lead: LeaderServices
     replica_id: str = ""
 
     async def step_down(self) -> None:
@@ -73,10 +73,10 @@ def serve(
     sys.setswitchinterval(0.001)  # each row that is read gives up the interpreter's lock
     collect_seldom()
     plugins.load_frameworks()
-    outfit = Outfit.read(home, os.environ, shared, replicated is not None)
+    leader_config = LeaderConfig.read(home, os.environ, shared, replicated is not None)
     home.create()
     try:
-        asyncio.run(run(outfit, port, on_ready, shared, replicated))
+        asyncio.run(run(leader_config, port, on_ready, shared, replicated))
     except OSError as error:
         raise Unavailable(f"cannot run a server in {home.path}: {error.strerror}") from error
     # Python's own way out would free every job, under the feet of chores that were cut short.
@@ -85,13 +85,13 @@ def serve(
 
 
 async def run(
-    outfit: Outfit,
+    leader_config: LeaderConfig,
     port: int,
     on_ready: Callable[[str], None],
     shared: Shared | None = None,
     replicated: Replicated | None = None,
 ) -> None:
-    home, host = outfit.home, shared.address if shared else _HOST
+    home, host = leader_config.home, shared.address if shared else _HOST
     tls = shared.tls if shared else None
     async with AsyncExitStack() as stack:
         if replicated:  # first, so that a wrong address leaves the home as it was
@@ -103,25 +103,28 @@ async def run(
         if not replicated:
             store = stack.enter_context(closing(Store(home.database)))
         token = shared.token if shared else home.ensure_token()
-        doorway = Doorway(
-            store, outfit.access, token, owner(), private=not shared, alone=not replicated
+        auth = AuthServices(
+            store, leader_config.access, token, owner(), private=not shared, alone=not replicated
         )
-        stack.push_async_callback(doorway.recorder.close)
+        stack.push_async_callback(auth.recorder.close)
         context = Context(store, simulated=simulated.is_simulated(home))
-        app = create_app(context, doorway, probed=bool(shared or replicated))
+        app = create_app(context, auth, probed=bool(shared or replicated))
         if replicated:
             url = http.url_of(replicated.advertise or http.reachable(host), port, tls)
-            role = await _stand(stack, app, outfit, replicated, url, tls)
+            role = await _stand(stack, app, leader_config, replicated, url, tls)
         else:
-            role = await _lead_alone(stack, app, outfit)
-        if outfit.links.door:
-            from muster.server.link_door import LinkDoor  # slow to import
+            role = await _lead_alone(stack, app, leader_config)
+        if leader_config.links.door:
+            from muster.server.link_listener import LinkListener  # slow to import
 
-            door = LinkDoor(home, outfit.links.door, role.leader_elsewhere)
+            door = LinkListener(home, leader_config.links.door, role.leader_elsewhere)
             await stack.enter_async_context(door.open(host))
 
         async def live(stopping: asyncio.Event) -> None:
-            url, resources = http.url_of(host, port, tls), os.environ.get(machine.OVERRIDE, "")
+            url, resources = (
+                http.url_of(host, port, tls),
+                os.environ.get(host_resources.OVERRIDE, ""),
+            )
             card = ServerCard(os.getpid(), url, __version__, resources, port, role.replica_id)
             tenancy.announce(card)
             logger.info("Muster %s serves %s", __version__, url)
@@ -135,9 +138,9 @@ async def run(
     logger.info("stopped; tasks run on")
 
 
-async def _lead_alone(stack: AsyncExitStack, app: FastAPI, outfit: Outfit) -> _Role:
+async def _lead_alone(stack: AsyncExitStack, app: FastAPI, leader_config: LeaderConfig) -> _Role:
     context: Context = app.state.context
-    lead = await stack.enter_async_context(leading(outfit, context.store, UNCONTESTED))
+    lead = await stack.enter_async_context(leading(leader_config, context.store, NO_FENCE))
     app.state.context = context.with_lead(lead)
     return _Sole(lead)
 
@@ -145,19 +148,19 @@ async def _lead_alone(stack: AsyncExitStack, app: FastAPI, outfit: Outfit) -> _R
 async def _stand(
     stack: AsyncExitStack,
     app: FastAPI,
-    outfit: Outfit,
+    leader_config: LeaderConfig,
     options: Replicated,
     url: str,
     tls: Tls | None,
 ) -> _Role:
     # Slow to import, and of no use to a private server.
-    from muster.api.forwarding import Forwarding
-    from muster.api.relaying import Relay
-    from muster.server.candidate import Candidate
+    from muster.api.ha.forward_client import Relay
+    from muster.api.ha.leader_forwarding import LeaderForwarding
+    from muster.server.leader_elector import LeaderElector
 
     pin = tls.fingerprint if tls else ""
-    candidate, relay = Candidate(outfit, app.state.context, options, url, pin), Relay()
+    candidate, relay = LeaderElector(leader_config, app.state.context, options, url, pin), Relay()
     stack.push_async_callback(relay.close)
-    app.add_middleware(Forwarding, seat=candidate, relay=relay)
+    app.add_middleware(LeaderForwarding, seat=candidate, relay=relay)
     await stack.enter_async_context(candidate.taking_part())
     return candidate

@@ -13,8 +13,8 @@ from pathlib import Path
 from muster.backends.protocol import Backend
 from muster.home import Home, write_private
 from muster.model.errors import Conflict
-from muster.model.workload import Workload
-from muster.store import Batch, JobFilter, Store
+from muster.model.simulation.workload import Workload
+from muster.store import Commit, JobFilter, Store
 
 _KEPT_AS = "scenario.yaml"
 
@@ -30,7 +30,7 @@ def prepare(home: Home, scenario: Path, database: str | None) -> None:
             if store.page(JobFilter(submitted_only=True), None, 1)[0]:
                 name = store.transactions.database.name
                 raise Conflict(f"{name} has real jobs; simulate in a new MUSTER_HOME and database")
-            store.commit(Batch(queues=workload.queues))
+            store.commit(Commit(queues=workload.queues))
     write_private(home.path / _KEPT_AS, scenario.read_bytes())
 
 
@@ -43,8 +43,8 @@ def backend(home: Home) -> Callable[[], Backend] | None:
     if not is_simulated(home):
         return None
     from muster.backends.simulated import SimulatedBackend
-    from muster.formats.document import read_document
-    from muster.formats.scenario import expand, parse_scenario
+    from muster.formats.parsing.document import read_document
+    from muster.formats.traces.scenario import expand, parse_scenario
 
     document = read_document(home.path / _KEPT_AS)
     with document.locating():  # `prepare` has checked its queues, which takes a scheduler
@@ -52,7 +52,7 @@ def backend(home: Home) -> Callable[[], Backend] | None:
 
 
 def _read(scenario: Path) -> Workload:
-    from muster.formats.document import read_document
+    from muster.formats.parsing.document import read_document
     from muster.simulation.scenarios import read_scenario
 
     return read_scenario(read_document(scenario))

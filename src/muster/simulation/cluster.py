@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from muster.engine import Engine
 from muster.lifecycle import Changes
 from muster.model.errors import MusterError
-from muster.model.routes import Condition, Health
-from muster.model.state import (
+from muster.model.proxy_routes import Health, TaskHealth
+from muster.model.state.job import (
     Attempt,
     AttemptEnded,
     AttemptStarted,
@@ -22,7 +22,7 @@ from muster.model.state import (
 )
 
 INSTANT = 1e-6  # times this close are one instant, so that 0.1 + 0.2 coincides with 0.3
-_MOST_TURNS = 100_000  # at one instant, with no job finishing
+_MAX_TURNS = 100_000  # at one instant, with no job finishing
 
 
 class Livelock(MusterError):
@@ -110,7 +110,7 @@ class VirtualCluster:
     def settle(self, now: float) -> None:
         """Let the scheduler decide, each time on all that has happened, until it is content."""
         turns, milestones = 0, self.milestones
-        while turns < _MOST_TURNS:
+        while turns < _MAX_TURNS:
             self.end_due_tasks(now)
             self._obey(self.engine.catch_up(now), now)
             if not (self._exits and self._exits[0][0] <= now):
@@ -158,7 +158,7 @@ class VirtualCluster:
 
     def _succeed(self, work: _Work, now: float) -> None:
         self._end_run(work)
-        if work.job.serving:
+        if work.job.service_state:
             self.engine.complete(work.job, "it has served its time", now)
         for attempt in list(work.job.attempts.values()):
             leaving = attempt.state is AttemptState.STOPPING
@@ -178,8 +178,8 @@ class VirtualCluster:
             self.engine.report(AttemptStarted(a.job, a.role, a.index, a.number, now), now)
 
     def _pass_checks(self, job: Job, now: float) -> None:
-        if job.serving:
-            healthy = dict.fromkeys(job.serving.posts, Condition(Health.HEALTHY))
+        if job.service_state:
+            healthy = dict.fromkeys(job.service_state.tasks, TaskHealth(Health.HEALTHY))
             self.engine.services.hear(job, healthy, now)
 
     def _stop(self, attempt: Attempt, now: float) -> None:

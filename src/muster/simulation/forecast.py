@@ -13,14 +13,14 @@ from enum import Enum
 from operator import attrgetter
 
 from muster.engine import Engine, Snapshot
-from muster.model.forecast import Forecast
-from muster.model.state import Job, JobState
+from muster.model.state.job import Job, JobState
 from muster.model.units import counted, round_duration
+from muster.model.views.jobs import Forecast
 from muster.simulation.cluster import VirtualCluster
 
 HORIZON = 14 * 86400.0
-MOST_WAITING = 4000
-_MOST_INSTANTS = 20_000  # a few seconds of work
+MAX_WAITING = 4000
+_MAX_INSTANTS = 20_000  # a few seconds of work
 
 
 class _Evidence(Enum):
@@ -28,7 +28,7 @@ class _Evidence(Enum):
     TIMEOUT = "at the timeout"
 
 
-def excerpt(engine: Engine, job_id: str, most: int = MOST_WAITING) -> tuple[Snapshot, list[str]]:
+def excerpt(engine: Engine, job_id: str, most: int = MAX_WAITING) -> tuple[Snapshot, list[str]]:
     """What `forecast` needs of an engine. Of a long backlog it has only each user's first jobs,
     and the list names the last of those."""
     if len(engine.jobs) <= most or job_id not in engine.jobs:
@@ -57,14 +57,16 @@ def forecast(
         return Forecast(basis="the end of an array or a workflow is not forecast")
     future, run, at = _Future(snapshot, now), job.run, now
     edge, seen = set(last), len(future.cluster.attempts)
-    for _ in range(_MOST_INSTANTS):
+    for _ in range(_MAX_INSTANTS):
         future.cluster.settle(at)
         if edge and any(attempt.job in edge for attempt in future.cluster.attempts[seen:]):
             basis = f"not in the next {round_duration(at - now)}; too many jobs wait to see further"
             return Forecast(basis=basis)
         seen = len(future.cluster.attempts)
         if job.run > run:
-            return Forecast(start=at, basis=future.assumptions(job) if at > now else "it has room")
+            return Forecast(
+                start=at, basis=future.assumptions(job) if at > now else "it has capacity"
+            )
         if job.state.finished:
             return Forecast(basis=f"it is not expected to run: {job.reason}")
         upcoming = future.cluster.next_instant()
@@ -91,7 +93,7 @@ class _Future:
         """How long the job's current or next run lasts, from its start."""
         usual, timeout = self._engine.scheduler.usual_run_time(job), job.spec.timeout
         if usual is not None:
-            left = usual - job.served if job.spec.checkpoints else usual
+            left = usual - job.run_seconds if job.spec.checkpoints else usual
             elapsed = 0.0 if job.run_started_at is None else now - job.run_started_at
             # History says nothing about a job that has already outlasted its kind.
             if elapsed < left and (timeout is None or left < timeout):
@@ -111,7 +113,7 @@ class _Future:
         ]
         text = "if " + " and ".join([*conditions, "nothing new goes first"])
         if unknown := self._running_without_end(waiting):
-            text += f"; {counted(len(unknown), 'job')} of unknown length may make room sooner"
+            text += f"; {counted(len(unknown), 'job')} of unknown length may free capacity sooner"
         return text
 
     def obstacle(self, waiting: Job, at: float, looked: float | None) -> str:

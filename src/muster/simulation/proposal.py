@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from muster.formats.history import replay
-from muster.model.history import History
-from muster.model.queue import QueueConfig
+from muster.formats.traces.history import replay
+from muster.model.queue.spec import QueueConfig
+from muster.model.simulation.history import History
 from muster.simulation.comparison import Comparison, compare
 from muster.simulation.runner import simulate
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from muster.model.job import JobSpec, Role
+from muster.model.job.spec import JobSpec, Role
 from muster.model.node import Node
 from muster.model.resources import GPU, GPU_MEMORY, Resources
-from muster.model.standing import QueueStatus
-from muster.model.state import Attempt, Job, JobState, Outcome
+from muster.model.simulation.workload import Workload
+from muster.model.state.job import Attempt, Job, JobState, Outcome
 from muster.model.units import MILLI
-from muster.model.workload import Workload
+from muster.model.views.scheduler import QueueStatus
 from muster.simulation.cluster import VirtualCluster
 
 STILL_RUNNING = "running"

@@ -10,10 +10,10 @@ from operator import attrgetter
 
 from muster.engine import Engine
 from muster.model.errors import Refused
-from muster.model.queue import QueueSpec
-from muster.model.state import Job, JobState, Submitter
+from muster.model.queue.spec import QueueSpec
+from muster.model.simulation.workload import Action, Arrival, Incident, Workload
+from muster.model.state.job import Job, JobState, Submitter
 from muster.model.units import round_duration
-from muster.model.workload import Action, Arrival, Incident, Workload
 from muster.simulation.cluster import INSTANT, VirtualCluster
 from muster.simulation.result import REFUSED, Result, collect
 
@@ -21,7 +21,7 @@ Progress = Callable[[float, float], None]
 """Takes the part of the run that is done, from 0 to 1, and the virtual time."""
 
 _PROGRESS_EVERY = 50  # instants
-_PATIENCE = 10_000  # instants that bring no job nearer its end, once the script has run out
+_TIMEOUT = 10_000  # instants that bring no job nearer its end, once the script has run out
 _OWN_REASONS = 500  # after this many, jobs that ask for the same thing share an explanation
 
 
@@ -88,7 +88,7 @@ class _Runner:
                 fruitless = 0
             elif cluster.last_change == now or cluster.next_ending() is None:
                 fruitless += 1
-            if fruitless == _PATIENCE:
+            if fruitless == _TIMEOUT:
                 self._notes.append(
                     f"stopped after {round_duration(now)}, since no job was getting nearer its "
                     "end; set `until` to choose the time"

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from muster.formats.document import Document, parse_document
-from muster.formats.scenario import expand, parse_scenario
+from muster.formats.parsing.document import Document, parse_document
+from muster.formats.traces.scenario import expand, parse_scenario
 from muster.model.errors import InvalidInput, Refused
-from muster.model.queue import QueueConfig
-from muster.model.scenario import Scenario
-from muster.model.state import Submitter
-from muster.model.workload import Workload
+from muster.model.queue.spec import QueueConfig
+from muster.model.simulation.scenario import Scenario
+from muster.model.simulation.workload import Workload
+from muster.model.state.job import Submitter
 from muster.simulation.result import Result
 from muster.simulation.runner import simulate, start_engine
 

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from muster.model.resources import CPU, GPU
-from muster.model.state import JobState
+from muster.model.state.job import JobState
 from muster.model.units import MILLI
 from muster.simulation.fairness import Fairness, judge_fairness
 from muster.simulation.result import JobResult, Result

@@ -6,7 +6,7 @@ import os
 import time
 from pathlib import Path
 
-from muster.staging import folders
+from muster.staging import directories
 from muster.staging.plan import Copy
 from muster.staging.progress import Progress, Say
 from muster.staging.protocol import Fault
@@ -33,17 +33,17 @@ class Checkpoints:
         except FileNotFoundError:
             return
         if "" in sizes:
-            raise StorageError(Fault.UNUSABLE, "it is a file, and must be a folder")
+            raise StorageError(Fault.UNUSABLE, "it is a file, and must be a directory")
         if sizes:
             progress = Progress(self._say, "checkpoints", sizes.values())
             progress.begin(f"restoring from {self._location}")
-            folders.fetch(self._place, sizes, self._folder, progress)
+            directories.fetch(self._place, sizes, self._folder, progress)
             progress.end("restored")
-        self._stored = {name: _version(s) for name, s in folders.files_in(self._folder).items()}
+        self._stored = {name: _version(s) for name, s in directories.files_in(self._folder).items()}
 
     def save(self, *, running: bool) -> None:
         """In the order of writing, so that a file that names the latest follows what it names."""
-        files = folders.files_in(self._folder)
+        files = directories.files_in(self._folder)
         new = [name for name in files if _version(files[name]) != self._stored.get(name)]
         new.sort(key=lambda name: files[name].st_mtime_ns)
         # A program's own output should not be interrupted for what is routine.

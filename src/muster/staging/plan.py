@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from muster.model.launch import Launch
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
-_LONGEST_SAVE_INTERVAL = 30.0
+_MAX_SAVE_INTERVAL = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class Plan:
     inputs: tuple[Copy, ...] = ()
     outputs: tuple[Copy, ...] = ()
     checkpoints: Copy | None = None
-    save_every: float = _LONGEST_SAVE_INTERVAL
+    save_every: float = _MAX_SAVE_INTERVAL
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> Self:
@@ -64,7 +64,7 @@ def plan_for(launch: Launch, directory: str, shared: str, own: str) -> Plan:
     )
     store = spec.checkpoint_store
     checkpoints = Copy("checkpoints", located(store), f"{own}/checkpoints") if store else None
-    save_every = min(max(spec.checkpoints or _LONGEST_SAVE_INTERVAL, 1), _LONGEST_SAVE_INTERVAL)
+    save_every = min(max(spec.checkpoints or _MAX_SAVE_INTERVAL, 1), _MAX_SAVE_INTERVAL)
     return Plan(inputs, outputs, checkpoints, save_every)
 
 

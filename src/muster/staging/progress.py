@@ -11,7 +11,7 @@ from muster.model.units import counted, round_bytes, round_duration
 Say = Callable[[str], None]
 
 _FIRST_PAUSE = 2.0
-_LONGEST_PAUSE = 30.0
+_MAX_PAUSE = 30.0
 
 
 class Progress:
@@ -43,7 +43,7 @@ class Progress:
             now = self._clock()
             if now < self._next_line_at or not 0 < self._copied < self._total:
                 return
-            self._pause = min(self._pause * 1.5, _LONGEST_PAUSE)
+            self._pause = min(self._pause * 1.5, _MAX_PAUSE)
             self._next_line_at = now + self._pause
             rate = self._copied / (now - self._began)
             left = round_duration((self._total - self._copied) / rate)

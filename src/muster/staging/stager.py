@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 from typing import TextIO
 
-from muster.staging import folders
+from muster.staging import directories
 from muster.staging.checkpoints import Checkpoints
 from muster.staging.plan import Plan
 from muster.staging.protocol import Fault, Reply, Request
@@ -42,7 +42,7 @@ class Stager:
                 Place(copy.location).require_writable()
         for copy in self._plan.inputs:
             with explained(f"read input {copy.name} from {copy.location}"):
-                folders.fetch_input(copy, self._say)
+                directories.fetch_input(copy, self._say)
         if store := self._plan.checkpoints:
             with explained(f"keep checkpoints in {store.location}"):
                 self._checkpoints = Checkpoints(store, self._say)
@@ -59,7 +59,7 @@ class Stager:
         self._save(running=False)  # first, so that a retry has little to do again
         for copy in self._plan.outputs:
             with explained(f"store output {copy.name} in {copy.location}"):
-                folders.store_output(copy, self._say)
+                directories.store_output(copy, self._say)
             shutil.rmtree(copy.path, ignore_errors=True)
 
     def _say(self, text: str) -> None:

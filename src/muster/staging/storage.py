@@ -21,7 +21,7 @@ from muster.staging.protocol import Fault
 Advance = Callable[[int], None]
 
 _PART = 16 * MIB
-_MOST_PARTS = 9000  # S3 allows 10,000
+_MAX_PARTS = 9000  # S3 allows 10,000
 _DRAFT = ".muster-draft"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "hdfs": "hdfs", "webhdfs": "hdfs"}
 _OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "abfs", "az")  # where an upload shows whole or not
@@ -92,7 +92,7 @@ class Place:
             return
         with suppress(FileNotFoundError):
             if self._fs.info(self._root)["type"] == "file" and as_folder:
-                raise StorageError(Fault.UNUSABLE, "it is a file, and must be a folder")
+                raise StorageError(Fault.UNUSABLE, "it is a file, and must be a directory")
 
     def sizes(self) -> dict[str, int]:
         """Raises FileNotFoundError if there is neither a file nor a folder."""
@@ -105,7 +105,9 @@ class Place:
         for path, entry in self._fs.find(self._root, detail=True, **strictly).items():
             name = path.removeprefix(self._root).lstrip("/")
             if ".." in name.split("/"):
-                raise StorageError(Fault.UNUSABLE, f"{quoted(path)} would land outside the folder")
+                raise StorageError(
+                    Fault.UNUSABLE, f"{quoted(path)} would land outside the directory"
+                )
             if name and entry["type"] == "file" and not name.endswith(("/", _DRAFT)):
                 found[name] = entry["size"]
         return found
@@ -142,7 +144,7 @@ class Place:
             self._fs.rm_file(self._path(name))
 
     def _store_in_parts(self, path: str, pieces: Iterator[bytes], size: int) -> None:
-        part = max(_PART, size // _MOST_PARTS)
+        part = max(_PART, size // _MAX_PARTS)
         upload = self._fs.open(path, "wb", block_size=part, autocommit=False)
         try:
             with upload:

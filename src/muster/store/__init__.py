@@ -1,6 +1,23 @@
 """Tables, transactions, migrations and the event history."""
 
-from muster.store.records import Batch, Bundle, JobFilter, NewJob, Receipt, Saved, Story
+from muster.store.records import (
+    BatchIdempotencyRecord,
+    Commit,
+    IdempotencyRecord,
+    JobDetail,
+    JobFilter,
+    NewJob,
+    RecoveryState,
+)
 from muster.store.store import Store
 
-__all__ = ["Batch", "Bundle", "JobFilter", "NewJob", "Receipt", "Saved", "Store", "Story"]
+__all__ = [
+    "BatchIdempotencyRecord",
+    "Commit",
+    "IdempotencyRecord",
+    "JobDetail",
+    "JobFilter",
+    "NewJob",
+    "RecoveryState",
+    "Store",
+]

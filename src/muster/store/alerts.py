@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from sqlalchemy import func, select
 
+from muster.store.db.transactions import Transactions
 from muster.store.tables import alerts
-from muster.store.transactions import Transactions
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,9 +6,9 @@ import json
 
 from sqlalchemy import func, select
 
-from muster.model.queue import QueueConfig
+from muster.model.queue.spec import QueueConfig
+from muster.store.db.transactions import Transactions
 from muster.store.tables import queue_files
-from muster.store.transactions import Transactions
 
 _NEWEST = select(func.max(queue_files.c.seq))
 

@@ -6,17 +6,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from muster.model.auth.visibility import Visibility
 from muster.model.cluster import ClusterSpec
-from muster.model.ledger import Charge
-from muster.model.maintenance import NodeOrder
-from muster.model.queue import QueueConfig
-from muster.model.scope import Scope
-from muster.model.state import Attempt, Event, Job, JobState
+from muster.model.queue.spec import QueueConfig
+from muster.model.state.job import Attempt, Event, Job, JobState
+from muster.model.state.maintenance import DrainState
+from muster.model.usage.ledger import Charge
 from muster.store.alerts import Alert
 
 
 @dataclass(frozen=True)
-class Original:
+class SourceRequest:
     """A request in another system's protocol, which asks to be shown it again."""
 
     protocol: str
@@ -25,23 +25,23 @@ class Original:
 
 
 @dataclass(frozen=True, slots=True)
-class Receipt:
+class IdempotencyRecord:
     """Ties a submitter's idempotency key to what they sent with it."""
 
     key: str
     digest: str
-    original: Original | None = None
+    original: SourceRequest | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class NewJob:
     job: Job
     after: tuple[str, ...] = ()  # ids of the jobs that its `after` named
-    receipt: Receipt | None = None
+    idempotency: IdempotencyRecord | None = None
 
 
 @dataclass(frozen=True)
-class Bundle:
+class BatchIdempotencyRecord:
     """The receipt for jobs that were submitted together. It lasts as long as the first of them."""
 
     user: str
@@ -51,7 +51,7 @@ class Bundle:
 
 
 @dataclass(slots=True)
-class Batch:
+class Commit:
     """One transaction. A record may be listed both as new and as changed."""
 
     new_jobs: list[NewJob] = field(default_factory=list)
@@ -63,10 +63,10 @@ class Batch:
     queues: QueueConfig | None = None
     learned: Mapping[str, Any] = field(default_factory=dict)  # None deletes an entry
     clusters: Mapping[str, ClusterSpec | None] = field(default_factory=dict)  # likewise
-    node_orders: Mapping[str, NodeOrder | None] = field(default_factory=dict)
+    node_orders: Mapping[str, DrainState | None] = field(default_factory=dict)
     alerts: Sequence[Alert] = ()
     charges: Sequence[Charge] = ()
-    bundles: Sequence[Bundle] = ()
+    bundles: Sequence[BatchIdempotencyRecord] = ()
 
     def __bool__(self) -> bool:
         changed = self.new_jobs or self.jobs or self.attempts or self.learned or self.clusters
@@ -74,7 +74,7 @@ class Batch:
 
 
 @dataclass(frozen=True, slots=True)
-class Saved:
+class RecoveryState:
     """What a server resumes from."""
 
     queues: QueueConfig
@@ -82,11 +82,11 @@ class Saved:
     learned: dict[str, Any]
     clusters: list[ClusterSpec]
     installation: str
-    node_orders: dict[str, NodeOrder]
+    node_orders: dict[str, DrainState]
 
 
 @dataclass(frozen=True, slots=True)
-class Story:
+class JobDetail:
     """A job with all that has happened to it, oldest first."""
 
     job: Job
@@ -102,5 +102,5 @@ class JobFilter:
     queue: str | None = None  # and the queues below it
     member_of: str | None = None
     submitted_only: bool = False  # leave out all members
-    within: Scope | None = None
+    within: Visibility | None = None
     search: str | None = None  # an id, or else a part of the name, in any case

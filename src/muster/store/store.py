@@ -9,33 +9,33 @@ from pathlib import Path
 
 from sqlalchemy import Connection, bindparam, select
 
+from muster.model.auth.visibility import Visibility
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Unavailable
-from muster.model.maintenance import NodeOrder
-from muster.model.queue import QueueConfig
-from muster.model.scope import Scope
-from muster.model.state import Attempt, Job, JobState
-from muster.store import bulk, commits, finding, rows
+from muster.model.queue.spec import QueueConfig
+from muster.model.state.job import Attempt, Job, JobState
+from muster.model.state.maintenance import DrainState
 from muster.store.alerts import Outbox
-from muster.store.audit import Trail
-from muster.store.columns import storable
-from muster.store.database import open_database
-from muster.store.expiry import Expiry
-from muster.store.ids import Ids
-from muster.store.layout import transposed
-from muster.store.ledger import Ledger
-from muster.store.listing import Listing
-from muster.store.logs import Catalogue
-from muster.store.measured import Measured
+from muster.store.auth.audit import AuditLog
+from muster.store.auth.secrets import SecretRows
+from muster.store.auth.tokens import Tokens
+from muster.store.code_snapshots import Snapshots
+from muster.store.db import bulk
+from muster.store.db.columns import storable
+from muster.store.db.database import open_database
+from muster.store.db.row_codec import transposed
+from muster.store.db.transactions import Transactions
+from muster.store.jobs import commits, lookup, rows
+from muster.store.jobs.ids import Ids
+from muster.store.jobs.listing import Listing
+from muster.store.jobs.name_index import NameIndex
+from muster.store.jobs.retention import Expiry
+from muster.store.jobs.source_requests import SourceRequests
+from muster.store.jobs.visibility import within
+from muster.store.log_index import LogIndex
 from muster.store.migrations import migrate
-from muster.store.names import Names
-from muster.store.originals import Originals
 from muster.store.queue_file import QueueFile
-from muster.store.queue_history import QueueRecord
-from muster.store.records import Batch, Bundle, JobFilter, Saved, Story
-from muster.store.scopes import within
-from muster.store.sealed import SealedSecrets
-from muster.store.snapshots import Snapshots
+from muster.store.records import BatchIdempotencyRecord, Commit, JobDetail, JobFilter, RecoveryState
 from muster.store.tables import (
     attempts,
     bundles,
@@ -47,8 +47,9 @@ from muster.store.tables import (
     node_orders,
     queue_files,
 )
-from muster.store.tokens import Tokens
-from muster.store.transactions import Transactions
+from muster.store.usage.ledger import Ledger
+from muster.store.usage.measurements import MeasurementStore
+from muster.store.usage.queue_history import QueueHistoryStore
 
 _TO_LOAD = 60.0  # seconds
 _UNFINISHED = jobs.c.state.in_([state for state in JobState if not state.finished])
@@ -74,35 +75,35 @@ class Store:
         except BaseException:
             self.close()
             raise
-        self._database.has_room()
-        self._names = Names()
+        self._database.has_disk_space()
+        self._names = NameIndex()
         self.ids = Ids(self.transactions)
         self.alerts = Outbox(self.transactions)
         self.queue_file = QueueFile(self.transactions)
         self.tokens = Tokens(self.transactions)
-        self.audit = Trail(self.transactions)
-        self.secrets = SealedSecrets(self.transactions)
-        self.originals = Originals(self.transactions)
+        self.audit = AuditLog(self.transactions)
+        self.secrets = SecretRows(self.transactions)
+        self.originals = SourceRequests(self.transactions)
         self.expiry = Expiry(self.transactions)
         self.ledger = Ledger(self.transactions)
-        self.measurements = Measured(self.transactions)
-        self.queue_history = QueueRecord(self.transactions)
-        self.logs = Catalogue(self.transactions)
+        self.measurements = MeasurementStore(self.transactions)
+        self.queue_history = QueueHistoryStore(self.transactions)
+        self.logs = LogIndex(self.transactions)
         self.snapshots = Snapshots(self.transactions)
         self.is_shared = self._database.engine.dialect.name != "sqlite"
 
     def close(self) -> None:
         self._database.close()
 
-    def require_room(self) -> None:
+    def require_disk_space(self) -> None:
         """Refuse new work while the room that is kept for ending jobs is in use."""
-        if not self._database.has_room():
+        if not self._database.has_disk_space():
             raise Unavailable(f"the disk of {self._database.name} is full; free some and try again")
 
-    def commit(self, batch: Batch) -> None:
+    def commit(self, batch: Commit) -> None:
         self._with_room(lambda: self._commit(batch))
 
-    def load(self) -> Saved:
+    def load(self) -> RecoveryState:
         with self._reading(patience=_TO_LOAD) as connection:
             self._database.follow_indexes(connection)
             unfinished = _unfinished(connection)
@@ -112,16 +113,16 @@ class Store:
             known = [*map(ClusterSpec.model_validate, connection.scalars(select(clusters.c.spec)))]
             own_id = connection.execute(select(installation.c.id)).scalar_one()
             orders = {
-                r.node: NodeOrder(**r.content) for r in connection.execute(select(node_orders))
+                r.node: DrainState(**r.content) for r in connection.execute(select(node_orders))
             }
-        return Saved(queues, unfinished, entries, known, own_id, orders)
+        return RecoveryState(queues, unfinished, entries, known, own_id, orders)
 
-    def find(self, id_or_name: str, scope: Scope | None = None) -> Job:
+    def find(self, id_or_name: str, scope: Visibility | None = None) -> Job:
         """A job without its attempts. A name stands for the newest, the scope's user's if any."""
         with self._reading() as connection:
-            return finding.find(connection, id_or_name, scope)
+            return lookup.find(connection, id_or_name, scope)
 
-    def states(self, ids: Collection[str], scope: Scope) -> dict[str, JobState]:
+    def states(self, ids: Collection[str], scope: Visibility) -> dict[str, JobState]:
         columns = jobs.c.id, jobs.c.state, jobs.c.user, jobs.c.queue
         # The ids go first, or the planner might walk through all of the user's jobs.
         named = select(*columns).where(jobs.c.id.in_(ids)).cte().prefix_with("MATERIALIZED")
@@ -129,13 +130,13 @@ class Store:
         with self._reading() as connection:
             return {row.id: JobState(row.state) for row in connection.execute(query)}
 
-    def story(self, id_or_name: str) -> Story:
+    def detail(self, id_or_name: str) -> JobDetail:
         with self._reading() as connection:
-            job = finding.find(connection, id_or_name, None)
+            job = lookup.find(connection, id_or_name, None)
             every_attempt = rows.read_attempts(connection.execute(_ATTEMPTS_OF, {"job": job.id}))
             history = rows.read_events(connection.execute(_EVENTS_OF, {"job": job.id}))
         rows.attach(job, every_attempt)
-        return Story(job, every_attempt, history)
+        return JobDetail(job, every_attempt, history)
 
     def submitted_with(self, user: str, key: str) -> tuple[str, str] | None:
         """The job that this idempotency key made, and the digest of its request."""
@@ -151,12 +152,12 @@ class Store:
         made = {(user, key): (job, digest) for user, key, job, digest in found}
         return {(u, k): it for u, k in keys if (it := made.get((storable(u), storable(k))))}
 
-    def bundle(self, user: str, key: str) -> Bundle | None:
+    def bundle(self, user: str, key: str) -> BatchIdempotencyRecord | None:
         """The jobs that this idempotency key made together."""
         query = select(bundles).where(bundles.c.user == user, bundles.c.key == key)
         with self._reading() as connection:
             row = connection.execute(query).first()
-        return None if row is None else Bundle(user, key, row.digest, row.ids)
+        return None if row is None else BatchIdempotencyRecord(user, key, row.digest, row.ids)
 
     def page(
         self, wanted: JobFilter, beyond: int | None, limit: int, *, oldest_first: bool = False
@@ -169,7 +170,7 @@ class Store:
             else:
                 serials = listing.serials(beyond, limit + 1)
             following = serials[limit - 1] if len(serials) > limit else None
-            return finding.numbered(connection, serials[:limit]), following
+            return lookup.numbered(connection, serials[:limit]), following
 
     def page_by_name(
         self, wanted: JobFilter, beyond: int | None, limit: int
@@ -178,7 +179,7 @@ class Store:
         with self._reading() as connection:
             serials = Listing(connection, wanted).by_name(beyond, limit + 1)
             rising = sorted(serials[:limit])
-            found = dict(zip(rising, finding.numbered(connection, rising), strict=True))
+            found = dict(zip(rising, lookup.numbered(connection, rising), strict=True))
         following = serials[limit - 1] if len(serials) > limit else None
         return [found[serial] for serial in serials[:limit]], following
 
@@ -216,7 +217,7 @@ class Store:
                 raise
             write()
 
-    def _commit(self, batch: Batch) -> None:
+    def _commit(self, batch: Commit) -> None:
         with self.transactions.guarded() as connection:
             commits.write(connection, batch)
 

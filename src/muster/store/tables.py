@@ -23,9 +23,9 @@ from sqlalchemy import (
     text,
 )
 
-from muster.store.columns import Text
+from muster.store.db.columns import Text
 
-REVISION = "0013"  # of the newest migration
+REVISION = "0014"  # of the newest migration
 
 metadata = MetaData()
 
@@ -70,7 +70,7 @@ jobs = Table(
     Column("retries_used", Integer, nullable=False),
     Column("preemptions", Integer, nullable=False),
     Column("losses", Integer, nullable=False),
-    Column("served", Double, nullable=False),
+    Column("run_seconds", Double, nullable=False),
     Column("started_at", Double),
     Column("run_placed_at", Double),
     Column("run_started_at", Double),
@@ -78,11 +78,11 @@ jobs = Table(
     Column("ending", Text),
     Column("stop_at", Double),
     Column("exit_code", Integer),
-    Column("culprit", Text),
-    Column("guest", JSON(none_as_null=True)),
+    Column("first_failure", Text),
+    Column("external", JSON(none_as_null=True)),
     Column("owed", JSON(none_as_null=True)),
-    Column("healing", JSON(none_as_null=True)),
-    Column("serving", JSON(none_as_null=True)),
+    Column("restart_state", JSON(none_as_null=True)),
+    Column("service_state", JSON(none_as_null=True)),
     Column("progress", JSON(none_as_null=True)),
     Column("conditions", JSON, nullable=False, server_default="{}"),
     Column("skipped", Boolean, nullable=False, server_default="0"),
@@ -181,7 +181,7 @@ clusters = Table(
 # One row. Its id marks the pods that are this installation's to adopt and to remove.
 installation = Table("installation", metadata, Column("id", Text, primary_key=True))
 
-# One row. `store/lease.py` says why the term is its key.
+# One row. `store/db/lease.py` says why the term is its key.
 lease = Table(
     "lease",
     metadata,

@@ -8,14 +8,14 @@ from contextlib import ExitStack, closing
 import pytest
 
 from muster import frameworks
-from muster.backends.local import machine
+from muster.backends.local import host_resources
 from muster.backends.local.backend import LocalBackend
 from muster.home import Home
 from muster.model.cluster import ClusterSpec
-from muster.model.job import JobSpec
-from muster.model.launch import Shell
-from muster.model.state import Attempt, AttemptEnded, AttemptStarted, Job, Submitter
-from muster.model.terminal import Command
+from muster.model.job.spec import JobSpec
+from muster.model.launch import SubmitContext
+from muster.model.state.job import Attempt, AttemptEnded, AttemptStarted, Job, Submitter
+from muster.model.views.exec import Command
 from tests.support.kubernetes import IMAGE, OWN_KUBECONFIG, SMALL, Space, the_cluster
 from tests.support.waiting import until
 
@@ -24,7 +24,7 @@ class Driver:
     def __init__(self, make_backend, folder):
         self.jobs = {}
         self._make_backend = make_backend
-        self._shell = Shell(directory=str(folder), env={"PATH": "/usr/bin:/bin"})
+        self._shell = SubmitContext(directory=str(folder), env={"PATH": "/usr/bin:/bin"})
         self.restart()
 
     def restart(self):
@@ -104,7 +104,7 @@ def driver(request, tmp_path):
         if request.param == "local":
 
             def make():
-                return LocalBackend(home, machine.detect({}))
+                return LocalBackend(home, host_resources.detect({}))
         else:
             space = stack.enter_context(closing(Space(the_cluster(request.config))))
             from muster.backends.kubernetes.backend import KubernetesBackend

@@ -2,8 +2,8 @@
 
 import time
 
-from muster.model.state import AttemptStarted, Outcome
-from muster.model.terminal import Resize
+from muster.model.state.job import AttemptStarted, Outcome
+from muster.model.views.exec import Resize
 
 AWKWARD = ["a b", '{"lr": 0.1}', "it's", "$HOME", "$(PATH)", "*", "", "--queue", "two\nlines"]
 

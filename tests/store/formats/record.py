@@ -13,16 +13,23 @@ from pathlib import Path
 from muster import JobSpec
 from muster.accounting import charges
 from muster.engine import Engine
+from muster.model.auth.identity import TokenKind
 from muster.model.cluster import ClusterSpec
-from muster.model.guests import Wish
-from muster.model.identity import TokenKind
 from muster.model.node import Node
-from muster.model.queue import QueueConfig
+from muster.model.queue.spec import QueueConfig
 from muster.model.resources import Resources
-from muster.model.state import AttemptEnded, AttemptStarted, Guest, Outcome, Submitter, Usage
-from muster.store import Batch, NewJob, Receipt, Store
+from muster.model.state.external import DesiredJob
+from muster.model.state.job import (
+    AttemptEnded,
+    AttemptStarted,
+    ExternalWorkload,
+    Outcome,
+    Submitter,
+    Usage,
+)
+from muster.store import Commit, IdempotencyRecord, NewJob, Store
+from muster.store.auth.tokens import Token
 from muster.store.tables import REVISION
-from muster.store.tokens import Token
 
 NOW = 1_800_000_000.0
 NODE = Node("n", Resources.parse({"cpu": 64, "memory": "64Gi", "gpu": 4}), {"rack": "a"})
@@ -65,7 +72,7 @@ def settle(engine, store, **batch):
         placed = [attempt for _, attempts in changes.starts for attempt in attempts]
         learned = engine.scheduler.learned()
         store.commit(
-            Batch(
+            Commit(
                 new, placed, changes.jobs, changes.attempts, changes.revised, changes.events,
                 learned=learned, charges=charges.of(changes), **batch,
             )
@@ -91,9 +98,11 @@ def play(store):
     for name, fields in JOBS.items():
         spec = JobSpec.parse({"name": name, "command": "x"} | fields)
         job = engine.submit(name, spec, ANN, NOW, [*map(engine.find, spec.after)])
-        settle(engine, store, new_jobs=[NewJob(job, spec.after, Receipt(name, "digest"))])
+        settle(engine, store, new_jobs=[NewJob(job, spec.after, IdempotencyRecord(name, "digest"))])
     spec = JobSpec.parse({"name": "guest", "command": "x"})
-    wish = Wish(spec, Submitter("ns", namespace="ns"), Guest("east group", {"worker": 1}))
+    wish = DesiredJob(
+        spec, Submitter("ns", namespace="ns"), ExternalWorkload("east group", {"worker": 1})
+    )
     settle(engine, store, new_jobs=[NewJob(engine.host("guest", wish, "research.ml", NOW))])
     for job, code in {"succeeded": 0, "array-0": 0, "failed": 3, "retrying": 1}.items():
         outcome = Outcome.FAILED if code else Outcome.SUCCEEDED

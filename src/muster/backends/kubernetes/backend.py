@@ -14,65 +14,69 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import Any, TypeVar
 
+from muster import log_files
 from muster.backends.code import CodeStore
 from muster.backends.kubernetes import doctor
 from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.api.credentials import Credentials
 from muster.backends.kubernetes.api.errors import ApiError
-from muster.backends.kubernetes.api.remote import run_in
-from muster.backends.kubernetes.capture import allow_open_files
-from muster.backends.kubernetes.guests.controller import Guests
+from muster.backends.kubernetes.api.exec import run_in
+from muster.backends.kubernetes.external.controller import ExternalPodController
 from muster.backends.kubernetes.inbox import Inbox
-from muster.backends.kubernetes.inventory import Inventory
-from muster.backends.kubernetes.placeholders import Placeholders
+from muster.backends.kubernetes.logs.log_capture import allow_open_files
+from muster.backends.kubernetes.nodes.inventory import Inventory
+from muster.backends.kubernetes.nodes.placeholders import Placeholders
+from muster.backends.kubernetes.nodes.pod_requests import amounts
 from muster.backends.kubernetes.pods import (
-    admission,
+    init_containers,
     manifest,
     names,
     patching,
     permissions,
-    provisions,
-    serving,
+    resolve,
+    service,
 )
-from muster.backends.kubernetes.sizing import amounts
-from muster.backends.kubernetes.task import Order
-from muster.backends.kubernetes.tasks import Tasks
+from muster.backends.kubernetes.tasks.task import Order
+from muster.backends.kubernetes.tasks.tracker import TaskTracker
 from muster.backends.kubernetes.view import ClusterView
-from muster.backends.local import logs
 from muster.backends.protocol import Listener, LogKeeper
-from muster.backends.secrets import FileSafe, Secrets
+from muster.backends.secrets import FileSecretStore, Secrets
 from muster.home import Home
 from muster.model.cluster import POSSIBLE_LABEL, ClusterSpec, Demand
 from muster.model.errors import Conflict, InvalidInput, NotFound, Refused, Unavailable
-from muster.model.job import JobSpec
-from muster.model.launch import Launch, Shell
+from muster.model.ha import NO_FENCE
+from muster.model.job.spec import JobSpec
+from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
-from muster.model.queue import QueueConfig
-from muster.model.replicas import UNCONTESTED
-from muster.model.routes import PodAddress
-from muster.model.state import Attempt, Job, Report
-from muster.model.status import ClusterStatus, Finding
-from muster.model.terminal import Command, Write
+from muster.model.proxy_routes import PodAddress
+from muster.model.queue.spec import QueueConfig
+from muster.model.state.job import Attempt, Job, Report
+from muster.model.views.exec import Command, Write
+from muster.model.views.jobs import ClusterStatus, Finding
 
 T = TypeVar("T")
 
 _FIRST_PORT, _PORTS = 20_000, 10_000  # below those that Linux and NodePorts hand out
-_CATCH_UP_PATIENCE = 5.0
-_PROBE_PATIENCE = 10.0
+_CATCH_UP_TIMEOUT = 5.0
+_PROBE_TIMEOUT = 10.0
 
 
 class KubernetesBackend:
     """Calls return at once. The work is done on an event loop that this cluster has to itself."""
 
     def __init__(
-        self, home: Home, spec: ClusterSpec, installation: str, log_limit: int = logs.DEFAULT_LIMIT
+        self,
+        home: Home,
+        spec: ClusterSpec,
+        installation: str,
+        log_limit: int = log_files.DEFAULT_LIMIT,
     ) -> None:
         self.spec = spec
-        self.mandate = UNCONTESTED  # set it before `open`, and the next two
+        self.fence = NO_FENCE  # set it before `open`, and the next two
         self.code = CodeStore(home)
         self.keeper: LogKeeper | None = None
         self._home = home
-        self.secrets = Secrets(FileSafe(home))
+        self.secrets = Secrets(FileSecretStore(home))
         self._installation = installation
         self._log_limit = log_limit
         self._queues = QueueConfig()
@@ -122,7 +126,7 @@ class KubernetesBackend:
         """Raise InvalidInput unless the cluster answers and is new. Returns it with its context."""
         try:
             async with _connect(spec) as client:
-                await client.probe(_PROBE_PATIENCE)
+                await client.probe(_PROBE_TIMEOUT)
                 page = await client.get("/api/v1/nodes", {"limit": 50})
                 context = await client.context()
         except ApiError as error:
@@ -190,7 +194,7 @@ class KubernetesBackend:
         guests = [
             (job, [a for a in job.attempts.values() if a.outcome is None])
             for job in jobs.values()
-            if job.guest
+            if job.external
         ]
         unfinished = set(jobs)
 
@@ -209,19 +213,19 @@ class KubernetesBackend:
     @staticmethod
     def admit_to(spec: JobSpec, backends: Sequence[KubernetesBackend]) -> JobSpec:
         """For a job that may start on any of these clusters."""
-        return admission.admit(spec, [(each.spec, each._overheads()) for each in backends])
+        return resolve.admit(spec, [(each.spec, each._overheads()) for each in backends])
 
     def permit(self, spec: JobSpec, queue: str) -> None:
         permissions.check(spec, queue, self._queues.pod_policy(queue), self.spec.namespace)
         for role in spec.roles if spec.stages_data or spec.container else ():
-            provisions.check(spec, self.spec, manifest.sized(self.spec, spec, role))
+            init_containers.check(spec, self.spec, manifest.sized(self.spec, spec, role))
 
     def is_open_to(self, namespace: str, queue: str) -> bool:
         """Whether other people's pods in this namespace may name this queue."""
         policy = self._queues.pod_policy(queue)
         return permissions.may_use_namespace(policy, namespace, self.spec.namespace)
 
-    def stage(self, job: str, shell: Shell | None) -> None:
+    def stage(self, job: str, shell: SubmitContext | None) -> None:
         if shell is not None and shell.code is not None:
             self.code.hold(job, shell.code)
 
@@ -239,7 +243,7 @@ class KubernetesBackend:
 
     def start(self, launches: Sequence[Launch]) -> None:
         job, number = launches[0].job, launches[0].attempt.number
-        if job.guest:
+        if job.external:
             self._soon(self._guests.seat, job, [each.attempt for each in launches])
             return
         try:  # the queue's rules may have changed while the job waited
@@ -253,7 +257,9 @@ class KubernetesBackend:
         self._soon(self._placeholders.job_started, job.id)
         gang = [a for a in job.attempts.values() if a.number == number]
         peers = (
-            tuple(map(names.hostname, gang)) if job.spec.max_tasks > 1 and not job.serving else ()
+            tuple(map(names.hostname, gang))
+            if job.spec.max_tasks > 1 and not job.service_state
+            else ()
         )
         policy = self._queues.pod_policy(job.queue)
         namespace = permissions.namespace_for(job.spec, policy, self.spec.namespace)
@@ -269,16 +275,16 @@ class KubernetesBackend:
 
     def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
         self._follow(attempt)
-        return logs.read(self._home.folder_of(attempt), offset, limit)
+        return log_files.read(self._home.directory_of(attempt), offset, limit)
 
     def log_size(self, attempt: Attempt) -> int:
         if following := self._follow(attempt):
             with suppress(TimeoutError):
-                following.result(_CATCH_UP_PATIENCE)
-        return logs.size(self._home.folder_of(attempt))
+                following.result(_CATCH_UP_TIMEOUT)
+        return log_files.size(self._home.directory_of(attempt))
 
     def tail_log(self, attempt: Attempt, limit: int) -> bytes:
-        return logs.tail(self._home.folder_of(attempt), limit)
+        return log_files.tail(self._home.directory_of(attempt), limit)
 
     async def execute(self, attempt: Attempt, command: Command, write: Write) -> int:
         """Runs on the caller's event loop, with a connection of its own."""
@@ -303,12 +309,12 @@ class KubernetesBackend:
 
     def service_address(self, job: Job, attempt: Attempt) -> str:
         name, port = (
-            serving.name(job.id, attempt.role),
-            serving.number(job.spec.roles[attempt.role]),
+            service.name(job.id, attempt.role),
+            service.number(job.spec.roles[attempt.role]),
         )
         return f"{name}.{self.pod_address(job, attempt).namespace}.svc.{self.spec.domain}:{port}"
 
-    def _overheads(self) -> admission.Overheads:
+    def _overheads(self) -> resolve.Overheads:
         runtimes = self._view.runtimes.objects.copy()
         return {name: amounts(runtime.overhead.pod_fixed) for name, runtime in runtimes.items()}
 
@@ -329,12 +335,12 @@ class KubernetesBackend:
         self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
         self._inbox = Inbox(self._loop)
         self._view = view = ClusterView(self.spec, self._installation)
-        view.client.mandate = self.mandate
+        view.client.fence = self.fence
         self._inventory = Inventory(view, listener)
-        self._tasks = Tasks(view, self._inventory, self._home.folder_of, self._log_limit)
+        self._tasks = TaskTracker(view, self._inventory, self._home.directory_of, self._log_limit)
         self._tasks.capture.keeper = self.keeper
         self._placeholders = Placeholders(view)
-        self._guests = Guests(view, self._inventory)
+        self._guests = ExternalPodController(view, self._inventory)
         watching = asyncio.create_task(view.run())
         built.set_result(None)
         await self._closing.wait()

@@ -15,11 +15,11 @@ from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.objects import pods_path
 from muster.backends.kubernetes.pods.manifest import sample
 from muster.model.cluster import ClusterSpec
-from muster.model.queue import QueueConfig
-from muster.model.status import Finding
+from muster.model.queue.spec import QueueConfig
+from muster.model.views.jobs import Finding
 
 OLDEST_VERSION = (1, 27)  # since then, a deleted pod always reaches a final phase
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
@@ -69,7 +69,7 @@ IN_JOB_NAMESPACES = (
 async def examine(spec: ClusterSpec, queues: QueueConfig) -> list[Finding]:
     async with Client(Credentials(spec.kubeconfig, spec.context)) as client:
         try:
-            findings = [_version(spec, await client.probe(_PATIENCE))]
+            findings = [_version(spec, await client.probe(_TIMEOUT))]
             findings += await _permissions(client, spec, EVERYWHERE + FOR_OTHER_PODS, None)
             for namespace in sorted({spec.namespace} | _namespaces(queues)):
                 findings += await _permissions(client, spec, IN_JOB_NAMESPACES, namespace)

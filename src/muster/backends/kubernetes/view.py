@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.api.credentials import Credentials
 from muster.backends.kubernetes.api.errors import ApiError
-from muster.backends.kubernetes.api.mirror import Mirror
+from muster.backends.kubernetes.api.informer import Informer
 from muster.backends.kubernetes.api.objects import KubeNode, Object, Pod, RuntimeClass, WarningEvent
 from muster.model.cluster import ClusterSpec
 
@@ -19,7 +19,7 @@ T = TypeVar("T", bound=Object)
 
 # A cut network closes no connection, and a quiet watch looks the same as a dead one.
 _PROBE_EVERY = 3.0
-_PROBE_PATIENCE = 10.0
+_PROBE_TIMEOUT = 10.0
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class ClusterView:
         self.on_pod: list[Callable[[Pod | None, Pod | None], None]] = []
         self.on_warning: list[Callable[[WarningEvent], None]] = []
         self.on_health: list[Callable[[], None]] = []
-        self._mirrors: list[Mirror[Any]] = []
+        self._mirrors: list[Informer[Any]] = []
         self._silence: str | None = None
         self._down_since: dict[str, float] = {}
         self.nodes = self.mirror("/api/v1/nodes", KubeNode, self._node_changed)
@@ -56,8 +56,8 @@ class ClusterView:
             optional=True,
         )
 
-    def mirror(self, path: str, kind: type[T], *on_change: Any, **options: Any) -> Mirror[T]:
-        mirror = Mirror(self.client, path, kind, *on_change, **options)
+    def mirror(self, path: str, kind: type[T], *on_change: Any, **options: Any) -> Informer[T]:
+        mirror = Informer(self.client, path, kind, *on_change, **options)
         mirror.on_state = self._judge
         self._mirrors.append(mirror)
         return mirror
@@ -80,7 +80,7 @@ class ClusterView:
         failures = 0
         while True:
             try:
-                self.version = await self.client.probe(_PROBE_PATIENCE) or self.version
+                self.version = await self.client.probe(_PROBE_TIMEOUT) or self.version
             except ApiError as error:
                 failures += 1
                 if answers or failures > 1:

@@ -24,7 +24,7 @@ _FOR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "LANG", "LC_ALL")
 
 
 @dataclass(frozen=True, slots=True)
-class Account:
+class UnixAccount:
     name: str
     uid: int
     gid: int
@@ -36,13 +36,13 @@ class Account:
         return {"USER": self.name, "LOGNAME": self.name, "HOME": self.home}
 
 
-class Accounts:
+class UnixAccounts:
     """A user's account is the one with exactly their name."""
 
     def __init__(self, lowest_uid: int) -> None:
         self._lowest_uid = max(lowest_uid, 1)
 
-    def of(self, user: str) -> Account:
+    def of(self, user: str) -> UnixAccount:
         try:
             entry = pwd.getpwnam(user)
         except (KeyError, ValueError):
@@ -53,7 +53,7 @@ class Accounts:
             problem = f"{user} is an account of the system; submit with a user's token"
         else:
             groups = os.getgrouplist(user, entry.pw_gid)
-            return Account(user, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
+            return UnixAccount(user, entry.pw_uid, entry.pw_gid, groups, entry.pw_dir)
         raise Refused.at((), f"local tasks run under the submitter's Unix account, and {problem}")
 
 
@@ -66,16 +66,16 @@ def prepare_workplace(folder: Path, home: Path) -> None:
     if sys.platform != "linux" or os.geteuid() != 0:
         raise refuse("needs root on Linux, to run each task under its submitter's account")
     if folder.is_relative_to(home.resolve()):
-        raise refuse("MUSTER_HOME is closed to users; choose a folder outside it")
+        raise refuse("MUSTER_HOME is closed to users; choose a directory outside it")
     try:
         make_passage(folder)
         for each in (folder, *folder.parents):
             status = each.stat()
             guarded = each != folder and status.st_mode & stat.S_ISVTX
             if status.st_uid or (status.st_mode & 0o022 and not guarded):
-                raise refuse(f"other accounts can change {each}; choose a folder of root's")
+                raise refuse(f"other accounts can change {each}; choose a directory of root's")
             if not status.st_mode & stat.S_IXOTH:
-                raise refuse(f"users cannot enter {each}; choose a folder such as /srv/muster")
+                raise refuse(f"users cannot enter {each}; choose a directory such as /srv/muster")
     except OSError as error:
         raise refuse(f"cannot create {folder}: {error.strerror}") from None
 
@@ -87,14 +87,14 @@ def make_passage(folder: Path) -> None:
         folder.chmod(0o711)
 
 
-def bare_environment(accounts: Accounts | None) -> dict[str, str]:
+def bare_environment(accounts: UnixAccounts | None) -> dict[str, str]:
     """What the tasks of a job that came with no shell inherit."""
     if accounts:
         return {"PATH": _USUAL_PATH}
     return {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
 
 
-def provide(folder: Path, account: Account | None) -> Path:
+def provide(folder: Path, account: UnixAccount | None) -> Path:
     """Make a folder for a task. It lies in one of the server's, so no link can take its place."""
     if account is None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -105,20 +105,20 @@ def provide(folder: Path, account: Account | None) -> Path:
     return folder
 
 
-def hand_over(fd: int, account: Account | None) -> None:
+def hand_over(fd: int, account: UnixAccount | None) -> None:
     """A pipe or a terminal, which the account could otherwise not open as /dev/stdout."""
     if account:
         os.fchown(fd, account.uid, -1)
 
 
-def switching_to(account: Account | None) -> dict[str, Any]:
+def switching_to(account: UnixAccount | None) -> dict[str, Any]:
     """Arguments for `Popen`. Its `cwd` is no place for a user's path: root would enter that."""
     if account is None:
         return {}
     return {"user": account.uid, "group": account.gid, "extra_groups": account.groups}
 
 
-def for_helper(account: Account | None) -> dict[str, Any]:
+def for_helper(account: UnixAccount | None) -> dict[str, Any]:
     """Likewise for Muster's own Python. The account can read its variables, so it gets few."""
     if account is None:
         return {}
@@ -127,7 +127,7 @@ def for_helper(account: Account | None) -> dict[str, Any]:
 
 
 @contextmanager
-def acting_as(account: Account | None) -> Iterator[None]:
+def acting_as(account: UnixAccount | None) -> Iterator[None]:
     """Use files with the account's rights. Only for a supervisor, which has one thread."""
     if account is None:
         yield

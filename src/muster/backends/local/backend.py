@@ -15,30 +15,31 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from muster.backends.local import gpus, logs, processes, provisions
-from muster.backends.local.accounts import Account, Accounts, bare_environment, provide
-from muster.backends.local.bell import Bell
+from muster import log_files
+from muster.backends.local import gpus, processes, provisions
+from muster.backends.local.accounts import UnixAccount, UnixAccounts, bare_environment, provide
 from muster.backends.local.execute import execute
+from muster.backends.local.host_resources import HostResources
 from muster.backends.local.launcher import Launcher
-from muster.backends.local.machine import Machine
-from muster.backends.local.orders import Order
+from muster.backends.local.messages import Order
 from muster.backends.local.ports import Ports
 from muster.backends.local.record import Record
 from muster.backends.local.watch import Watch
 from muster.backends.protocol import Listener
-from muster.backends.secrets import FileSafe, Secrets
+from muster.backends.secrets import FileSecretStore, Secrets
 from muster.home import Home, write_private
 from muster.model.errors import NotFound, Refused
-from muster.model.job import JobSpec, is_set_by_muster
-from muster.model.launch import Launch, Shell
+from muster.model.job.spec import JobSpec, is_set_by_muster
+from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
 from muster.model.resources import CPU, MEMORY
-from muster.model.state import Attempt, AttemptSampled, Outcome, Report
-from muster.model.terminal import Command, Write
+from muster.model.state.job import Attempt, AttemptSampled, Outcome, Report
 from muster.model.units import MILLI
+from muster.model.views.exec import Command, Write
+from muster.wakeup_pipe import WakeupPipe
 
-_SMALLEST_DEFAULT_CPU = 10
-_MOST_TASKS = 4096  # of one job: its peers' addresses must fit in one variable
+_MIN_DEFAULT_CPU = 10
+_MAX_TASKS = 4096  # of one job: its peers' addresses must fit in one variable
 _SWEEP_EVERY = 2.0  # only while tasks run: for samples, and for supervisors that died unheard
 _RESEND_AFTER = 10.0
 _THREAD_COUNTS = (
@@ -57,12 +58,12 @@ class LocalBackend:
     def __init__(
         self,
         home: Home,
-        machine: Machine,
-        log_limit: int = logs.DEFAULT_LIMIT,
-        accounts: Accounts | None = None,
+        machine: HostResources,
+        log_limit: int = log_files.DEFAULT_LIMIT,
+        accounts: UnixAccounts | None = None,
     ) -> None:
         self.accounts = accounts  # without them, every task runs under the server's own
-        self.secrets = Secrets(FileSafe(home))
+        self.secrets = Secrets(FileSecretStore(home))
         self._home = home
         self._machine = machine
         self._log_limit = log_limit
@@ -72,13 +73,13 @@ class LocalBackend:
         self._watches: dict[str, Watch] = {}
         self._lock = threading.Lock()  # over the ports and the watches
         self._closing = False
-        self._last_staged: tuple[Shell | None, str] = None, ""
+        self._last_staged: tuple[SubmitContext | None, str] = None, ""
 
     def open(self, listener: Listener) -> None:
         self._listener = listener
         for folder in (self._home.jobs, self._shells):
             folder.mkdir(mode=0o700, exist_ok=True)
-        self._bell = Bell(self._doorbell)
+        self._bell = WakeupPipe(self._doorbell)
         self._launcher = Launcher(self._home.path / "supervisors.log")
         self._thread = threading.Thread(target=self._listen, name="local-backend", daemon=True)
         self._thread.start()
@@ -106,9 +107,9 @@ class LocalBackend:
 
     def admit(self, spec: JobSpec) -> JobSpec:
         """Tasks that state no `cpu` share what the others leave, if 1 each would not fit."""
-        if spec.max_tasks > _MOST_TASKS:
+        if spec.max_tasks > _MAX_TASKS:
             largest = max(spec.roles, key=lambda name: spec.roles[name].replicas.max)
-            limit = f"a job on this machine may have at most {_MOST_TASKS:,} tasks"
+            limit = f"a job on this machine may have at most {_MAX_TASKS:,} tasks"
             raise Refused.at(("roles", largest, "replicas"), f"{limit}, not {spec.max_tasks:,}")
         for name, role in spec.roles.items():
             if role.runs_entrypoint:
@@ -122,11 +123,11 @@ class LocalBackend:
         left = self._machine.node.resources[CPU] - stated
         if tasks == 0 or left >= tasks * MILLI:
             return spec
-        share = max(left // tasks, _SMALLEST_DEFAULT_CPU)
+        share = max(left // tasks, _MIN_DEFAULT_CPU)
         shrunk = {name: role.with_cpu(share) for name, role in unstated.items()}
         return spec.model_copy(update={"roles": spec.roles | shrunk})
 
-    def stage(self, job: str, shell: Shell | None) -> None:
+    def stage(self, job: str, shell: SubmitContext | None) -> None:
         (staged, before), self._last_staged = self._last_staged, (shell, job)
         if shell is not None and (shell is staged or shell == staged):  # one file, and one sync
             with suppress(OSError):
@@ -134,7 +135,7 @@ class LocalBackend:
                 return
         if shell is None:
             directory = str(self._empty_directory(job))
-            shell = Shell(directory=directory, env=bare_environment(self.accounts))
+            shell = SubmitContext(directory=directory, env=bare_environment(self.accounts))
         # A job that a task submits must not pass for that task.
         env = {name: value for name, value in shell.env.items() if not is_set_by_muster(name)}
         kept = {"directory": shell.directory, "env": env, "umask": shell.umask}
@@ -182,16 +183,16 @@ class LocalBackend:
         return await execute(attempt, self._folder(attempt), command, write, self.accounts)
 
     def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
-        return logs.read(self._folder(attempt), offset, limit)
+        return log_files.read(self._folder(attempt), offset, limit)
 
     def log_size(self, attempt: Attempt) -> int:
-        return logs.size(self._folder(attempt))
+        return log_files.size(self._folder(attempt))
 
     def tail_log(self, attempt: Attempt, limit: int) -> bytes:
-        return logs.tail(self._folder(attempt), limit)
+        return log_files.tail(self._folder(attempt), limit)
 
     def _folder(self, attempt: Attempt) -> Path:
-        return self._home.folder_of(attempt)
+        return self._home.directory_of(attempt)
 
     def _checkpoints(self, job: str) -> Path:
         return self._home.workplace_of(job) / "checkpoints"
@@ -224,7 +225,7 @@ class LocalBackend:
             self._listener(watch.end(Outcome.CANNOT_START, message))
 
     def _order(
-        self, launch: Launch, account: Account | None, secrets: dict[str, str], refusal: str
+        self, launch: Launch, account: UnixAccount | None, secrets: dict[str, str], refusal: str
     ) -> Order:
         attempt = launch.attempt
         threads = str(max(launch.resources[CPU] // MILLI, 1))

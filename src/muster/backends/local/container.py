@@ -16,13 +16,13 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from muster.backends.local.accounts import Account, acting_as, switching_to
-from muster.backends.local.orders import ContainerOrder, Order
+from muster.backends.local.accounts import UnixAccount, acting_as, switching_to
+from muster.backends.local.messages import ContainerOrder, Order
 from muster.backends.local.processes import Descendants, marked, with_descendants
 from muster.home import write_private
 
 _ENGINES = ("podman", "docker")  # Podman first: its being installed means that it can run
-_PATIENCE = 20.0
+_TIMEOUT = 20.0
 _SEARCH_EVERY = 1.0
 _HANDLE = "container"  # in the attempt's folder, for as long as the container may exist
 _FIRST_PROCESS = Path(__file__).with_suffix(".sh").read_text()
@@ -156,9 +156,9 @@ def _ask(folder: Path, *words: str) -> str:
             env=handle["env"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PATIENCE,
+            timeout=_TIMEOUT,
             start_new_session=True,
-            **switching_to(Account(**fields) if (fields := handle.get("account")) else None),
+            **switching_to(UnixAccount(**fields) if (fields := handle.get("account")) else None),
         )
     except (OSError, subprocess.TimeoutExpired):
         return ""

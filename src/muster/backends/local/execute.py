@@ -14,11 +14,11 @@ from pathlib import Path
 import psutil
 
 from muster.backends.local import container
-from muster.backends.local.accounts import Accounts, hand_over, switching_to
+from muster.backends.local.accounts import UnixAccounts, hand_over, switching_to
 from muster.backends.local.record import Record, Slot
 from muster.model.errors import Conflict
-from muster.model.state import Attempt
-from muster.model.terminal import STDERR, STDOUT, Command, Input, Resize, Write
+from muster.model.state.job import Attempt
+from muster.model.views.exec import STDERR, STDOUT, Command, Input, Resize, Write
 
 _READ_SIZE = 1 << 16
 # The child makes the terminal its own, which a threaded server cannot safely do after a fork.
@@ -30,7 +30,7 @@ _EXEC = ("/bin/sh", "-c", 'cd "$1" && shift && exec "$@"', "muster")
 
 
 async def execute(
-    attempt: Attempt, folder: Path, command: Command, write: Write, accounts: Accounts | None
+    attempt: Attempt, folder: Path, command: Command, write: Write, accounts: UnixAccounts | None
 ) -> int:
     directory, env, user = _surroundings(attempt, folder)
     account = await asyncio.to_thread(accounts.of, user) if accounts else None

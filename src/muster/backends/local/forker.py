@@ -22,11 +22,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from muster.backends.local import processes
-from muster.backends.local.orders import Order
+from muster.backends.local.messages import Order
 from muster.backends.local.supervisor import supervise
 
 _OFFER_LASTS = 0.5
-_MOST_OFFERS = 64
+_MAX_OFFERS = 64
 _FROM_THE_SERVER = 0
 
 
@@ -61,7 +61,7 @@ class _Forker:
         now, offers = time.monotonic(), self._offers
         for pipe in socket.recv_fds(self._offered, 1, 1)[1] if arrived else ():
             offers.append(_Offer(now + _OFFER_LASTS, pipe))
-        while offers and (offers[0].lapses_at <= now or len(offers) > _MOST_OFFERS):
+        while offers and (offers[0].lapses_at <= now or len(offers) > _MAX_OFFERS):
             os.close(offers.popleft().pipe)
 
     def _place(self, written: dict[str, Any]) -> None:

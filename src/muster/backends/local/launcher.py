@@ -12,7 +12,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from muster.backends.local.orders import Order
+from muster.backends.local.messages import Order
 from muster.home import open_private
 
 

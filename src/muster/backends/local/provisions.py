@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from muster.backends.local.accounts import provide
-from muster.backends.local.orders import ContainerOrder, Order
+from muster.backends.local.messages import ContainerOrder, Order
 from muster.backends.pip import with_packages
 from muster.home import Home
 from muster.model.launch import Launch

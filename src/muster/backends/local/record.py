@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 _SLOT_SIZE = 1024
-_LONGEST_MESSAGE = 600  # as JSON; what remains of a slot holds the other fields
+_MAX_MESSAGE_LENGTH = 600  # as JSON; what remains of a slot holds the other fields
 
 
 class Slot(IntEnum):
@@ -62,8 +62,8 @@ class Record:
         os.pwrite(self._fd, line.encode(), slot * _SLOT_SIZE)
 
     def end(self, at: float, outcome: str, exit_code: int | None, message: str) -> None:
-        message = message[:_LONGEST_MESSAGE].encode(errors="backslashreplace").decode()
-        while len(json.dumps(message)) > _LONGEST_MESSAGE:
+        message = message[:_MAX_MESSAGE_LENGTH].encode(errors="backslashreplace").decode()
+        while len(json.dumps(message)) > _MAX_MESSAGE_LENGTH:
             message = message[:-1]
         self.write(Slot.END, at=at, outcome=outcome, exit_code=exit_code, message=message)
 

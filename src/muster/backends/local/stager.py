@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from muster.backends.local.accounts import Account, for_helper
+from muster.backends.local.accounts import UnixAccount, for_helper
 from muster.staging.protocol import Reply, Request
 
 # The shell exits at once. That leaves the stager outside the task's tree of processes, so it is
@@ -30,7 +30,7 @@ class StagerHandle:
         env: Mapping[str, str],
         umask: int,
         say: Callable[[str], None],
-        account: Account | None,
+        account: UnixAccount | None,
     ) -> None:
         self.asked: Request | None = None  # until it has been answered
         self.problem: Problem | None = None  # of the last answer

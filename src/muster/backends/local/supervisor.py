@@ -17,12 +17,12 @@ from typing import Any
 
 import psutil
 
-from muster.backends.local import accounts, container, endings, processes
-from muster.backends.local.endings import End, Verdict
-from muster.backends.local.logs import LogWriter
-from muster.backends.local.orders import STOP_SIGNAL, Order, ring
+from muster.backends.local import accounts, container, exit_reasons, processes
+from muster.backends.local.exit_reasons import End, Verdict
+from muster.backends.local.messages import STOP_SIGNAL, Order, ring
 from muster.backends.local.record import Record, Slot
 from muster.backends.local.stager import StagerHandle
+from muster.log_files import LogWriter
 from muster.model.secrets import Mask
 from muster.model.units import round_bytes, round_duration
 from muster.staging.protocol import Request
@@ -30,7 +30,7 @@ from muster.staging.protocol import Request
 _SAMPLE_EVERY = 1.0
 _SAMPLE_EVERY_WITH_LIMIT = 0.2
 _REPEAT_KILL_EVERY = 0.1  # a process can be born between the search and the signal
-_LONGEST_WAIT = 3600.0
+_MAX_WAIT = 3600.0
 _READ_SIZE = 1 << 16
 _OWN_SECRETS = {"MUSTER_PEER_KEY", "MUSTER_LINK_SECRET"}
 _SURVIVED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
@@ -95,9 +95,9 @@ class _Supervisor:
                 return end
             task = self._spawn(shell, task_end)
         except (OSError, ValueError) as error:
-            exit_code, problem = endings.explain_spawn_error(error, self._order)
+            exit_code, problem = exit_reasons.explain_spawn_error(error, self._order)
             self._say(problem)
-            return endings.of_spawn_error(time.time(), error, exit_code, problem)
+            return exit_reasons.of_spawn_error(time.time(), error, exit_code, problem)
         finally:
             os.close(task_end)
         os.set_blocking(output, False)
@@ -143,13 +143,13 @@ class _Supervisor:
                 if now >= give_up_at:
                     self._say("the task has to stop, so the copying of its data is cut short")
                     return End(time.time(), verdict[0], None, verdict[1])
-            wait = min((give_up_at if verdict else self._timeout_at) - now, _LONGEST_WAIT)
+            wait = min((give_up_at if verdict else self._timeout_at) - now, _MAX_WAIT)
             ready = select.select([self._signals, stager.fileno()], [], [], wait)[0]
             if self._signals in ready:
                 self._take_signals()
             if stager.fileno() in ready:
                 stager.listen()
-        return stager.problem and endings.of_staging(time.time(), *stager.problem)
+        return stager.problem and exit_reasons.of_staging(time.time(), *stager.problem)
 
     def _spawn(self, shell: Mapping[str, Any], output: int) -> subprocess.Popen[bytes]:
         order, directory, umask = self._order, shell["directory"], shell["umask"]
@@ -298,8 +298,8 @@ class _Supervisor:
         at, status = self._exit
         verdict = self._verdict
         if verdict is None and status:
-            verdict = endings.blame_wrappers(self._order, self._container)
-        return endings.of_exit(at, status, verdict, self._terminated_at)
+            verdict = exit_reasons.blame_wrappers(self._order, self._container)
+        return exit_reasons.of_exit(at, status, verdict, self._terminated_at)
 
 
 @contextmanager

@@ -13,9 +13,9 @@ from typing import Any
 import psutil
 
 from muster.backends.local import container, processes
-from muster.backends.local.orders import STOP_SIGNAL, Order
+from muster.backends.local.messages import STOP_SIGNAL, Order
 from muster.backends.local.record import Record, Slot
-from muster.model.state import Attempt, AttemptEnded, AttemptStarted, Outcome, Report, Usage
+from muster.model.state.job import Attempt, AttemptEnded, AttemptStarted, Outcome, Report, Usage
 
 _USAGE_FIELDS = {field.name for field in fields(Usage)}
 
@@ -42,7 +42,7 @@ class Watch:
                 return self._poll(record)
         except FileNotFoundError:
             if self.order or self.start_reported or self.attempt.started_at is not None:
-                return self._lose(None, "lost its folder in MUSTER_HOME")
+                return self._lose(None, "lost its directory in MUSTER_HOME")
             return [self.end(Outcome.STOPPED)] if self.stop_wanted else []
 
     def end(

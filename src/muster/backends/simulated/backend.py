@@ -12,16 +12,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from muster.backends.local import logs
+from muster import log_files
 from muster.backends.protocol import Listener
 from muster.backends.simulated.script import Script
 from muster.home import Home
 from muster.model.errors import Conflict, Refused
-from muster.model.job import JobSpec
-from muster.model.launch import Launch, Shell
+from muster.model.job.spec import JobSpec
+from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
 from muster.model.resources import Resources
-from muster.model.state import (
+from muster.model.state.job import (
     Attempt,
     AttemptEnded,
     AttemptSampled,
@@ -30,13 +30,13 @@ from muster.model.state import (
     Outcome,
     Report,
 )
-from muster.model.terminal import Command, Write
+from muster.model.views.exec import Command, Write
 
 # What a task prints between two moments, given in seconds since its start.
 Narrator = Callable[[Job, Attempt, float, float], str]
 
 _SWEEP_EVERY = 2.0
-_MOST_PER_SWEEP = 200  # with more tasks than this, they take turns
+_MAX_PER_SWEEP = 200  # with more tasks than this, they take turns
 _FIRST_PORT = 20_000
 _KILLED_BY_TERM = 143
 
@@ -106,7 +106,7 @@ class SimulatedBackend:
             Script.of(spec, role)
         return spec
 
-    def stage(self, job: str, shell: Shell | None) -> None:
+    def stage(self, job: str, shell: SubmitContext | None) -> None:
         """Nothing runs, so nothing is needed."""
 
     def unstage(self, job: str) -> None:
@@ -144,13 +144,13 @@ class SimulatedBackend:
         raise Conflict(f"{attempt.task} is simulated, so nothing can run beside it")
 
     def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
-        return logs.read(self._home.folder_of(attempt), offset, limit)
+        return log_files.read(self._home.directory_of(attempt), offset, limit)
 
     def log_size(self, attempt: Attempt) -> int:
-        return logs.size(self._home.folder_of(attempt))
+        return log_files.size(self._home.directory_of(attempt))
 
     def tail_log(self, attempt: Attempt, limit: int) -> bytes:
-        return logs.tail(self._home.folder_of(attempt), limit)
+        return log_files.tail(self._home.directory_of(attempt), limit)
 
     def _add(self, job: Job, attempt: Attempt, started_at: float) -> _Task:
         spec = job.spec
@@ -196,7 +196,7 @@ class SimulatedBackend:
 
     def _sweep(self, now: float) -> None:
         self._unswept = self._unswept or deque(self._tasks)
-        for _ in range(min(len(self._unswept), _MOST_PER_SWEEP)):
+        for _ in range(min(len(self._unswept), _MAX_PER_SWEEP)):
             if task := self._tasks.get(self._unswept.popleft()):
                 self._narrate(task, now)
                 usage = task.script.usage(task.request, now - task.started_at)
@@ -207,8 +207,8 @@ class SimulatedBackend:
             return
         since, task.told = task.told, now - task.started_at
         if text := self._narrator(task.job, task.attempt, since, task.told):
-            folder = self._home.folder_of(task.attempt)
+            folder = self._home.directory_of(task.attempt)
             with suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
-                with closing(logs.LogWriter(folder, logs.DEFAULT_LIMIT)) as log:
+                with closing(log_files.LogWriter(folder, log_files.DEFAULT_LIMIT)) as log:
                     log.write(text.encode())

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from muster.model.errors import Refused, quoted, suggestion
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 from muster.model.resources import CPU, GPU, MEMORY, Resources
-from muster.model.state import Usage
+from muster.model.state.job import Usage
 from muster.model.units import MILLI, parse_count, parse_duration
 
 _PREFIX = "SIMULATE_"

@@ -12,7 +12,7 @@ import zlib
 from pathlib import Path
 
 MARK = "muster-result:"
-LARGEST_IN_LOG = 6 * 2**20  # a node keeps 10Mi of a pod's output, and Base64 adds a third
+MAX_IN_LOG = 6 * 2**20  # a node keeps 10Mi of a pod's output, and Base64 adds a third
 
 
 def _dumps(value: object) -> bytes:
@@ -37,10 +37,10 @@ def _call(file: str, pieces: "list[str]") -> object:
 def _result(value: object, folder: str) -> bytes:
     """Empty if it has been put in the folder."""
     packed = zlib.compress(pickle.dumps((_dumps(value), None)), 1)
-    if len(packed) <= LARGEST_IN_LOG:
+    if len(packed) <= MAX_IN_LOG:
         return packed
     if not folder:
-        raise ValueError("the result is over 6Mi; give the executor a `storage` folder or URL")
+        raise ValueError("the result is over 6Mi; give the executor a `storage` directory or URL")
     Path(folder).mkdir(exist_ok=True)
     Path(folder, "result").write_bytes(packed)
     return b""

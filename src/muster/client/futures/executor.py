@@ -17,7 +17,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from muster.client.client import Client
 from muster.client.futures.future import JobFuture
-from muster.client.futures.packing import Packer, search_path
+from muster.client.futures.serialization import Packer, search_path
 from muster.client.futures.tracker import Call, Tracker
 from muster.model.errors import InvalidInput
 

@@ -17,10 +17,10 @@ from typing import Any, TypeVar
 from muster.client import batches
 from muster.client.client import Client
 from muster.client.futures.future import Abandoned, JobFuture
-from muster.client.futures.packing import Packed, Packer
-from muster.model.batch import LARGEST_BATCH
+from muster.client.futures.serialization import Packed, Packer
 from muster.model.errors import NotFound, Throttled, Unavailable
-from muster.model.state import JobState
+from muster.model.job.batch import MAX_BATCH_SIZE
+from muster.model.state.job import JobState
 
 T = TypeVar("T")
 
@@ -93,7 +93,7 @@ class Tracker:
                     self._fail(call, Abandoned(f"lost track of job {call.future.job}: {error}"))
                 continue
             pause = _QUICKEST_LOOK if progressed else min(pause * 1.3, _SLOWEST_LOOK)
-            time.sleep(_QUICKEST_LOOK * (1 + len(self._sent) // LARGEST_BATCH))
+            time.sleep(_QUICKEST_LOOK * (1 + len(self._sent) // MAX_BATCH_SIZE))
             self.news.wait(pause - _QUICKEST_LOOK if self._calls else 0)
 
     def _has_work(self) -> bool:

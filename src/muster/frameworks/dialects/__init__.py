@@ -7,7 +7,7 @@ from muster.frameworks.dialects.launcher import FrameworkController, Launcher
 from muster.frameworks.dialects.slurm import Slurm
 from muster.frameworks.dialects.submarine import Submarine
 from muster.frameworks.dialects.volcano import Volcano
-from muster.model.job import JobSpec
+from muster.model.job.spec import JobSpec
 
 _PLAIN = Dialect()
 _DIALECTS: dict[str | None, Dialect] = {

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from muster.frameworks.base import Gang
-from muster.model.state import Attempt
+from muster.model.state.job import Attempt
 
 _REFERENCE = re.compile(r"\$\$|\$\(([A-Za-z_][\w.-]*)(?:\[([0-9]{1,6})\])?\)")
 

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 from muster.frameworks.base import Gang
 from muster.frameworks.dialects.base import Dialect
-from muster.model.dialects import BARRIER_FOLDER
-from muster.model.job import variable_suffix
-from muster.model.state import Attempt
+from muster.model.job.dialects import BARRIER_DIRECTORY
+from muster.model.job.spec import variable_suffix
+from muster.model.state.job import Attempt
 
 _INJECT = """\
 export FB_{0}_IPS="$MUSTER_HOSTS_{0}"
@@ -20,7 +20,7 @@ export FB_{0}_ADDRESSES
 
 
 class FrameworkController(Dialect):
-    folder = BARRIER_FOLDER
+    folder = BARRIER_DIRECTORY
 
     def variables(
         self, gang: Gang, task: Attempt, given: Mapping[str, str]
@@ -78,4 +78,4 @@ class Launcher(Dialect):
 
 
 def _restarts_in_this_run(gang: Gang, task: Attempt) -> int:
-    return gang.job.healing.restarts.get(task.task, 0) if gang.job.healing else 0
+    return gang.job.restart_state.restarts.get(task.task, 0) if gang.job.restart_state else 0

@@ -14,7 +14,7 @@ from muster.frameworks import scripts
 from muster.frameworks.base import Gang, whole_cpus
 from muster.frameworks.dialects.base import Dialect
 from muster.model.resources import MEMORY
-from muster.model.state import Attempt
+from muster.model.state.job import Attempt
 from muster.model.units import MIB
 
 _SRUN = r"""#!/bin/sh
@@ -104,7 +104,7 @@ class Slurm(Dialect):
         hosts, stated = [task.host, *others], (job.spec.env | role.env).get("SLURM_NTASKS", "")
         tasks = int(stated) if stated.isdecimal() and len(stated) < 10 else len(hosts)
         shares = [tasks // len(hosts) + (node < tasks % len(hosts)) for node in range(len(hosts))]
-        hostfile = f"{scripts.folder_of(job, task)}/hostfile"
+        hostfile = f"{scripts.directory_of(job, task)}/hostfile"
         variables: dict[str, object] = {
             **dict.fromkeys(("SLURM_JOB_ID", "SLURM_JOBID"), _number(job.id)),
             **dict.fromkeys(("SLURM_JOB_NODELIST", "SLURM_NODELIST"), ",".join(hosts)),

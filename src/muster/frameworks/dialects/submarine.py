@@ -9,8 +9,8 @@ from dataclasses import replace
 from muster.frameworks.base import Gang, bind_address
 from muster.frameworks.dialects.base import Dialect
 from muster.frameworks.pytorch import PyTorch
-from muster.model.service import HOST_VARIABLE
-from muster.model.state import Attempt
+from muster.model.job.service import HOST_VARIABLE
+from muster.model.state.job import Attempt
 
 _BOARD = "tensorboard"
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from muster.frameworks.base import Gang
 from muster.frameworks.dialects.base import Dialect
-from muster.model.job import variable_suffix
-from muster.model.state import Attempt
+from muster.model.job.spec import variable_suffix
+from muster.model.state.job import Attempt
 
 
 class Volcano(Dialect):

@@ -5,8 +5,8 @@ from __future__ import annotations
 
 from pydantic import Field
 
-from muster.formats.document import read_document
-from muster.model.spec import Text, Whole
+from muster.formats.parsing.document import read_document
+from muster.model.base import Text, Whole
 from muster.protocols.base import Lenient
 
 TWELVE_HOURS = 12 * 3600 * 1000

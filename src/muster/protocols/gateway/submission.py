@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from muster.model.spec import Spec, Text, matching
+from muster.model.base import Spec, Text, matching
 
 _Suffix = Annotated[
     str, BeforeValidator(matching(r"[A-Za-z0-9.-]{0,200}", "letters, digits, '.' and '-'"))

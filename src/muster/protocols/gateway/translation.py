@@ -1,4 +1,4 @@
-"""A submission as a SparkApplication, which `muster.formats.spark` turns into a job."""
+"""A submission as a SparkApplication, which `muster.formats.importers.spark` turns into a job."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from muster.formats.document import Document
-from muster.formats.spark import from_application
+from muster.formats.importers.spark import from_application
+from muster.formats.parsing.document import Document
 from muster.model.errors import InvalidInput, Problem, Refused, quoted
-from muster.model.job import JobSpec
-from muster.model.naming import as_job_name
+from muster.model.job.naming import as_job_name
+from muster.model.job.spec import JobSpec
 from muster.model.node import CLUSTER_LABEL
 from muster.protocols.base import s3_secrets
 from muster.protocols.gateway import routing

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from muster.formats.writing import to_yaml
-from muster.model.state import Event, Job, JobState, Outcome
+from muster.formats.parsing.writing import to_yaml
+from muster.model.state.job import Event, Job, JobState, Outcome
 from muster.protocols.gateway import ids
 
 _STATES = {

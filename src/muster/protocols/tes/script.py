@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import PurePosixPath
 
 from muster.model.errors import InvalidInput, Problem
-from muster.model.pod import OWN_FOLDER
+from muster.model.job.pod import OWN_DIRECTORY
 from muster.model.units import round_bytes
 from muster.protocols.tes import enclose
 from muster.protocols.tes.task import TesTask, tidy
@@ -18,15 +18,15 @@ from muster.protocols.tes.transfers import Transfers
 
 EARLIER = "TES_EARLIER"  # names the folder in which the stage before left its files
 
-_BUSYBOX = f"{OWN_FOLDER}/busybox"
+_BUSYBOX = f"{OWN_DIRECTORY}/busybox"
 _JOIN_AND_RUN = 'IFS=; _script="$*"; unset IFS; eval "$_script"'
 _PIECE = 30_000  # characters, so that it is within the 128Ki bytes of one argument
-_LARGEST = 900 * 1024  # a pod's manifest and a process's arguments have limits
+_MAX = 900 * 1024  # a pod's manifest and a process's arguments have limits
 
 
 def for_pod(task: TesTask, transfers: Transfers, stage: Sequence[int]) -> list[str]:
     """`stage` has the numbers of executors that follow each other, and have one image."""
-    lines = [f"_busybox={_BUSYBOX} _scratch={OWN_FOLDER}/data _root= _host=", _steps()]
+    lines = [f"_busybox={_BUSYBOX} _scratch={OWN_DIRECTORY}/data _root= _host=", _steps()]
     lines += _preparing(task, transfers, "mv") if stage[0] == 0 else ["take_over"]
     lines += _executing(task, stage)
     if stage[-1] == len(task.executors) - 1:
@@ -43,14 +43,14 @@ def for_this_machine(task: TesTask, transfers: Transfers) -> list[str]:
         entering = f'{_line(sys.executable, "-I", enclose.__file__)} "$_root" {_line(*own)} --'
         lines += [
             'if [ "$0" != enclosed ]; then',
-            '_root=$(mktemp -d "$PWD/root.XXXXXX") || give_up "cannot make a folder in $PWD"',
+            '_root=$(mktemp -d "$PWD/root.XXXXXX") || give_up "cannot make a directory in $PWD"',
             """trap 'chmod -R u+rwX "$_root"; rm -rf "$_root"' EXIT""",
             *(_line("folder", each.workdir) for each in task.executors if each.workdir),
             *_preparing(task, transfers, "cp"),
             f'{entering} {_line("/bin/sh", "-c", _JOIN_AND_RUN, "enclosed")} "$@"',
             "exit",
             "fi",
-            f"_scratch={OWN_FOLDER} _host={enclose.HOST}",
+            f"_scratch={OWN_DIRECTORY} _host={enclose.HOST}",
         ]
     lines += [*_executing(task, range(len(task.executors))), *_delivering(task, transfers)]
     return ["/bin/sh", *_in_pieces(lines)]
@@ -102,8 +102,8 @@ def _shared(task: TesTask) -> list[str]:
 
 def _in_pieces(lines: Sequence[str]) -> list[str]:
     text = "\n".join(lines)
-    if (size := len(text.encode())) > _LARGEST:
-        sizes = f"{round_bytes(size)}, which is over the limit of {round_bytes(_LARGEST)}"
+    if (size := len(text.encode())) > _MAX:
+        sizes = f"{round_bytes(size)}, which is over the limit of {round_bytes(_MAX)}"
         problem = f"the task's contents, commands and paths take {sizes}; give large inputs a `url`"
         raise InvalidInput(Problem(problem))
     pieces = (text[start : start + _PIECE] for start in range(0, len(text), _PIECE))

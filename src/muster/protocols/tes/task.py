@@ -9,9 +9,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from muster.model.base import FieldError, Text, Whole, matching, parse_text
 from muster.model.errors import quoted
-from muster.model.pod import OWN_FOLDER
-from muster.model.spec import FieldError, Text, Whole, matching, parse_text
+from muster.model.job.pod import OWN_DIRECTORY
 from muster.protocols.base import Lenient
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -23,8 +23,8 @@ def _folder(value: object) -> str:
         raise ValueError(f"{quoted(text)} must be an absolute path without '..'")
     if len(text) > 4096:
         raise ValueError("is longer than the 4,096 characters that a path can have")
-    if f"{tidy(text)}/".startswith(f"{OWN_FOLDER}/"):
-        raise ValueError(f"{OWN_FOLDER} is Muster's own; choose another folder")
+    if f"{tidy(text)}/".startswith(f"{OWN_DIRECTORY}/"):
+        raise ValueError(f"{OWN_DIRECTORY} is Muster's own; choose another directory")
     return text
 
 

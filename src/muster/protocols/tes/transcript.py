@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-_LONGEST_STREAM = 65536
+_MAX_STREAM = 65536
 _SAID = re.compile(
     r"\nmuster: (?:executor (?P<number>\d{1,3}) (?P<stream>starts at \d+|wrote)"
     r"|(?P<ends>executor \d+ ran from .*)"
@@ -34,8 +34,8 @@ class Transcript:
         between = [log[start:end] for start, end in zip(starts, ends, strict=True)]
         for said, (before, after) in zip(marks, pairwise(between), strict=True):
             if said["stream"] == "wrote":
-                self.stderr[int(said["number"])] = before[-_LONGEST_STREAM:]
-                self.stdout[int(said["number"])] = after[-_LONGEST_STREAM:]
+                self.stderr[int(said["number"])] = before[-_MAX_STREAM:]
+                self.stdout[int(said["number"])] = after[-_MAX_STREAM:]
             elif said["ends"]:
                 for number, start, end, code in _END.findall(said["ends"]):
                     self.ends[int(number)] = int(start), int(end), int(code)

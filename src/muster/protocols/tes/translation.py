@@ -9,8 +9,8 @@ from itertools import groupby
 from typing import Any
 
 from muster.model.errors import FieldPath, InvalidInput, Refused, quoted, suggestion
-from muster.model.job import JobSpec
-from muster.model.naming import as_job_name
+from muster.model.job.naming import as_job_name
+from muster.model.job.spec import JobSpec
 from muster.protocols.base import s3_secrets
 from muster.protocols.tes import script
 from muster.protocols.tes.task import TesTask, tidy

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
-from muster.model.state import Attempt, Job, JobState, Outcome
+from muster.model.state.job import Attempt, Job, JobState, Outcome
 from muster.protocols.tes.task import TesTask
 from muster.protocols.tes.transcript import Transcript
 

@@ -20,7 +20,7 @@ from muster.simulation.timeline import STEPS, Owner, Series
 
 _COLOURS = 7  # the page has this many, and grey for the rest
 _HINTS = 60  # columns of a chart that show their values under the pointer
-_MOST_BARS = 60  # of one job
+_MAX_BARS = 60  # of one job
 _DAY = 86400
 _ROUND_TIMES = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14400, 21600, 43200)
 _LOG_TIMES = (1, 10, 60, 600, 3600, 21600, _DAY, 7 * _DAY, 60 * _DAY, 365 * _DAY)
@@ -104,7 +104,7 @@ def _bars(job: JobResult, end: float) -> list[Bar]:
         whole = run.outcome in ("succeeded", "running")
         until = end if run.end is None else run.end
         spans.append(("ran" if whole else "interrupted", run.start, until, f"{run.outcome}; ran"))
-    longest = heapq.nlargest(_MOST_BARS, spans, key=lambda span: span[2] - span[1])
+    longest = heapq.nlargest(_MAX_BARS, spans, key=lambda span: span[2] - span[1])
     return [
         Bar(
             kind,

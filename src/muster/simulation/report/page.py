@@ -9,9 +9,9 @@ from muster.simulation.report import tables
 from muster.simulation.report.charts import charts, lanes
 from muster.simulation.report.study import Study
 
-_MOST_ROWS = 200
-_MOST_REASONS = 30
-_MOST_LANES = 60
+_MAX_ROWS = 200
+_MAX_REASONS = 30
+_MAX_LANES = 60
 
 
 def render_page(study: Study) -> str:
@@ -29,11 +29,11 @@ def render_page(study: Study) -> str:
         headline=tables.headline(run),
         notes=run.summary.notes,
         figures=tables.figures(study),
-        changes=list(tables.change_tables(study, _MOST_ROWS)),
+        changes=list(tables.change_tables(study, _MAX_ROWS)),
         charts=list(charts(study)),
-        lanes=lanes(run.result, _MOST_LANES),
+        lanes=lanes(run.result, _MAX_LANES),
         tables=[
-            *tables.group_tables(run.summary, _MOST_ROWS),
-            *tables.trouble_tables(run, _MOST_REASONS),
+            *tables.group_tables(run.summary, _MAX_ROWS),
+            *tables.trouble_tables(run, _MAX_REASONS),
         ],
     )

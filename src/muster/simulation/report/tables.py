@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from muster.model.resources import CPU, GPU
-from muster.model.state import JobState
+from muster.model.state.job import JobState
 from muster.model.units import counted, round_duration
 from muster.simulation.comparison import Change
 from muster.simulation.report.study import Run, Study
@@ -70,7 +70,7 @@ def _figures(summary: Summary, main: str) -> list[Figure]:
         _spread_figure("Mean wait", summary.wait, "no job started"),
         _spread_figure("Mean completion time", summary.completion, "no job succeeded"),
         Figure(f"{noun(main)} utilisation", percent(summary.utilisation.get(main, 0)), others),
-        Figure("Fairness", percent(summary.fairness), ["of room in use went where it was due"]),
+        Figure("Fairness", percent(summary.fairness), ["of capacity in use went where it was due"]),
         Figure(
             "Work lost",
             percent(summary.work_lost_share),

@@ -9,8 +9,8 @@ from pathlib import Path
 from sqlalchemy import Connection, inspect, text
 
 from muster.model.errors import Unavailable
+from muster.store.db.transactions import Transactions
 from muster.store.tables import REVISION
-from muster.store.transactions import Transactions
 
 VERSION_TABLE = "alembic_version"
 

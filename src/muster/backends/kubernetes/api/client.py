@@ -16,7 +16,7 @@ from muster._version import __version__
 from muster.backends.kubernetes.api.credentials import Access, Credentials
 from muster.backends.kubernetes.api.errors import ApiError, NotSent, error_from
 from muster.backends.kubernetes.api.fencing import fenced
-from muster.model.replicas import UNCONTESTED
+from muster.model.ha import NO_FENCE
 
 Query = Mapping[str, str | int] | list[tuple[str, str]]
 
@@ -26,10 +26,10 @@ STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1, {JSON}"
 IN_FLIGHT = 64  # with more, the API server only queues them
 
-_CONNECT_PATIENCE = 10.0
-_CALL = aiohttp.ClientTimeout(total=70, sock_connect=_CONNECT_PATIENCE)  # the server allows 60s
+_CONNECT_TIMEOUT = 10.0
+_CALL = aiohttp.ClientTimeout(total=70, sock_connect=_CONNECT_TIMEOUT)  # the server allows 60s
 _TRIES_WHEN_THROTTLED = 5
-_LONGEST_BACKOFF = 10.0
+_MAX_BACKOFF = 10.0
 _EXEC_PROTOCOLS = ("v5.channel.k8s.io", "v4.channel.k8s.io")
 
 _encode = msgspec.json.Encoder().encode
@@ -37,14 +37,14 @@ _encode = msgspec.json.Encoder().encode
 
 def backoff(failures: int) -> float:
     """Seconds to wait after so many failures in a row, spread so that callers do not bunch."""
-    return min(0.1 * 2.0 ** min(failures, 10), _LONGEST_BACKOFF) * random.uniform(0.7, 1)
+    return min(0.1 * 2.0 ** min(failures, 10), _MAX_BACKOFF) * random.uniform(0.7, 1)
 
 
 class Client:
     """Every failure is an ApiError. Make it and use it on one event loop."""
 
     def __init__(self, credentials: Credentials) -> None:
-        self.mandate = UNCONTESTED  # without it, nothing is written
+        self.fence = NO_FENCE  # without it, nothing is written
         self._credentials = credentials
         self._slots = asyncio.Semaphore(IN_FLIGHT)
         self._session = aiohttp.ClientSession(
@@ -136,7 +136,7 @@ class Client:
         self, path: str, query: Query, silence: float | None
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """A long reply, in chunks. It fails once the server has been quiet for `silence`."""
-        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_PATIENCE, sock_read=silence)
+        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT, sock_read=silence)
         with _translated():
             async with await self._send("GET", path, query, timeout) as response:
                 yield response.content.iter_any()
@@ -177,7 +177,7 @@ class Client:
                 method,
                 access.server + path,
                 params=query,
-                data=fenced(method, data, self.mandate),
+                data=fenced(method, data, self.fence),
                 headers={**access.headers, **(headers or {})},
                 timeout=timeout,
                 allow_redirects=False,

@@ -16,7 +16,7 @@ from muster.backends.kubernetes.api.errors import NotSent
 
 _FILE_LIFE = 60.0  # as client-go: the kubelet replaces a token long before it expires
 _PLUGIN_LIFE = 3600.0  # at most, whatever expiry it states
-_PLUGIN_PATIENCE = 60.0
+_PLUGIN_TIMEOUT = 60.0
 _SOONEST_RELOAD = 1.0
 
 
@@ -61,7 +61,7 @@ class Credentials:
     async def _load(self) -> Access:
         settings = Configuration()
         try:
-            async with asyncio.timeout(_PLUGIN_PATIENCE):
+            async with asyncio.timeout(_PLUGIN_TIMEOUT):
                 context, life = await self._fill(settings)
             tls = self._tls_for(settings)
         except Exception as error:  # the library lets anything through for a malformed file

@@ -16,7 +16,7 @@ Quantities = Mapping[str, str | int | float]
 T = TypeVar("T")
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
-_MOST_SHARED = 4096
+_MAX_SHARED = 4096
 _seen: dict[bytes, Any] = {}
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -25,7 +25,7 @@ def _shared(part: T) -> T:
     """An equal value that is in memory already, if there is one."""
     if not part:
         return part
-    if len(_seen) >= _MOST_SHARED:
+    if len(_seen) >= _MAX_SHARED:
         _seen.clear()
     earlier: T = _seen.setdefault(_encode(part), part)
     return earlier if earlier == part else part

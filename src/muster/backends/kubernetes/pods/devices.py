@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from muster.backends.kubernetes.sizing import Amounts
+from muster.backends.kubernetes.nodes.pod_requests import Amounts
 from muster.model.cluster import ClusterSpec
 from muster.model.resources import GPU, GPU_MEMORY
 from muster.model.units import MIB, MILLI

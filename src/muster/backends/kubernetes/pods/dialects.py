@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from muster.backends.kubernetes.pods import names
 from muster.backends.kubernetes.pods.patching import Manifest, merged
 from muster.backends.kubernetes.pods.scripting import literal
-from muster.model.dialects import ENTRYPOINT, WITH_REFERENCES
+from muster.model.job.dialects import ENTRYPOINT, WITH_REFERENCES
 from muster.model.launch import Launch
 
 _VOLUME = "muster-files"

@@ -8,9 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from muster.backends.kubernetes.api.objects import NodeTaint
-from muster.backends.kubernetes.pods import devices, dialects, names, provisions, serving
-from muster.backends.kubernetes.pods.borrowed import borrowed
-from muster.backends.kubernetes.pods.layout import (
+from muster.backends.kubernetes.nodes.pod_requests import quantities
+from muster.backends.kubernetes.pods import devices, dialects, init_containers, names, service
+from muster.backends.kubernetes.pods.checkpoint_mounts import borrowed
+from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
+from muster.backends.kubernetes.pods.paths import (
     BUSYBOX,
     CHECKPOINT_FOLDER,
     CODE_FOLDER,
@@ -18,16 +20,14 @@ from muster.backends.kubernetes.pods.layout import (
     UNPRIVILEGED,
     main_of,
 )
-from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
 from muster.backends.kubernetes.pods.scripting import literal, script
-from muster.backends.kubernetes.pods.wishes import in_main, mounted, wished
-from muster.backends.kubernetes.sizing import quantities
+from muster.backends.kubernetes.pods.user_spec import in_main, mounted, wished
 from muster.model.cluster import ClusterSpec
-from muster.model.job import DEFAULT_ROLE, JobSpec
+from muster.model.job.pod import OWN_DIRECTORY, PEER_TIMEOUT_IN_PODS
+from muster.model.job.spec import DEFAULT_ROLE, JobSpec
 from muster.model.launch import Launch
-from muster.model.pod import OWN_FOLDER, PEER_TIMEOUT_IN_PODS
 from muster.model.resources import CPU, MEMORY
-from muster.model.state import Attempt, Job, Submitter
+from muster.model.state.job import Attempt, Job, Submitter
 from muster.model.units import MILLI
 
 # The kubelet would signal process 1 alone, and a shell passes no signal on.
@@ -55,7 +55,7 @@ def sized(cluster: ClusterSpec, spec: JobSpec, role: str) -> Manifest:
         image=spec.roles[role].image or spec.image,
         resources={"requests": requests, "limits": limits},
     )
-    pod = merged(pod, provisions.sidecar(cluster, spec))
+    pod = merged(pod, init_containers.sidecar(cluster, spec))
     result: Manifest = merged(merged(pod, wished(spec, role)), typed(cluster.patch, ("patch",)))
     return result
 
@@ -107,12 +107,12 @@ def pod(
     for variable in stated:
         variables.pop(variable.get("name"), None)
     main = shared.main | {
-        "command": [BUSYBOX, "sh", f"{OWN_FOLDER}/run", *map(literal, launch.argv)],
+        "command": [BUSYBOX, "sh", f"{OWN_DIRECTORY}/run", *map(literal, launch.argv)],
         "env": [{"name": name, "value": literal(text)} for name, text in variables.items()]
         + stated,
     }
-    if serving.takes_requests(role := launch.job.spec.roles[attempt.role]):
-        main = serving.probed(main, attempt, role)
+    if service.takes_requests(role := launch.job.spec.roles[attempt.role]):
+        main = service.probed(main, attempt, role)
     helper = shared.helper | {"args": [*shared.helper["args"], *peers]}
     spec = shared.spec | {
         "hostname": names.hostname(attempt),
@@ -132,7 +132,7 @@ def pod(
         "labels": shared.metadata["labels"] | labels,
     }
     whole = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-    return dialects.adapted(provisions.provided(whole, launch), launch)
+    return dialects.adapted(init_containers.provided(whole, launch), launch)
 
 
 def sample(cluster: ClusterSpec, namespace: str) -> Manifest:
@@ -162,9 +162,9 @@ def services(installation: str, job: Job) -> list[Manifest]:
     return [
         {"metadata": {"name": job.id, "labels": labels}, "spec": headless},
         *(
-            serving.cluster_service(labels | {names.ROLE: _label_value(name)}, name, role)
+            service.cluster_service(labels | {names.ROLE: _label_value(name)}, name, role)
             for name, role in job.spec.roles.items()
-            if serving.takes_requests(role)
+            if service.takes_requests(role)
         ),
     ]
 
@@ -183,11 +183,11 @@ def _frame(cluster: ClusterSpec, job: Job, role: str, namespace: str, has_code: 
     sizes = [pod.shared_memory for pod in (spec.roles[role].pod, spec.pod) if pod]
     size = next(filter(None, (*sizes, spec.roles[role].resources.get(MEMORY))), None)
     shared_memory = {"medium": "Memory"} | ({"sizeLimit": str(size)} if size else {})
-    notice = serving.LEAVING_NOTICE if serving.takes_requests(spec.roles[role]) else 0
+    notice = service.LEAVING_NOTICE if service.takes_requests(spec.roles[role]) else 0
     stop = f"{BUSYBOX} sleep {notice}; {_STOP}" if notice else _STOP
     frame = in_main(
         volumeMounts=[
-            {"name": "muster", "mountPath": OWN_FOLDER},
+            {"name": "muster", "mountPath": OWN_DIRECTORY},
             {"name": "muster-shm", "mountPath": "/dev/shm"},
         ],
         lifecycle={"preStop": {"exec": {"command": [BUSYBOX, "sh", "-c", stop]}}},
@@ -217,7 +217,7 @@ def _frame(cluster: ClusterSpec, job: Job, role: str, namespace: str, has_code: 
         frame = merged(frame, storage)
         if spec.checkpoints_of:
             frame = merged(frame, borrowed(spec, "muster-checkpoints"))
-    result: Manifest = merged(frame, provisions.storage(cluster, job))
+    result: Manifest = merged(frame, init_containers.storage(cluster, job))
     return result
 
 
@@ -258,7 +258,7 @@ def _helper(
             for kind, amounts in main["resources"].items()
             if kind != "claims"
         },
-        "volumeMounts": [{"name": "muster", "mountPath": OWN_FOLDER}],
+        "volumeMounts": [{"name": "muster", "mountPath": OWN_DIRECTORY}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": UNPRIVILEGED,
     }

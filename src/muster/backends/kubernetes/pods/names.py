@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from muster.model.state import Attempt
+from muster.model.state.job import Attempt
 
 PREFIX = "muster.dev/"
 INSTALLATION = f"{PREFIX}installation"  # so that two installations leave each other's pods alone

@@ -9,10 +9,10 @@ from typing import Any
 
 from muster.backends.kubernetes.pods import names
 from muster.backends.kubernetes.pods.patching import Manifest
-from muster.backends.kubernetes.pods.wishes import wishes
+from muster.backends.kubernetes.pods.user_spec import wishes
 from muster.model.errors import Refused, quoted
-from muster.model.job import JobSpec
-from muster.model.pod import PodPolicy
+from muster.model.job.pod import PodPolicy
+from muster.model.job.spec import JobSpec
 
 # Whatever is not listed in this file needs `privileged`, so a field that is new in Kubernetes is
 # safe by default.
@@ -86,7 +86,7 @@ def check(spec: JobSpec, queue: str, policy: PodPolicy, default_namespace: str) 
                 raise Refused.at(at, reserved)
             for field, wanted in _needs(part):
                 if not _allowed(policy, field, wanted):
-                    noun = _NAMED.get(field, "the node's folder")
+                    noun = _NAMED.get(field, "the node's directory")
                     what = wanted if field == "privileged" else f"{noun} {quoted(wanted)}"
                     raise Refused.at(at, denial(what, field))
 

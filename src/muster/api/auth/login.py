@@ -1,0 +1,218 @@
+"""The ways in, which need no token. What a sign-in must remember is in the browser or the store,
+so each of its steps may reach another replica.
+"""
+
+from __future__ import annotations
+
+import hmac
+import secrets
+import time
+from asyncio import to_thread
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any
+from urllib.parse import parse_qsl, urlencode
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import RedirectResponse
+from pydantic import Field
+
+from muster.api.auth import audit_middleware, login_pages
+from muster.api.auth.services import AuthDep, AuthServices
+from muster.api.context import ContextDep
+from muster.api.requests import StrictRoute
+from muster.api.routes.tokens import ONE_TIME, shown_once
+from muster.model.auth.identity import CHALLENGE, NewToken, SignInOptions, TokenKind, challenge_of
+from muster.model.base import Spec, Text
+from muster.model.errors import Forbidden, MusterError, Unauthorized, quoted
+from muster.model.job.links import UrlPath
+from muster.model.state.job import Submitter
+from muster.model.views.errors import ErrorReply
+from muster.store.auth.audit import AuditRecord
+from muster.store.auth.tokens import Token, is_stored
+
+_TIME_TO_SIGN_IN = 900
+_IN_THE_HEADER = 32  # characters of a session's secret
+
+
+class _PageRoute(StrictRoute):
+    """People read these routes' errors in a browser."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            try:
+                return await handler(request)
+            except MusterError as error:
+                return login_pages.problem(str(error), ErrorReply.of(error).status)
+
+        return handle
+
+
+router = APIRouter(prefix="/auth", route_class=StrictRoute, include_in_schema=False)
+_pages = APIRouter(route_class=_PageRoute)
+
+
+class CodeRequest(Spec):
+    code: Text = Field(max_length=200)
+    verifier: Text = Field(max_length=200)
+
+
+@router.get("/options")
+async def get_sign_in_options(auth: AuthDep) -> SignInOptions:
+    oidc = auth.oidc
+    return SignInOptions(login_url=f"{oidc.public_url}/auth/login" if oidc else None)
+
+
+@router.post("/token")
+async def trade_code(request: CodeRequest, context: ContextDep, auth: AuthDep) -> NewToken:
+    """The last step of `muster login`."""
+    secret = request.code + challenge_of(request.verifier)
+    code = await _redeem(context, secret, TokenKind.CODE)
+    if code is None:
+        raise Unauthorized("the code is wrong, used or too old; run `muster login` again")
+    lifetime = auth.settings.session_lifetime
+    issued = await auth.gate.issue(TokenKind.LOGIN, _person(code), lifetime, federated=True)
+    return shown_once(*issued)
+
+
+@_pages.get("/login")
+async def begin_sign_in(
+    request: Request,
+    auth: AuthDep,
+    next: UrlPath = "/",
+    challenge: Annotated[str | None, Query(pattern=CHALLENGE)] = None,
+    port: Annotated[int | None, Query(ge=1024, le=65535)] = None,
+) -> Response:
+    """`muster login` gives a `challenge`, and the `port` on which it waits for the code, if any."""
+    state, nonce, verifier = (secrets.token_hex(32) for _ in range(3))
+    url = await auth.ask_provider(lambda it: it.authorization_url(state, nonce, verifier))
+    kept = {"state": state, "nonce": nonce, "verifier": verifier, "next": next}
+    kept |= {"challenge": challenge or "", "port": str(port or "")}
+    response, secure = RedirectResponse(url, 303), _is_secure(request, auth)
+    name = _flow_cookie(request, auth)
+    response.set_cookie(name, urlencode(kept), _TIME_TO_SIGN_IN, secure=secure, httponly=True)
+    return response
+
+
+@_pages.get("/callback")
+async def finish_sign_in(
+    request: Request,
+    context: ContextDep,
+    auth: AuthDep,
+    state: str = "",
+    code: str = "",
+    error: str = "",
+) -> Response:
+    kept = _Kept.of(request.cookies.get(_flow_cookie(request, auth), ""))
+    if not hmac.compare_digest(kept.state.encode(), state.encode(errors="replace")):
+        raise Unauthorized("this is not the sign-in that this browser began last; start again")
+    if error or not code:
+        raise Unauthorized(f"the identity provider refused: {quoted(error)}")
+    person = await auth.ask_provider(lambda it: it.identify(code, kept.nonce, kept.verifier))
+    if objection := auth.gate.objection_to(person.user):
+        await _record(request, auth, person, "identity provider", 403)
+        raise Forbidden(objection)
+    await to_thread(context.store.tokens.regroup, person.user, person.groups)
+    auth.gate.forget()
+    await _record(request, auth, person, "identity provider", 200)
+    if kept.challenge:
+        response = await _give_code(auth, person, kept)
+    else:
+        response = await _open_session(request, auth, person, kept.next)
+    response.delete_cookie(_flow_cookie(request, auth), secure=_is_secure(request, auth))
+    return response
+
+
+@_pages.get("/enter")
+async def trade_ticket(
+    request: Request, context: ContextDep, auth: AuthDep, ticket: str = ""
+) -> Response:
+    found = await _redeem(context, ticket, TokenKind.TICKET)
+    if found is None:
+        raise Unauthorized("this link is used or too old; `muster open` makes a new one")
+    await _record(request, auth, _person(found), "one-time link", 200)
+    return await _open_session(request, auth, _person(found), found.name, found)
+
+
+router.include_router(_pages)
+
+
+class _Kept(Spec):
+    """What the browser keeps while it is at the provider."""
+
+    state: Text = Field(min_length=1)
+    nonce: Text
+    verifier: Text
+    next: UrlPath
+    challenge: Text = ""
+    port: int | None = None
+
+    @classmethod
+    def of(cls, cookie: str) -> _Kept:
+        try:
+            return cls.model_validate(dict(parse_qsl(cookie)))
+        except ValueError:
+            raise Unauthorized("this browser began no sign-in lately; start again") from None
+
+
+async def _redeem(context: ContextDep, secret: str, kind: TokenKind) -> Token | None:
+    """It reads first, so that a stranger's guesses take no lock."""
+    tokens, now = context.store.tokens, time.time()
+    return await to_thread(lambda: tokens.find(secret, now) and tokens.redeem(secret, kind, now))
+
+
+async def _give_code(auth: AuthServices, person: Submitter, kept: _Kept) -> Response:
+    _, code = await auth.gate.issue(TokenKind.CODE, person, ONE_TIME, bound_to=kept.challenge)
+    if kept.port:
+        return RedirectResponse(f"http://127.0.0.1:{kept.port}/?code={code}", 303)
+    return login_pages.code_to_paste(person.user, code)
+
+
+async def _open_session(
+    request: Request,
+    auth: AuthServices,
+    person: Submitter,
+    next_path: str,
+    ticket: Token | None = None,
+) -> Response:
+    """One that comes of a ticket ends with the token that made the ticket."""
+    lifetime, parent = auth.settings.session_lifetime, ticket.parent if ticket else None
+    federated = ticket is None or (ticket.federated and is_stored(parent))
+    _, secret = await auth.gate.issue(
+        TokenKind.SESSION, person, lifetime, parent=parent, federated=federated
+    )
+    response = login_pages.handover(secret[-_IN_THE_HEADER:], next_path)
+    response.set_cookie(
+        auth.gate.cookie,
+        secret[:-_IN_THE_HEADER],
+        int(lifetime),
+        secure=_is_secure(request, auth),
+        httponly=True,
+        samesite="strict",
+    )
+    return response
+
+
+async def _record(
+    request: Request, auth: AuthServices, person: Submitter, way: str, status: int
+) -> None:
+    address, user = audit_middleware.address_of(request.scope), person.user[:200]
+    entry = AuditRecord(time.time(), user, "", address, "sign_in", "", f"by {way}", status)
+    await auth.recorder.record(entry)
+
+
+def _person(token: Token) -> Submitter:
+    return Submitter(token.user, token.groups)
+
+
+def _is_secure(request: Request, auth: AuthServices) -> bool:
+    """TLS may end at a proxy in front."""
+    public = auth.oidc.public_url if auth.oidc else ""
+    through_proxy = public.startswith(f"https://{request.headers.get('host')}")
+    return request.scope["scheme"] == "https" or through_proxy
+
+
+def _flow_cookie(request: Request, auth: AuthServices) -> str:
+    """With this prefix, no page of a neighbouring host can plant one."""
+    return f"{'__Host-' * _is_secure(request, auth)}{auth.gate.cookie}-sign-in"

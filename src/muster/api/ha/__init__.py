@@ -1,0 +1,1 @@
+"""Forwards to the leader what a follower cannot answer."""

@@ -1,0 +1,1 @@
+"""What the routes for jobs share: submission, status and logs."""

@@ -1,0 +1,131 @@
+"""Answers about jobs: what is stored, with what only the control loop knows."""
+
+from __future__ import annotations
+
+import time
+from asyncio import to_thread
+from collections.abc import Sequence
+from dataclasses import replace
+
+from muster.accounting import advice
+from muster.api import views
+from muster.api.context import Context
+from muster.archive.reading import Logs
+from muster.control.admission.submit import Submitted
+from muster.engine import Engine
+from muster.model.auth.permissions import Permissions
+from muster.model.errors import NotFound, Unavailable
+from muster.model.state.job import Job, JobState, Usage
+from muster.model.views.jobs import Failure, JobStatus, JobSummary, Why
+from muster.model.views.scheduler import Explanation
+from muster.store import JobDetail
+
+_LOG_TAIL = 32 * 1024
+
+
+async def status(context: Context, job: str) -> JobStatus:
+    detail = await to_thread(context.store.detail, job)
+    job_id, explanation, usage = detail.job.id, None, {}
+    if detail.job.state is JobState.QUEUED and context.prefer_lead():
+        explanation = await explain(context, job_id)
+        if explanation is None:  # it has just left the queue
+            detail = await to_thread(context.store.detail, job_id)
+    elif detail.job.state is JobState.RUNNING and context.prefer_lead():
+        usage = await context.ask(lambda engine, _: _usage(engine, job_id))
+    failure = await to_thread(_failure, context, detail) if detail.job.first_failure else None
+    found = views.status(detail, explanation.reason if explanation else None, usage, failure)
+    if not advice.is_old_enough(detail.job, time.time()):
+        return found
+    measured = await to_thread(context.store.measurements.of, job_id)
+    return replace(found, advice=advice.advise(detail.job, measured))
+
+
+async def first_status(context: Context, submitted: Submitted) -> JobStatus:
+    if submitted.detail is None:
+        return await status(context, submitted.id)
+    why = _with_notes(context, submitted.why, submitted.detail.job)
+    return views.status(submitted.detail, why.reason if why else None, {}, None)
+
+
+async def final_status(context: Context, job_id: str, timeout: float) -> JobStatus:
+    """The status once the job has finished, or as it is when the time is up."""
+    deadline = time.monotonic() + timeout
+    with context.updates.subscribe(job_id) as subscription:
+        while not (await to_thread(context.store.find, job_id)).state.finished:
+            if context.updates.closed or not await subscription.wait(deadline - time.monotonic()):
+                break
+    return await status(context, job_id)
+
+
+async def summaries(context: Context, jobs: Sequence[Job]) -> tuple[JobSummary, ...]:
+    waiting = [job.id for job in jobs if job.state is JobState.QUEUED]
+
+    def reasons(engine: Engine, now: float) -> dict[str, str]:
+        return {job: why.reason for job in waiting if (why := _explain(context, engine, job, now))}
+
+    known = await context.ask(reasons) if waiting and context.prefer_lead() else {}
+    return tuple(views.summary(job, known.get(job.id)) for job in jobs)
+
+
+async def explain(context: Context, job_id: str, *, brief: bool = True) -> Explanation | None:
+    return await context.ask(lambda engine, now: _explain(context, engine, job_id, now, brief))
+
+
+async def why(context: Context, job_id: str, permissions: Permissions, *, forecast: bool) -> Why:
+    explanation = await explain(context, job_id, brief=False)
+    job = await to_thread(context.store.find, job_id)
+    if explanation is None or job.state is not JobState.QUEUED:
+        reason = views.summary(job).reason or "it is not waiting"
+        return Why(id=job.id, name=job.spec.name, state=job.state, reason=reason)
+    ahead = [await to_thread(context.store.find, other) for other in explanation.ahead]
+    expected = await context.forecaster.forecast(job.id) if forecast and not job.progress else None
+    return Why(
+        id=job.id,
+        name=job.spec.name,
+        state=job.state,
+        reason=explanation.reason,
+        cause=explanation.cause,
+        remedy=explanation.remedy,
+        ahead=await summaries(context, [*filter(permissions.sees, ahead)]),
+        expected_start=views.moment(expected.start) if expected and expected.start else None,
+        forecast_basis=expected.basis if expected else None,
+    )
+
+
+def logs_of(context: Context, job_id: str) -> Logs:
+    """The leader's, unless the archive has them whole. It reads the store."""
+    archived = not context.leads and context.store.logs.is_whole(job_id)
+    lead = None if archived else context.prefer_lead()
+    return Logs(context.archive, lead.backends if lead else None)
+
+
+def _explain(
+    context: Context, engine: Engine, job_id: str, now: float, brief: bool = True
+) -> Explanation | None:
+    return _with_notes(context, engine.explain(job_id, now, brief=brief), engine.find(job_id))
+
+
+def _with_notes(context: Context, why: Explanation | None, job: Job | None) -> Explanation | None:
+    """The scheduler sees only that nodes are down, and not why, or that they are on order."""
+    if why is None or job is None or not context.backends.clusters:
+        return why
+    notes = context.backends.outages(job.spec) + context.growth.awaited_by(job.id)
+    return why.model_copy(update={"reason": "; ".join([why.reason, *notes])})
+
+
+def _usage(engine: Engine, job_id: str) -> dict[str, Usage]:
+    attempts = engine.jobs[job_id].attempts.values() if job_id in engine.jobs else ()
+    return {attempt.name: attempt.usage for attempt in attempts if attempt.usage}
+
+
+def _failure(context: Context, detail: JobDetail) -> Failure | None:
+    if detail.job.state is JobState.SUCCEEDED:
+        return None
+    first_failure = next(
+        attempt for attempt in detail.attempts if attempt.name == detail.job.first_failure
+    )
+    try:
+        log_tail = logs_of(context, detail.job.id).tail_log(first_failure, _LOG_TAIL)
+    except (NotFound, Unavailable):  # `muster logs` tells why
+        log_tail = b""
+    return views.failure(first_failure, log_tail)

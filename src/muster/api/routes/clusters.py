@@ -1,0 +1,134 @@
+"""The routes for Kubernetes clusters, and for the code that is shipped to them."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from asyncio import to_thread, wrap_future
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Request
+
+from muster.api.auth import audit_middleware
+from muster.api.auth.authorization import Admin, AnySubmitter, SignedIn
+from muster.api.context import Context, ContextDep
+from muster.api.requests import StrictRoute
+from muster.backends.router import kubernetes_backend
+from muster.model.cluster import ClusterSpec
+from muster.model.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable
+from muster.model.job.code_limits import DIGEST, MAX_SNAPSHOT_SIZE
+from muster.model.units import round_bytes
+from muster.model.views.jobs import ClusterStatus, Finding
+
+router = APIRouter(tags=["clusters"], route_class=StrictRoute)
+
+_TIMEOUT = 25.0
+_LOOK_EVERY = 0.05
+
+_Digest = Annotated[str, Path(pattern=DIGEST, description="The SHA-256 of the archive.")]
+
+
+@router.get("/clusters")
+async def list_clusters(context: ContextDep, permissions: SignedIn) -> list[ClusterStatus]:
+    """Every cluster. One that does not answer is listed as it last was."""
+    await until_connected(context, patience=5)
+    statuses = context.backends.statuses()
+    return statuses if permissions.scope.everything else [replace(s, spec={}) for s in statuses]
+
+
+@router.put("/clusters")
+async def apply_cluster(
+    spec: ClusterSpec,
+    context: ContextDep,
+    permissions: Admin,
+    check: Annotated[bool, Query(description="Refuse a cluster that does not answer.")] = True,
+) -> ClusterStatus:
+    """Add a cluster, or replace the settings of the one with this name. Its jobs run on."""
+    audit_middleware.about(spec.name)
+    backends, kubernetes = context.backends, await to_thread(kubernetes_backend)
+    if backends.is_simulated:
+        raise Conflict("this server simulates its nodes, and runs nothing on a real cluster")
+    before = backends.clusters.get(spec.name)
+    if not (permissions.operator or (before and before.spec.access == spec.access)):
+        # A kubeconfig is a file of the server's, and may name a program for it to run.
+        raise Forbidden("only the operator may add a cluster, or change its kubeconfig or context")
+    kubernetes.check_settings(spec)
+    if check and not (before and before.spec.access == spec.access):
+        spec = await kubernetes.check_access(spec, list(backends.clusters.values()))
+    await wrap_future(context.control.change_clusters(lambda c, now: c.put(spec, now)))
+    await until_connected(context)
+    await context.ask(lambda engine, now: None)  # by now the scheduler has its nodes
+    return backends.cluster(spec.name).status()
+
+
+@router.post("/clusters/{name}/drain")
+async def drain_cluster(
+    name: str,
+    context: ContextDep,
+    _: Admin,
+    evict: Annotated[bool, Query(description="Preempt its jobs too.")] = False,
+) -> ClusterStatus:
+    """Start no more jobs on a cluster."""
+    await wrap_future(context.control.change_clusters(lambda c, now: c.drain(name, evict, now)))
+    return context.backends.cluster(name).status()
+
+
+@router.delete("/clusters/{name}", status_code=204)
+async def remove_cluster(
+    name: str,
+    context: ContextDep,
+    _: Admin,
+    force: Annotated[bool, Query(description="Count its tasks as lost, and leave them.")] = False,
+) -> None:
+    """Forget a cluster that has no tasks, once nothing of Muster's is left on it."""
+    backend = context.backends.cluster(name)
+    if not force:
+        if outage := backend.outage():
+            raise Conflict(f"{outage}; --force removes it, and leaves its pods as they are")
+        await wrap_future(context.control.change_clusters(lambda c, now: c.vacate(name, now)))
+        if not await _until(backend.is_clean, _TIMEOUT):
+            raise Unavailable(f"cluster {name} is drained, and still has objects of Muster's")
+    await wrap_future(context.control.change_clusters(lambda c, now: c.remove(name, force, now)))
+
+
+@router.get("/doctor")
+async def check_clusters(context: ContextDep, _: Admin) -> list[Finding]:
+    """Check that each cluster answers, and allows all that Muster needs of it."""
+    checks = (backend.examine() for _name, backend in sorted(context.backends.clusters.items()))
+    return [finding for findings in await asyncio.gather(*checks) for finding in findings]
+
+
+@router.get("/code/{digest}", status_code=204)
+async def find_code(digest: _Digest, context: ContextDep, _: AnySubmitter) -> None:
+    """Whether a snapshot is here already."""
+    if not await to_thread(context.backends.code.has, digest):
+        raise NotFound("no such snapshot is here")
+
+
+@router.put("/code/{digest}", status_code=204)
+async def upload_code(
+    digest: _Digest, request: Request, context: ContextDep, _: AnySubmitter
+) -> None:
+    """Keep a folder, sent as a gzipped tar archive, for jobs that name it in `shell.code`."""
+    received = 0
+    with context.backends.code.receiving(digest) as file:
+        async for chunk in request.stream():
+            if (received := received + len(chunk)) > MAX_SNAPSHOT_SIZE * 1.1:
+                raise InvalidInput.at((), f"a snapshot may be {round_bytes(MAX_SNAPSHOT_SIZE)}")
+            file.write(chunk)
+    await to_thread(context.backends.code.share, digest)
+
+
+async def until_connected(context: Context, patience: float = _TIMEOUT) -> None:
+    """Give clusters that were just added, or a server that just started, time to list nodes."""
+    clusters = context.backends.clusters.values()
+    await _until(lambda: not any(backend.connecting for backend in clusters), patience)
+
+
+async def _until(condition: Callable[[], bool], patience: float) -> bool:
+    deadline = time.monotonic() + patience
+    while not (met := condition()) and time.monotonic() < deadline:
+        await asyncio.sleep(_LOOK_EVERY)
+    return met

@@ -1,0 +1,102 @@
+"""The routes that take and give a job file as text. Their problems name its lines."""
+
+from __future__ import annotations
+
+import os
+from asyncio import to_thread
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import APIRouter, Header
+from pydantic import Field
+
+from muster.api.auth import audit_middleware
+from muster.api.auth.authorization import AnySubmitter, ViewedJob
+from muster.api.context import ContextDep
+from muster.api.requests import JobRequest, StrictRoute
+from muster.api.routes import jobs
+from muster.formats.files import parse
+from muster.formats.parsed_file import Reading
+from muster.formats.parsing.document import MAX_FILE_SIZE
+from muster.formats.parsing.writing import to_yaml
+from muster.model.auth.permissions import Permissions
+from muster.model.base import Spec, Text
+from muster.model.errors import InvalidInput
+from muster.model.job.spec import JobSpec
+from muster.model.launch import SubmitContext
+from muster.model.views.errors import FieldProblem
+from muster.model.views.jobs import JobStatus
+
+router = APIRouter(tags=["jobs"], route_class=StrictRoute)
+
+
+class Written(Spec):
+    text: str = Field(max_length=MAX_FILE_SIZE)
+    """In Muster's format, or in any that `muster convert` reads."""
+
+    def read(self) -> Reading:
+        return parse(self.text.encode(errors="replace").decode(), "file")
+
+
+class WrittenJob(Written):
+    directory: Text | None = None
+    """On a private server, where its tasks run. The default is an empty folder."""
+
+
+@dataclass(frozen=True, slots=True)
+class FileText:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    format: str
+    warnings: list[FieldProblem]  # what would be lost of another system's file
+
+
+@router.post("/job-files", status_code=201)
+async def submit_job_file(
+    written: WrittenJob,
+    context: ContextDep,
+    permissions: AnySubmitter,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> JobStatus:
+    """Like `POST /v1/jobs`, for the text of a file."""
+    shell, document = _shell(written, permissions), (await to_thread(written.read)).only_job()
+    with document.locating():
+        request = JobRequest(job=await to_thread(JobSpec.parse, document.data), shell=shell)
+        return await jobs.submit_job(request, context, permissions, idempotency_key)
+
+
+@router.post("/job-files/check")
+@audit_middleware.changes_nothing
+async def check_job_file(
+    written: WrittenJob, context: ContextDep, permissions: AnySubmitter
+) -> Checked:
+    """Refuse a file exactly as submitting it would. Stores nothing."""
+    shell, reading = _shell(written, permissions), await to_thread(written.read)
+    document = reading.only_job()
+    with document.locating():
+        request = JobRequest(job=await to_thread(JobSpec.parse, document.data), shell=shell)
+        await jobs.check_job(request, context, permissions)
+    return Checked(
+        reading.format, [FieldProblem(p.path, p.message, p.line) for p in reading.warnings]
+    )
+
+
+@router.get("/jobs/{job}/file")
+async def get_job_file(job: ViewedJob) -> FileText:
+    """The job as a file that would run it again."""
+    return FileText(await to_thread(lambda: to_yaml(job.spec.dump())))
+
+
+def _shell(written: WrittenJob, permissions: Permissions) -> SubmitContext | None:
+    if not written.directory:
+        return None
+    if not permissions.private:
+        raise InvalidInput.at(("directory",), "a shared server has none of your directories")
+    directory = os.path.expanduser(written.directory)  # noqa: PTH111
+    if not (directory.startswith("/") and os.path.isdir(directory)):  # noqa: PTH112
+        raise InvalidInput.at(("directory",), "give the full path of a directory that exists")
+    basics = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+    return SubmitContext(directory=directory, env=basics)

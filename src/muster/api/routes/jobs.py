@@ -1,0 +1,140 @@
+"""The routes for jobs. `{job}` is an id, or a name that stands for the newest job that has it."""
+
+from __future__ import annotations
+
+from asyncio import to_thread, wrap_future
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query
+from fastapi.responses import StreamingResponse
+
+from muster.api.auth import audit_middleware
+from muster.api.auth.authorization import AnySubmitter, ManagedJob, SignedIn, ViewedJob
+from muster.api.auth.middleware import Caller
+from muster.api.context import ContextDep
+from muster.api.jobs import log_stream, status, submit
+from muster.api.requests import JobRequest, StreamRequest, StrictRoute
+from muster.model.errors import InvalidInput
+from muster.model.state.job import JobState
+from muster.model.views.jobs import JobPage, JobStatus, Why
+from muster.store import IdempotencyRecord, JobFilter
+
+router = APIRouter(prefix="/jobs", tags=["jobs"], route_class=StrictRoute)
+
+_JSON_LINES = "application/x-ndjson"
+
+
+@router.post("", status_code=201)
+async def submit_job(
+    request: JobRequest,
+    context: ContextDep,
+    permissions: AnySubmitter,
+    idempotency_key: submit.IdempotencyKey = None,
+) -> JobStatus:
+    """Store a job and queue it.
+
+    The same job sent again with the same `Idempotency-Key` gets the first one's status, and a
+    different job gets 409.
+    """
+    idempotency = (
+        None if idempotency_key is None else IdempotencyRecord(idempotency_key, _digest(request))
+    )
+    submitted = await submit.submit(context, permissions, request.job, request.shell, idempotency)
+    return await status.first_status(context, submitted)
+
+
+@router.post("/check")
+@audit_middleware.changes_nothing
+async def check_job(
+    request: JobRequest, context: ContextDep, permissions: AnySubmitter
+) -> dict[str, Any]:
+    """Refuse a job exactly as submitting it would, or return it as it would run. Stores nothing."""
+    spec = await submit.checked(context, permissions, request.job, request.shell)
+    return (await wrap_future(context.control.admit(spec, permissions.person))).dump()
+
+
+@router.get("")
+async def list_jobs(
+    context: ContextDep,
+    permissions: SignedIn,
+    state: Annotated[list[JobState] | None, Query()] = None,
+    name: str | None = None,
+    user: str | None = None,
+    queue: Annotated[str | None, Query(description="Includes the queues below it.")] = None,
+    of: Annotated[str | None, Query(description="List the members of this job.")] = None,
+    search: Annotated[str | None, Query(description="An id, or a part of the name.")] = None,
+    sort: Literal["newest", "oldest", "name"] = "newest",
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
+) -> JobPage:
+    """List jobs. Those that are submitted meanwhile do not shift the pages.
+
+    Members of arrays, workflows and schedules are listed only with `of` or `name`.
+    """
+    if cursor is not None and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 19):
+        raise InvalidInput.at(("cursor",), "give the `next` of an earlier page, as it is")
+    parent = None if of is None else (await to_thread(context.store.find, of, permissions.scope)).id
+    wanted = JobFilter(
+        state or (), name, user, queue, parent, name is None, permissions.scope, search
+    )
+    beyond = None if cursor is None else int(cursor)
+    by_time = partial(context.store.page, oldest_first=sort == "oldest")
+    page = context.store.page_by_name if sort == "name" else by_time
+    jobs, following = await to_thread(page, wanted, beyond, limit)
+    summaries = await status.summaries(context, [*filter(permissions.sees, jobs)])
+    return JobPage(jobs=summaries, next=None if following is None else str(following))
+
+
+@router.get("/{job}")
+async def get_job(
+    job: ViewedJob,
+    context: ContextDep,
+    wait: Annotated[
+        float, Query(ge=0, le=300, description="Seconds to wait for the job to finish.")
+    ] = 0,
+) -> JobStatus:
+    """A job with its tasks and history. `job` is an id or a name."""
+    if wait:
+        return await status.final_status(context, job.id, wait)
+    return await status.status(context, job.id)
+
+
+@router.get("/{job}/why")
+async def explain_job(
+    job: ViewedJob, context: ContextDep, permissions: SignedIn, forecast: bool = True
+) -> Why:
+    """Why a job waits, who is ahead, what would start it now, and when it should start."""
+    return await status.why(context, job.id, permissions, forecast=forecast)
+
+
+@router.post("/{job}/cancel")
+async def cancel_job(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
+    """Begin to stop a job. One that has finished stays as it is."""
+    await wrap_future(context.control.cancel(job.id, f"cancelled by {caller.user}"))
+    return await status.status(context, job.id)
+
+
+@router.post(
+    "/{job}/stream",
+    response_class=StreamingResponse,
+    responses={200: {"content": {_JSON_LINES: {}}, "description": "One record per line."}},
+)
+@audit_middleware.changes_nothing
+async def stream_job(
+    job: ViewedJob, request: StreamRequest, context: ContextDep
+) -> StreamingResponse:
+    """Read a job's output and events. It is a POST since `offsets` can outgrow a URL.
+
+    Each line's `type` is `output` (`task`, `attempt`, `offset`, Base64 `data`, `dropped`), `closed`
+    (`task`, `attempt`), `happened` (`number`, `kind`, `message`), `waiting` (`reason`) or, last of
+    all, `end` (`state`). Skip blank lines and unknown types.
+    """
+    log_stream.check_selection(job, request)
+    return StreamingResponse(await log_stream.stream(context, job, request), media_type=_JSON_LINES)
+
+
+def _digest(request: JobRequest) -> str:
+    """Of the job alone: a retry may come from a new shell, and its secrets are never stored."""
+    roles = [name for part in request.job.parts for name in part.roles]
+    return submit.digest_of([roles, request.job.dump()])

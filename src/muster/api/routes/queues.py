@@ -1,0 +1,144 @@
+"""The routes that edit the queue file as text, and say first who would gain and lose."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import time
+from asyncio import to_thread
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import Field
+
+from muster.api import views
+from muster.api.auth import audit_middleware
+from muster.api.auth.authorization import Admin, Viewer
+from muster.api.auth.services import AuthDep
+from muster.api.context import ContextDep
+from muster.api.requests import StrictRoute
+from muster.api.routes import overview
+from muster.api.routes.job_files import Written
+from muster.control.forecast import subprocess_call
+from muster.formats.parsing.writing import to_yaml
+from muster.model.base import Text, Whole
+from muster.model.errors import Conflict, Unavailable
+from muster.model.queue.diff import differences
+from muster.model.queue.spec import QueueConfig
+from muster.model.simulation.history import History
+from muster.model.simulation.workload import Workload
+from muster.model.usage.ledger import DAY
+from muster.store.jobs import recent
+
+router = APIRouter(prefix="/queues/file", tags=["overview"], route_class=StrictRoute)
+
+_MAX_JOBS = 20_000
+_MAX_ROWS = 200
+_TIME_LIMIT = 120.0
+_one_at_a_time = asyncio.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class QueueFileText:
+    text: str
+    version: str
+
+
+class Edit(Written):
+    version: Text | None = None
+    """That of the file which was edited. If another has been applied since, this is refused."""
+
+
+class Proposal(Written):
+    days: Whole = Field(default=7, ge=1, le=90)
+    """How much history to replay, of which the last 20,000 jobs at most."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueueForecast:
+    changes: str
+    warnings: list[str]
+    jobs: int = 0  # that were replayed
+    since: datetime | None = None
+    queues: list[dict[str, Any]] = field(default_factory=list)  # those who lose most come first
+    users: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@router.get("")
+async def get_queue_file_text(context: ContextDep, _: Viewer) -> QueueFileText:
+    """The queue file in force, as YAML."""
+    return _text(await to_thread(context.store.queue_file.current))
+
+
+@router.put("")
+async def apply_queue_file_text(
+    edit: Edit, context: ContextDep, permissions: Admin, auth: AuthDep
+) -> overview.Applied:
+    """Like `PUT /v1/queues/config`, for the text of a file."""
+    document = (await to_thread(edit.read)).only_queues()
+    with document.locating():
+        config = await to_thread(QueueConfig.parse, document.data)
+        current = await to_thread(context.store.queue_file.current)
+        if edit.version not in (None, _text(current).version) and config != current:
+            changed = "the queue file has been changed since you opened it"
+            raise Conflict(f"{changed}; copy your edits, and load the page again")
+        return await overview.apply_queue_file(config, context, permissions, auth)
+
+
+@router.post("/forecast")
+@audit_middleware.changes_nothing
+async def forecast_queue_file(
+    proposal: Proposal, context: ContextDep, permissions: Admin
+) -> QueueForecast:
+    """Replay recent jobs under the file in force and under this one. It applies nothing."""
+    from muster.simulation.runner import start_engine  # or every server would start slower
+
+    reading = await to_thread(proposal.read)
+    document = reading.only_queues()
+    with document.locating():
+        config = await to_thread(QueueConfig.parse, document.data)
+        nodes = await context.ask(lambda engine, _: [*engine.nodes.values()])
+        _, warnings = await to_thread(start_engine, Workload(nodes, config, [], []))
+    warnings += map(str, reading.warnings)
+    async with _one_at_a_time:
+        earliest = await to_thread(recent.start_of_last, context.store.transactions, _MAX_JOBS)
+        since = max(time.time() - proposal.days * DAY, earliest)
+        history = await overview.get_history(context, permissions, since)
+        checked = QueueForecast(changes=differences(history.queues, config), warnings=warnings)
+        return await _replay(history, config, checked) if history.jobs else checked
+
+
+async def _replay(history: History, config: QueueConfig, checked: QueueForecast) -> QueueForecast:
+    from muster.simulation.proposal import try_out
+
+    try:
+        trial = await subprocess_call.run(
+            await to_thread(subprocess_call.pack, try_out, history, config), _TIME_LIMIT
+        )
+    except TimeoutError:
+        fix = "choose fewer days, or run `muster simulate --history --queues FILE`"
+        raise Unavailable(f"the replay took over {_TIME_LIMIT:.0f}s; {fix}") from None
+    except ChildProcessError:
+        raise Unavailable("the replay failed; the server's log has the error") from None
+    return replace(
+        checked,
+        jobs=len(history.jobs),
+        since=views.moment(history.jobs[0].submitted_at),
+        queues=_extremes(trial.comparison.queues),
+        users=_extremes(trial.comparison.users),
+        notes=trial.notes,
+    )
+
+
+def _extremes(changes: list[Any]) -> list[dict[str, Any]]:
+    half = _MAX_ROWS // 2
+    shown = changes if len(changes) <= _MAX_ROWS else changes[:half] + changes[-half:]
+    return [*map(asdict, shown)]
+
+
+def _text(config: QueueConfig) -> QueueFileText:
+    text = to_yaml({"queues": []} | config.dump())
+    return QueueFileText(text, hashlib.sha256(text.encode()).hexdigest()[:16])

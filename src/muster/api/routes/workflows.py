@@ -1,0 +1,136 @@
+"""The routes for running again what failed, and for schedules."""
+
+from __future__ import annotations
+
+import hashlib
+from asyncio import to_thread, wrap_future
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import APIRouter, Header
+
+from muster.api import views
+from muster.api.auth.authorization import ManagedJob, OwnJob, SignedIn, SteeredJob, admissible
+from muster.api.auth.middleware import Caller
+from muster.api.context import Context, ContextDep
+from muster.api.jobs import preflight, status
+from muster.api.requests import RerunRequest, StrictRoute
+from muster.api.routes import clusters
+from muster.control import Submission
+from muster.engine import Engine
+from muster.engine.parents import ParentController
+from muster.lifecycle import reruns
+from muster.model.errors import Conflict
+from muster.model.job.spec import JobSpec
+from muster.model.job.workflow import MAX_JOBS
+from muster.model.state.job import Job, JobState
+from muster.model.state.parents import Kind
+from muster.model.views.jobs import JobStatus, ScheduleStatus
+from muster.store import IdempotencyRecord, JobFilter, Store
+
+router = APIRouter(tags=["workflows"], route_class=StrictRoute)
+
+
+@router.post("/jobs/{job}/rerun", status_code=201)
+async def rerun_job(
+    found: OwnJob,
+    request: RerunRequest,
+    context: ContextDep,
+    permissions: SignedIn,
+    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+) -> JobStatus:
+    """Submit, as a new job, the part of a finished one that did not succeed."""
+    named = f"{found.spec.name} ({found.id})"
+    if found.spec.schedule:
+        raise Conflict(f"{named} is a schedule; name one of its runs: muster ls --of {found.id}")
+    if not found.state.finished:
+        raise Conflict(f"{named} is still {found.state}; wait for it or cancel it first")
+    if found.state is JobState.SUCCEEDED:
+        raise Conflict(f"{named} succeeded, so nothing of it is left to run")
+    spec = reruns.with_open_dependencies(await to_thread(_remainder, context.store, found), found)
+    if found.spec.kind is Kind.WORKFLOW and not spec.jobs:
+        raise Conflict(f"what did not succeed of {named} runs only after a failure")
+    spec = await admissible(context, permissions, spec)
+    if any(part.image for part in spec.parts):
+        await clusters.until_connected(context)
+    digest = hashlib.sha256(f"rerun {found.id}".encode()).hexdigest()
+    idempotency = None if idempotency_key is None else IdempotencyRecord(idempotency_key, digest)
+    await preflight.check(context, spec, request.shell, permissions.person, idempotency_key)
+    submission = Submission(spec, permissions.person, request.shell, idempotency)
+    return await status.first_status(context, await wrap_future(context.control.submit(submission)))
+
+
+@router.get("/schedules")
+async def list_schedules(context: ContextDep, permissions: SignedIn) -> list[ScheduleStatus]:
+    """The schedules in force, oldest first. Each is a job, and its runs are its members."""
+
+    def in_force(engine: Engine, _: float) -> list[ScheduleStatus]:
+        parents = filter(permissions.sees, engine.families.parents.values())
+        return [_schedule(job) for job in parents if job.spec.schedule and job.ending is None]
+
+    return await context.ask(in_force)
+
+
+@router.post("/schedules/{job}/pause")
+async def pause_schedule(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
+    """Make no more runs until it is resumed. Unfinished runs go on."""
+    return await _change(context, job, ParentController.pause, f"paused by {caller.user}")
+
+
+@router.post("/schedules/{job}/resume")
+async def resume_schedule(job: SteeredJob, context: ContextDep, caller: Caller) -> JobStatus:
+    """Make runs again, from the next time that is due."""
+    return await _change(context, job, ParentController.resume, f"resumed by {caller.user}")
+
+
+@router.delete("/schedules/{job}")
+async def remove_schedule(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
+    """Make no more runs. Unfinished runs go on; cancelling the schedule stops those too."""
+    return await _change(context, job, ParentController.remove, f"removed by {caller.user}")
+
+
+async def _change(
+    context: Context,
+    found: Job,
+    change: Callable[[ParentController, str, str, float], None],
+    reason: str,
+) -> JobStatus:
+    if found.spec.schedule is None:
+        named = f"{found.spec.name} ({found.id})"
+        raise Conflict(f"{named} is not a schedule; `muster schedules` lists them")
+    await wrap_future(
+        context.control.change(lambda engine, now: change(engine.families, found.id, reason, now))
+    )
+    return await status.status(context, found.id)
+
+
+def _remainder(store: Store, job: Job) -> JobSpec:
+    if job.spec.kind is Kind.ARRAY:
+        return reruns.rest_of_array(job.spec, store.succeeded_members(job.id))
+    if job.spec.kind is not Kind.WORKFLOW:
+        return job.spec
+    unfinished = dict(enumerate(job.spec.jobs))
+    for member in store.page(JobFilter(member_of=job.id), None, MAX_JOBS)[0]:
+        assert member.member_index is not None
+        if member.state is JobState.SUCCEEDED or member.skipped:
+            del unfinished[member.member_index]
+        else:
+            unfinished[member.member_index] = _remainder(store, member)
+    return reruns.rest_of_workflow(job, unfinished)
+
+
+def _schedule(job: Job) -> ScheduleStatus:
+    schedule, progress = job.spec.schedule, job.progress
+    assert schedule is not None
+    assert progress is not None
+    return ScheduleStatus(
+        id=job.id,
+        name=job.spec.name,
+        user=job.submitter.user,
+        cron=schedule.cron,
+        timezone=schedule.timezone,
+        paused=progress.paused,
+        next_at=views.moment_if_any(progress.next_at),
+        runs=views.member_counts(job, progress),
+        missed=progress.missed,
+    )

@@ -1,0 +1,1 @@
+"""Copies pods' logs to the server."""

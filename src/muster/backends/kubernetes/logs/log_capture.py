@@ -1,0 +1,162 @@
+"""Copies the logs of pods to the server, so that they outlive the pods."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import resource
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from muster.backends.kubernetes.api.client import Client, backoff
+from muster.backends.kubernetes.api.errors import ApiError
+from muster.backends.kubernetes.logs.log_cursor import LogCursor
+from muster.backends.protocol import LogKeeper
+
+# Each followed log holds a connection. The others are fetched when read, and when their pods end.
+FOLLOWED_UNASKED = 256
+_FOLLOWED_AT_MOST = 768
+_FETCHES_AT_ONCE = 32
+_OPEN_FILES = 65_536
+_FETCH_TRIES = 4
+_SILENCE = 10.0
+_FOLLOW_SILENCE = 600.0  # then it connects again, in case the connection died unheard
+_TIMEOUT = 3.0
+_ARCHIVE_TIMEOUT = 5.0
+
+logger = logging.getLogger(__name__)
+
+
+def allow_open_files() -> None:
+    """Each followed log takes a socket and a file, and the usual limit is 1,024 in all."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):  # macOS has a lower cap than it states
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+@dataclass(slots=True, eq=False)
+class Log:
+    pod_path: str
+    container: str
+    folder: Path
+    following: asyncio.Task[None] | None = None
+    streaming: bool = False
+    closed: bool = False
+    connected: asyncio.Event | None = None
+
+
+class LogCapture:
+    def __init__(self, client: Client, limit: int) -> None:
+        self._client = client
+        self._limit = limit
+        self.keeper: LogKeeper | None = None
+        self._followed: set[Log] = set()
+        self._unfollowed: dict[Log, None] = {}  # oldest first
+        self._fetches = asyncio.Semaphore(_FETCHES_AT_ONCE)
+
+    def add(self, log: Log) -> None:
+        self._unfollowed[log] = None
+        self._fill()
+
+    def want(self, log: Log) -> None:
+        """Follow it now: someone reads it, or its container is about to be removed."""
+        if log in self._unfollowed and len(self._followed) < _FOLLOWED_AT_MOST:
+            self._follow(log)
+
+    async def catch_up(self, log: Log) -> None:
+        """Fetch what a log that is not followed has so far, and follow it from there."""
+        if log not in self._unfollowed:
+            return
+        del self._unfollowed[log]
+        log.following = asyncio.create_task(self._fetch(log, tries=1))
+        await asyncio.wait([log.following])
+        if not log.closed:
+            log.following, self._unfollowed[log] = None, None
+            self.want(log)
+
+    async def until_connected(self, log: Log) -> None:
+        self.want(log)
+        if log.connected is not None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(log.connected.wait(), _TIMEOUT)
+
+    async def finish(self, log: Log, *, reachable: bool) -> None:
+        """Take the rest of a log whose container has ended, as far as its node still has it."""
+        log.closed = True
+        if (following := log.following) is not None:
+            if reachable and log.streaming:
+                # The stream outlives the container's log file, which a new request would not.
+                self._followed.discard(log)
+                await asyncio.wait([following], timeout=_TIMEOUT)
+            following.cancel()
+            await asyncio.wait([following])
+        self.drop(log)
+        if reachable:  # a stream that was cut looks like one that ended
+            await self._fetch(log, _FETCH_TRIES)
+        if self.keeper:  # before the end is told: from then on the pod may go, and so may we
+            sealed = asyncio.wrap_future(self.keeper.seal(log.folder))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(sealed, _ARCHIVE_TIMEOUT)
+
+    def drop(self, log: Log) -> None:
+        log.closed = True
+        self._unfollowed.pop(log, None)
+        self._followed.discard(log)
+        if log.following:
+            log.following.cancel()
+        self._fill()
+
+    def _fill(self) -> None:
+        while self._unfollowed and len(self._followed) < FOLLOWED_UNASKED:
+            self._follow(next(iter(self._unfollowed)))
+
+    def _follow(self, log: Log) -> None:
+        del self._unfollowed[log]
+        self._followed.add(log)
+        log.connected = asyncio.Event()
+        log.following = asyncio.create_task(self._keep_following(log))
+
+    async def _fetch(self, log: Log, tries: int) -> None:
+        for failures in range(tries):
+            await asyncio.sleep(backoff(failures) if failures else 0)
+            try:
+                async with self._fetches:
+                    await self._copy(log, follow=False)
+                return
+            except (ApiError, OSError) as error:
+                logger.debug("cannot fetch the log of %s: %s", log.pod_path, error)
+                if not (isinstance(error, ApiError) and error.passing):
+                    return
+
+    async def _keep_following(self, log: Log) -> None:
+        failures = 0
+        while True:
+            log.streaming = True
+            try:
+                await self._copy(log, follow=True)
+                failures = 0
+            except (ApiError, OSError):
+                failures += 1
+            log.streaming = False
+            if log not in self._followed:
+                return
+            await asyncio.sleep(backoff(failures + 3))
+
+    async def _copy(self, log: Log, *, follow: bool) -> None:
+        if self.keeper:
+            self.keeper.watch(log.folder)
+        with closing(LogCursor(log.folder, self._limit)) as transcript:
+            query = {"container": log.container, "timestamps": "true"}
+            query |= {"follow": "true"} if follow else {}
+            query |= {"sinceTime": transcript.since} if transcript.since else {}
+            silence = _FOLLOW_SILENCE if follow else _SILENCE
+            async with self._client.stream(f"{log.pod_path}/log", query, silence) as chunks:
+                if log.connected is not None:
+                    log.connected.set()
+                async for chunk in chunks:
+                    transcript.take(chunk)
+            if log.closed and not follow:
+                transcript.finish()

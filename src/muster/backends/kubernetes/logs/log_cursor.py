@@ -1,0 +1,77 @@
+"""Writes a container's log to a folder so that it can be resumed without a gap or a repeat.
+
+Kubernetes resumes a log at a whole second. So the folder remembers the latest second and where
+its output begins, and what has been kept of that second is skipped when it comes again.
+"""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from muster import log_files
+from muster.backends import masking
+
+_STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.\d+)?(Z|[+-]\d\d:\d\d) ")
+_MAX_STAMP_LENGTH = 36
+
+
+class LogCursor:
+    """Takes one reply of the API server, asked for with `timestamps` and from `since`."""
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self._log = log_files.LogWriter(folder, limit)
+        self._mask = masking.mask_of(folder)
+        self._folder = folder
+        second, begins = log_files.bookmark(folder)
+        self._second, self._skip = second.encode(), max(self._log.offset - begins, 0)
+        self._unread = b""
+        self._in_line = False
+        self._from_task = True
+
+    @property
+    def since(self) -> str | None:
+        return self._second.decode() or None
+
+    def take(self, chunk: bytes) -> None:
+        data, position = self._unread + chunk, 0
+        self._unread, kept = b"", bytearray()
+        while position < len(data):
+            end = data.find(b"\n", position) + 1 or len(data)
+            if not self._in_line:
+                stamp = _STAMP.match(data, position)
+                if stamp is None and data[end - 1] != 0x0A and end - position < _MAX_STAMP_LENGTH:
+                    self._unread = data[position:]
+                    break
+                # Without a stamp it is the kubelet's own remark, such as that the log is gone.
+                self._from_task = stamp is not None
+                if stamp:
+                    position = stamp.end()
+                    if (second := stamp[1] + stamp[2]) > self._second:
+                        self._log.write(bytes(kept))
+                        kept.clear()
+                        self._begin(second)
+            if self._from_task:
+                kept += self._unseen(self._mask.feed(data[position:end]))
+            position, self._in_line = end, data[end - 1] != 0x0A
+        self._log.write(bytes(kept))
+
+    def finish(self) -> None:
+        """The log has ended, so what looked like the start of a secret was none."""
+        self._log.write(self._unseen(self._mask.flush()))
+
+    def close(self) -> None:
+        self._log.close()
+
+    def _unseen(self, output: bytes) -> bytes:
+        skipped = min(self._skip, len(output))
+        self._skip -= skipped
+        return output[skipped:]
+
+    def _begin(self, second: bytes) -> None:
+        self._second, self._skip = second, 0
+        with suppress(OSError):  # a full disk drops output, as it does locally
+            log_files.set_bookmark(self._folder, second.decode(), self._log.offset)

@@ -1,0 +1,1 @@
+"""A cluster's nodes, and those that its autoscaler could add."""

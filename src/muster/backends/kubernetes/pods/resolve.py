@@ -1,0 +1,83 @@
+"""Completes a job that is to run in pods, so that the scheduler sees what Kubernetes will."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from muster.backends.kubernetes.api.objects import PodSpec
+from muster.backends.kubernetes.nodes.pod_requests import Amounts, add, excess, pod_request
+from muster.backends.kubernetes.pods import devices, manifest
+from muster.model.cluster import ClusterSpec
+from muster.model.errors import Refused
+from muster.model.job.spec import JobSpec, Role
+from muster.model.resources import CPU, GPU, GPU_MEMORY, MEMORY, Resources
+from muster.model.units import MILLI
+
+NEEDS_IMAGE = "needs-image"  # a taint on every node of a cluster, which keeps local jobs off it
+SPOT = "spot"  # a taint on the nodes of spot pools
+
+_MAX_TASKS = 4096  # of one job: its peers' addresses must fit in one variable
+_NATIVE = (CPU, MEMORY, GPU, GPU_MEMORY, "ephemeral-storage")
+
+Overheads = Mapping[str, Amounts]  # of a cluster's runtime classes, by name
+
+
+def admit(spec: JobSpec, clusters: Sequence[tuple[ClusterSpec, Overheads]]) -> JobSpec:
+    if spec.image is None:
+        raise Refused.at(("image",), "a job on Kubernetes needs one; give `image` or --image")
+    if spec.max_tasks > _MAX_TASKS:
+        largest = max(spec.roles, key=lambda name: spec.roles[name].replicas.max)
+        limit = f"a job on Kubernetes may have at most {_MAX_TASKS:,} tasks"
+        raise Refused.at(("roles", largest, "replicas"), f"{limit}, not {spec.max_tasks:,}")
+    roles = {name: _complete(spec, name, clusters) for name in spec.roles}
+    tolerate = (*spec.tolerate, NEEDS_IMAGE, *([SPOT] if spec.preemptible else []))
+    return spec.model_copy(update={"roles": roles, "tolerate": tuple(dict.fromkeys(tolerate))})
+
+
+def _complete(spec: JobSpec, name: str, clusters: Sequence[tuple[ClusterSpec, Overheads]]) -> Role:
+    role = spec.roles[name]
+    for resource in role.resources:
+        if resource not in _NATIVE and "/" not in resource and "hugepages-" not in resource:
+            hint = "ephemeral-storage" if resource in ("disk", "storage") else "example.com/name"
+            message = f"Kubernetes has no such resource; use the name that nodes give, like {hint}"
+            raise Refused.at(("roles", name, "resources", resource), message)
+    overhead: Amounts = {}
+    for cluster, runtimes in clusters:
+        add(overhead, excess(_overhead(spec, name, cluster, runtimes), overhead))
+    role = role.model_copy(update={"overhead": Resources(overhead)})
+    if role.resources.get(GPU) or role.resources.get(GPU_MEMORY):
+        role = _with_gpu_rules(role, name, [cluster for cluster, _ in clusters])
+    return role
+
+
+def _overhead(spec: JobSpec, name: str, cluster: ClusterSpec, runtimes: Overheads) -> Amounts:
+    try:
+        pod = msgspec.convert(manifest.sized(cluster, spec, name)["spec"], PodSpec)
+        request = pod_request(pod)
+    except ValueError as error:
+        raise Refused.at(("pod", "patch"), str(error)) from None
+    if pod.overhead is None:
+        add(request, runtimes.get(pod.runtime_class_name, {}))
+    stated = {CPU: MILLI} | dict(spec.roles[name].resources.items())
+    return devices.from_kubernetes(cluster, excess(request, devices.to_kubernetes(cluster, stated)))
+
+
+def _with_gpu_rules(role: Role, name: str, clusters: Sequence[ClusterSpec]) -> Role:
+    # Providers taint GPU nodes with the resource's name, and let the pods that ask for it in.
+    tolerate = tuple(dict.fromkeys((*role.tolerate, *(c.gpu_resource for c in clusters))))
+    role = role.model_copy(update={"tolerate": tolerate})
+    plugins = [cluster.gpu_sharing for cluster in clusters if cluster.gpu_sharing]
+    if not devices.wants_share(role.resources):
+        sliced = {devices.SHARING_LABEL: "time-slicing"} if plugins else {}
+        return role.model_copy(update={"avoid": role.avoid | sliced})
+    at = ("roles", name, "resources", GPU if GPU in role.resources else GPU_MEMORY)
+    if not plugins:
+        message = "no cluster shares GPUs; ask for a whole one, or set a cluster's `gpu_sharing`"
+        raise Refused.at(at, message)
+    slices = min(plugin.slices for plugin in plugins)
+    if 0 < role.resources.get(GPU, 0) < (smallest := -(-MILLI // slices)):
+        message = f"a GPU is split in at most {slices}; ask for {smallest / MILLI} or more"
+        raise Refused.at(at, message)
+    return role.model_copy(update={"select": {devices.SHARING_LABEL: "*"} | role.select})

@@ -1,0 +1,65 @@
+"""The part of a pod that a job file asks for."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+
+from muster.backends.kubernetes.pods import names
+from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
+from muster.model.errors import FieldPath
+from muster.model.job.pod import RolePod, Volume
+from muster.model.job.spec import JobSpec
+
+
+def wishes(spec: JobSpec, role: str) -> Iterator[tuple[FieldPath, Manifest]]:
+    """Parts of a pod, each with the field of the job file that asks for it."""
+    owners: list[tuple[FieldPath, RolePod | None]] = [
+        (("pod",), spec.pod),
+        (("roles", role, "pod"), spec.roles[role].pod),
+    ]
+    for at, pod in owners:
+        if pod is None:
+            continue
+        if pod.service_account:
+            yield (*at, "service_account"), {"spec": {"serviceAccountName": pod.service_account}}
+        if pod.pull_secrets:
+            secrets = [{"name": name} for name in pod.pull_secrets]
+            yield (*at, "pull_secrets"), {"spec": {"imagePullSecrets": secrets}}
+        for folder, volume in pod.volumes.items():
+            name = f"volume-{hashlib.sha256(folder.encode()).hexdigest()[:8]}"
+            yield (*at, "volumes", folder), mounted(name, volume, mountPath=folder)
+        for variable, reference in pod.secrets.items():
+            secret, _, key = reference.partition("/")
+            source = {"secretKeyRef": {"name": secret, "key": key}}
+            yield (*at, "secrets", variable), in_main(env=[{"name": variable, "valueFrom": source}])
+        if pod.patch:
+            yield (*at, "patch"), typed(pod.patch, (*at, "patch"))
+
+
+def wished(spec: JobSpec, role: str) -> Manifest:
+    pod: Manifest = {}
+    for _, part in wishes(spec, role):
+        pod = merged(pod, part)
+    return pod
+
+
+def mounted(name: str, volume: Volume, **mount: str) -> Manifest:
+    source: Manifest
+    if volume.claim:
+        source = {"persistentVolumeClaim": {"claimName": volume.claim}}
+    elif volume.secret:
+        source = {"secret": {"secretName": volume.secret}}
+    elif volume.config_map:
+        source = {"configMap": {"name": volume.config_map}}
+    elif volume.host_path:
+        source = {"hostPath": {"path": volume.host_path}}
+    else:
+        source = {"emptyDir": {"sizeLimit": str(volume.scratch)}}
+    part = in_main(volumeMounts=[{"name": name, "readOnly": volume.read_only, **mount}])
+    part["spec"]["volumes"] = [{"name": name, **source}]
+    return part
+
+
+def in_main(**fields: object) -> Manifest:
+    return {"spec": {"containers": [{"name": names.MAIN, **fields}]}}

@@ -1,0 +1,1 @@
+"""Runs Muster's own tasks as pods."""

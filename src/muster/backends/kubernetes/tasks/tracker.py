@@ -1,0 +1,226 @@
+"""Keeps track of the attempts that run in Muster's own pods."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
+from pathlib import Path
+
+from muster.backends.kubernetes.api.objects import KubeNode, Pod, WarningEvent
+from muster.backends.kubernetes.logs.log_capture import LogCapture
+from muster.backends.kubernetes.nodes.inventory import Inventory
+from muster.backends.kubernetes.pods import devices, names
+from muster.backends.kubernetes.pods.pod_status import Termination
+from muster.backends.kubernetes.reconciler import Reconciler
+from muster.backends.kubernetes.tasks.gc import GarbageCollector
+from muster.backends.kubernetes.tasks.reconcile import TaskReconciler, plausible
+from muster.backends.kubernetes.tasks.sampler import Sampler
+from muster.backends.kubernetes.tasks.starter import Starter
+from muster.backends.kubernetes.tasks.task import Order, Task
+from muster.backends.kubernetes.view import ClusterView
+from muster.model.cluster import split_node_name
+from muster.model.state.job import Attempt, AttemptEnded, Job, Outcome
+
+
+class TaskTracker:
+    """Lives on the cluster's event loop."""
+
+    def __init__(
+        self,
+        view: ClusterView,
+        inventory: Inventory,
+        directory_of: Callable[[Attempt], Path],
+        log_limit: int,
+    ) -> None:
+        self.by_name: dict[str, Task] = {}  # by pod name, until their ends are stored
+        self.capture = LogCapture(view.client, log_limit)
+        self._view = view
+        self._inventory = inventory
+        self._starter = Starter(view, inventory.tell)
+        self._sampler = Sampler(view, inventory.tell)
+        self._steps = TaskReconciler(
+            view, self._starter, self.capture, inventory.tell, directory_of
+        )
+        self._reconciler = Reconciler(self._step)
+        self._unfinished: set[str] = set()  # jobs, which keep their Service between runs
+        self._by_job: dict[str, set[Task]] = {}
+        self._by_node: dict[str, set[Task]] = {}
+        self._unstarted: dict[str, set[Task]] = {}  # by job: those that wait for peers
+        # Before the inventory's listener, which asks whose pod it is.
+        view.on_pod.insert(0, self._pod_changed)
+        view.on_node.append(self._node_changed)
+        view.on_warning.append(self._warned)
+        view.on_health.append(self.wake_all)
+        inventory.covers.append(self._cover)
+        self.leftovers = GarbageCollector(view, self._needs_pod, self._needs_job)
+
+    def adopt(self, jobs: Collection[str], live: Iterable[tuple[Job, Attempt]]) -> None:
+        self._unfinished = set(jobs)
+        kept = set()
+        for job, attempt in live:
+            task = self.by_name.get(names.pod_name(attempt))
+            if task is None:
+                task = self._add(job, attempt)
+                task.maybe_created = True
+            # What was told since the last commit has been forgotten, and so is told again.
+            task.start_told = attempt.started_at is not None
+            task.has_run |= task.start_told
+            task.delay_told, task.reclaim_told = "", False
+            if attempt.stop_cause is not None:  # or its pod would seem deleted by someone else
+                self.stop(attempt)
+            kept.add(task)
+        for task in set(self.by_name.values()) - kept:
+            self._forget(task)
+        for pod in self._view.pods.objects.values():
+            self._attach(pod)
+        for task in kept:
+            if task.ending:
+                self._report(task, task.ending)
+        self.wake_all()
+        self.leftovers.look_at_all()
+
+    def start(self, orders: Iterable[Order], peer_has_finished: bool) -> None:
+        for order in orders:
+            job, attempt = order.launch.job, order.launch.attempt
+            task = self.by_name.get(names.pod_name(attempt)) or self._add(job, attempt)
+            self._unfinished.add(job.id)
+            if not task.has_run:
+                task.order = order
+                task.gate_wanted |= peer_has_finished
+                if order.peers:
+                    self._unstarted.setdefault(job.id, set()).add(task)
+                self._reconciler.wake(task.name)
+
+    def refuse(self, job: Job, attempts: Iterable[Attempt], message: str) -> None:
+        for attempt in attempts:
+            task = self.by_name.get(names.pod_name(attempt)) or self._add(job, attempt)
+            if task.pod is None and task.ending is None and not task.maybe_created:
+                self._end(task, Termination(Outcome.CANNOT_START, f"could not start: {message}"))
+
+    def stop(self, attempt: Attempt) -> None:
+        # An attempt that is not known has ended, and its report has been taken.
+        task = self.by_name.get(names.pod_name(attempt))
+        if task is not None and task.stop_at is None:
+            task.stop_at, task.evict = time.monotonic(), attempt.stop_cause is Outcome.PREEMPTED
+            self._reconciler.wake(task.name)
+
+    def release(self, attempt: Attempt) -> None:
+        if task := self.by_name.get(names.pod_name(attempt)):
+            self._forget(task)
+
+    def finish_job(self, job: str) -> None:
+        self._unfinished.discard(job)
+        self.leftovers.look_at_job(job)
+
+    def wake_all(self) -> None:
+        for name in self.by_name:
+            self._reconciler.wake(name)
+
+    async def _step(self, name: str) -> float | None:
+        task = self.by_name.get(name)
+        if task is None or task.ending is not None:
+            return None
+        step = await self._steps.take(task)
+        if not isinstance(step, Termination):
+            if task.has_run and task.pod and self.by_name.get(name) is task:
+                self._sampler.watch(task)
+            return step
+        if task.ending is None and self.by_name.get(name) is task:
+            self._end(task, step)
+        return None
+
+    def _end(self, task: Task, ending: Termination) -> None:
+        task.ending = ending
+        task.usage = self._sampler.at_end(task, plausible(ending.at, task.attempt))
+        self._sampler.drop(task)
+        if task.log:
+            self.capture.drop(task.log)
+        if task.pod:
+            self._inventory.recount(task.pod)
+        self._report(task, ending)
+        if ending.outcome in (Outcome.SUCCEEDED, Outcome.STOPPED):
+            self._open_gates(task)
+
+    def _report(self, task: Task, ending: Termination) -> None:
+        at = plausible(ending.at, task.attempt)
+        how = ending.outcome, ending.exit_code, ending.message
+        self._inventory.tell(AttemptEnded(*task.identity, at, *how, usage=task.usage))
+
+    def _open_gates(self, finished: Task) -> None:
+        waiting = self._unstarted.get(finished.attempt.job, set())
+        for task in [task for task in waiting if task.attempt.number == finished.attempt.number]:
+            waiting.remove(task)
+            if not task.has_run:
+                task.gate_wanted = True
+                self._reconciler.wake(task.name)
+
+    def _add(self, job: Job, attempt: Attempt) -> Task:
+        request = job.spec_of(attempt).roles[attempt.role].request
+        _, node = split_node_name(attempt.node)
+        charged = devices.to_kubernetes(self._view.spec, request)
+        task = Task(job, attempt, names.pod_name(attempt), node, charged)
+        self.by_name[task.name] = task
+        self._by_job.setdefault(job.id, set()).add(task)
+        self._by_node.setdefault(node, set()).add(task)
+        return task
+
+    def _forget(self, task: Task) -> None:
+        job = task.attempt.job
+        del self.by_name[task.name]
+        self._sampler.drop(task)
+        for index, key in ((self._by_job, job), (self._by_node, task.node), (self._unstarted, job)):
+            index.get(key, set()).discard(task)
+            if not index.get(key, True):
+                del index[key]
+        if job not in self._by_job:
+            self._starter.forget(job)
+            self.leftovers.look_at_job(job)
+        if task.log:
+            self.capture.drop(task.log)
+        if task.pod:
+            self._inventory.recount(task.pod)
+            self.leftovers.look_at_pod(task.pod)
+        self._reconciler.wake(task.name)  # which ends its timer
+
+    def _task_of(self, pod: Pod) -> Task | None:
+        if pod.metadata.labels.get(names.INSTALLATION) != self._view.installation:
+            return None
+        task = self.by_name.get(pod.metadata.name)
+        if task is None or (task.pod and task.pod.metadata.uid != pod.metadata.uid):
+            return None
+        return task
+
+    def _attach(self, pod: Pod) -> Task | None:
+        if task := self._task_of(pod):
+            task.pod, task.maybe_created = pod, True
+        return task
+
+    def _cover(self, pod: Pod) -> Mapping[str, int] | None:
+        task = self._task_of(pod)
+        return task.charged if task and task.ending is None else None
+
+    def _needs_pod(self, pod: Pod) -> bool:
+        return not self._inventory.adopted or self._task_of(pod) is not None
+
+    def _needs_job(self, job: str) -> bool:
+        may_return = job in self._unfinished and not self._view.spec.drained
+        return may_return or job in self._by_job or not self._inventory.adopted
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        pod = new or old
+        assert pod is not None
+        if (task := self._attach(pod)) and self._view.current:
+            self._reconciler.wake(task.name)
+
+    def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
+        node = new or old
+        assert node is not None
+        if not (old and new and (old.readiness, old.spec) == (new.readiness, new.spec)):
+            for task in self._by_node.get(node.key, ()) if self._view.current else ():
+                self._reconciler.wake(task.name)
+
+    def _warned(self, event: WarningEvent) -> None:
+        task = self.by_name.get(event.involved_object.name)
+        if task is not None and not task.has_run:
+            task.warning = f"{event.reason}: {event.message}"
+            self._reconciler.wake(task.name)

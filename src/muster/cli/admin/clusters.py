@@ -1,0 +1,180 @@
+"""`muster clusters`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from muster.cli.common import FILE, connect, examples, json_flag
+from muster.cli.output import amounts, elapsed, print_json, print_table, print_yaml, remark, say
+from muster.model.errors import InvalidInput, Problem, quoted
+from muster.model.units import counted
+
+if TYPE_CHECKING:
+    from muster.model.views.jobs import ClusterStatus
+
+_name = click.argument("name")
+_label = click.option(
+    "--label", "labels", metavar="KEY=VALUE", multiple=True, help="For its nodes."
+)
+_weight = click.option("--weight", metavar="N", help="Its share of jobs that fit on several.")
+_namespace = click.option("--namespace", metavar="NAME", help="Where pods go. Default: default.")
+_helper = click.option("--helper-image", metavar="REF", help="An image with a static busybox.")
+_evict = click.option("--evict", is_flag=True, help="Preempt its jobs, to start elsewhere.")
+
+
+@click.group(
+    invoke_without_command=True,
+    short_help="Show, add, drain or remove Kubernetes clusters.",
+    epilog=examples("muster clusters", "muster clusters add east --kubeconfig ~/.kube/config"),
+)
+@json_flag
+@click.pass_context
+def clusters(ctx: click.Context, as_json: bool) -> None:
+    """Show the Kubernetes clusters, or change them. Jobs with an image run on them."""
+    if ctx.invoked_subcommand:
+        return
+    found = connect().clusters()
+    if as_json:
+        print_json(found)
+    elif found:
+        headings = ("CLUSTER", "STATE", "VERSION", "NODES", "TASKS", "WEIGHT", "LABELS", "REASON")
+        print_table(headings, map(_row, found))
+    else:
+        remark("no clusters; jobs run on this machine. Add one: muster clusters add NAME")
+
+
+def _row(cluster: ClusterStatus) -> tuple[object, ...]:
+    spec, nodes = cluster.spec, f"{cluster.ready_nodes}/{cluster.nodes}"
+    reason = f"stale for {elapsed(cluster.since)}: {cluster.reason}" if cluster.reason else None
+    settings = f"{spec.get('weight', 1):g}", amounts(spec.get("labels", {}))
+    version = cluster.version or None
+    return cluster.name, cluster.state, version, nodes, cluster.tasks, *settings, reason
+
+
+@clusters.command(
+    epilog=examples(
+        "muster clusters add east --kubeconfig ~/.kube/config --context prod --namespace jobs",
+        "muster clusters add here --in-cluster",
+    )
+)
+@_name
+@click.option("--kubeconfig", type=FILE, help="On the server. Default: as kubectl finds it.")
+@click.option("--context", metavar="NAME", help="Default: the kubeconfig's current one, for good.")
+@click.option("--in-cluster", is_flag=True, help="Use the service account of the server's pod.")
+@_namespace
+@_weight
+@_label
+@_helper
+def add(
+    name: str, kubeconfig: str | None, in_cluster: bool, labels: tuple[str, ...], **fields: Any
+) -> None:
+    """Add a cluster, after checking that it answers."""
+    client = connect()
+    if in_cluster and (kubeconfig or fields["context"]):
+        raise InvalidInput(Problem("leave out --kubeconfig and --context", source="--in-cluster"))
+    if any(cluster.name == name for cluster in client.clusters()):
+        raise InvalidInput(Problem(f"cluster {name} exists; change it with `muster clusters set`"))
+    if not in_cluster:
+        paths = (kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
+        absolute = (str(Path(path).expanduser().absolute()) for path in paths if path)
+        fields["kubeconfig"] = os.pathsep.join(absolute)
+    _describe(client.apply_cluster(_changed({"name": name}, labels, fields)), "added")
+
+
+@clusters.command("set", epilog=examples("muster clusters set east --weight 2 --label tier="))
+@_name
+@_namespace
+@_weight
+@_label
+@_helper
+def set_(name: str, labels: tuple[str, ...], **fields: Any) -> None:
+    """Change some of a cluster's settings. A label with no value is removed."""
+    client = connect()
+    _describe(client.apply_cluster(_changed(client.cluster_file(name), labels, fields)), "changed")
+
+
+@clusters.command(epilog=examples("muster clusters apply east.yaml"))
+@click.argument("file", type=FILE)
+def apply(file: str) -> None:
+    """Add a cluster from a file, or replace its settings. Its jobs run on."""
+    from muster.formats.parsing.document import read_document
+    from muster.model.cluster import ClusterSpec
+
+    document = read_document(file)
+    with document.locating():
+        _describe(connect().apply_cluster(ClusterSpec.parse(document.data).dump()), "applied")
+
+
+@clusters.command(epilog=examples("muster clusters export east > east.yaml"))
+@_name
+@json_flag
+def export(name: str, as_json: bool) -> None:
+    """Print a cluster's settings as a file."""
+    (print_json if as_json else print_yaml)(connect().cluster_file(name))
+
+
+@clusters.command(epilog=examples("muster clusters drain east --evict"))
+@_name
+@_evict
+def drain(name: str, evict: bool) -> None:
+    """Start no more jobs on a cluster."""
+    _describe(connect().drain_cluster(name, evict=evict), "drained")
+
+
+@clusters.command(epilog=examples("muster clusters resume east"))
+@_name
+def resume(name: str) -> None:
+    """Start jobs on a drained cluster again."""
+    _describe(connect().resume_cluster(name), "resumed")
+
+
+@clusters.command(epilog=examples("muster clusters remove east --evict"))
+@_name
+@_evict
+@click.option("--force", is_flag=True, help="For a dead cluster: count its tasks as lost.")
+def remove(name: str, evict: bool, force: bool) -> None:
+    """Forget a cluster, and leave nothing on it."""
+    connect().remove_cluster(name, evict=evict, force=force)
+    say(f"removed {name}")
+
+
+@clusters.command(epilog=examples("muster clusters purge --kubeconfig ~/.kube/config jobs"))
+@click.argument("namespaces", metavar="NAMESPACE...", nargs=-1, required=True)
+@click.option("--kubeconfig", type=FILE, help="Default: the service account of this pod.")
+@click.option("--context", metavar="NAME")
+@click.confirmation_option(prompt="Stop every Muster job in these namespaces?")
+def purge(namespaces: tuple[str, ...], kubeconfig: str | None, context: str | None) -> None:
+    """Remove all that any Muster made in these namespaces. For when its server is gone for good."""
+    import asyncio
+
+    from muster.backends.router import kubernetes_backend
+
+    kubernetes_backend()  # says so if the extra is missing
+    from muster.backends.kubernetes.purge import purge
+
+    removed = asyncio.run(purge(kubeconfig, context, namespaces))
+    say(f"removed {counted(removed, 'object')}")
+
+
+def _changed(
+    spec: dict[str, Any], assignments: tuple[str, ...], fields: dict[str, Any]
+) -> dict[str, Any]:
+    labels = dict(spec.get("labels", {}))
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        labels[key] = value
+        if not equals:
+            raise InvalidInput(Problem(f"write {quoted(key)} as KEY=VALUE", source="--label"))
+    given = {field: value for field, value in fields.items() if value is not None}
+    return spec | given | {"labels": {key: value for key, value in labels.items() if value}}
+
+
+def _describe(cluster: ClusterStatus, done: str) -> None:
+    nodes = f"{cluster.ready_nodes} of {counted(cluster.nodes, 'node')} ready"
+    say(f"{done} {cluster.name}: {nodes}, {counted(cluster.tasks, 'task')}")
+    if cluster.reason:
+        remark(f"it is unreachable: {cluster.reason}; see `muster doctor`", "yellow")

@@ -1,0 +1,123 @@
+"""`muster db`. It works on the database itself, and so needs no server."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from muster.cli.common import examples
+from muster.cli.output import remark, say
+from muster.home import Home
+from muster.model.errors import Conflict, InvalidInput, NotFound, Problem
+from muster.model.units import counted
+
+if TYPE_CHECKING:
+    from muster.store.db.backups import Copied
+
+_file_argument = click.argument(
+    "file", type=click.Path(dir_okay=False, readable=False, path_type=Path)
+)
+_database_option = click.option(
+    "--database",
+    metavar="URL",
+    help="This PostgreSQL. Default: MUSTER_DATABASE, or else SQLite in MUSTER_HOME.",
+)
+_replace_flag = click.option(
+    "--replace", is_flag=True, help="Even if Muster has used that database, whose jobs are lost."
+)
+
+
+@click.group(
+    short_help="Back up, restore or move the database.",
+    epilog=examples(
+        "muster db backup muster.backup",
+        "muster db restore muster.backup",
+        "muster db move postgresql://muster@db.example.org/muster",
+    ),
+)
+def db() -> None:
+    """Back up, restore or move the database. Run it where the server runs, with its variables."""
+
+
+@db.command(epilog=examples("muster db backup /backups/muster-$(date +%F).backup"))
+@_file_argument
+@_database_option
+@click.option("--replace", is_flag=True, help="Even if the file exists.")
+def backup(file: Path, database: str | None, replace: bool) -> None:
+    """Write the database, as of one moment, to a file. The server may run meanwhile."""
+    from muster.store.db import backups
+
+    location = _url(database) or _own_file(Home.from_environment())
+    if file.exists() and not replace:
+        raise Conflict(f"{file} exists; name another file, or add --replace")
+    _tell("backed up", backups.back_up(location, file))
+
+
+@db.command(epilog=examples("muster server stop && muster db restore --replace muster.backup"))
+@_file_argument
+@_database_option
+@_replace_flag
+def restore(file: Path, database: str | None, replace: bool) -> None:
+    """Put a backup of either kind of database in place. Stop the servers first."""
+    from muster.store.db import backups
+
+    location = _url(database) or _occupied(Home.from_environment()).database
+    copied = backups.restore(file, location, replace=replace)
+    _tell("restored", copied)
+    if copied.set_aside:
+        say(f"the database that was there is now {copied.set_aside}")
+    if copied.unfinished:
+        remark("an unfinished job that has ended since the backup may run again", "yellow")
+
+
+@db.command(epilog=examples("muster db move postgresql://muster@db.example.org/muster"))
+@click.argument("url")
+@_replace_flag
+def move(url: str, replace: bool) -> None:
+    """Move SQLite in MUSTER_HOME to PostgreSQL. Stop the server first; tasks run on."""
+    from muster.store.db import backups
+
+    if not url.startswith(("postgresql", "postgres://")) or "://" not in url:
+        raise InvalidInput(Problem("give postgresql://user@host/database", source="URL"))
+    home = Home.from_environment()
+    file = _own_file(home)
+    _occupied(home)
+    copied = backups.restore(file, url, replace=replace)
+    home.give_to_replicas()  # or a server on the old file would start the same jobs
+    _tell("moved", copied)
+    say(f"the old file is now {backups.set_aside(file, 'moved')}")
+    say("set MUSTER_DATABASE to that URL, and start the server with the same MUSTER_HOME")
+
+
+def _url(given: str | None) -> str | None:
+    from muster.server.options import Replicated
+
+    replicated = Replicated.read(os.environ, given)
+    return replicated.database if replicated else None
+
+
+def _own_file(home: Home) -> Path:
+    if home.is_for_replicas:
+        raise Conflict(f"the servers of {home.path} use PostgreSQL, so it has no SQLite database")
+    if not home.database.exists():
+        fix = "run this where the server runs, with its MUSTER_HOME or MUSTER_DATABASE"
+        raise NotFound(f"there is no database in {home.path}; {fix}")
+    return home.database
+
+
+def _occupied(home: Home) -> Home:
+    """No server starts there until this command ends."""
+    if (card := home.running_server()) and not home.is_for_replicas:
+        fix = "run `muster server stop` first; tasks run on"
+        raise Conflict(f"a server (process {card.pid}) uses {home.path}; {fix}")
+    home.create()
+    home.occupy()
+    return home
+
+
+def _tell(done: str, copied: Copied) -> None:
+    jobs = f"{counted(copied.jobs, 'job')} ({copied.unfinished:,} unfinished)"
+    say(f"{done} {jobs} from {copied.source} to {copied.target}")

@@ -1,0 +1,90 @@
+"""`muster validate`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import click
+
+from muster.cli.common import FILE, examples, json_flag
+from muster.cli.output import print_json, remark, say, warn_of
+from muster.model.errors import InvalidInput, Problem
+from muster.model.units import counted
+
+if TYPE_CHECKING:
+    from muster.formats.parsing.document import Document
+    from muster.model.job.spec import JobSpec
+
+
+@click.command(epilog=examples("muster validate job.yaml queues.yaml"))
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
+@json_flag
+def validate(files: tuple[str, ...], as_json: bool) -> None:
+    """Check job, queue and scenario files, and those that `convert` reads, with no server.
+
+    To check also that a job fits the nodes and its queue: muster run --dry-run FILE
+    """
+    from muster.formats.files import read
+    from muster.formats.parsed_file import OWN_FORMAT
+
+    results = []
+    for file in files:
+        problems: tuple[Problem, ...] = ()
+        warnings: tuple[Problem, ...] = ()
+        try:
+            reading = read(file)
+            warn_of(warnings := reading.warnings)
+            parts = filter(None, (reading.job, reading.queues))
+            description = " and ".join(map(check, parts))
+            description += "" if reading.format == OWN_FORMAT else f" (from {reading.format})"
+        except InvalidInput as error:
+            problems = error.problems
+            remark(str(error), "red")
+        if not problems and not as_json:
+            say(f"{file}: a valid {description}")
+        found = {"problems": _listed(problems), "warnings": _listed(warnings)}
+        results.append({"file": file, "valid": not problems, **found})
+    if as_json:
+        print_json(results)
+    raise SystemExit(0 if all(result["valid"] for result in results) else 2)
+
+
+def _listed(problems: tuple[Problem, ...]) -> list[dict[str, object]]:
+    return [{"line": p.line, "field": p.field, "message": p.message} for p in problems]
+
+
+def check(document: Document) -> str:
+    from muster import frameworks, plugins
+    from muster.formats.files import is_queue_file
+    from muster.model.job.spec import JobSpec
+    from muster.model.job.workflow import each_job
+    from muster.model.queue.spec import QueueConfig
+    from muster.simulation import read_scenario
+
+    fields = set(document.data) if isinstance(document.data, Mapping) else set()
+    is_job = bool(fields & {"command", "roles", "framework"})
+    with document.locating():
+        if not is_job and fields & {"nodes", "events"}:
+            jobs = len(read_scenario(document).arrivals)
+            return f"scenario with {counted(jobs, 'job')}"
+        if is_queue_file(document):
+            queues = sum(1 for _ in QueueConfig.parse(document.data).walk())
+            return f"queue file with {counted(queues, 'queue')}"
+        spec = JobSpec.parse(document.data)
+        plugins.load_frameworks()
+        each_job(spec, frameworks.prepare)
+    return _describe(spec)
+
+
+def _describe(spec: JobSpec) -> str:
+    what = f"job with {counted(spec.max_tasks, 'task')}"
+    if spec.jobs:
+        what = f"workflow of {counted(len(spec.jobs), 'job')}"
+    if spec.array:
+        what = f"array of {counted(len(spec.array.indices()), 'member')}, each a {what}"
+    if spec.schedule:
+        due = spec.schedule.in_words(next(spec.schedule.times_after(time.time())))
+        what = f"{what}, on a schedule that is next due at {due}"
+    return what

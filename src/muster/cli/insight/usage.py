@@ -1,0 +1,152 @@
+"""`muster usage`."""
+
+from __future__ import annotations
+
+import re
+import sys
+import time
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from muster.cli.common import complete_job, connect, examples, flagged, json_flag
+from muster.cli.output import print_json, print_table, remark, say
+from muster.model.errors import quoted, suggestion
+from muster.model.units import parse_duration, round_bytes, round_duration
+
+if TYPE_CHECKING:
+    from muster.model.views.usage import JobUsage, RoleUsage, UsageReport, UsageRow
+
+_GROUPS = ("day", "user", "queue")
+_SUMS = ("CPU HOURS", "USED", "GIB HOURS", "USED", "GPU HOURS", "USED")
+
+
+def _moment(_: click.Context, __: click.Parameter, written: str | None) -> float | None:
+    if written is None:
+        return None
+    text = written.strip()
+    try:
+        if re.match(r"\d{4}-", text):
+            at = datetime.fromisoformat(f"{text}-01" if len(text) == 7 else text).timestamp()
+        elif text[-1:].isalpha():
+            at = time.time() - parse_duration(text)
+        else:
+            raise ValueError(text)
+    except (ValueError, OverflowError):
+        examples = "7d, 2026-03, 2026-03-15 or 2026-03-15T08:00Z"
+        raise click.BadParameter(
+            f"{quoted(written)} is no time; write it like {examples}"
+        ) from None
+    return max(at, 0)
+
+
+def _groups(_: click.Context, __: click.Parameter, written: tuple[str, ...]) -> list[str]:
+    names = [name.strip().lower() for words in written for name in words.split(",")]
+    for name in names:
+        if name not in _GROUPS:
+            raise click.BadParameter(f"cannot group by {quoted(name)}; {suggestion(name, _GROUPS)}")
+    return [name for name in _GROUPS if name in names]
+
+
+@click.command(
+    epilog=examples(
+        "muster usage",
+        "muster usage --since 2026-03 --until 2026-04 --by queue --depth 1 --csv > march.csv",
+        "muster usage train",
+    )
+)
+@click.argument("job", required=False, shell_complete=complete_job)
+@click.option(
+    "--since", metavar="TIME", callback=_moment, help="Such as 7d or 2026-03-15. Default: 30d."
+)
+@click.option(
+    "--until", metavar="TIME", callback=_moment, help="Up to, not including. Default: now."
+)
+@click.option(
+    "--by",
+    metavar="LIST",
+    multiple=True,
+    callback=_groups,
+    help="Of user, queue and day. Default: user,queue.",
+)
+@click.option("--user", metavar="NAME", help="Only this user's.")
+@click.option("--queue", metavar="PATH", help="Only this queue's, and those below it.")
+@click.option("--depth", type=click.IntRange(1, 100), metavar="N", help="Merge deeper queues.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@json_flag
+def usage(job: str | None, as_csv: bool, as_json: bool, **wanted: Any) -> None:
+    """Report resource hours and cost, or one job's use against its request."""
+    if as_csv and as_json:
+        raise click.UsageError("give --csv or --json, not both")
+    if job is not None:
+        if flags := [name for name, value in (wanted | {"csv": as_csv}).items() if value]:
+            raise click.UsageError(f"--{flags[0]} is for a report; leave out JOB")
+        with flagged(job="JOB"):
+            (print_json if as_json else _print_job)(connect().job_usage(job))
+        return
+    wanted["by"] = wanted["by"] or ["user", "queue"]
+    with flagged():
+        if as_csv:
+            sys.stdout.buffer.write(connect().usage_csv(**wanted).encode())
+        elif as_json:
+            print_json(connect().usage(**wanted))
+        else:
+            _print_report(connect().usage(**wanted), wanted["by"])
+
+
+def _print_report(report: UsageReport, by: list[str]) -> None:
+    since, until = (f"{at.astimezone():%Y-%m-%d %H:%M %Z}" for at in (report.since, report.until))
+    if not report.rows:
+        remark(f"no use from {since} to {until}")
+        return
+    rows = [[*(getattr(row, name) for name in by), row.jobs, *_sums(row)] for row in report.rows]
+    if len(rows) > 1:
+        rows.append(["in all", *[""] * (len(by) - 1), report.total.jobs, *_sums(report.total)])
+    print_table([*map(str.upper, by), "JOBS", *_headings(report.total, report.currency)], rows)
+    remark(f"from {since} to {until}")
+
+
+def _print_job(job: JobUsage) -> None:
+    print_table(_headings(job.totals, job.currency), [_sums(job.totals)])
+    if not job.roles:
+        remark("none of its tasks has been measured")
+        return
+    say("\nEach task, used of requested:")
+    headings = "ROLE", "MEASURED", "MEAN CPU", "PEAK MEMORY", "MEAN GPU", "PEAK GPU MEMORY"
+    print_table(headings, map(_role_row, job.roles))
+    for line in job.advice:
+        say(f"Note: {line}.")
+
+
+def _role_row(role: RoleUsage) -> tuple[object, ...]:
+    asked = role.requested
+    return (
+        role.name,
+        round_duration(role.measured_for),
+        f"{role.cpu:.2f} of {asked.cpu:g}",
+        round_bytes(role.peak_memory)
+        + (f" of {round_bytes(asked.memory)}" if asked.memory else ""),
+        None if role.gpu is None else f"{role.gpu:.2f} of {asked.gpu:g}",
+        None if role.peak_gpu_memory is None else round_bytes(role.peak_gpu_memory),
+    )
+
+
+def _headings(total: UsageRow, currency: str | None) -> list[str]:
+    cost = f"COST ({currency})" if currency else "COST"
+    return [*_SUMS, *([] if total.cost is None else [cost])]
+
+
+def _sums(row: UsageRow) -> list[str | None]:
+    cells: list[str | None] = []
+    for hours, used in (
+        (row.cpu_hours, row.cpu_used),
+        (row.memory_hours, row.memory_used),
+        (row.gpu_hours, row.gpu_used),
+    ):
+        cells += [_number(hours), None if used is None else f"{used:.0%}"]
+    return cells if row.cost is None else [*cells, _number(row.cost)]
+
+
+def _number(value: float) -> str:
+    return "<0.01" if 0 < value < 0.005 else f"{value:,.2f}"

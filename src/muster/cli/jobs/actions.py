@@ -1,0 +1,93 @@
+"""The commands that change a job while it waits or runs."""
+
+from __future__ import annotations
+
+import os
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from muster.cli.common import connect, examples, flagged, job_argument, job_arguments, json_flag
+from muster.cli.output import clock, elapsed, print_json, say
+from muster.model.errors import InvalidInput, Problem
+
+if TYPE_CHECKING:
+    from muster.model.views.jobs import JobStatus
+
+
+@click.command(epilog=examples("muster suspend train"))
+@job_arguments
+@json_flag
+def suspend(jobs: tuple[str, ...], as_json: bool) -> None:
+    """Stop jobs and free their room, until they are resumed.
+
+    Tasks get TERM and the job's grace period to save their work. It costs no retry.
+    """
+    client = connect()
+    _show([client.suspend(job) for job in [client.status(job) for job in jobs]], as_json)
+
+
+@click.command(epilog=examples("muster resume train"))
+@job_arguments
+@json_flag
+def resume(jobs: tuple[str, ...], as_json: bool) -> None:
+    """Queue suspended jobs again."""
+    client = connect()
+    _show([client.resume(job) for job in [client.status(job) for job in jobs]], as_json)
+
+
+@click.command(
+    epilog=examples("muster scale crawl 8", "muster scale train 2-8", "muster scale tf ps=2")
+)
+@job_argument
+@click.argument("size", metavar="[ROLE=]SIZE", required=False)
+@click.option("-n", "--replicas", metavar="SIZE", help="The size, as a flag.")
+@click.option("--role", metavar="NAME", help="Default: the only role, or `worker`.")
+@json_flag
+def scale(
+    job: str, size: str | None, replicas: str | None, role: str | None, as_json: bool
+) -> None:
+    """Change how many tasks a role has.
+
+    SIZE is a number, or MIN-MAX for a role that grows into idle room. The other tasks run on,
+    unless the framework needs a fixed set of peers: then the job starts again, at no cost.
+    """
+    if (size is None) == (replicas is None):
+        raise InvalidInput(Problem(f"give the new size once: muster scale {job} 8"))
+    named, _, written = (size or replicas or "").rpartition("=")
+    least, dash, most = written.partition("-")
+    wanted = {"min": least, "max": most} if least and dash else written
+    with flagged(replicas="SIZE"):
+        _show([connect().scale(job, wanted, role=named or role)], as_json)
+
+
+@click.command(epilog=examples("muster extend 30m train", "muster extend 10m  # in a task"))
+@click.argument("time")
+@click.argument("job", required=False)
+@json_flag
+def extend(time: str, job: str | None, as_json: bool) -> None:
+    """Ask for more time on nodes that are being drained.
+
+    TIME counts from now. Exits with 1 if the operator's bound allows less.
+    """
+    if not (job := job or os.environ.get("MUSTER_JOB")):
+        raise InvalidInput(Problem(f"name the job: muster extend {time} JOB"))
+    with flagged(time="TIME"):
+        answer = connect().extend(job, time)
+    if as_json:
+        print_json(answer)
+    elif answer.until is None:
+        say("none of its nodes has a deadline")
+    else:
+        left = elapsed(datetime.now(UTC), answer.until)
+        only = "" if answer.granted else "only "
+        say(f"it may stay {only}until {clock(answer.until)}, for {left}")
+    raise SystemExit(not answer.granted)
+
+
+def _show(jobs: list[JobStatus], as_json: bool) -> None:
+    if as_json:
+        print_json(jobs)
+    for job in () if as_json else jobs:
+        say(f"{job.name} ({job.id}): {job.events[-1].message}")

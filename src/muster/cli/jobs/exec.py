@@ -1,0 +1,73 @@
+"""`muster exec`."""
+
+from __future__ import annotations
+
+import os
+import queue
+import signal
+import sys
+import termios
+import threading
+import tty
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import click
+
+from muster.cli.common import connect, examples, job_argument
+from muster.model.views.exec import STDOUT, Input, Resize
+
+_SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
+_STDIN = 0
+
+
+@click.command(
+    "exec",
+    short_help="Run a command, or a shell, inside a running task.",
+    epilog=examples("muster exec train", "muster exec train --task worker-1 -- nvidia-smi"),
+)
+@job_argument
+@click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
+@click.option("--task", metavar="TASK", help="A task such as worker-1, or a role. Default: any.")
+def exec(job: str, command: tuple[str, ...], task: str | None) -> None:
+    """Run a command with a task's variables and files, and exit with its exit code.
+
+    Without a command it opens a shell. It gets a terminal if input and output are one.
+    """
+    client, interactive = connect(), sys.stdin.isatty() and sys.stdout.isatty()
+    pieces: queue.SimpleQueue[Input | None] = queue.SimpleQueue()
+    job_id = client.status(job).id
+    with ExitStack() as stack:
+        if interactive:
+            stack.callback(termios.tcsetattr, _STDIN, termios.TCSADRAIN, termios.tcgetattr(_STDIN))
+            tty.setraw(_STDIN, termios.TCSANOW)
+            signal.signal(signal.SIGWINCH, lambda *_: _put_size(pieces))
+            _put_size(pieces)
+            threading.Thread(target=_put_keys, args=(pieces,), daemon=True).start()
+        stdin = iter(pieces.get, None) if interactive else _typed()
+        code = client.exec(
+            job_id, command or _SHELL, task=task, stdin=stdin, tty=interactive, write=_write
+        )
+    raise SystemExit(code)
+
+
+def _typed() -> Iterator[bytes]:
+    return iter(lambda: os.read(_STDIN, 1 << 18), b"")
+
+
+def _put_keys(pieces: queue.SimpleQueue[Input | None]) -> None:
+    for keys in _typed():
+        pieces.put(keys)
+    pieces.put(None)
+
+
+def _put_size(pieces: queue.SimpleQueue[Input | None]) -> None:
+    columns, rows = os.get_terminal_size()
+    if columns and rows:
+        pieces.put(Resize(columns, rows))
+
+
+def _write(stream: int, data: bytes) -> None:
+    file = sys.stdout.buffer if stream == STDOUT else sys.stderr.buffer
+    file.write(data)
+    file.flush()

@@ -1,0 +1,169 @@
+"""Builds a job from a file and flags, and points each problem at the one that caused it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+from muster.cli.output import warn_of
+from muster.model.errors import FieldPath, InvalidInput, Problem, path_as_written, quoted
+from muster.model.job.naming import as_job_name
+
+if TYPE_CHECKING:
+    from muster.formats.parsing.document import Document
+
+_ROLE_FLAGS: dict[str, FieldPath] = {
+    "--replicas": ("replicas",),
+    "--cpu": ("resources", "cpu"),
+    "--memory": ("resources", "memory"),
+    "--gpu": ("resources", "gpu"),
+    "--port": ("ports",),
+    "COMMAND": ("command",),
+}
+_NESTED_FLAGS = {
+    "--array": ("array", "count"),
+    "--parallel": ("array", "parallel"),
+    "--schedule": ("schedule", "cron"),
+    "--timezone": ("schedule", "timezone"),
+}
+_SHORT_FOR = {"array": "count", "schedule": "cron"}
+_SCRIPT = re.compile(r"[^-].*\.(py|sh|R|r|jl|js|rb|pl)")
+
+
+class JobRequest:
+    """The server judges the result, so that one set of rules holds for every client."""
+
+    def __init__(self, file: str | None) -> None:
+        self._document = None if file is None else _read(file)
+        self.fields: dict[str, Any] = dict(self._document.data) if self._document else {}
+        self._flags: dict[FieldPath, str] = {}
+        if file is not None and file != "-":
+            self._name_after(PurePath(file).stem)
+
+    def override(self, flag: str, value: object) -> None:
+        if flag in _ROLE_FLAGS:
+            if self.fields.get("jobs"):
+                raise InvalidInput(
+                    Problem("the file has several jobs; set this there", source=flag)
+                )
+            self.set_field((*self._only_role(flag), *_ROLE_FLAGS[flag]), value, flag)
+        elif flag in _NESTED_FLAGS:
+            self._set_within(_NESTED_FLAGS[flag], value, flag)
+        else:
+            self.set_field((flag.removeprefix("--").replace("-", "_"),), value, flag)
+
+    def sweep(self, assignment: str) -> None:
+        name, equals, values = assignment.partition("=")
+        if not equals:
+            raise InvalidInput(Problem(f"write NAME=A,B,C, not {quoted(name)}", source="--grid"))
+        self._set_within(("array", "grid", name), values.split(","), f"--grid {quoted(name)}")
+
+    def _set_within(self, path: tuple[str, ...], value: object, flag: str) -> None:
+        if isinstance(short := self.fields.get(path[0]), str):
+            self.fields[path[0]] = {_SHORT_FOR[path[0]]: short}
+        self.set_field(path, value, flag)
+
+    def set_command(self, command: Sequence[str]) -> None:
+        self.override("COMMAND", list(command))
+        self._name_after(_program(command))
+
+    def add_links(self, names: Sequence[str]) -> None:
+        """A command that has no ports gets one for each."""
+        self.set_field(("links",), list(names), "--link")
+        if self._document is None and "ports" not in self.fields:
+            self.set_field(("ports",), list(names), "--link")
+
+    def ship_no_code(self) -> None:
+        self.set_field(("pod", "ship_code"), False, "--no-code")
+
+    def set_variable(self, assignment: str) -> None:
+        name, equals, value = assignment.partition("=")
+        if not equals and name not in os.environ:
+            message = f"{quoted(name)} is not set in this shell; write NAME=VALUE"
+            raise InvalidInput(Problem(message, source="--env"))
+        self.set_field(
+            ("env", name), value if equals else os.environ[name], f"--env {quoted(name)}"
+        )
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        try:
+            yield
+        except InvalidInput as error:
+            raise type(error)(*map(self._locate, error.problems)) from None
+
+    def _locate(self, problem: Problem) -> Problem:
+        path = path_as_written(self.fields, problem.path)
+        if not path:
+            return problem if self._document is None else self._document.locate(problem)
+        for flagged, flag in self._flags.items():
+            if path[: len(flagged)] == flagged:
+                return Problem(problem.message, source=flag)
+        if self._document is None:
+            return replace(problem, path=path)
+        return self._document.locate(problem)
+
+    def _name_after(self, word: str) -> None:
+        name = as_job_name(word)
+        if name and self.fields.get("name") is None:
+            self.fields["name"] = name
+
+    def _only_role(self, flag: str) -> FieldPath:
+        roles = self.fields.get("roles")
+        if not isinstance(roles, Mapping) or not roles:
+            return ()
+        if len(roles) > 1:
+            message = f"the job has several roles ({', '.join(roles)}); set this in the file"
+            raise InvalidInput(Problem(message, source=flag))
+        return ("roles", *roles)
+
+    def set_field(self, path: FieldPath, value: object, flag: str) -> None:
+        parent: dict[Any, Any] = self.fields
+        for key in path[:-1]:
+            if not isinstance(written := parent.get(key) or {}, Mapping):
+                return  # the file is wrong here, and will be refused for it
+            parent[key] = dict(written)  # a copy, since YAML aliases share values
+            parent = parent[key]
+        parent[path[-1]] = value
+        self._flags[path] = flag
+
+
+def _program(command: Sequence[str]) -> str:
+    """The word that tells this command from others: `train`, not `python`."""
+    if script := next((word for word in command[:8] if _SCRIPT.fullmatch(word)), None):
+        return PurePath(script).stem
+    program = PurePath(command[0]).name
+    if program.startswith("python") and len(command) > 2 and command[1] == "-m":
+        return command[2].rpartition(".")[2]
+    return program
+
+
+def _read(file: str) -> Document:
+    from muster.formats.files import is_batch_script, parse
+    from muster.formats.parsing.document import read_source
+
+    program = "python " if file.endswith(".py") else ""
+    message = f"is a program, not a job file; try `muster run -- {program}{file}`"
+    is_script = _SCRIPT.fullmatch(file)
+    try:
+        text, source = read_source(file)
+    except InvalidInput:
+        if not is_script:
+            raise
+        text = source = ""
+    if is_script and not is_batch_script(text):
+        raise InvalidInput(Problem(message, source=file))
+    reading = parse(text, source)
+    document = reading.only_job()
+    if not isinstance(document.data, Mapping):
+        message = f"expected fields such as `command: python train.py`, not {quoted(document.data)}"
+        raise InvalidInput(document.locate(Problem(message)))
+    warn_of(reading.warnings)
+    if reading.queues:
+        warn_of([f"{source}: its queues are not applied; `muster queues apply` does that"])
+    return document

@@ -1,0 +1,90 @@
+"""The flags that several commands have for describing a job."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import click
+
+from muster.cli.jobs.job_builder import JobRequest
+from muster.model.errors import InvalidInput, Problem
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+# Data, packages, secrets and containers.
+_PROVISIONS = (
+    ("--input", "NAME=URL", True, "A path or URL that tasks find at MUSTER_INPUT_<NAME>."),
+    ("--output", "NAME=URL", True, "Where the directory MUSTER_OUTPUT_<NAME> is stored."),
+    ("--checkpoint-store", "URL", False, "Where MUSTER_CHECKPOINT_DIR is kept."),
+    ("--pip", "REQUIREMENT", True, "A package to install, or a requirements file."),
+    ("--secret", "VAR[=NAME]", True, "A variable from `muster secrets`."),
+    ("--container", "ENGINE", False, "Run --image here, with docker, podman or auto."),
+)
+
+name_flag = click.option("--name", metavar="NAME", help="A name to find the job by.")
+queue_flag = click.option("--queue", metavar="PATH", help="Its queue. Default: your own.")
+key_flag = click.option("--key", metavar="TEXT", help="Submit at most one job with this key.")
+detach_flag = click.option("-d", "--detach", is_flag=True, help="Print the job's id and return.")
+
+
+class WithCommand(click.Command):
+    """Keeps what follows `--` from the parser, which would mix it up with FILE."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["command"] = args[end + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+def provision_flags(command: Command) -> Command:
+    for flag, metavar, multiple, text in reversed(_PROVISIONS):
+        command = click.option(flag, metavar=metavar, multiple=multiple, help=text)(command)
+    return command
+
+
+def task_flags(command: Command) -> Command:
+    """The flags of `muster run` that say what each task gets."""
+    flags = (
+        click.option("--cpu", metavar="N", help="CPUs, such as 2 or 0.5."),
+        click.option("--memory", metavar="SIZE", help="Memory, such as 8Gi."),
+        click.option("--gpu", metavar="N", help="GPUs; 0.25 shares one."),
+        click.option("--image", metavar="REF", help="Run in pods of this image."),
+        click.option("-e", "--env", metavar="NAME=VALUE", multiple=True, help="A variable."),
+    )
+    for flag in reversed((*flags, provision_flags)):
+        command = flag(command)
+    return command
+
+
+def apply_flags(request: JobRequest, flags: dict[str, Any]) -> None:
+    """Each sets the field of its name, unless it was not given."""
+    _apply_provisions(request, flags)
+    for field, value in flags.items():
+        if field == "env":
+            for assignment in value:
+                request.set_variable(assignment)
+        elif value not in (None, ()):
+            request.override(f"--{field.replace('_', '-')}", value)
+
+
+def _apply_provisions(request: JobRequest, flags: dict[str, Any]) -> None:
+    """Takes from `flags` those that are not simply a field of the same name."""
+    for kind in ("input", "output"):
+        for assignment in flags.pop(kind):
+            name, equals, location = assignment.partition("=")
+            if not equals or "/" in name:
+                message = "give it a name first, as in data=s3://bucket/folder"
+                raise InvalidInput(Problem(message, source=f"--{kind}"))
+            request.set_field((f"{kind}s", name), location, f"--{kind}")
+    if (secrets := flags.pop("secret")) and (written := request.fields.get("secrets")):
+        names = written if isinstance(written, list | Mapping) else [written]
+        if not isinstance(names, Mapping):
+            request.fields["secrets"] = {str(name): name for name in names}
+    for assignment in secrets:
+        variable, _, name = assignment.partition("=")
+        request.set_field(("secrets", variable), name or variable, "--secret")

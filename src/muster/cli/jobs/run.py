@@ -1,0 +1,144 @@
+"""`muster run`."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+import click
+
+from muster.cli.common import FILE, INTERRUPTED, connect, examples, json_flag
+from muster.cli.jobs.follow import follow_and_exit
+from muster.cli.jobs.job_builder import JobRequest
+from muster.cli.jobs.job_flags import (
+    WithCommand,
+    apply_flags,
+    detach_flag,
+    key_flag,
+    name_flag,
+    provision_flags,
+    queue_flag,
+)
+from muster.cli.output import print_json, print_yaml, remark
+from muster.model.errors import InvalidInput, Problem
+
+if TYPE_CHECKING:
+    from muster.client import Client
+    from muster.model.views.jobs import JobStatus
+
+
+class _RunCommand(WithCommand):
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["[FILE]", "[OPTIONS]", "[-- COMMAND...]"]
+
+
+@click.command(
+    cls=_RunCommand,
+    epilog=examples(
+        "muster run -- python train.py",
+        "muster run -n 2 --framework pytorch -- python train.py",
+        "muster run --gpu 1 --memory 16Gi --timeout 2h -d -- python train.py --lr 0.1",
+        "muster run --grid LR=0.1,0.01 --grid SEED=1,2,3 --parallel 2 -- python train.py",
+        "muster run job.yaml --env EPOCHS=10",
+    ),
+)
+@click.argument("files", nargs=-1, type=FILE)
+@name_flag
+@queue_flag
+@click.option("-n", "--replicas", metavar="N", help="How many tasks. Default: 1.")
+@click.option("--cpu", metavar="N", help="CPUs per task, such as 2 or 0.5. Default: 1.")
+@click.option("--memory", metavar="SIZE", help="Memory per task, such as 8Gi.")
+@click.option("--gpu", metavar="N", help="GPUs per task; 0.25 shares one.")
+@click.option("--port", metavar="NAME", multiple=True, help="Give each task a free port.")
+@click.option("--link", metavar="NAME", multiple=True, help="A port that `muster open` reaches.")
+@click.option("--framework", metavar="NAME", help="Such as pytorch, mpi, ray or spark.")
+@click.option("--image", metavar="REF", help="Run in pods of this image, if there is a cluster.")
+@click.option("--no-code", is_flag=True, help="Do not send this directory to the pods.")
+@click.option("-e", "--env", metavar="NAME=VALUE", multiple=True, help="A variable for all tasks.")
+@provision_flags
+@click.option("--retries", metavar="N", help="Restarts after a failure. Default: 0.")
+@click.option("--timeout", metavar="TIME", help="The longest that a run may take, such as 2h.")
+@click.option("--priority", metavar="N", help="Higher goes first. Default: 0.")
+@click.option("--checkpoints", metavar="TIME", help="How often it saves its work.")
+@click.option("--grace", metavar="TIME", help="The time from SIGTERM to SIGKILL. Default: 10s.")
+@click.option("--after", metavar="JOB", multiple=True, help="A job that must succeed first.")
+@click.option("--after-end", metavar="JOB", multiple=True, help="One that must end, in any way.")
+@click.option("--after-failure", metavar="JOB", multiple=True, help="Run only if it fails.")
+@click.option("--array", metavar="N", help="Run N copies; each gets MUSTER_ARRAY_INDEX.")
+@click.option("--grid", metavar="NAME=A,B", multiple=True, help="A copy for each combination.")
+@click.option("--parallel", metavar="N", help="The most copies at once.")
+@click.option("--schedule", metavar="CRON", help="Run at these times, such as '30 2 * * *'.")
+@click.option("--timezone", metavar="ZONE", help="The schedule's. Default: UTC.")
+@key_flag
+@detach_flag
+@click.option("--dry-run", is_flag=True, help="Check that the job can run here, and print it.")
+@json_flag
+def run(
+    *,
+    files: tuple[str, ...],
+    command: list[str],
+    link: tuple[str, ...],
+    grid: tuple[str, ...],
+    key: str | None,
+    no_code: bool,
+    detach: bool,
+    dry_run: bool,
+    as_json: bool,
+    **flags: str | tuple[str, ...] | None,
+) -> None:
+    """Run a job, show its output, and exit with its exit code.
+
+    FILE is a job file, or - for standard input; flags override it. Local tasks run in this
+    directory, with this shell's variables; pods get a copy of the directory. Ctrl-C leaves the job
+    running; press it twice to cancel the job. With --json, the job's status is printed instead
+    of its output.
+    """
+    request = JobRequest(_only_file(files, command))
+    apply_flags(request, flags)
+    for assignment in grid:
+        request.sweep(assignment)
+    if link:
+        request.add_links(link)
+    if no_code:
+        request.ship_no_code()
+    if command:
+        request.set_command(command)
+        _warn_of_unexpanded(command, grid)
+
+    client = connect()
+    if dry_run:
+        with request.locating():
+            (print_json if as_json else print_yaml)(client.check(request.fields))
+        return
+    follow_and_exit(client, _submit(client, request, key), detach=detach, as_json=as_json)
+
+
+def _warn_of_unexpanded(command: list[str], grid: tuple[str, ...]) -> None:
+    """A whole sweep would run with the text `$LR` for its learning rate."""
+    for name in (assignment.partition("=")[0] for assignment in grid):
+        if any(re.fullmatch(rf"(-\S+=)?\$\{{?{re.escape(name)}\}}?", word) for word in command):
+            example = f"sh -c 'python train.py --{name.lower()} ${name}'"
+            remark(
+                f"no shell reads this command, so ${name} stays as it is; try -- {example}",
+                "yellow",
+            )
+            return
+
+
+def _only_file(files: tuple[str, ...], command: list[str]) -> str | None:
+    if len(files) > 1:
+        example = f"muster run -- {' '.join(files)}"
+        raise InvalidInput(Problem(f"give one job file, or put `--` before a command: {example}"))
+    if not files and not command:
+        message = "give a job file, or a command after `--`: muster run -- python train.py"
+        raise InvalidInput(Problem(message))
+    return files[0] if files else None
+
+
+def _submit(client: Client, request: JobRequest, key: str | None) -> JobStatus:
+    try:
+        with request.locating():
+            return client.submit(request.fields, key=key)
+    except KeyboardInterrupt:
+        remark("interrupted while submitting; `muster ls` shows whether the job was accepted")
+        raise SystemExit(INTERRUPTED) from None

@@ -1,0 +1,198 @@
+"""`muster services`, `muster update`, `muster rollback` and `muster serve`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from muster.cli.common import FILE, complete_job, connect, examples, job_argument, json_flag
+from muster.cli.jobs.follow import report_end
+from muster.cli.jobs.job_builder import JobRequest
+from muster.cli.jobs.job_flags import WithCommand, apply_flags, queue_flag, task_flags
+from muster.cli.output import print_json, print_table, remark, say
+from muster.model.errors import WaitTimeout
+
+if TYPE_CHECKING:
+    from muster.client import Client
+    from muster.model.views.endpoints import ServiceStatus
+
+_BETWEEN_REMARKS = 2.0
+_replicas = click.option("-n", "--replicas", metavar="N", help="How many tasks.")
+_detach = click.option("-d", "--detach", is_flag=True, help="Return without waiting for it.")
+
+
+@click.command(epilog=examples("muster services", "muster services api --wait --json"))
+@click.argument("job", required=False, shell_complete=complete_job)
+@click.option("--wait", is_flag=True, help="First wait until all of JOB's tasks are healthy.")
+@json_flag
+def services(job: str | None, wait: bool, as_json: bool) -> None:
+    """List services and their addresses, or show one with its tasks."""
+    if wait and job is None:
+        raise click.UsageError("--wait needs a JOB")
+    client = connect()
+    if job is None:
+        print_json(client.services()) if as_json else _print_roles(client.services())
+        return
+    found = _settled(client, client.service(job)) if wait else client.service(job)
+    print_json(found) if as_json else _print_service(found)
+
+
+@click.command(
+    cls=WithCommand,
+    epilog=examples(
+        "muster update api api.yaml",
+        "muster update api --image example.org/api:2",
+        "muster update api -- python server.py --threads 8",
+        "muster update api --restart",
+    ),
+)
+@job_argument
+@click.argument("file", required=False, type=FILE)
+@_replicas
+@task_flags
+@click.option("--code", is_flag=True, help="Send this directory to the pods, as FILE does.")
+@click.option("--restart", is_flag=True, help="Replace the tasks even if nothing has changed.")
+@_detach
+@json_flag
+def update(
+    *,
+    job: str,
+    file: str | None,
+    command: list[str],
+    code: bool,
+    restart: bool,
+    detach: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Roll a service to a new revision, with no request dropped.
+
+    FILE replaces the whole job; flags and COMMAND change one thing each. If the new tasks do not
+    get healthy, the service rolls back by itself and this exits with 1.
+    """
+    request, client = JobRequest(file), connect()
+    before = client.service(job)
+    if file is None:
+        request.fields = client.status(before.id).spec
+    apply_flags(request, flags)
+    if command:
+        request.set_command(command)
+    with request.locating():
+        directory = "." if file or code else None
+        after = client.update(before, request.fields, restart=restart, directory=directory)
+    if after.revision == before.revision and after.settled:
+        remark("nothing that its tasks run has changed; --restart replaces them anyway")
+    _follow(client, after, detach, as_json)
+
+
+@click.command(epilog=examples("muster rollback api", "muster rollback api --to 3"))
+@job_argument
+@click.option("--to", type=click.IntRange(1), metavar="N", help="Default: the last healthy one.")
+@_detach
+@json_flag
+def rollback(job: str, to: int | None, detach: bool, as_json: bool) -> None:
+    """Roll a service back to an earlier revision, with no request dropped."""
+    client = connect()
+    _follow(client, client.rollback(job, to), detach, as_json)
+
+
+@click.command(
+    cls=WithCommand,
+    epilog=examples(
+        "muster serve train -n 2 --health /healthz -- python server.py",
+        "muster serve retrain --name train-serve",
+    ),
+)
+@job_argument
+@click.option("--name", metavar="NAME", help="The service's name. Default: JOB's, with -serve.")
+@queue_flag
+@_replicas
+@task_flags
+@click.option("--listen", metavar="PORT", help="The port of its address. Default: a free one.")
+@click.option("--health", metavar="PATH", help="What to GET as a health check.")
+@_detach
+@json_flag
+def serve(
+    *,
+    job: str,
+    command: list[str],
+    listen: str | None,
+    health: str | None,
+    detach: bool,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Put the model that a job saved behind a service, and print its address.
+
+    COMMAND finds what JOB wrote under MUSTER_CHECKPOINT_DIR in MODEL_DIR, and listens on
+    MUSTER_PORT_HTTP. If a service of that name runs, it rolls to this model instead.
+    """
+    request, client = JobRequest(None), connect()
+    apply_flags(request, flags)
+    if listen is not None:
+        request.set_field(("service", "listen"), listen, "--listen")
+    if health is not None:
+        request.set_field(("service", "health", "path"), health, "--health")
+    with request.locating():
+        service = client.serve(job, command, **request.fields)
+    _follow(client, service, detach, as_json)
+
+
+def _follow(client: Client, begun: ServiceStatus, detach: bool, as_json: bool) -> None:
+    service = begun if detach else _settled(client, begun)
+    if as_json:
+        print_json(service)
+    elif detach or service.address:
+        print(service.id if detach else service.address)
+    if service.revision < begun.revision:
+        remark(service.setback, "red")
+        if (failure := client.status(service.id).failure) and failure.last_lines:
+            remark("its last lines:" + "".join(f"\n  {line}" for line in failure.last_lines[-10:]))
+        raise SystemExit(1)
+    if not detach:
+        remark(f"{service.name} ({service.id}) runs revision {service.revision}", "green")
+
+
+def _settled(client: Client, service: ServiceStatus) -> ServiceStatus:
+    told = ""
+    while not (service.settled or service.state.finished):
+        try:
+            service = client.settle(service, _BETWEEN_REMARKS)
+        except WaitTimeout:
+            service = client.service(service)
+            queued = service.state == "queued"
+            news = client.status(service.id).reason if queued else service.reason
+            if news != told:
+                remark(told := news)
+    if service.state.finished:
+        job = client.status(service.id)
+        report_end(job, repeat_last_lines=True)
+        raise SystemExit(job.exit_code or 1)
+    return service
+
+
+def _print_roles(found: list[ServiceStatus]) -> None:
+    rows = (
+        (s.id, s.name, r.name, s.state, s.revision, f"{r.healthy}/{r.replicas}", where)
+        for s in found
+        for r in s.roles
+        for where in [r.address or r.problem or None]
+    )
+    print_table(("ID", "NAME", "ROLE", "STATE", "REVISION", "HEALTHY", "ADDRESS"), rows)
+
+
+def _print_service(service: ServiceStatus) -> None:
+    _print_roles([service])
+    say(f"\n{service.reason}")
+    for role in service.roles:
+        if role.cluster_address:
+            say(f"Other pods reach {role.name} at {role.cluster_address}")
+    if service.setback:
+        say(service.setback)
+    if service.earlier_revisions:
+        say(f"It can roll back to revision {', '.join(map(str, service.earlier_revisions))}")
+    if tasks := [task for role in service.roles for task in role.tasks]:
+        say()
+        rows = ((t.name, t.attempt, t.revision, t.state, t.node, t.reason) for t in tasks)
+        print_table(("TASK", "ATTEMPT", "REVISION", "STATE", "NODE", "DETAILS"), rows)

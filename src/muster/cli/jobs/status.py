@@ -1,0 +1,157 @@
+"""`muster status` and `muster why`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from muster.cli.common import connect, examples, json_flag, named_or_newest, optional_job
+from muster.cli.jobs.basics import print_jobs
+from muster.cli.jobs.members import print_members
+from muster.cli.output import amounts, clock, elapsed, print_json, print_table, say
+from muster.home import Home
+from muster.model.state.job import JobState
+from muster.model.units import round_bytes
+
+if TYPE_CHECKING:
+    from muster.model.views.jobs import JobStatus, TaskStatus, Why
+
+_TASKS_SHOWN, _EVENTS_SHOWN = 16, 10
+
+
+@click.command(epilog=examples("muster status train", "muster status train --json"))
+@optional_job
+@click.option("-a", "--all", "everything", is_flag=True, help="Every task, attempt and event.")
+@json_flag
+def status(job: str | None, everything: bool, as_json: bool) -> None:
+    """Show a job, its tasks, what failed first, and its history.
+
+    Without JOB, your newest.
+    """
+    client = connect()
+    found = client.status(named_or_newest(client, job))
+    if as_json:
+        print_json(found)
+        return
+    _print_headline(found)
+    if found.failure:
+        failure = found.failure
+        say(f"\n{failure.task} failed first, in attempt {failure.attempt}: it {failure.reason}.")
+        say("Its last lines:" if failure.last_lines else "It printed nothing.")
+        for line in failure.last_lines:
+            say(f"    {line}")
+    if found.members:
+        print_members(client, found, everything=everything)
+    _print_tasks(found, everything=everything)
+    for line in found.advice:
+        say(f"Note: {line}.")
+    say()
+    events = found.events if everything else found.events[-_EVENTS_SHOWN:]
+    print_table(("TIME", "EVENT", "DETAILS"), ((clock(e.at), e.kind, e.message) for e in events))
+
+
+def _print_headline(job: JobStatus) -> None:
+    say(f"{job.name} ({job.id}) {job.state}" + (f": {job.reason}" if job.reason else ""))
+    retries = job.spec.get("retries")
+    facts = {
+        "member of": job.member_of,
+        "values": amounts(job.values),
+        "queue": job.queue,
+        "user": job.user,
+        "priority": job.priority or None,
+        "resources": amounts(job.resources),
+        "submitted": f"{clock(job.submitted_at)} ({elapsed(job.submitted_at)} ago)",
+        "time": elapsed(job.started_at, job.finished_at),
+        "retries": f"{job.retries_used} of {retries} used" if retries else None,
+        "exit code": job.exit_code,
+        "saved in": _checkpoints(job),
+        "more": _next_command(job),
+    }
+    for label, value in facts.items():
+        if value is not None:
+            say(f"  {label:<10} {value}")
+
+
+def _checkpoints(job: JobStatus) -> str | None:
+    """Where its checkpoints are, if it ran on this machine and has any, or has a store."""
+    if store := job.spec.get("checkpoint_store"):
+        return str(store)
+    folder = Home.from_environment().jobs / job.id / "checkpoints"
+    return str(folder) if any(folder.glob("*")) else None
+
+
+def _next_command(job: JobStatus) -> str | None:
+    if job.state is JobState.QUEUED:
+        return f"muster why {job.id}"
+    if job.state.finished:
+        return None
+    if any("service" in role for role in job.spec.get("roles", {}).values()):
+        return f"muster services {job.id}"
+    return f"muster open {job.id}" if job.spec.get("links") else None
+
+
+def _print_tasks(job: JobStatus, *, everything: bool) -> None:
+    tasks = [*job.earlier_attempts, *job.tasks] if everything else list(job.tasks)
+    if not any(task.attempt for task in tasks):
+        return
+    counts = Counter(task.state for task in tasks)
+    shown = tasks
+    if not everything and len(tasks) > _TASKS_SHOWN:  # the odd ones out are the news
+        shown = sorted(tasks, key=lambda task: counts[task.state])[:_TASKS_SHOWN]
+    say()
+    headings = ("TASK", "ATTEMPT", "STATE", "NODE", "TIME", "CPU", "MEMORY", "DETAILS")
+    print_table(headings, map(_task_row, shown))
+    if len(shown) < len(tasks):
+        say(
+            f"In all: {', '.join(f'{n} {state}' for state, n in counts.items())}. --all lists them."
+        )
+
+
+def _task_row(task: TaskStatus) -> tuple[object, ...]:
+    cpu = memory = None
+    if task.usage and task.started_at and task.finished_at:
+        seconds = max((task.finished_at - task.started_at).total_seconds(), 0.01)
+        cpu = f"{task.usage.cpu_seconds / seconds:.1f} mean"
+        memory = f"{round_bytes(task.usage.peak_memory)} peak" if task.usage.peak_memory else None
+    elif task.usage:
+        cpu, memory = f"{task.usage.cpu:.1f}", round_bytes(task.usage.memory)
+    details = [task.reason] if task.reason else [f"{k}={v}" for k, v in task.ports.items()]
+    if task.gpus:
+        busy = task.usage.gpu if task.usage and not task.finished_at else None
+        use = "" if busy is None else f" ({busy / len(task.gpus):.0%} busy)"
+        details.append(f"GPU {','.join(map(str, task.gpus))}{use}")
+    time = elapsed(task.started_at, task.finished_at)
+    return task.name, task.attempt, task.state, task.node, time, cpu, memory, "; ".join(details)
+
+
+@click.command(epilog=examples("muster why train"))
+@optional_job
+@json_flag
+def why(job: str | None, as_json: bool) -> None:
+    """Say why a job waits.
+
+    Also who is ahead of it, what change would start it now, and when it should start.
+    Without JOB, your newest.
+    """
+    client = connect()
+    answer = client.why(named_or_newest(client, job))
+    if as_json:
+        print_json(answer)
+        return
+    say(f"{answer.name} ({answer.id}) is {answer.state}: {answer.reason}")
+    if answer.remedy:
+        say(f"To start now: {answer.remedy}")
+    if answer.forecast_basis:
+        say(f"Expected start: {_expected(answer)} ({answer.forecast_basis})")
+    if answer.ahead:
+        say("\nAhead of it:")
+        print_jobs(answer.ahead)
+
+
+def _expected(answer: Why) -> str:
+    if answer.expected_start is None:
+        return "unknown"
+    return f"{clock(answer.expected_start)}, in {elapsed(datetime.now(UTC), answer.expected_start)}"

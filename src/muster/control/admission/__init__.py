@@ -1,0 +1,1 @@
+"""Checks new jobs, and changes to jobs, before the engine gets them."""

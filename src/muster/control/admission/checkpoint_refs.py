@@ -1,0 +1,97 @@
+"""Settles which jobs a new job's `checkpoints_of` names, and that it can reach their folders."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from muster.backends.router import BackendRouter
+from muster.model.auth.visibility import Visibility
+from muster.model.cluster import split_node_name
+from muster.model.errors import InvalidInput, NotFound, Refused
+from muster.model.job.links import EVERY_JOB
+from muster.model.job.spec import JobSpec
+from muster.model.node import CLUSTER_LABEL
+from muster.model.state.job import Job
+from muster.store import JobFilter, Store
+
+_NEWEST = 200
+
+
+def resolve(
+    spec: JobSpec,
+    user: str,
+    store: Store,
+    backends: BackendRouter,
+    siblings: Sequence[JobSpec] = (),
+) -> JobSpec:
+    """The job with ids for names, and tied to the cluster that has the folders.
+
+    The names of `siblings`, the jobs of its own workflow, stay until those jobs are made.
+    """
+    if not spec.checkpoints_of:
+        return spec
+    in_pods = backends.in_pods(spec)
+    cluster: str | None = None
+    lenders: dict[str, str] = {}
+    for variable, name in spec.checkpoints_of.items():
+        at = ("checkpoints_of", variable)
+        if sibling := next((other for other in siblings if other.name == name), None):
+            if sibling.array:
+                raise Refused.at(at, f"{name} is an array, whose members each have their own")
+            if problem := _out_of_reach(sibling, None, cluster, in_pods, backends):
+                raise Refused.at(at, f"{name} {problem}")
+            lenders[variable] = name
+            continue
+        for job in _jobs_of(user, store) if name == EVERY_JOB else [_named(name, user, store, at)]:
+            theirs = _cluster_of(job, store) if in_pods else None
+            if problem := _out_of_reach(job.spec, theirs, cluster, in_pods, backends):
+                if name == EVERY_JOB:
+                    continue
+                raise Refused.at(at, f"{job.spec.name} ({job.id}) {problem}")
+            cluster = cluster or theirs
+            own = re.sub(r"\W", "_", f"{variable}_{job.spec.name}_{job.id}")
+            lenders[own if name == EVERY_JOB else variable] = job.id
+    select = spec.select | ({CLUSTER_LABEL: cluster} if cluster else {})
+    return spec.model_copy(update={"checkpoints_of": lenders, "select": select})
+
+
+def _named(name: str, user: str, store: Store, at: tuple[str, str]) -> Job:
+    try:
+        return store.find(
+            name, Visibility(user)
+        )  # another's checkpoints are not for anyone to read
+    except NotFound as error:
+        raise InvalidInput.at(at, str(error)) from None
+
+
+def _jobs_of(user: str, store: Store) -> list[Job]:
+    jobs, _ = store.page(JobFilter(user=user), None, _NEWEST)
+    only_looks = {job for job in jobs if job.spec.checkpoints_of and job.spec.idle}
+    return [job for job in jobs if job not in only_looks]
+
+
+def _cluster_of(job: Job, store: Store) -> str | None:
+    attempts = store.detail(job.id).attempts
+    return (split_node_name(attempts[-1].node)[0] or None) if attempts else None
+
+
+def _out_of_reach(
+    lender: JobSpec, theirs: str | None, ours: str | None, in_pods: bool, backends: BackendRouter
+) -> str | None:
+    if lender.checkpoint_store:
+        return f"keeps its checkpoints in {lender.checkpoint_store}; read them as an input"
+    if backends.in_pods(lender) != in_pods:
+        if in_pods:
+            return "has its checkpoints on the server's machine; leave `image` out to run there"
+        return "has its checkpoints in a cluster; give an `image` to run there"
+    if not in_pods:
+        return None
+    if theirs is None and len(backends.clusters) > 1:
+        return "has not started, so its cluster is not known; submit this once it has"
+    if ours and theirs and ours != theirs:
+        return f"ran in {theirs}, and another of these jobs in {ours}; name those of one cluster"
+    cluster = backends.clusters.get(theirs or next(iter(backends.clusters), ""))
+    if cluster is None or cluster.spec.checkpoints is None:
+        return "has no checkpoints: its cluster names no `checkpoints` storage"
+    return None

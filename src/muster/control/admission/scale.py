@@ -1,0 +1,59 @@
+"""Checks a change to an unfinished job as its submission was checked, then makes it."""
+
+from __future__ import annotations
+
+from muster import frameworks
+from muster.backends.router import BackendRouter
+from muster.engine import Engine
+from muster.lifecycle import resizing
+from muster.model.errors import Conflict, InvalidInput, quoted, suggestion
+from muster.model.job.spec import JobSpec, Replicas
+from muster.model.state.job import Job
+
+
+def steerable(engine: Engine, job_id: str, *, parents_too: bool = False) -> Job:
+    if (job := engine.find(job_id)) is None:
+        unmade = engine.families.unmade(job_id)
+        raise Conflict(f"job {job_id} {unmade.reason if unmade else 'has finished'}")
+    if job.progress and not parents_too:
+        raise Conflict(f"{job.spec.name} ({job_id}) has no tasks of its own; name a member of it")
+    if job.external:
+        raise Conflict(f"the pods of {job.spec.name} ({job_id}) are their owner's to change")
+    return job
+
+
+def scale(
+    engine: Engine,
+    backends: BackendRouter,
+    job: Job,
+    role: str | None,
+    replicas: Replicas,
+    now: float,
+) -> None:
+    role = _chosen(job.spec, role)
+    before = job.spec.roles[role].replicas
+    if replicas == before:
+        return
+    spec = JobSpec.parse(resizing.with_replicas(job.spec, role, replicas).dump())
+    frameworks.prepare(spec)
+    backends.admit(spec)
+    if replicas.min > before.min:
+        engine.scheduler.admit(spec, job.submitter, now)
+    in_place = frameworks.framework_of(spec).scales_in_place(job.spec, spec, role)
+    engine.scale(job, spec, role, in_place=in_place, now=now)
+
+
+def _chosen(spec: JobSpec, role: str | None) -> str:
+    if role is None and len(spec.roles) == 1:
+        return next(iter(spec.roles))
+    if role is None and "worker" in spec.roles:
+        return "worker"
+    if role is None:
+        raise InvalidInput.at(
+            ("role",), f"the job has several; choose from {', '.join(spec.roles)}"
+        )
+    if role not in spec.roles:
+        raise InvalidInput.at(
+            ("role",), f"the job has no {quoted(role)}; {suggestion(role, spec.roles)}"
+        )
+    return role

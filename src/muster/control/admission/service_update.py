@@ -1,0 +1,99 @@
+"""Checks a service's new revision as its submission was checked, then begins the update."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from muster.engine import Engine
+from muster.lifecycle.role_tasks import service_of
+from muster.model.errors import Conflict, FieldPath, Refused, Unavailable
+from muster.model.job.spec import JobSpec
+from muster.model.node import CLUSTER_LABEL
+from muster.model.state.job import Job
+from muster.model.state.service import ServiceState
+
+if TYPE_CHECKING:
+    from muster.backends.router import BackendRouter
+    from muster.control.iteration import Iteration
+
+_OF_THE_ADDRESS = ("port", "protocol", "listen", "host")
+_NEEDS_NEW_JOB = "cannot change in an update; run a new service for that"
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    job: str
+    spec: JobSpec
+    user: str
+    code: str | None = None  # the digest of a new snapshot, for tasks in pods
+    restart: bool = False
+    key: str | None = None
+
+
+def running_service(engine: Engine, job_id: str) -> tuple[Job, ServiceState]:
+    job = engine.jobs.get(job_id)
+    if job is None or job.service_state is None:
+        raise Conflict(f"job {job_id} has finished")
+    return job, job.service_state
+
+
+def update(turn: Iteration, backends: BackendRouter, request: Update) -> None:
+    job, serving = running_service(turn.engine, request.job)
+    if request.key is not None and request.key == serving.request_key:
+        return
+    kept = ("name", "after", "after_end", "after_failure")
+    spec = request.spec.model_copy(update={field: getattr(job.spec, field) for field in kept})
+    spec = spec.model_copy(update={"queue": spec.queue or job.spec.queue})
+    if not spec.prefer and job.spec.prefer.keys() == {CLUSTER_LABEL}:  # as given at its submission
+        spec = spec.model_copy(update={"prefer": job.spec.prefer})
+    _require_same_frame(job.spec, spec, backends)
+    spec, _ = turn.admission.admit_part(spec, (), job.submitter, turn.now)
+    try:
+        new_code = backends.in_pods(spec) and backends.code.revise(
+            job, serving.latest + 1, request.code
+        )
+    except OSError as error:
+        raise Unavailable(f"cannot write {error.filename}: {error.strerror}") from error
+    serving.request_key = request.key
+    if request.restart or new_code or _what_runs(spec) != _what_runs(job.spec):
+        turn.engine.services.update(job, spec, f"by {request.user}", turn.now)
+    elif spec != job.spec:
+        turn.engine.services.resize(job, spec, f"by {request.user}", turn.now)
+
+
+def _require_same_frame(old: JobSpec, new: JobSpec, backends: BackendRouter) -> None:
+    """Old and new tasks stand behind one address, and are told of each other's ports."""
+    pairs: list[tuple[FieldPath, object, object]] = [
+        (("queue",), old.queue, new.queue),
+        (("roles",), list(old.roles), list(new.roles)),
+    ]
+    if backends.in_pods(old) != backends.in_pods(new):
+        raise Refused.at(("image",), f"whether the tasks run in pods {_NEEDS_NEW_JOB}")
+    for name in old.roles.keys() & new.roles.keys():
+        at, before, after = ("roles", name), old.roles[name], new.roles[name]
+        if after.service is None:
+            raise Refused.at((*at, "service"), "is missing; an update gives the whole job")
+        pairs.append(((*at, "ports"), list(before.ports.items()), list(after.ports.items())))
+        for field in _OF_THE_ADDRESS:
+            stated = getattr(before.service, field), getattr(after.service, field)
+            pairs.append(((*at, "service", field), *stated))
+    for path, was, becomes in pairs:
+        if was != becomes:
+            raise Refused.at(path, _NEEDS_NEW_JOB)
+
+
+def _what_runs(spec: JobSpec) -> JobSpec:
+    """Without what can change under running tasks."""
+    roles = {
+        name: role.model_copy(
+            update={
+                "replicas": None,
+                "service": service_of(spec, name).model_copy(
+                    update={"min_available": None, "surge": 1}
+                ),
+            }
+        )
+        for name, role in spec.roles.items()
+    }
+    return spec.model_copy(update={"roles": roles})

@@ -1,0 +1,258 @@
+"""Takes in new jobs, each exactly once.
+
+What taking in a workflow or a schedule adds to taking in a job.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from muster import frameworks
+from muster.backends.router import BackendRouter
+from muster.control.admission import checkpoint_refs
+from muster.control.clusters.selection import WeightedRoundRobin
+from muster.engine import Engine
+from muster.model.errors import (
+    Busy,
+    Conflict,
+    FieldPath,
+    InvalidInput,
+    NotFound,
+    Refused,
+    Unavailable,
+    quoted,
+)
+from muster.model.job.batch import of_job
+from muster.model.job.spec import JobSpec
+from muster.model.job.workflow import each_job
+from muster.model.launch import SubmitContext
+from muster.model.state.external import DesiredJob, cluster_of
+from muster.model.state.job import Event, Job, Submitter
+from muster.model.views.scheduler import Explanation
+from muster.store import BatchIdempotencyRecord, IdempotencyRecord, JobDetail, NewJob, Store
+
+_MAX_EXPLAINED = 4  # with more submissions in a turn, the loop has better things to do
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    spec: JobSpec
+    submitter: Submitter
+    shell: SubmitContext | None = None
+    idempotency: IdempotencyRecord | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Submissions:
+    """Jobs that are accepted together or not at all."""
+
+    specs: Sequence[JobSpec]
+    submitter: Submitter
+    shell: SubmitContext | None = None
+    idempotency: IdempotencyRecord | None = None
+
+
+@dataclass(slots=True)
+class Submitted:
+    """The story is the job's as it was committed. It saves the reply a reading of the store."""
+
+    id: str
+    detail: JobDetail | None = None  # only for a plain job that this request made
+    why: Explanation | None = None
+
+
+class Admitted(NamedTuple):
+    spec: JobSpec  # as it would run
+    queues: list[str]  # one for each of its parts
+    after: list[Job]
+
+
+class Admission:
+    """Lives for one turn of the loop. `accepted` and `bundles` are for that turn to commit."""
+
+    def __init__(
+        self, engine: Engine, store: Store, backend: BackendRouter, round_robin: WeightedRoundRobin
+    ) -> None:
+        self.accepted: list[NewJob] = []
+        self.bundles: dict[tuple[str, str], BatchIdempotencyRecord] = {}
+        self._engine = engine
+        self._store = store
+        self._backend = backend
+        self._round_robin = round_robin
+        self._requests: dict[tuple[str, str], tuple[str, str]] = {}
+        self._submitted: list[tuple[Submitted, Job]] = []
+
+    def expect(self, keys: Sequence[tuple[str, str]]) -> None:
+        """Look up at once the users' idempotency keys that `submit` will get in this turn."""
+        if keys:
+            self._requests = self._store.submitted_with_any(keys)
+
+    def admit(self, spec: JobSpec, submitter: Submitter, now: float) -> Admitted:
+        """Or raise InvalidInput. It changes nothing."""
+        refuse_second_schedule(self._engine, spec, submitter)
+        if siblings := spec.jobs:  # a workflow is refused whole if any of its jobs is
+            parts = each_job(spec, lambda part: self.admit_part(part, siblings, submitter, now))
+            spec = spec.model_copy(update={"jobs": tuple(part for part, _ in parts)})
+            queues = [queue for _, queue in parts]
+        else:
+            spec, queue = self.admit_part(spec, (), submitter, now)
+            queues = [queue]
+        after = [self._dependency(path, name) for path, _, name in spec.dependencies()]
+        return Admitted(spec, queues, after)
+
+    def submit(self, submission: Submission, now: float) -> Submitted:
+        """The new job, or the one that the same request made before."""
+        submitter, idempotency = submission.submitter, submission.idempotency
+        if idempotency and (earlier := self._requests.get((submitter.user, idempotency.key))):
+            _require_same(idempotency, earlier[1], f"a different job, {earlier[0]}", "a new job")
+            return Submitted(earlier[0])
+        admitted = self.admit(submission.spec, submitter, now)
+        [job_id] = self._accept([admitted], submitter, submission.shell, idempotency, now)
+        if idempotency:
+            self._requests[submitter.user, idempotency.key] = job_id, idempotency.digest
+        self._submitted.append((submitted := Submitted(job_id), self.accepted[-1].job))
+        return submitted
+
+    def describe_accepted(self, events: Sequence[Event], now: float) -> None:
+        """After the commit. They are copies, since the engine goes on to change its jobs."""
+        details = {}
+        for submitted, job in self._submitted:
+            if not (job.progress or job.service_state):
+                attempts = {task: replace(attempt) for task, attempt in job.attempts.items()}
+                detail = JobDetail(replace(job, attempts=attempts), [*attempts.values()], [])
+                submitted.detail = details[job.id] = detail
+                if len(self._submitted) <= _MAX_EXPLAINED:
+                    submitted.why = self._engine.explain(job.id, now, brief=True)
+        for event in events if details else ():
+            if event.job in details:
+                details[event.job].events.append(event)
+
+    def submit_many(self, submissions: Submissions, now: float) -> Sequence[str]:
+        submitter, idempotency = submissions.submitter, submissions.idempotency
+        if idempotency:
+            key = submitter.user, idempotency.key
+            if earlier := self.bundles.get(key) or self._store.bundle(*key):
+                _require_same(idempotency, earlier.digest, "different jobs", "new jobs")
+                return earlier.ids
+        admitted: list[Admitted] = []
+        try:
+            for spec in submissions.specs:
+                admitted.append(self.admit(spec, submitter, now))
+        except InvalidInput as error:
+            raise of_job(len(admitted), error) from None
+        ids = self._accept(admitted, submitter, submissions.shell, None, now)
+        if idempotency:
+            self.bundles[key] = BatchIdempotencyRecord(*key, idempotency.digest, ids)
+        return ids
+
+    def admit_guest(self, wish: DesiredJob, now: float) -> str:
+        """Its queue, or InvalidInput. The namespace alone decides: a pod can claim any user."""
+        spec, namespace = wish.spec, wish.submitter.namespace or ""
+        admit, owner = self._engine.scheduler.admit, Submitter(namespace, namespace=namespace)
+        if spec.queue is None:
+            return admit(spec, owner, now)
+        with suppress(Refused):
+            if admit(spec.model_copy(update={"queue": None}), owner, now) == spec.queue:
+                return spec.queue
+        queue = admit(spec, owner, now)
+        if not self._backend.cluster(cluster_of(wish.external.origin)).is_open_to(namespace, queue):
+            message = f"{queue} is not open to namespace {namespace}"
+            raise Refused.at(("queue",), f"{message}; an operator can add it to `pods.namespaces`")
+        return queue
+
+    def submit_guest(self, wish: DesiredJob, queue: str, now: float) -> Job:
+        self._store.require_disk_space()
+        job = self._engine.host(self._new_ids(1)[0], wish, queue, now)
+        self.accepted.append(NewJob(job))
+        return job
+
+    def admit_part(
+        self, spec: JobSpec, siblings: Sequence[JobSpec], submitter: Submitter, now: float
+    ) -> tuple[JobSpec, str]:
+        """Like `admit`, for a spec that has roles. Returns it with its queue."""
+        spec = frameworks.prepare(spec)
+        spec = checkpoint_refs.resolve(spec, submitter.user, self._store, self._backend, siblings)
+        spec = self._backend.admit(spec)
+        try:
+            queue = self._engine.scheduler.admit(spec, submitter, now)
+        except Refused as refusal:
+            if self._backend.in_pods(spec) and self._awaits_nodes():
+                raise Busy("a cluster's nodes are still being listed; try again") from None
+            if outages := self._backend.outages(spec):  # so what would fit is not known
+                raise Unavailable("\n".join([str(refusal), *outages])) from None
+            raise
+        self._backend.permit(spec, queue, submitter.user)
+        return spec, queue
+
+    def _awaits_nodes(self) -> bool:
+        """Nodes that a cluster has just listed may be behind this job in the loop's mail."""
+        return any(
+            cluster.connecting or any(n.name not in self._engine.nodes for n in cluster.nodes())
+            for cluster in self._backend.clusters.values()
+        )
+
+    def _accept(
+        self,
+        admitted: Sequence[Admitted],
+        submitter: Submitter,
+        shell: SubmitContext | None,
+        idempotency: IdempotencyRecord | None,
+        now: float,
+    ) -> list[str]:
+        """All that can fail comes before the first job is given to the engine."""
+        self._store.require_disk_space()
+        ids = self._new_ids(len(admitted))
+        self._stage(ids, admitted, shell)
+        for job_id, (spec, queues, after) in zip(ids, admitted, strict=True):
+            if spec.roles and self._backend.in_pods(spec):
+                answering = (each for each in self._backend.clusters.values() if not each.outage())
+                spec = self._round_robin.steer(spec, [each.spec for each in answering])
+            job = self._engine.accept(job_id, spec, submitter, queues, now, after)
+            needed = tuple(other.id for other in after[: len(spec.after)]) if after else ()
+            self.accepted.append(NewJob(job, needed, idempotency))
+        return ids
+
+    def _stage(
+        self, ids: Sequence[str], admitted: Sequence[Admitted], shell: SubmitContext | None
+    ) -> None:
+        backend = self._backend
+        try:
+            for job_id, each in zip(ids, admitted, strict=True):
+                for in_pods in set(map(backend.in_pods, each.spec.parts)):
+                    (backend.stage_pods if in_pods else backend.stage)(job_id, shell)
+        except OSError as error:
+            raise Unavailable(f"cannot write {error.filename}: {error.strerror}") from error
+
+    def _dependency(self, path: FieldPath, name: str) -> Job:
+        try:
+            stored = self._store.find(name)
+        except NotFound as error:
+            raise InvalidInput.at(path, str(error)) from None
+        return stored if stored.state.finished else self._engine.find(stored.id) or stored
+
+    def _new_ids(self, count: int) -> list[str]:
+        ids = self._store.ids.take_many(count)
+        return self._new_ids(count) if any(map(self._engine.find, ids)) else ids
+
+
+def _require_same(
+    idempotency: IdempotencyRecord, digest: str, used_for: str, wanted_for: str
+) -> None:
+    if digest != idempotency.digest:
+        problem = f"the idempotency key {quoted(idempotency.key)} was used for {used_for}"
+        raise Conflict(f"{problem}; use a new key for {wanted_for}")
+
+
+def refuse_second_schedule(engine: Engine, spec: JobSpec, submitter: Submitter) -> None:
+    """Submitting an edited file again must not leave the old schedule firing beside it."""
+    for other in engine.families.parents.values() if spec.schedule else ():
+        same = other.spec.name == spec.name and other.submitter.user == submitter.user
+        if same and other.spec.schedule and other.ending is None:
+            raise Refused.at(
+                ("name",),
+                f"you have a schedule named {quoted(spec.name)}; choose another name, or end that "
+                f"one first: muster schedules remove {other.id}",
+            )

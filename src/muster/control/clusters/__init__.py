@@ -1,0 +1,1 @@
+"""Adds and removes clusters, chooses among them, and asks them for nodes."""

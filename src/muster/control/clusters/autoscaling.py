@@ -1,0 +1,116 @@
+"""Keeps each cluster told of the nodes that waiting jobs could use.
+
+Which new nodes would start a waiting job now, found by letting the scheduler have them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+from muster.backends.router import BackendRouter
+from muster.control.forecast import subprocess_call
+from muster.control.loop import ControlLoop
+from muster.engine import Engine, Snapshot
+from muster.model.cluster import POOL_LABEL, POSSIBLE_LABEL, Demand
+from muster.model.resources import GPU_MEMORY, Resources
+from muster.model.state.job import Attempt, Job, JobState
+from muster.model.units import counted
+
+_LOOK_EVERY = 2.0
+_TIME_LIMIT = 120.0
+_REST_PER_SECOND_OF_WORK = 3
+_STALE_AFTER = 60.0  # bookings and pauses end without a message
+
+logger = logging.getLogger(__name__)
+
+
+class AutoscalerDemand:
+    def __init__(self, control: ControlLoop, backends: BackendRouter) -> None:
+        self._control = control
+        self._backends = backends
+        self._wanted: list[Demand] = []
+
+    def awaited_by(self, job: str) -> list[str]:
+        """In words, the new nodes that this job has asked for."""
+        new = [(each.pool, each.cluster) for each in self._wanted if each.new and job in each.jobs]
+        return [
+            f"pool {pool} of cluster {cluster} is asked for {counted(count, 'new node')}"
+            for pool, cluster in dict.fromkeys(new)
+            if (count := new.count((pool, cluster)))
+        ]
+
+    async def run(self) -> None:
+        turns, updated_at = -1, 0.0
+        while True:
+            await asyncio.sleep(_LOOK_EVERY)
+            clusters = self._backends.clusters.values()
+            if not clusters or any(backend.connecting for backend in clusters):
+                continue
+            if turns == self._control.turns and time.monotonic() - updated_at < _STALE_AFTER:
+                continue
+            turns, updated_at = self._control.turns, time.monotonic()
+            try:
+                self._wanted = await self._work_out()
+            except Exception as error:
+                logger.error("cannot work out which nodes are wanted: %r", error)
+                continue
+            for backend in clusters:
+                backend.want([each for each in self._wanted if each.cluster == backend.spec.name])
+            await asyncio.sleep((time.monotonic() - updated_at) * _REST_PER_SECOND_OF_WORK)
+
+    async def _work_out(self) -> list[Demand]:
+        def question(engine: Engine, now: float) -> bytes | None:
+            wants_room = (
+                job.state is JobState.QUEUED or job.live < job.spec.max_tasks
+                for job in engine.jobs.values()
+            )
+            return subprocess_call.pack(demand, engine.snapshot(), now) if any(wants_room) else None
+
+        specs = [backend.spec for backend in self._backends.clusters.values()]
+        if not any(pool.max for spec in specs for pool in spec.pools):
+            return []
+        call = await asyncio.wrap_future(self._control.ask(question))
+        return [] if call is None else list(await subprocess_call.run(call, _TIME_LIMIT))
+
+
+_MAX_ROUNDS = 100  # an elastic job may grow by one decision a round
+
+
+def demand(snapshot: Snapshot, now: float) -> list[Demand]:
+    """The real scheduler decides, so no quota is passed. Takes over the snapshot's jobs.
+
+    A gang's whole need is listed, even where it would use nodes that exist: an autoscaler that
+    saw only the rest would fit that rest on those nodes, or remove them as idle.
+    """
+    nodes = {node.name: node for node in snapshot.nodes}
+    possible = {name for name, node in nodes.items() if POSSIBLE_LABEL in node.labels}
+    grown = [replace(n, ready=True) if n.name in possible else n for n in snapshot.nodes]
+    engine = Engine.restore(replace(snapshot, nodes=grown), now)
+    starts: list[tuple[Job, list[Attempt]]] = []
+    for _ in range(_MAX_ROUNDS):
+        if not (more := engine.decide(now).starts):
+            break
+        starts += more
+
+    amounts: dict[str, Counter[str]] = defaultdict(Counter)
+    jobs: dict[str, dict[str, None]] = defaultdict(dict)
+    for job, attempts in starts:
+        if any(attempt.node in possible for attempt in attempts):
+            for attempt in attempts:
+                amounts[attempt.node].update(dict(job.spec.roles[attempt.role].request))
+                jobs[attempt.node][job.id] = None
+    return [
+        Demand(
+            cluster=nodes[name].cluster,
+            pool=nodes[name].labels[POOL_LABEL],
+            resources=Resources({k: n for k, n in total.items() if k != GPU_MEMORY}),
+            jobs=tuple(jobs[name]),
+            new=name in possible,
+        )
+        for name, total in amounts.items()
+        if POOL_LABEL in nodes[name].labels
+    ]

@@ -1,0 +1,1 @@
+"""Runs forecasts outside the server's process."""

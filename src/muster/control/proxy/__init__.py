@@ -1,0 +1,1 @@
+"""Tells the proxy about links and services."""

@@ -1,0 +1,110 @@
+"""Keeps the proxy in step with the jobs that have links or services, and hears what it sees.
+
+Until there is such a job, it starts no thread and no process, and touches no file.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from muster.backends.router import BackendRouter
+from muster.control.proxy.routes import routes_of
+from muster.home import Home
+from muster.model.job.links import SECRET_VARIABLE
+from muster.model.job.service import HOST_VARIABLE
+from muster.model.launch import Launch
+from muster.model.proxy_routes import JobRoutes, ProxyStatus, Routes
+from muster.model.state.job import Job
+from muster.proxy.settings import LinkSettings
+from muster.proxy.shared_files import ProxyFiles
+from muster.proxy.signed_tokens import SignedTokens
+from muster.wakeup_pipe import WakeupPipe
+
+_LOOK_EVERY = 2.0  # only while there are routes: for a proxy that has died
+
+logger = logging.getLogger(__name__)
+
+
+class RoutePublisher:
+    """`follow` and `equip` are the control loop's. `sightings` may be read from any thread."""
+
+    def __init__(self, home: Home, backends: BackendRouter, settings: LinkSettings) -> None:
+        self.settings = settings
+        self.folder = ProxyFiles(home)
+        self.sightings = ProxyStatus()
+        self._backends = backends
+        self._routes = Routes(links_port=settings.port)  # replaced, never changed
+        self._thread: threading.Thread | None = None
+        self._closing = False
+
+    def open(self, listener: Callable[[ProxyStatus], None]) -> None:
+        self._listener = listener
+
+    def close(self) -> None:
+        """The proxy runs on."""
+        self._closing = True
+        if self._thread:
+            self._bell.wake()
+            self._thread.join()
+            self._bell.close()
+
+    @property
+    def passes(self) -> SignedTokens:
+        return SignedTokens(self.folder.key)
+
+    def add_proxy_env(self, launch: Launch) -> Launch:
+        job, env = launch.job, {}
+        if job.spec.links:
+            env[SECRET_VARIABLE] = self.passes.secret(job.id)
+        if job.service_state:
+            env[HOST_VARIABLE] = "0.0.0.0" if self._backends.in_pods(job.spec) else "127.0.0.1"
+        return replace(launch, env={**launch.env, **env}) if env else launch
+
+    def start_over(self, jobs: Mapping[str, Job]) -> None:
+        """Take these unfinished jobs as all there are, whatever the proxy was last told."""
+        routed = {job.id: routes for job in jobs.values() if (routes := self._routes_of(job))}
+        if routed or self.folder.routes.read().jobs:
+            self._publish(routed)
+
+    def follow(self, jobs: Mapping[str, Job], changed: Iterable[str]) -> None:
+        """Only for changes that have been committed."""
+        known = self._routes.jobs
+        now = {job: self._routes_of(jobs[job]) if job in jobs else None for job in changed}
+        if any(known.get(job) != routes for job, routes in now.items()):
+            self._publish({job: routes for job, routes in (known | now).items() if routes})
+
+    def _publish(self, jobs: dict[str, JobRoutes]) -> None:
+        self._routes = replace(self._routes, jobs=jobs)
+        if self._thread is None:
+            self.folder.create(self.settings.key)
+            self._bell = WakeupPipe(self.folder.sightings.bell)
+            self._thread = threading.Thread(target=self._run, name="router", daemon=True)
+            self._thread.start()
+        self._bell.wake()
+
+    def _run(self) -> None:
+        posted, last_problem = None, ""
+        while True:
+            routes = self._routes
+            try:
+                if routes is not posted:
+                    self.folder.routes.post(routes)
+                    posted = routes
+                if routes.jobs:
+                    self.folder.ensure_proxy()
+                if (seen := self.folder.sightings.read()) != self.sightings:
+                    self.sightings = seen
+                    self._listener(seen)
+            except OSError as error:
+                if str(error) != last_problem:
+                    logger.warning("cannot reach the proxy, and will try again: %s", error)
+                last_problem = str(error)
+            if self._closing:
+                return
+            self._bell.wait(_LOOK_EVERY if routes.jobs or routes is not posted else None)
+
+    def _routes_of(self, job: Job) -> JobRoutes | None:
+        return routes_of(job, self._backends.pod_address)

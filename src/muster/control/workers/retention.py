@@ -1,0 +1,34 @@
+"""Deletes finished jobs, with their logs and checkpoints, once they are old enough."""
+
+from __future__ import annotations
+
+import shutil
+import time
+
+from muster.archive.blob_store import BlobStore
+from muster.control.workers.worker import BackgroundWorker
+from muster.home import Home
+from muster.store import Store
+
+_AT_ONCE = 500
+_MAX_SLEEP = 3600.0
+
+
+class Retention(BackgroundWorker):
+    def __init__(self, store: Store, home: Home, keep_for: float, shelf: BlobStore | None) -> None:
+        super().__init__()
+        self._store = store
+        self._home = home
+        self._keep_for = keep_for
+        self._shelf = shelf
+
+    def work(self) -> float | None:
+        expired = self._store.expiry.finished_before(time.time() - self._keep_for, _AT_ONCE)
+        for job in expired:  # files first: a crash in between must not leave files without a job
+            for folder in {self._home.jobs / job, self._home.workplace_of(job)}:
+                shutil.rmtree(folder, ignore_errors=True)
+        if self._shelf:
+            for job in self._store.logs.jobs_with_logs(expired):
+                self._shelf.remove_job(job)
+        self._store.expiry.delete(expired)
+        return 0 if len(expired) == _AT_ONCE else min(self._keep_for / 10, _MAX_SLEEP)

@@ -1,0 +1,65 @@
+"""Tells a broken node from broken jobs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from muster.model.state.job import Attempt, Outcome
+
+MAX_FAILURES = 5  # different jobs in a row
+_MANY_USERS = 3
+_WITNESSES = 8  # of each user: the latest attempts on this many nodes
+_MEMORY = 3600.0
+
+
+@dataclass(slots=True)
+class _Streak:
+    users: dict[str, str] = field(default_factory=dict)  # by job
+    longest: float = 0.0  # that any of the failed attempts ran
+    last_at: float = 0.0
+
+
+class NodeHealth:
+    """One user's faulty sweep fails on a healthy node too, so a streak alone proves nothing.
+
+    The node is to blame if the jobs are several users', or if the same users' tasks fare better
+    on other nodes meanwhile.
+    """
+
+    def __init__(self) -> None:
+        self._streaks: dict[str, _Streak] = {}
+        self._witnesses: dict[str, dict[str, Attempt]] = {}
+
+    def started(self, user: str, attempt: Attempt) -> None:
+        latest = self._witnesses.setdefault(user, {})
+        latest.pop(attempt.node, None)
+        latest[attempt.node] = attempt
+        if len(latest) > _WITNESSES:
+            del latest[next(iter(latest))]
+
+    def clear(self, node: str) -> None:
+        self._streaks.pop(node, None)
+
+    def failed(self, user: str, attempt: Attempt, now: float) -> bool:
+        """Whether the attempt's node should now be set aside."""
+        streak = self._streaks.get(attempt.node)
+        if streak is None or now - streak.last_at > _MEMORY:
+            streak = self._streaks[attempt.node] = _Streak()
+        streak.users[attempt.job], streak.last_at = user, now
+        streak.longest = max(streak.longest, attempt.length(now))
+        if len(streak.users) > MAX_FAILURES:
+            del streak.users[next(iter(streak.users))]
+        if len(streak.users) < MAX_FAILURES:
+            return False
+        users = set(streak.users.values())
+        return len(users) >= _MANY_USERS or any(
+            node != attempt.node and _fares_better(other, streak, now)
+            for each in users
+            for node, other in self._witnesses.get(each, {}).items()
+        )
+
+
+def _fares_better(attempt: Attempt, streak: _Streak, now: float) -> bool:
+    if attempt.outcome is None:
+        return attempt.length(now) > 2 * streak.longest
+    return attempt.outcome is Outcome.SUCCEEDED and now - (attempt.ended_at or 0) < _MEMORY

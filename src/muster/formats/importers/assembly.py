@@ -1,0 +1,125 @@
+"""Puts a converted job's fields in their shortest form."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from muster.formats.parsing.fields import Field, Fields, stated
+from muster.model.job.naming import as_job_name
+
+NO_LIMIT = "always"
+_ORDER = (
+    "name", "after", "after_end", "after_failure", "queue", "priority", "schedule", "array",
+    "framework", "dialect", "image", "command", "replicas", "resources", "ports", "env",
+)  # fmt: skip
+_LAST = ("pod", "roles", "jobs")
+_AT_THE_TOP = ("command", "replicas", "resources", "ports")
+_SHARED = ("select", "avoid", "prefer", "tolerate", "on")
+_SHARED_IN_PODS = (
+    "service_account",
+    "pull_secrets",
+    "volumes",
+    "secrets",
+    "shared_memory",
+    "patch",
+)
+
+
+def assemble(job: Fields, roles: Mapping[str, Fields]) -> Fields:
+    """What all roles share moves to the top, and a lone `worker` needs no `roles`."""
+    roles = {name: stated(**role) for name, role in roles.items()}
+    job = stated(**job)
+    parts = list(roles.values())
+    if image := next((role["image"] for role in parts if "image" in role), None):
+        job.setdefault("image", image)
+    for role in parts:
+        if role.get("image") == job.get("image"):
+            role.pop("image", None)
+        if role.get("replicas") == 1:
+            del role["replicas"]
+    for key in _SHARED:
+        if shared := _lift(parts, key):
+            job[key] = (
+                shared | job.get(key, {}) if isinstance(shared, dict) else shared + job.get(key, [])
+            )
+    job["env"] = job.get("env", {}) | _lift_variables(
+        [role.setdefault("env", {}) for role in parts]
+    )
+    pods = [role.setdefault("pod", {}) for role in parts]
+    job["pod"] = job.get("pod", {}) | stated(**{key: _lift(pods, key) for key in _SHARED_IN_PODS})
+    roles = {name: in_order(role) for name, role in roles.items()}
+    if list(roles) == ["worker"] and all(
+        key in _AT_THE_TOP or key not in job for key in roles["worker"]
+    ):
+        return in_order(job | roles["worker"])
+    return in_order(job | {"roles": roles})
+
+
+def in_order(fields: Fields) -> Fields:
+    def place(key: str) -> int:
+        if key in _LAST:
+            return len(_ORDER) + 1 + _LAST.index(key)
+        return _ORDER.index(key) if key in _ORDER else len(_ORDER)
+
+    kept = stated(**fields)
+    return {key: kept[key] for key in sorted(kept, key=place)}
+
+
+def overlaid(base: Any, top: Any) -> Any:
+    """Mappings merge by field and lists are joined, with one entry for each `name`."""
+    if isinstance(base, dict) and isinstance(top, dict):
+        return base | {key: overlaid(base.get(key), value) for key, value in top.items()}
+    if not isinstance(base, list) or not isinstance(top, list):
+        return top
+    joined: Fields = {}
+    for item in base + top:
+        key = item.get("mountPath") or item.get("name") if isinstance(item, dict) else None
+        joined[key or repr(item)] = overlaid(joined.get(key or repr(item)), item)
+    return list(joined.values())
+
+
+def reaction(event: str | list[str], action: str, retries: int | str | None = None) -> Fields:
+    return stated(event=event, do=action, retries=retries)
+
+
+def replicas(least: int, most: int) -> int | Fields:
+    return most if least >= most else {"min": least, "max": most}
+
+
+def job_name(field: Field, text: str) -> str:
+    """Other systems allow longer names, and more characters."""
+    if (name := as_job_name(text)) != text:
+        field.warn(f"a name has up to 63 ASCII letters, digits, '.', '_' and '-'; this is {name!r}")
+    return field.gives(name)
+
+
+def named_after(source: str) -> str:
+    return as_job_name(PurePath(source).stem) or "job"
+
+
+def _lift(parts: list[Fields], key: str) -> Fields | list[object] | None:
+    if any(part.get(key) != parts[0].get(key) for part in parts):
+        return None
+    values: list[Fields | None] = [part.pop(key, None) for part in parts]
+    return values[0]
+
+
+def _lift_variables(envs: list[Fields]) -> Fields:
+    """Unless it is all of them, one that refers to another stays below the one that it means."""
+    if all(env == envs[0] for env in envs):
+        names = list(envs[0])
+    else:
+        names = [
+            name
+            for name, value in envs[0].items()
+            if all(env.get(name) == value for env in envs)
+            and not re.search(r"\$\((?!MUSTER_)", str(value))
+        ]
+    shared = {name: envs[0][name] for name in names}
+    for env in envs:
+        for name in names:
+            del env[name]
+    return shared

@@ -1,0 +1,163 @@
+"""Converts the documents of other systems' files, each by its kind."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import count
+
+from muster.formats.importers import (
+    kubeflow,
+    kubernetes_job,
+    launcher,
+    spark,
+    submarine,
+    volcano,
+    yunikorn,
+)
+from muster.formats.importers.assembly import in_order, named_after
+from muster.formats.parsed_file import Reading
+from muster.formats.parsing.document import Document
+from muster.formats.parsing.fields import Field, Fields, Reader, as_document
+from muster.model.errors import closest, quoted
+
+_Kind = tuple[str, str]  # an API group and a kind
+_JOBS: dict[_Kind, Callable[[Field], Fields]] = {
+    ("batch", "Job"): kubernetes_job.read_job,
+    ("batch", "CronJob"): kubernetes_job.read_cron_job,
+    ("batch.volcano.sh", "Job"): volcano.read_job,
+    ("batch.volcano.sh", "CronJob"): volcano.read_cron_job,
+    ("frameworkcontroller.microsoft.com", "Framework"): launcher.read_framework,
+    ("kubeflow.org", "MPIJob"): kubeflow.read_mpi,
+    ("kubeflow.org", "PyTorchJob"): kubeflow.read_pytorch,
+    ("kubeflow.org", "TFJob"): kubeflow.read_tensorflow,
+    ("kubeflow.org", "XGBoostJob"): kubeflow.read_xgboost,
+    ("sparkoperator.k8s.io", "ScheduledSparkApplication"): spark.read_scheduled,
+    ("sparkoperator.k8s.io", "SparkApplication"): spark.read_application,
+}
+_QUEUE = ("scheduling.volcano.sh", "Queue")
+_FLOW, _TEMPLATE = ("flow.volcano.sh", "JobFlow"), ("flow.volcano.sh", "JobTemplate")
+_KNOWN = (*_JOBS, _QUEUE, _FLOW, _TEMPLATE)
+_SYSTEMS = {"batch": "Kubernetes", "kubeflow.org": "Kubeflow", "volcano.sh": "Volcano"}
+# They run nothing, and often come with a job.
+_COMPANIONS = (
+    "ClusterRole", "ClusterRoleBinding", "ConfigMap", "Ingress", "Namespace", "NetworkPolicy",
+    "PersistentVolume", "PersistentVolumeClaim", "PriorityClass", "Role", "RoleBinding", "Secret",
+    "Service", "ServiceAccount",
+)  # fmt: skip
+
+
+@dataclass(slots=True)
+class _Contents:
+    formats: list[str] = field(default_factory=list)
+    jobs: list[tuple[Field, Fields]] = field(default_factory=list)
+    trees: list[tuple[Field, Fields]] = field(default_factory=list)
+    later: dict[_Kind, list[Field]] = field(
+        default_factory=lambda: {_QUEUE: [], _FLOW: [], _TEMPLATE: []}
+    )  # these refer to each other
+
+
+def convert(documents: list[Document]) -> Reading:
+    readers = [Reader(document) for document in documents]
+    found = _Contents()
+    objects = [manifest for reader in readers for manifest in _objects(reader.root)]
+    classes = [each for each in objects if each["kind"].text() == "PriorityClass"]
+    priorities = {c["metadata"]["name"].text(): c["value"].whole(0, least=None) for c in classes}
+    for manifest in objects:
+        manifest.reader.priorities = priorities
+        _take(manifest, found)
+    found.jobs += volcano.read_flows(found.later[_FLOW], found.later[_TEMPLATE])
+    if queues := found.later[_QUEUE]:
+        found.trees.append((queues[0], volcano.read_queues(queues)))
+    if not found.jobs and not found.trees:
+        raise readers[0].root.error(f"the file has no job and no queue; {_kinds_read()}")
+    for place, _ in found.trees[1:]:
+        raise place.error("is a second tree of queues; apply one, or convert both and join them")
+    return Reading(
+        documents[0].source,
+        ", ".join(dict.fromkeys(found.formats)),
+        _one_job(found.jobs, documents[0].source) if found.jobs else None,
+        as_document(found.trees[0][1], found.trees[0][0]) if found.trees else None,
+        tuple(warning for reader in readers for warning in reader.warnings()),
+    )
+
+
+def _objects(root: Field) -> Iterator[Field]:
+    if isinstance(root.value, list):
+        for item in root.items():
+            yield from _objects(item)
+    elif root["kind"].text().endswith("List"):
+        root.skip("apiVersion", "metadata")
+        yield from _objects(root["items"]) if root["items"] else ()
+    else:
+        yield root
+
+
+def _take(manifest: Field, found: _Contents) -> None:
+    if yunikorn.holds_queues(manifest):
+        found.formats.append("YuniKorn queues")
+        found.trees.append((manifest, yunikorn.read_queues(manifest)))
+    elif manifest["taskRoles"]:
+        found.formats.append("FrameworkLauncher description")
+        found.jobs.append((manifest, launcher.read_description(manifest)))
+    elif manifest["mainApplicationFile"]:
+        found.formats.append("Batch Processing Gateway request")
+        found.jobs.append((manifest, spark.read_request(manifest)))
+    elif submarine.is_job_file(manifest):
+        found.formats.append("Submarine job")
+        found.jobs.append((manifest, submarine.read_file(manifest)))
+    elif kind := _kind(manifest):
+        manifest.skip("status")
+        system = next((name for end, name in _SYSTEMS.items() if kind[0].endswith(end)), "")
+        found.formats.append(f"{system} {kind[1]}".strip())
+        if kind in _JOBS:
+            found.jobs.append((manifest, _JOBS[kind](manifest)))
+        else:
+            found.later[kind].append(manifest)
+
+
+def _kind(manifest: Field) -> _Kind | None:
+    if not manifest["kind"] and not manifest["apiVersion"] and not manifest["spec"]:
+        raise manifest.error("has no `kind`; keep Muster's own jobs in a file of their own")
+    name, version = manifest["kind"].required().text(), manifest["apiVersion"].required().text()
+    kind = (version.rpartition("/")[0], str(name))
+    if kind in _KNOWN:
+        return kind
+    if name in _COMPANIONS:
+        manifest.skip()
+        manifest["kind"].warn(f"Muster creates no {name}; if it is needed, use `kubectl apply`")
+        return None
+    if groups := [group for group, known in _KNOWN if known == name]:
+        message = (
+            f"{quoted(version)} is not known; Muster reads the {name} of {' or '.join(groups)}"
+        )
+        raise manifest["apiVersion"].error(message)
+    meant = closest(name, (known for group, known in _KNOWN if group == kind[0]))
+    hint = f"did you mean {meant!r}?" if meant else _kinds_read()
+    raise manifest["kind"].error(f"the kind {quoted(name)} is not known; {hint}")
+
+
+def _kinds_read() -> str:
+    return f"Muster reads {', '.join(sorted({name for _, name in _KNOWN}))} and YuniKorn's queues"
+
+
+def _one_job(jobs: list[tuple[Field, Fields]], source: str) -> Document:
+    """Several become a workflow, which is stored whole or not at all."""
+    if len(jobs) == 1:
+        return as_document({"name": named_after(source)} | jobs[0][1], jobs[0][0])
+    members: dict[str, Fields] = {}
+    for place, job in jobs:
+        if "schedule" in job:
+            raise place.error(
+                "a schedule cannot be submitted with other jobs; give it its own file"
+            )
+        for member in job.get("jobs", [job]):
+            name = stem = member.get("name", "job")
+            metadata = place.value.get("metadata")
+            if name in members and isinstance(metadata, Mapping) and metadata.get("name"):
+                raise place["metadata"]["name"].error(f"an earlier job is called {name} too")
+            names = (f"{stem[:56]}-{number}" for number in count(2))
+            while name in members:
+                name = next(names)
+            members[name] = in_order(member | {"name": name})
+    return as_document({"name": named_after(source), "jobs": list(members.values())}, jobs[0][0])

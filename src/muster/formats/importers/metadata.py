@@ -1,0 +1,84 @@
+"""An object's `metadata`, and the labels by which schedulers are told its queue and the like."""
+
+from __future__ import annotations
+
+from itertools import takewhile
+
+from muster.formats.importers.assembly import job_name
+from muster.formats.parsing.fields import Field, Fields, stated
+
+KUEUE = "kueue.x-k8s.io/"
+_QUEUES = (
+    f"{KUEUE}queue-name",
+    "scheduling.volcano.sh/queue-name",
+    "yunikorn.apache.org/queue",
+    "queue",
+)
+_PROTECTIONS = ("volcano.sh/preemptable", "yunikorn.apache.org/allow-preemption")
+_TOPOLOGIES = {
+    f"{KUEUE}podset-required-topology": "within",
+    f"{KUEUE}podset-preferred-topology": "prefer_within",
+}
+# What the API server and kubectl add, as in the output of `kubectl get -o yaml`.
+_BOOKKEEPING = (
+    "creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid",
+)  # fmt: skip
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+HOSTNAME_LABEL = "kubernetes.io/hostname"
+
+
+def name_of(manifest: Field) -> str:
+    metadata = manifest["metadata"]
+    metadata.skip(*_BOOKKEEPING)
+    metadata["annotations"].skip(_LAST_APPLIED)
+    field = metadata["name"] or metadata["generateName"]
+    return job_name(field, field.text().rstrip("-")) if field else ""
+
+
+def owner_name(field: Field) -> str:
+    """Of the object that the field is in."""
+    owner = field.reader.root
+    for step in takewhile(lambda step: step != "spec", field.path):
+        owner = owner[step] if isinstance(step, str) else owner.items()[step]
+    return owner["metadata"]["name"].text() if "spec" in field.path else ""
+
+
+def identity(manifest: Field) -> Fields:
+    """The fields of a job that come from its object's metadata."""
+    metadata = manifest["metadata"]
+    job = stated(name=name_of(manifest)) | scheduling(metadata)
+    namespace = metadata["namespace"].text()
+    # The image's working directory is where such a job expects to start.
+    job["pod"] = stated(namespace=None if namespace == "default" else namespace, ship_code=False)
+    return job
+
+
+def scheduling(metadata: Field) -> Fields:
+    job: Fields = {}
+    for marks in (metadata["annotations"], metadata["labels"]):
+        for key in reversed(_QUEUES):
+            if marks[key]:
+                job["queue"] = queue_path(marks[key])
+        if not all(marks[key].flag(True) for key in _PROTECTIONS):
+            job["preemptible"] = False
+        for key, field in _TOPOLOGIES.items():
+            if marks[key]:
+                job[field] = place(marks[key])
+    return stated(**job)
+
+
+def queue_path(field: Field) -> str | None:
+    """`default` is where a job goes that names no queue, which Muster's rules decide."""
+    path = field.text().removeprefix("root.")
+    return None if path in ("", "default") else field.gives(path)
+
+
+def place(field: Field) -> str:
+    return "node" if field.text() == HOSTNAME_LABEL else field.text()
+
+
+def priority(field: Field) -> Fields:
+    if field.text() in field.reader.priorities:
+        return {"priority": field.gives(int(field.reader.priorities[field.text()]))}
+    field.ignore("its PriorityClass is not in this file; add it, or give its value with --priority")
+    return {}

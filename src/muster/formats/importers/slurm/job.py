@@ -1,0 +1,267 @@
+"""An sbatch script as a job. Each of its nodes is a task, and the first runs the script."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from pathlib import PurePath
+
+from muster.formats.importers.assembly import assemble, job_name, named_after
+from muster.formats.importers.slurm.directives import read_directives
+from muster.formats.parsed_file import Reading
+from muster.formats.parsing.fields import Field, Fields, Reader, as_document, stated
+from muster.model.errors import quoted
+from muster.model.job.array import MAX_MEMBERS, write_ranges
+from muster.model.job.dialects import MPI_SLOTS
+from muster.model.units import MIB, format_bytes, format_duration
+
+_SIZES = {"K": 1024, "": MIB, "M": MIB, "G": 1024 * MIB, "T": 1024 * 1024 * MIB}
+_TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,7})(?::([0-9]{1,7}))?(?::([0-9]{1,7}))?")
+_DEPENDENCIES = {"afterok": "after", "afterany": "after_end", "afternotok": "after_failure"}
+_IGNORED = {
+    "--output": "the output is in `muster logs`",
+    "--error": "the output is in `muster logs`",
+    "--mail-type": "`alerts` names a webhook",
+    "--mail-user": "`alerts` names a webhook",
+    "--account": "use is charged to the queue and the user",
+    "--qos": "limits are the queue's",
+    "--exclusive": "a task gets what it asks for, so ask for the node's CPUs",
+    "--signal": "a task gets SIGTERM, and then its `grace`",
+}
+_REFUSED = {
+    "--begin": "use `schedule`, or submit it then",
+    "--hold": "a job starts active; remove this, then `muster suspend`",
+    "--input": "a task's standard input is empty; redirect it in the script",
+    "--wrap": "put the command in the script",
+}
+
+
+def from_script(text: str, source: str) -> Reading:
+    document, script, warnings = read_directives(text, source)
+    reader = Reader(document)
+    job = as_document(_job(reader.root, script, source), reader.root)
+    return Reading(source, "sbatch script", job, warnings=(*reader.warnings(), *warnings))
+
+
+def _job(options: Field, script: str, source: str) -> Fields:
+    for option, why in _REFUSED.items():
+        options[option].refuse(why)
+    for option, why in _IGNORED.items():
+        options[option].ignore(why)
+    options.skip("--requeue", "--parsable", "--quiet", "--verbose", "--wait")
+    name, partitions = options["--job-name"], options["--partition"].text().split(",")
+    if len(partitions) > 1:
+        options["--partition"].warn(f"a job has one queue, so it goes to {partitions[0]}")
+    nodes, resources, variables = _allocation(options)
+    job = stated(
+        name=job_name(name, name.text()) if name else named_after(source),
+        queue=options["--partition"].gives(partitions[0]),
+        priority=-options["--nice"].whole(100, least=None) if options["--nice"] else None,
+        array=_array(options["--array"], variables),
+        dialect="slurm",
+        image=options["--container-image"].text().replace("#", "/"),
+        env=variables | _exported(options["--export"]),
+        timeout=_time(options["--time"]),
+        on=[{"event": ["lost", "preempted"], "do": "fail"}]
+        if options["--no-requeue"].value is not None
+        else None,
+    )
+    options.skip("--no-requeue")
+    job |= _dependencies(options["--dependency"]) | _placement(options)
+    node = {"command": _command(options, script, source), "resources": resources}
+    if nodes == 1:
+        return assemble(job, {"worker": node})
+    job["env"][MPI_SLOTS] = str(-(-int(variables["SLURM_NTASKS"]) // nodes))
+    others = {"replicas": nodes - 1, "resources": resources}
+    return assemble(job | {"framework": "mpi"}, {"launcher": node, "worker": others})
+
+
+def _command(options: Field, script: str, source: str) -> list[str]:
+    first, _, rest = script.lstrip().partition("\n")
+    interpreter = first[2:].split() if first.startswith("#!") else []
+    body = (rest if interpreter else script).strip("\n") + "\n"
+    if all(line.lstrip()[:1] in ("", "#") for line in body.split("\n")):
+        raise options.error("has directives, but no command to run; it may have been cut short")
+    command = [*(interpreter or ["/bin/bash"]), "-c", options.gives(body)]
+    if not interpreter or re.search(r"\b(ba|da|k|z)?sh\b", first):
+        command.append(PurePath(source).name)  # as $0
+    elif "python" not in first:
+        raise options.error(f"{quoted(first)} is not supported; use sh, bash, zsh or Python")
+    if folder := options["--chdir"].text():
+        return ["/bin/sh", "-c", f'cd {shlex.quote(folder)} && exec "$@"', "sbatch", *command]
+    return command
+
+
+def _allocation(options: Field) -> tuple[int, Fields, Fields]:
+    """The number of nodes, what each has, and the variables that describe that."""
+    per_node, per_task = (
+        options["--ntasks-per-node"].whole(least=1),
+        options["--cpus-per-task"].whole(least=1),
+    )
+    tasks = options["--ntasks"].whole(least=1)
+    nodes = _nodes(options["--nodes"]) or (-(-tasks // per_node) if tasks and per_node else 1)
+    tasks = tasks or nodes * (per_node or 1)
+    if per_node and tasks > nodes * per_node:
+        raise options["--ntasks"].error(f"is more than {nodes} nodes of {per_node} tasks can take")
+    if tasks < nodes:
+        options["--nodes"].warn(f"is taken as {tasks}, since there are only that many tasks")
+        nodes = tasks
+    most = -(-tasks // nodes)
+    gpus = _gpus(options, nodes, most)
+    cpus = gpus * options["--cpus-per-gpu"].whole(0) or most * (per_task or 1)
+    memory = (
+        _size(options["--mem"])
+        or _size(options["--mem-per-cpu"]) * cpus
+        or _size(options["--mem-per-gpu"]) * gpus
+    )
+    resources = stated(
+        cpu=(
+            options["--cpus-per-task"] or options["--ntasks"] or options["--ntasks-per-node"]
+        ).gives(cpus),
+        memory=(options["--mem"] or options["--mem-per-cpu"]).gives(format_bytes(memory))
+        if memory
+        else None,
+        gpu=(options["--gres"] or options["--gpus"] or options["--gpus-per-node"]).gives(gpus)
+        if gpus
+        else None,
+    )
+    counts = stated(
+        SLURM_NTASKS=tasks, SLURM_NTASKS_PER_NODE=per_node, SLURM_CPUS_PER_TASK=per_task
+    )
+    if options["--mem-per-cpu"]:
+        counts["SLURM_MEM_PER_CPU"] = _size(options["--mem-per-cpu"]) // MIB
+    return nodes, resources, {name: str(count) for name, count in counts.items()}
+
+
+def _nodes(field: Field) -> int | None:
+    if not field:
+        return None
+    if (match := re.fullmatch(r"([1-9][0-9]{0,5})(?:-([0-9]+))?", field.text())) is None:
+        raise field.error(f"expected a number of nodes such as 4, not {quoted(field.text())}")
+    if match[2] not in (None, match[1]):
+        field.warn(f"the job gets {match[1]}, the least of this range")
+    return field.gives(int(match[1]))
+
+
+def _gpus(options: Field, nodes: int, tasks: int) -> int:
+    """On each node."""
+    for other in options["--gres"].text().split(","):
+        if other and other != "none" and other.removeprefix("gres/").partition(":")[0] != "gpu":
+            options["--gres"].refuse(
+                f"only GPUs are converted; add {quoted(other)} to `resources` afterwards"
+            )
+    counts = [
+        _gpu_request(options[name])[1]
+        for name in ("--gres", "--gpus-per-node", "--gpus-per-task", "--gpus")
+    ]
+    return counts[0] or counts[1] or counts[2] * tasks or -(-counts[3] // nodes)
+
+
+def _gpu_request(field: Field) -> tuple[str, int]:
+    """The model and the count, from `gpu:a100:2`, `a100:2`, `gpu` or `2`."""
+    if (text := field.text()) in ("", "none"):
+        return "", 0
+    match = re.fullmatch(
+        r"(?:(?:gres/)?gpu(?::|$))?(?:([A-Za-z0-9_.-]*[A-Za-z][\w.-]*)(?::|$))?([0-9]{1,6})?", text
+    )
+    if match is None:
+        raise field.error(f"expected GPUs like gpu:2 or gpu:a100:2, not {quoted(text)}")
+    return field.gives(match[1] or ""), int(match[2] or 1)
+
+
+def _placement(options: Field) -> Fields:
+    requests = (
+        options[name] for name in ("--gres", "--gpus-per-node", "--gpus-per-task", "--gpus")
+    )
+    constraint = options["--constraint"]
+    if not re.fullmatch(r"[\w.&,-]*", constraint.text()):
+        constraint.refuse("only features joined by & are converted; use `select` with a list")
+    select: Fields = {
+        constraint.gives(feature): "*" for feature in re.findall(r"[\w.-]+", constraint.text())
+    }
+    return stated(
+        gpu_model=next((model for model, _ in map(_gpu_request, requests) if model), None),
+        select=select | stated(node=_hosts(options["--nodelist"])),
+        avoid=stated(node=_hosts(options["--exclude"])),
+    )
+
+
+def _hosts(field: Field) -> list[str]:
+    """From `gpu[01-03,7],login`."""
+    hosts = []
+    for stem, numbers, end in re.findall(r"([^,\[]+)(?:\[([0-9,-]+)\]([^,]*))?", field.text()):
+        for span in numbers.split(",") if numbers else ():
+            first, _, last = span.partition("-")
+            if (
+                not re.fullmatch(r"[0-9]{1,9}(-[0-9]{1,9})?", span)
+                or int(last or first) - int(first) > 1000
+            ):
+                raise field.error(f"{quoted(span)} is not a range of up to 1,000 hosts, like 01-16")
+            hosts += [
+                f"{stem}{n:0{len(first)}}{end}" for n in range(int(first), int(last or first) + 1)
+            ]
+        hosts += [] if numbers else [stem]
+    return [field.gives(host) for host in hosts]
+
+
+def _size(field: Field) -> int:
+    if not field:
+        return 0
+    if (match := re.fullmatch(r"([0-9]{1,12})([KMGT]?)(?:I?B)?", field.text().upper())) is None:
+        raise field.error(f"expected a size such as 512M or 8G, not {quoted(field.text())}")
+    if not int(match[1]):
+        field.warn("means all of a node's memory to Slurm; here the job states none")
+    return int(match[1]) * _SIZES[match[2]]
+
+
+def _time(field: Field) -> str | None:
+    if field.text().lower() in ("", "unlimited", "infinite"):
+        return None
+    if (match := _TIME.fullmatch(field.text())) is None:
+        raise field.error(f"expected MINUTES, H:MM:SS or DAYS-HOURS, not {quoted(field.text())}")
+    days, first, second, third = (int(part or 0) for part in match.groups())
+    starts_with_hours = match[1] or match[4]
+    rest = first * 3600 + second * 60 + third if starts_with_hours else first * 60 + second
+    seconds = days * 86400 + rest
+    return field.gives(format_duration(seconds)) if seconds else None
+
+
+def _array(field: Field, variables: Fields) -> Fields | None:
+    if not field:
+        return None
+    spans, _, parallel = field.text().partition("%")
+    indices: set[int] = set()
+    for span in spans.split(","):
+        match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", span)
+        if (
+            match is None
+            or not re.fullmatch(r"[0-9]{0,9}", parallel)
+            or int(match[2] or match[1]) < int(match[1])
+        ):
+            raise field.error(f"write it like 0-9, 1,3,5 or 0-99:2%4, not {quoted(field.text())}")
+        if (last := int(match[2] or match[1])) >= MAX_MEMBERS:
+            raise field.error(f"an array's indices end at {MAX_MEMBERS - 1:,}")
+        indices.update(range(int(match[1]), last + 1, int(match[3] or 1)))
+    facts = {"MIN": min(indices), "MAX": max(indices), "COUNT": len(indices)}
+    variables |= {f"SLURM_ARRAY_TASK_{name}": str(number) for name, number in facts.items()}
+    count = max(indices) + 1
+    only = write_ranges(sorted(indices)) if len(indices) < count else None
+    return stated(count=field.gives(count), only=only, parallel=int(parallel or 0) or None)
+
+
+def _dependencies(field: Field) -> Fields:
+    found: Fields = {}
+    for part in filter(None, field.text().split(",")):
+        kind, *jobs = part.split(":")
+        if kind not in _DEPENDENCIES or not jobs or "?" in part:
+            field.refuse(f"Muster has {', '.join(_DEPENDENCIES)}, each with jobs' names or ids")
+        found.setdefault(_DEPENDENCIES[kind], []).extend(map(field.gives, jobs))
+    return found
+
+
+def _exported(field: Field) -> Fields:
+    parts = [part for part in field.words().split(",") if part]
+    if parts and "ALL" not in map(str.upper, parts):
+        field.warn("a local task still gets all the shell's variables, and a pod none of them")
+    pairs = (part.partition("=") for part in parts)
+    return {field.gives(name): field.gives(value) for name, equals, value in pairs if equals}

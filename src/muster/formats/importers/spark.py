@@ -1,0 +1,297 @@
+"""The Spark operator's SparkApplication and ScheduledSparkApplication.
+
+The application gets a standalone cluster of its own, with one worker for each executor.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from muster.formats.importers import cron, metadata
+from muster.formats.importers.assembly import (
+    NO_LIMIT,
+    in_order,
+    job_name,
+    overlaid,
+    reaction,
+    replicas,
+)
+from muster.formats.importers.pods import Pod, container, job_with
+from muster.formats.importers.pods.template import from_parts, pull_policy, seconds
+from muster.formats.parsed_file import Reading
+from muster.formats.parsing.document import Document
+from muster.formats.parsing.fields import Field, Fields, Reader, as_document, stated
+from muster.model.errors import quoted
+from muster.model.units import MIB, format_bytes
+
+_MIN_OVERHEAD = 384  # MiB, as Spark adds on Kubernetes
+_DAEMON = 384  # MiB for the master or worker that runs beside the driver or executor
+_UNITS = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2}
+_DEPENDENCIES = {
+    "jars": "--jars", "files": "--files", "pyFiles": "--py-files", "archives": "--archives",
+    "packages": "--packages", "excludePackages": "--exclude-packages",
+    "repositories": "--repositories",
+}  # fmt: skip
+_OPERATORS_ACCOUNTS = ("spark", "spark-operator-spark")
+_OWN_SETTINGS = ("spark.master", "spark.submit.deployMode", "spark.driver.host")
+_DYNAMIC = "spark.dynamicAllocation."
+
+
+@dataclass(frozen=True, slots=True)
+class _Side:
+    """The driver or the executors, whose sizes may also be given as settings."""
+
+    name: str
+    spec: Field
+
+    def __getitem__(self, key: str) -> Field:
+        return self.spec[self.name][key]
+
+    def setting(self, key: str, name: str = "") -> Field:
+        in_settings = self.spec["sparkConf"][(name or "spark.{}." + key).format(self.name)]
+        in_settings.skip()
+        return self[key] or in_settings
+
+
+def from_application(application: Mapping[str, object], source: str = "the request") -> Reading:
+    """For a SparkApplication that is data already. Only its `spec` is required."""
+    reader = Reader(Document(source, application, {}))
+    reader.root.skip("apiVersion", "kind", "status")
+    job = as_document(read_application(reader.root), reader.root)
+    return Reading(source, "SparkApplication", job, warnings=tuple(reader.warnings()))
+
+
+def read_application(manifest: Field) -> Fields:
+    return _job(manifest["spec"].required(), metadata.identity(manifest))
+
+
+def read_scheduled(manifest: Field) -> Fields:
+    spec = manifest["spec"].required()
+    job = _job(spec["template"].required(), metadata.identity(manifest))
+    return in_order(job | {"schedule": cron.schedule(spec)})
+
+
+def read_request(request: Field) -> Fields:
+    """What the Batch Processing Gateway takes: a bare `spec`, with a name and a queue."""
+    name = request["applicationName"]
+    job = stated(name=job_name(name, name.text()) if name else None, pod={"ship_code": False})
+    return _job(request, job | stated(queue=metadata.queue_path(request["queue"])))
+
+
+def _job(spec: Field, job: Fields) -> Fields:
+    # These follow from the main file and the image, and Muster is the scheduler.
+    spec.skip("type", "pythonVersion", "sparkVersion", "mode", "batchScheduler")
+    if spec["suspend"].flag():
+        spec["suspend"].refuse("a job starts active; remove this, then `muster suspend`")
+    spec["sparkConfigMap"].refuse("mount it as a volume, and set SPARK_CONF_DIR to its directory")
+    spec["hadoopConfigMap"].refuse("mount it as a volume, and set HADOOP_CONF_DIR to its directory")
+    spec["timeToLiveSeconds"].ignore(cron.RETENTION)
+    spec["sparkUIOptions"].ignore("`muster open` shows Spark's UI")
+    options = spec["batchSchedulerOptions"]
+    job |= metadata.priority(options["priorityClassName"])
+    options["resources"].ignore("the driver and its executors start together")
+
+    driver, executor = _Side("driver", spec), _Side("executor", spec)
+    settings: Fields = {}
+    pods = {side.name: _pod(side, settings) for side in (driver, executor)}
+    pods["executor"].role["replicas"] = _executors(executor)
+    pods["executor"].set_variables(
+        SPARK_WORKER_CORES=settings["spark.executor.cores"],
+        SPARK_WORKER_MEMORY=settings["spark.executor.memory"],
+    )
+    pods["driver"].role["command"] = _submit(spec, job.get("name"), settings)
+    job |= stated(queue=metadata.queue_path(options["queue"]), framework="spark")
+    return job_with(job | _retries(spec["restartPolicy"], pods["driver"]), pods)
+
+
+def _pod(side: _Side, settings: Fields) -> Pod:
+    spec, own = side.spec, side.spec[side.name]
+    inits, sidecars = side["initContainers"].items(), side["sidecars"].items()
+    unused = {v["name"].text() for v in spec["volumes"].items()} - {
+        mount["name"].text()
+        for each in (own, *inits, *sidecars)
+        for mount in each["volumeMounts"].items()
+    }
+    pod = from_parts(own, own, own, inits, sidecars, unused, spec["volumes"])
+    role, extras = pod.role, pod.role["pod"]
+    role["image"] = (side["image"] or spec["image"] or _setting(spec, "container.image")).text()
+    spec.skip("image")
+    role["select"] = {k: v.text() for k, v in spec["nodeSelector"].entries().items()} | role.get(
+        "select", {}
+    )
+    role["env"] |= {name: value.words() for name, value in side["envVars"].entries().items()}
+    role["resources"] = _resources(side, settings)
+    _secure(side, extras)
+    _mount(side, extras)
+    extras |= stated(pull_secrets=spec["imagePullSecrets"].texts())
+    in_main = stated(
+        imagePullPolicy=pull_policy(spec, role["image"]),
+        resources=stated(
+            limits=stated(cpu=side.setting("coreLimit", "spark.kubernetes.{}.limit.cores").text())
+        ),
+    )
+    if in_main:
+        patched = extras.setdefault("patch", {}).setdefault("spec", {})
+        patched.setdefault("containers", [{"name": "main"}])[0].update(in_main)
+    if side["javaOptions"]:
+        settings[f"spark.{side.name}.extraJavaOptions"] = side["javaOptions"].words()
+    return _over_template(pod, side["template"], f"spark-kubernetes-{side.name}")
+
+
+def _over_template(pod: Pod, template: Field, main_name: str) -> Pod:
+    if not template:
+        return pod
+    spec = template["spec"]
+    containers = spec["containers"].items()
+    named = (each for each in containers if each["name"].text() == main_name)
+    main = next(named, containers[0] if containers else spec["container"])
+    main["resources"].ignore("Spark sizes the pod by `cores` and `memory`")
+    bare = replace(main, value={k: v for k, v in (main.value or {}).items() if k != "resources"})
+    sidecars = [each for each in containers if each is not main]
+    base = from_parts(template["metadata"], spec, bare, spec["initContainers"].items(), sidecars)
+    pod.role["image"] = pod.role["image"] or main["image"].text()
+    return replace(pod, role=overlaid(base.role, pod.role), job=base.job | pod.job)
+
+
+def _secure(side: _Side, extras: Fields) -> None:
+    if extras.get("service_account") in _OPERATORS_ACCOUNTS:
+        del extras["service_account"]
+        side["serviceAccount"].ignore(
+            "Muster creates the executors, so the driver needs no account"
+        )
+    # Here `securityContext` is the container's, and the pod's has another name.
+    patched = extras.get("patch", {}).get("spec", {})
+    patched.pop("securityContext", None)
+    if side["podSecurityContext"]:
+        patched = extras.setdefault("patch", {}).setdefault("spec", patched)
+        patched["securityContext"] = side["podSecurityContext"].copy()
+
+
+def _mount(side: _Side, extras: Fields) -> None:
+    for key, source in (("configMaps", "config_map"), ("secrets", "secret")):
+        for entry in side[key].items():
+            if entry["secretType"].text("Generic") != "Generic":
+                entry["secretType"].refuse("use Generic, and name the file in a variable of `env`")
+            folder, name = entry["path"].required().text(), entry["name"].required().text()
+            extras.setdefault("volumes", {})[folder] = {source: name}
+    for variable, entry in side["envSecretKeyRefs"].entries().items():
+        extras.setdefault("secrets", {})[variable] = f"{entry['name'].text()}/{entry['key'].text()}"
+
+
+def _resources(side: _Side, settings: Fields) -> Fields:
+    """Adds to `settings` what Spark itself is to be told."""
+    spec, cores, memory = side.spec, side.setting("cores"), side.setting("memory")
+    request = side.setting("coreRequest", "spark.kubernetes.{}.request.cores")
+    if "." in cores.text():  # early versions of the operator took a fraction here
+        request, cores = request or cores, replace(cores, value=None)
+    heap = _mebibytes(memory) or 1024
+    on_jvm = not spec["mainApplicationFile"].text().lower().endswith((".py", ".r"))
+    factor = spec["memoryOverheadFactor"] or _setting(spec, "memoryOverheadFactor")
+    if not re.fullmatch(
+        r"[0-9]{0,3}\.?[0-9]{1,9}", share := factor.text("0.1" if on_jvm else "0.4")
+    ):
+        raise factor.error(f"expected a number such as 0.2, not {quoted(share)}")
+    overhead = _mebibytes(side.setting("memoryOverhead")) or max(
+        int(heap * float(share)), _MIN_OVERHEAD
+    )
+    if side.name == "executor":
+        settings["spark.executor.cores"] = cores.whole(1, least=1)
+        overhead += _mebibytes(spec["sparkConf"]["spark.executor.pyspark.memory"], keep=True)
+        overhead += _mebibytes(spec["sparkConf"]["spark.memory.offHeap.size"], keep=True)
+    settings[f"spark.{side.name}.memory"] = f"{heap}m"
+    amounts: Fields = {
+        "cpu": container.amount(request) if request else cores.whole(1, least=1),
+        "memory": memory.gives(format_bytes((heap + overhead + _DAEMON) * MIB)),
+    }
+    cores.skip()
+    if gpu := side["gpu"]:
+        kind = gpu["name"].required().text()
+        amounts["gpu" if kind == "nvidia.com/gpu" else kind] = gpu["quantity"].whole(1)
+    return amounts
+
+
+def _executors(executor: _Side) -> int | Fields:
+    instances, spec = executor.setting("instances"), executor.spec
+
+    def dynamic(key: str) -> Field:
+        spec["sparkConf"].skip(_DYNAMIC + key)
+        return spec["dynamicAllocation"][key] or spec["sparkConf"][_DYNAMIC + key]
+
+    if not dynamic("enabled").flag():
+        return instances.whole(1, least=1)
+    least = dynamic("minExecutors").whole(0)
+    initial = max(dynamic("initialExecutors").whole(0), instances.whole(0), least, 1)
+    most = dynamic("maxExecutors").whole(initial, least=max(least, 1))
+    limit = "" if dynamic("maxExecutors") else f", and with no maxExecutors stop at {most}"
+    dynamic("enabled").warn(
+        f"executors start at {least} and grow into idle capacity, whatever the backlog{limit}"
+    )
+    return replicas(least, most)
+
+
+def _submit(spec: Field, name: str | None, settings: Fields) -> list[str]:
+    for key, value in spec["sparkConf"].entries().items():
+        if value.path in spec.reader.used:
+            continue
+        if key in _OWN_SETTINGS or key.startswith(("spark.kubernetes.", _DYNAMIC)):
+            _refuse_lost_provisions(key, value)
+            value.ignore("Muster starts the driver and the executors itself")
+        else:
+            settings[key] = value.words()
+    for key, value in spec["hadoopConf"].entries().items():
+        settings[f"spark.hadoop.{key}"] = value.words()
+    command = ["spark-submit"]
+    for flag, text in stated(
+        **{
+            "--name": name,
+            "--class": spec["mainClass"].text(),
+            "--proxy-user": spec["proxyUser"].text(),
+        }
+    ).items():
+        command += [flag, text]
+    for key, flag in _DEPENDENCIES.items():
+        if listed := spec["deps"][key].texts():
+            command += [flag, ",".join(listed)]
+    for key, value in settings.items():
+        command += ["--conf", f"{key}={value}"]
+    main = spec["mainApplicationFile"].required()
+    arguments = [argument.words() for argument in spec["arguments"].items()]
+    return [*command, main.gives(main.text().removeprefix("local://")), *arguments]
+
+
+def _refuse_lost_provisions(key: str, value: Field) -> None:
+    if re.search(r"\.(volumes|secrets|secretKeyRef|driverEnv)\.|podTemplateFile", key):
+        value.refuse("write it as a field of the driver or executor")
+
+
+def _retries(policy: Field, driver: Pod) -> Fields:
+    kind = policy["type"].choice("Never", "OnFailure", "Always", default="Never")
+    policy.skip("onFailureRetries", "onFailureRetryInterval")
+    for key in ("onSubmissionFailureRetries", "onSubmissionFailureRetryInterval"):
+        policy[key].ignore("there is no separate submission that could fail")
+    if kind == "Never":
+        return {}
+    pause = policy["onFailureRetryInterval"]
+    job = stated(backoff=seconds(pause) if pause.whole() else None)
+    if kind == "Always":
+        driver.role["on"] = [reaction(["failed", "succeeded"], "restart_job", NO_LIMIT)]
+        return job
+    return job | stated(retries=policy["onFailureRetries"].whole() or None)
+
+
+def _setting(spec: Field, key: str) -> Field:
+    return spec["sparkConf"][f"spark.kubernetes.{key}"]
+
+
+def _mebibytes(size: Field, *, keep: bool = False) -> int:
+    """Java's sizes count in powers of 1024. With `keep`, the setting is still passed to Spark."""
+    text = str(size.value or "") if keep else size.text()
+    if not text:
+        return 0
+    match = re.fullmatch(r"([0-9]{1,15})(?:([kmgt])i?b?)?", text.strip().lower())
+    if match is None:
+        raise size.error(f"{quoted(text)} is not a size for Spark; write it like 512m or 4g")
+    in_bytes = keep and not match[2] and "offHeap" in str(size.path[-1])
+    return int(int(match[1]) * (1 / MIB if in_bytes else _UNITS[match[2] or ""]))

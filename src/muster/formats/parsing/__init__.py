@@ -1,0 +1,1 @@
+"""Reads and writes YAML and JSON, with the line of every field."""

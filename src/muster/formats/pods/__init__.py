@@ -1,5 +1,0 @@
-"""A pod template, as a role of a Muster job."""
-
-from muster.formats.pods.template import Pod, job_with, read_pod
-
-__all__ = ["Pod", "job_with", "read_pod"]

@@ -1,0 +1,1 @@
+"""Reads traces, scenarios and history as workloads for the simulator."""

@@ -1,0 +1,104 @@
+"""Alibaba's openb GPU trace, and the packing study that was published with it."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from pathlib import Path
+
+from muster.formats.traces.table import Row, read_rows
+from muster.model.job.spec import JobSpec
+from muster.model.node import GPU_MODEL_LABEL, Node
+from muster.model.queue.spec import QueueConfig
+from muster.model.resources import CPU, GPU, MEMORY, Resources
+from muster.model.simulation.workload import MAX_JOBS, Arrival, Workload
+from muster.model.state.job import Submitter
+from muster.model.units import MIB, MILLI
+
+NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu", "model")
+TASK_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
+DEMAND = 1.3  # of the cluster's GPUs
+FIRST_SEED = 42
+_MAX_GPUS = 1024  # of one node or task
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    name: str
+    spec: JobSpec
+    gpu: int  # thousandths
+
+
+def read_nodes(path: Path) -> list[Node]:
+    nodes: list[Node] = []
+    seen: dict[str, int] = {}
+    for row in read_rows(path, NODE_COLUMNS):
+        amounts = {
+            CPU: row.whole("cpu_milli", 1),
+            MEMORY: row.whole("memory_mib") * MIB,
+            GPU: row.whole("gpu", 0, _MAX_GPUS) * MILLI,
+        }
+        labels = {GPU_MODEL_LABEL: row.get("model")} if row.get("model") else {}
+        nodes.append(Node(row.unique("sn", seen), Resources(amounts), labels))
+    return nodes
+
+
+def read_tasks(path: Path) -> list[Task]:
+    tasks: list[Task] = []
+    seen: dict[str, int] = {}
+    specs: dict[tuple[Resources, tuple[str, ...]], JobSpec] = {}
+    for row in read_rows(path, TASK_COLUMNS):
+        request = _request(row)
+        models = tuple(sorted({model.strip() for model in row.get("gpu_spec").split("|")} - {""}))
+        if (request, models) not in specs:
+            fields = {"name": "pod", "resources": request, "gpu_model": models}
+            specs[request, models] = JobSpec.parse(fields, commands_optional=True)
+        tasks.append(Task(row.unique("name", seen), specs[request, models], request.get(GPU, 0)))
+    return tasks
+
+
+def _request(row: Row) -> Resources:
+    count, share = row.whole("num_gpu", 0, _MAX_GPUS), row.whole("gpu_milli", 0, MILLI)
+    if count > 1 and share != MILLI:
+        raise row.error("gpu_milli", f"must be {MILLI}, since only a single GPU can be shared")
+    amounts = {
+        CPU: max(row.whole("cpu_milli"), 1),  # every task needs some
+        MEMORY: row.whole("memory_mib") * MIB,
+        GPU: count * share,
+    }
+    return Resources({name: amount for name, amount in amounts.items() if amount})
+
+
+def packing_study(
+    nodes: Sequence[Node], tasks: Sequence[Task], seed: int = FIRST_SEED, demand: float = DEMAND
+) -> Workload:
+    """Offer the tasks a second apart. None ends, and one that does not fit is dropped."""
+    target = demand * sum(node.resources[GPU] for node in nodes)
+    submitter = Submitter("openb")
+    arrivals = [
+        Arrival(name, task.spec, submitter, float(second), None)
+        for second, (name, task) in enumerate(_offers(tasks, target, random.Random(seed)))
+    ]
+    note = (
+        f"a packing study with seed {seed}: tasks ask for {demand:.0%} of the GPUs, one each "
+        "second; none ends, and one that does not fit is dropped"
+    )
+    return Workload(nodes, QueueConfig(), arrivals, drop_waiting=True, notes=[note])
+
+
+def _offers(tasks: Sequence[Task], target: float, rng: random.Random) -> list[tuple[str, Task]]:
+    """The tasks in random order, with copies added or some removed to meet a demand for GPUs."""
+    originals = sorted(tasks, key=attrgetter("name"))
+    offers = [(task.name, task) for task in originals]
+    rng.shuffle(offers)
+    total = sum(task.gpu for task in originals)
+    if total > target:
+        while total > target:
+            total -= offers.pop(rng.randrange(len(offers)))[1].gpu
+    elif total:
+        while len(offers) < MAX_JOBS and total + (task := rng.choice(originals)).gpu <= target:
+            offers.append((f"{task.name}#{len(offers)}", task))
+            total += task.gpu
+    return offers

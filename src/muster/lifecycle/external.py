@@ -1,0 +1,53 @@
+"""What differs for a job whose tasks someone else creates and retries."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from muster.lifecycle.verdict import CANCEL_EXIT_CODE, Verdict, describe_end
+from muster.model.job.spec import JobSpec, Replicas
+from muster.model.state.external import DesiredJob
+from muster.model.state.job import ExternalWorkload, Job, JobState, Outcome
+
+
+def revised(
+    job: Job, guest: ExternalWorkload, wish: DesiredJob | None
+) -> tuple[JobSpec, ExternalWorkload]:
+    if wish is None:
+        return job.spec, replace(guest, demand={})
+    if job.state is JobState.QUEUED:
+        return wish.spec, wish.external
+    pinned = tuple(sorted({*guest.pinned, *wish.external.pinned}))
+    return _widened(job.spec, wish.spec), replace(guest, demand=wish.external.demand, pinned=pinned)
+
+
+def _widened(running: JobSpec, wanted: JobSpec) -> JobSpec:
+    """Roles may be added to a running job and may grow. Nothing else of it changes."""
+    roles = dict(running.roles)
+    for name, role in wanted.roles.items():
+        old, new = roles.setdefault(name, role).replicas, role.replicas
+        if new.min > old.min or new.max > old.max:
+            replicas = Replicas(min=max(old.min, new.min), max=max(old.max, new.max))
+            roles[name] = roles[name].model_copy(update={"replicas": replicas})
+    return running if roles == running.roles else running.model_copy(update={"roles": roles})
+
+
+def judge(job: Job, guest: ExternalWorkload) -> Verdict:
+    """It never runs again: the tasks that its owner makes next are a new job."""
+    if job.ending is Outcome.CANCELLED:
+        return Verdict(JobState.CANCELLED, job.reason, CANCEL_EXIT_CODE)
+    if job.ending is not None:
+        return Verdict(JobState.FAILED, job.reason, 1)
+    decisive = [
+        attempt
+        for attempt in job.attempts.values()
+        if attempt.index < job.spec.roles[attempt.role].replicas.min
+        and (not guest.loose or attempt.role in guest.pinned)
+        and attempt.outcome is not Outcome.SUCCEEDED
+    ]
+    if not decisive:
+        return Verdict(JobState.SUCCEEDED, "its pods have ended", 0)
+    first = min(decisive, key=lambda a: (a.outcome is Outcome.CANCELLED, a.ended_at))
+    if first.outcome is Outcome.CANCELLED:
+        return Verdict(JobState.CANCELLED, describe_end(first), CANCEL_EXIT_CODE)
+    return Verdict(JobState.FAILED, describe_end(first), first.exit_code or 1)

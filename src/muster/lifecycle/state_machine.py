@@ -1,0 +1,405 @@
+"""Every change to a job or an attempt.
+
+    queued ──► starting ──► running ──► succeeded, failed or cancelled
+      ▲           │            │
+      ├───────────┴────────────┤  retry, preemption or loss
+      └─────── suspended ◄─────┘
+
+A run ends in two steps. The first cause sets `job.ending` and the other tasks are told to stop.
+The job leaves the run only when the last of them is gone, so a task never runs twice at once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from muster.lifecycle import dependencies, external, reactions, resizing, restarts, verdict
+from muster.lifecycle.changes import Changes
+from muster.lifecycle.services import Services
+from muster.lifecycle.transitions import Transitions
+from muster.model.errors import Conflict
+from muster.model.job.spec import JobSpec
+from muster.model.state.external import DesiredJob
+from muster.model.state.job import (
+    Attempt,
+    AttemptEnded,
+    AttemptState,
+    Job,
+    JobState,
+    Outcome,
+    Placement,
+    Report,
+    TaskKey,
+)
+from muster.model.units import counted, round_duration
+
+START_TIMEOUT = 300.0
+START_TIMEOUT_WITH_IMAGE = 1800.0  # a large image takes long to pull; failed pulls end sooner
+FIRST_FAILURE_WAIT = 5.0
+FIRST_OUTPUT_WAIT = 1.0  # a task that fails at once leaves its peers this long to print anything
+
+_FREE_ENDINGS = (Outcome.PREEMPTED, Outcome.RESIZED)
+_STOPPED_BECAUSE = {
+    Outcome.CANCELLED: "was cancelled",
+    Outcome.PREEMPTED: "was preempted",
+    Outcome.TIMED_OUT: "ran out of time",
+    Outcome.STOPPED: "was stopped with its gang",
+    Outcome.LOST: "did not start in time",
+    Outcome.SUSPENDED: "was suspended",
+    Outcome.RESIZED: "was stopped to resize the job",
+    Outcome.REPLACED: "was retired",
+    Outcome.UNHEALTHY: "was stopped as unhealthy",
+}
+
+
+class Lifecycle(Transitions):
+    """Applies events to jobs, and collects in `changes` what must be stored and done."""
+
+    def __init__(self, now: float) -> None:
+        super().__init__()
+        self._watching_since = now  # Muster's own downtime counts towards no start timeout
+        self.services = Services(self, now)
+
+    def take_changes(self) -> Changes:
+        changes, self.changes = self.changes, Changes()
+        return changes
+
+    def submit(self, job: Job, now: float) -> None:
+        self.note(job, now, "submitted", f"submitted to queue {job.queue}")
+
+    def make(self, member: Job, now: float) -> None:
+        needed = tuple(other for other in member.waits_for if other not in member.conditions)
+        self.changes.members.append((member, needed))
+        self.note(member, now, "submitted", f"made by {member.member_of}, in queue {member.queue}")
+
+    def dependency_ended(self, job: Job, dependency: Job, now: float) -> None:
+        self.changes.jobs[job] = None
+        if result := dependencies.settle(job, dependency):
+            self.finish(job, result, now)
+
+    def finish(self, job: Job, result: verdict.Verdict, at: float) -> None:
+        job.state, job.reason, job.exit_code = result.state, result.reason, result.exit_code
+        job.finished_at, job.waits_for = at, ()
+        job.ending = job.stop_at = job.not_before = None
+        self.note(job, at, result.state.value, result.reason)
+
+    def place(self, job: Job, placements: list[Placement], now: float) -> None:
+        """Begin a run, or add tasks to the current one."""
+        if job.state is JobState.QUEUED:
+            job.state, job.reason, job.run_placed_at = JobState.STARTING, "", now
+            job.run += 1
+            kind = "placed"
+        else:
+            kind = "grown"
+        job.last_attempt += 1
+        attempts = [
+            Attempt(
+                job.id, p.role, p.index, job.last_attempt, job.run, p.node, p.devices, now,
+                job.revision, job.external is not None,
+            )
+            for p in placements
+        ]  # fmt: skip
+        for attempt in attempts:
+            if not job.service_state and (
+                before := job.attempts.get((attempt.role, attempt.index))
+            ):
+                attempt.ports = before.ports  # its peers were told these
+            job.attempts[attempt.role, attempt.index] = attempt
+            self.changes.attempts[attempt] = None
+        if job.owed:
+            placed = {(attempt.role, attempt.index) for attempt in attempts}
+            job.owed = tuple(key for key in job.owed if key not in placed)
+        job.starting += len(attempts)
+        job.live += len(attempts)
+        self.changes.starts.append((job, attempts))
+        self.note(job, now, kind, f"attempt {job.last_attempt}: {counted(len(attempts), 'task')}")
+
+    def report(self, job: Job, report: Report, now: float) -> Attempt | None:
+        """Apply a backend's report. Returns its attempt, or None if it is late or repeated."""
+        attempt = job.attempts.get((report.role, report.index))
+        if attempt is None or attempt.number != report.number or attempt.outcome is not None:
+            return None
+        if isinstance(report, AttemptEnded):
+            self._ended(job, attempt, report, now)
+        elif attempt.started_at is None:
+            self._started(job, attempt, report.at, report.message)
+        else:
+            return None
+        return attempt
+
+    def delayed(self, job: Job, attempt: Attempt, message: str, now: float) -> None:
+        """Show why an attempt is slow. A gang that shares one cause adds one line of history."""
+        if attempt.outcome is not None or attempt.message == message:
+            return
+        attempt.message = message
+        self.changes.attempts[attempt] = None
+        if not job.reason.endswith(message):
+            if job.ending is None and job.state is JobState.STARTING:
+                job.reason = verdict.describe_end(attempt)
+            self.note(job, now, "delayed", verdict.describe_end(attempt))
+
+    def revise(self, job: Job, wish: DesiredJob | None) -> None:
+        """A guest's tasks have come or gone. Its demand alone is not worth storing."""
+        assert job.external is not None
+        spec, guest = external.revised(job, job.external, wish)
+        if spec != job.spec or guest != replace(job.external, demand=guest.demand):
+            self.changes.jobs[job] = self.changes.revised[job] = None
+        job.spec, job.external = spec, guest
+
+    def notice(self, job: Job, message: str, now: float) -> None:
+        self.note(job, now, "notice", message)
+
+    def cancel(self, job: Job, reason: str, now: float) -> None:
+        if job.state in (JobState.QUEUED, JobState.SUSPENDED):
+            cancelled = verdict.Verdict(JobState.CANCELLED, reason, verdict.CANCEL_EXIT_CODE)
+            self.finish(job, cancelled, now)
+        elif not job.state.finished and job.ending is not Outcome.CANCELLED:
+            self._break_off(job, Outcome.CANCELLED, reason, now)
+
+    def complete(self, job: Job, reason: str, now: float) -> None:
+        if job.state is JobState.RUNNING and job.ending is None:
+            self._break_off(job, Outcome.SUCCEEDED, reason, now)
+
+    def suspend(self, job: Job, reason: str, now: float) -> None:
+        """A run that is ending for another cause is judged first: the job may well be finished."""
+        if job.state is JobState.QUEUED:
+            self._enter_suspended(job, reason, now)
+        elif job.state is not JobState.SUSPENDED and job.ending in (None, *_FREE_ENDINGS):
+            self._break_off(job, Outcome.SUSPENDED, reason, now)
+        elif job.ending not in (None, Outcome.SUSPENDED):
+            raise Conflict(f"{job.spec.name} ({job.id}) is stopping: {job.reason}; try again")
+
+    def resume(self, job: Job, reason: str, now: float) -> None:
+        if job.ending is Outcome.SUSPENDED:
+            job.ending, job.reason = Outcome.RESIZED, reason  # likewise, it starts again for free
+            self.note(job, now, "resumed", reason)
+        elif job.state is JobState.SUSPENDED:
+            job.state, job.reason = JobState.QUEUED, ""
+            self.note(job, now, "resumed", reason)
+
+    def respecify(self, job: Job, spec: JobSpec, reason: str, now: float) -> None:
+        job.spec = spec
+        self.changes.revised[job] = None
+        self.note(job, now, "resized", reason)
+
+    def scale(self, job: Job, role: str, *, in_place: bool, now: float) -> None:
+        """After `respecify`. A framework that cannot take in a new peer starts again."""
+        if (
+            job.state not in (JobState.STARTING, JobState.RUNNING)
+            or job.ending
+            or job.service_state
+        ):
+            return
+        if in_place:
+            resizing.follow(self, job, role)
+            self._conclude_if_over(job, now)
+        else:
+            self._break_off(job, Outcome.RESIZED, "it starts again at its new size", now)
+
+    def suspect(self, job: Job, ending: Outcome, reason: str, now: float) -> None:
+        """The watchdog finds the job HUNG or IDLE. By default only the first ends the run."""
+        event = "hung" if ending is Outcome.HUNG else "idle_gpu"
+        reaction = reactions.to_event(job.spec, event)
+        if job.ending is None:
+            self.note(job, now, event, reason)
+            if reaction.do != "ignore" if reaction else ending is Outcome.HUNG:
+                self._break_off(job, ending, reason, now)
+
+    def evict(self, job: Job, tasks: Iterable[TaskKey] | None, reason: str, now: float) -> None:
+        """Take the whole gang, or only the given elastic extras."""
+        if job.ending is not None:
+            return
+        if tasks is None:
+            self._break_off(job, Outcome.PREEMPTED, reason, now)
+            return
+        extras = [job.attempts[task] for task in tasks]
+        for attempt in extras:
+            self.stop(job, attempt, Outcome.PREEMPTED)
+        self.note(job, now, "shrunk", f"gives up {counted(len(extras), 'task')}: {reason}")
+
+    def deadline(self, job: Job) -> float | None:
+        """When `tick` next has something to do."""
+        own = self._state_deadline(job)
+        if job.service_state:
+            own = _earliest(own, self.services.deadline(job))
+        if job.state.finished or (job.restart_state is None and job.spec.deadline is None):
+            return own
+        avoided_nodes = job.restart_state.avoided_nodes.values() if job.restart_state else ()
+        return _earliest(own, _due_by(job), restarts.next_due(job), *avoided_nodes)
+
+    def tick(self, job: Job, now: float) -> None:
+        if (due := _due_by(job)) is not None and due <= now:
+            job.ensure_restart_state().overdue = True
+            limit = round_duration(job.spec.deadline or 0)
+            self.note(job, now, "overdue", f"it is still {job.state}, past its deadline of {limit}")
+        if job.restart_state:
+            restarts.end_pauses(self, job, now)
+            job.restart_state.avoided_nodes = {
+                node: at for node, at in job.restart_state.avoided_nodes.items() if at > now
+            }
+        deadline = self._state_deadline(job)
+        if deadline is None or deadline > now:
+            return
+        if job.state is JobState.QUEUED:
+            job.not_before, job.reason = None, ""
+            self.changes.jobs[job] = None
+        elif job.ending is not None:
+            self.stop_all(job)
+        elif deadline == self._run_deadline(job):
+            self._break_off(job, Outcome.TIMED_OUT, _timeout_reason(job), now)
+        else:
+            late = [a for a in job.attempts.values() if a.state is AttemptState.STARTING]
+            for attempt in late:
+                self.stop(job, attempt, Outcome.LOST)
+            reason = f"{late[0].task} did not start within {round_duration(_start_timeout(job))}"
+            reason += f": it {late[0].message}" if late[0].message else ""
+            self.end_run(job, Outcome.LOST, reason, now)
+
+    def _state_deadline(self, job: Job) -> float | None:
+        if job.state is JobState.QUEUED:
+            return job.not_before
+        if job.ending is not None or job.state.finished:
+            return job.stop_at
+        return _earliest(self._run_deadline(job), self._start_deadline(job))
+
+    def _run_deadline(self, job: Job) -> float | None:
+        if job.spec.timeout is None or job.run_started_at is None:
+            return None
+        return job.run_started_at + job.spec.timeout
+
+    def _start_deadline(self, job: Job) -> float | None:
+        if not job.starting or job.run_placed_at is None or job.external or job.service_state:
+            return None
+        placed_at = job.run_placed_at
+        if job.state is JobState.RUNNING:
+            starting = (a for a in job.attempts.values() if a.state is AttemptState.STARTING)
+            placed_at = next(starting).placed_at
+        return max(placed_at, self._watching_since) + _start_timeout(job)
+
+    def _started(self, job: Job, attempt: Attempt, at: float, message: str) -> None:
+        attempt.started_at, attempt.message = at, message
+        self.changes.attempts[attempt] = None
+        if attempt.state is AttemptState.STARTING:
+            self.move(job, attempt, AttemptState.RUNNING)
+        if job.run_started_at is None:
+            job.run_started_at = at
+            job.started_at = at if job.started_at is None else job.started_at
+            self.changes.jobs[job] = None
+        if job.state is JobState.STARTING and not job.starting and job.ending is None:
+            job.state, job.reason = JobState.RUNNING, ""
+            self.note(job, at, "running", "all tasks have started")
+
+    def _ended(self, job: Job, attempt: Attempt, report: AttemptEnded, now: float) -> None:
+        self.move(job, attempt, AttemptState.ENDED)
+        attempt.outcome, attempt.message = _interpret(attempt, report)
+        attempt.ended_at, attempt.exit_code = report.at, report.exit_code
+        attempt.lost_peer, attempt.usage = report.lost_peer, report.usage or attempt.usage
+        job.live -= 1
+        self.changes.ended.append((job, attempt, job.spec_of(attempt).roles[attempt.role].request))
+
+        if job.service_state and attempt.outcome is not Outcome.TIMED_OUT:
+            self.services.ended(job, attempt, now)
+        elif not (
+            attempt.left_on_request or job.external or restarts.react(self, job, attempt, now)
+        ):
+            self._task_broke(job, attempt, now)
+        self._conclude_if_over(job, now)
+
+    def _break_off(self, job: Job, ending: Outcome, reason: str, now: float) -> None:
+        """End the run from outside. All its tasks may be between restarts."""
+        self.end_run(job, ending, reason, now)
+        self._conclude_if_over(job, now)
+
+    def _conclude_if_over(self, job: Job, now: float) -> None:
+        if not job.live and (job.ending is not None or not (job.service_state or job.awaited())):
+            self._conclude(job, now)
+
+    def _task_broke(self, job: Job, attempt: Attempt, now: float) -> None:
+        if job.ending is not None and job.stop_at is None:
+            return
+        failed = verdict.first_failure(job)
+        if failed is not None and not failed.lost_peer:
+            self._fail_run(job, failed, (job.run_placed_at or 0.0) + FIRST_OUTPUT_WAIT, now)
+        elif attempt.outcome is Outcome.TIMED_OUT:
+            self.end_run(job, Outcome.TIMED_OUT, _timeout_reason(job), now)
+        elif attempt.outcome is Outcome.LOST or failed is None:
+            self.end_run(job, Outcome.LOST, verdict.describe_end(attempt), now)
+        else:
+            # The peer is probably on its way out. A TERM now would hide its exit code.
+            self._fail_run(job, failed, job.stop_at or now + FIRST_FAILURE_WAIT, now)
+
+    def _fail_run(self, job: Job, failed: Attempt, stop_at: float, now: float) -> None:
+        reason = verdict.describe_end(failed)
+        if stop_at <= now:
+            self.end_run(job, Outcome.FAILED, reason, now)
+        else:
+            job.ending, job.reason, job.stop_at = Outcome.FAILED, reason, stop_at
+            job.await_nothing()
+            self.changes.jobs[job] = None
+
+    def _conclude(self, job: Job, now: float) -> None:
+        # The tasks may have ended long ago, while no server ran.
+        ended_at = max(a.ended_at or 0.0 for a in job.attempts.values())
+        ran = 0.0 if job.run_started_at is None else max(ended_at - job.run_started_at, 0.0)
+        job.run_seconds += ran
+        job.losses = 0 if ran >= verdict.SETTLED_RUN else job.losses
+        if job.ending is Outcome.FAILED and (failed := verdict.first_failure(job)):
+            job.first_failure = failed.name
+
+        result = external.judge(job, job.external) if job.external else verdict.judge(job)
+        if result.state.finished:
+            self.finish(job, result, ended_at)
+            return
+        job.losses = job.losses + 1 if result.is_loss else 0
+        job.retries_used += result.costs_retry
+        job.preemptions += job.ending is Outcome.PREEMPTED
+        job.state, job.attempts = JobState.QUEUED, {}
+        job.ending = job.stop_at = job.run_placed_at = job.run_started_at = None
+        if job.restart_state:
+            job.restart_state.tolerated.clear()
+        if result.state is JobState.SUSPENDED:
+            self._enter_suspended(job, result.reason, now)
+            return
+        job.not_before = now + result.pause if result.pause else None
+        job.reason = result.reason if result.pause else ""
+        self.note(job, now, "requeued", result.reason)
+
+    def _enter_suspended(self, job: Job, reason: str, now: float) -> None:
+        job.state, job.reason, job.not_before = JobState.SUSPENDED, reason, None
+        self.note(job, now, "suspended", reason)
+
+
+def _interpret(attempt: Attempt, report: AttemptEnded) -> tuple[Outcome, str]:
+    """A backend knows that it stopped a task; only the lifecycle knows why."""
+    if report.outcome is not Outcome.STOPPED:
+        return report.outcome, report.message or report.outcome.value.replace("_", " ")
+    if attempt.stop_cause is None:
+        return Outcome.LOST, "was stopped from outside Muster"
+    return attempt.stop_cause, _STOPPED_BECAUSE[attempt.stop_cause]
+
+
+def _start_timeout(job: Job) -> float:
+    return START_TIMEOUT if job.spec.image is None else START_TIMEOUT_WITH_IMAGE
+
+
+def _due_by(job: Job) -> float | None:
+    if (
+        job.spec.deadline is None
+        or job.state.finished
+        or (job.restart_state and job.restart_state.overdue)
+    ):
+        return None
+    return job.submitted_at + job.spec.deadline
+
+
+def _earliest(*moments: float | None) -> float | None:
+    first = None
+    for at in moments:  # far quicker than `min`, and this runs for every report
+        if at is not None and (first is None or at < first):
+            first = at
+    return first
+
+
+def _timeout_reason(job: Job) -> str:
+    return f"reached its timeout of {round_duration(job.spec.timeout or 0)}"

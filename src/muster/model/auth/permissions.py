@@ -1,0 +1,165 @@
+"""What one person may do under one queue file. It takes no engine, so any replica can tell."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from itertools import chain
+
+from muster.model.auth.grants import EVERYONE, Access, Level, People
+from muster.model.auth.visibility import Visibility, is_within, queues_of
+from muster.model.errors import Forbidden, Refused, quoted, suggestion
+from muster.model.job import workflow
+from muster.model.job.spec import JobSpec
+from muster.model.queue.spec import QueueConfig, QueueSpec
+from muster.model.queue.user_queues import as_queue_name, own_queues
+from muster.model.state.job import Job, Submitter
+
+
+class Permissions:
+    def __init__(
+        self,
+        person: Submitter,
+        config: QueueConfig,
+        *,
+        operator: bool = False,
+        private: bool = False,
+    ) -> None:
+        self.person = person
+        self.user = person.user
+        self.private = private  # the owner of a private server, to whom all on it belongs
+        self.operator = operator or private  # an admin, whatever the queue file says
+        self.top = Level.ADMIN if self.operator else _stated(config.access, person)
+        self._config = config
+        self._usable: set[str] = set()  # the queues that they have been found to submit to
+        self._own = list(dict.fromkeys(own_queues(config, person)))
+        self.grants = _roster_of(config).levels_of(person)
+        on_demand = self._grants_on_demand(config)
+        # Two users' names can make one queue's name, so a personal queue shows nobody else's jobs.
+        personal = as_queue_name(person.user)
+        shown = [path for path in on_demand if path.rpartition(".")[2] != personal]
+        self.scope = Visibility(person.user, (*self.grants, *shown), self.top >= Level.VIEWER)
+        self.grants |= on_demand
+
+    @property
+    def is_admin(self) -> bool:
+        return self.top is Level.ADMIN
+
+    @property
+    def submits_anywhere(self) -> bool:
+        return max([self.top, *self.grants.values()]) >= Level.SUBMITTER
+
+    def include(self, others: Permissions) -> bool:
+        kept = (self.level(queue) >= level for queue, level in others.grants.items())
+        return self is others or (self.top >= others.top and all(kept))
+
+    def level(self, queue: str) -> Level:
+        above = (level for top, level in self.grants.items() if is_within(queue, top))
+        return max([self.top, *above])
+
+    def sees(self, job: Job) -> bool:
+        return self.scope.sees(job)
+
+    def sees_queue(self, queue: str) -> bool:
+        """Those above a queue limit it, so they are shown with it."""
+        return bool(self.level(queue)) or any(is_within(path, queue) for path in self.grants)
+
+    def owns(self, job: Job) -> bool:
+        return self.private or self.scope.owns(job)
+
+    def level_in(self, job: Job) -> Level:
+        return min(map(self.level, queues_of(job)))
+
+    def may_manage(self, job: Job) -> bool:
+        return self.owns(job) or (self.sees(job) and self.level_in(job) is Level.ADMIN)
+
+    def queued(self, spec: JobSpec) -> JobSpec:
+        """The job with each queue spelt out, so that the one checked here is the one it gets."""
+        if self.operator or (spec.queue in self._usable and not spec.jobs):
+            return spec
+
+        def place(part: JobSpec) -> JobSpec:
+            return part.model_copy(update={"queue": self._queue_for(part.queue)})
+
+        parts = tuple(workflow.each_job(spec, place))
+        return spec.model_copy(update={"jobs": parts}) if spec.jobs else parts[0]
+
+    def _queue_for(self, wanted: str | None) -> str:
+        """One that is hidden is refused in the same words as one that is not there."""
+        for queue in [self._spelt_out(wanted)] if wanted else self._own:
+            if self._exists(queue) and self.level(queue) >= Level.SUBMITTER:
+                self._usable.add(queue)
+                return queue
+        leaves = [path for path, _, queue in self._config.walk() if not queue.queues]
+        usable = {q for q in (*leaves, *self._own) if self.level(q) >= Level.SUBMITTER}
+        if not usable:
+            raise Forbidden(f"{self.user} may submit to no queue; ask an admin for the role")
+        if not wanted:
+            raise Refused.at(("queue",), f"name a queue; {suggestion('', usable)}")
+        if self._exists(wanted) and self.sees_queue(wanted):
+            problem = f"{self.user} is no submitter of queue {wanted}"
+            raise Forbidden(f"{problem}; ask an admin for the role, or {suggestion('', usable)}")
+        problem = f"there is no queue {quoted(wanted)} that you may use"
+        raise Refused.at(("queue",), f"{problem}; {suggestion(wanted, usable)}")
+
+    def _spelt_out(self, queue: str) -> str:
+        return queue if self._exists(queue) else self._config.spelt_out(queue)
+
+    def _exists(self, queue: str) -> bool:
+        return queue in self._own or self._named(queue) is not None
+
+    def _named(self, path: str) -> QueueSpec | None:
+        found, below = None, self._config.queues
+        for name in path.split("."):
+            if (found := next((queue for queue in below if queue.name == name), None)) is None:
+                break
+            below = found.queues
+        return found
+
+    def _grants_on_demand(self, config: QueueConfig) -> dict[str, Level]:
+        """A template's roles hold only in the queues that the rules give this person."""
+        grants = {}
+        for path in self._own:
+            parent = self._named(path.rpartition(".")[0]) or config
+            access = parent.template.access if parent.template else None
+            if access is None and parent is config:
+                access = Access.model_construct(
+                    submitters=People.model_construct(users=(EVERYONE,))
+                )
+            if self._named(path) is None and (level := _stated(access, self.person)):
+                grants[path] = level
+        return grants
+
+
+class _Roster:
+    """The queues' `access` by whom it names, since a tree may have thousands of both."""
+
+    def __init__(self, config: QueueConfig) -> None:
+        self.config = config
+        self._by_user: dict[str, list[tuple[str, Access]]] = defaultdict(list)
+        self._by_group: dict[str, list[tuple[str, Access]]] = defaultdict(list)
+        for path, _, queue in config.walk():
+            if access := queue.access:
+                for people in filter(None, (access.viewers, access.submitters, access.admins)):
+                    for user in people.users:
+                        self._by_user[user].append((path, access))
+                    for group in people.groups:
+                        self._by_group[group].append((path, access))
+
+    def levels_of(self, person: Submitter) -> dict[str, Level]:
+        named = [self._by_user.get(user, ()) for user in (EVERYONE, person.user)]
+        named += [self._by_group.get(group, ()) for group in person.groups]
+        return {path: access.level_of(person) for path, access in chain(*named)}
+
+
+_latest = _Roster(QueueConfig.model_construct())
+
+
+def _roster_of(config: QueueConfig) -> _Roster:
+    global _latest
+    if (roster := _latest).config is not config:
+        roster = _latest = _Roster(config)
+    return roster
+
+
+def _stated(access: Access | None, person: Submitter) -> Level:
+    return access.level_of(person) if access else Level.NONE

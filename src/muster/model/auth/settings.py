@@ -1,0 +1,98 @@
+"""The server's settings for sign-in, limits and the audit trail, from its environment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Self, TypeVar
+from urllib.parse import urlsplit
+
+from muster.model.auth.egress_policy import Destination, parse_destinations, parse_ports
+from muster.model.errors import InvalidInput, Problem, quoted
+from muster.model.units import parse_count, parse_duration
+
+T = TypeVar("T")
+
+DAY = 86400.0
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+@dataclass(frozen=True, slots=True)
+class OidcSettings:
+    issuer: str
+    client_id: str
+    public_url: str  # where browsers reach Muster
+    client_secret: str | None = field(default=None, repr=False)
+    scopes: str = "openid profile email"
+    user_claim: str = "email"
+    groups_claim: str = "groups"
+    domain: str | None = None  # only names that end in @ and this sign in, and they lose that end
+
+
+@dataclass(frozen=True, slots=True)
+class AccessSettings:
+    oidc: OidcSettings | None = None
+    session_lifetime: float = DAY
+    token_lifetime: float = 90 * DAY  # the longest that users may give their own
+    rate_limit: int = 100  # requests a second, for each user; 0 is none
+    audit_retention: float = 365 * DAY
+    outbound_hosts: tuple[Destination, ...] = ()  # those that the server contacts for users
+    service_ports: range = range(0)  # those on which users' services may choose to listen
+    lowest_uid: int = 1000  # of the accounts that local tasks may run as
+
+    @classmethod
+    def read(cls, environ: Mapping[str, str]) -> Self:
+        def setting(name: str, parse: Callable[[str], T], default: T) -> T:
+            written = environ.get(f"MUSTER_{name}", "").strip()
+            try:
+                return parse(written) if written else default
+            except ValueError as error:
+                raise InvalidInput(Problem(str(error), source=f"MUSTER_{name}")) from None
+
+        def required(name: str, parse: Callable[[str], str]) -> str:
+            if value := setting(name, parse, ""):
+                return value
+            raise InvalidInput(Problem("is needed for OIDC sign-in", source=f"MUSTER_{name}"))
+
+        oidc, usual = None, cls()
+        if any(name.startswith("MUSTER_OIDC_") and value for name, value in environ.items()):
+            optional = ("client_secret", "scopes", "user_claim", "groups_claim", "domain")
+            given = {name: setting(f"OIDC_{name.upper()}", str, "") for name in optional}
+            oidc = OidcSettings(
+                required("OIDC_ISSUER", secure_url),
+                required("OIDC_CLIENT_ID", str),
+                required("PUBLIC_URL", secure_url).rstrip("/"),
+                **{name: value for name, value in given.items() if value},
+            )
+        return cls(
+            oidc,
+            setting("SESSION_LIFETIME", _period, usual.session_lifetime),
+            setting("TOKEN_LIFETIME", _period, usual.token_lifetime),
+            setting("RATE_LIMIT", _natural, usual.rate_limit),
+            setting("AUDIT_RETENTION", _period, usual.audit_retention),
+            setting("OUTBOUND_HOSTS", parse_destinations, usual.outbound_hosts),
+            setting("SERVICE_PORTS", parse_ports, usual.service_ports),
+            setting("LOWEST_UID", _natural, usual.lowest_uid),
+        )
+
+
+def secure_url(url: str) -> str:
+    parts = urlsplit(url)
+    on_loopback = parts.scheme == "http" and parts.hostname in LOOPBACK
+    if not (on_loopback or (parts.scheme == "https" and parts.hostname)):
+        raise ValueError(f"{quoted(url)} is not an https:// address; only loopback may use http://")
+    return url
+
+
+def _period(written: str) -> float:
+    if written.isdecimal():
+        raise ValueError(f"give a unit, such as {written}d")
+    if not 1 <= (seconds := parse_duration(written)) <= 36500 * DAY:
+        raise ValueError("must be from 1s to 36500d")
+    return seconds
+
+
+def _natural(written: str) -> int:
+    if (count := parse_count(written)) < 0:
+        raise ValueError("must be 0 or more")
+    return count

@@ -1,0 +1,1 @@
+"""The job file, and the job as the server has resolved it."""

@@ -1,0 +1,143 @@
+"""What a job may say about its pods, and what a queue lets it say."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
+
+from muster.model import units
+from muster.model.base import Spec, matching, one_or_many, parse_text
+from muster.model.errors import quoted
+from muster.model.job.placement import Texts
+
+OWN_DIRECTORY = "/muster"  # Muster's, in every pod
+# Seconds that a task waits for its peers, which may be pulling images. Short of the lifecycle's
+# start timeout, which would start the gang again and again.
+PEER_TIMEOUT_IN_PODS = 1500
+
+DnsLabel = Annotated[
+    str,
+    BeforeValidator(
+        matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "up to 63 of a-z, 0-9 and inner '-'")
+    ),
+]
+ObjectName = Annotated[
+    str,
+    BeforeValidator(
+        matching(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", "a-z, 0-9, and inner '.' and '-'")
+    ),
+]
+Size = Annotated[
+    int,
+    PlainValidator(units.parse_bytes),
+    PlainSerializer(units.format_bytes, when_used="json"),
+    WithJsonSchema({"title": "size", "type": ["string", "number"]}),
+]
+
+
+def _absolute(value: object) -> str:
+    path = parse_text(value)
+    if not path.startswith("/") or ".." in path.split("/"):
+        raise ValueError(f"{quoted(path)} must be an absolute path without '..'")
+    return path
+
+
+def _mount_point(value: object) -> str:
+    path = _absolute(value).rstrip("/")
+    if not path or f"{path}/".startswith(f"{OWN_DIRECTORY}/"):
+        raise ValueError(f"nothing can be mounted at {quoted(value)}; choose another directory")
+    return path
+
+
+AbsolutePath = Annotated[str, BeforeValidator(_absolute)]
+_Variable = Annotated[
+    str, BeforeValidator(matching(r"[A-Za-z_][A-Za-z0-9_]{0,255}", "letters, digits and '_'"))
+]
+_SecretKey = Annotated[
+    str, BeforeValidator(matching(r"[a-z0-9][a-z0-9.-]*/[A-Za-z0-9._-]+", "SECRET/KEY"))
+]
+_SOURCES = ("claim", "secret", "config_map", "scratch", "host_path")
+
+
+class Volume(Spec):
+    """Storage, from exactly one source."""
+
+    claim: ObjectName | None = None
+    """A PersistentVolumeClaim."""
+    secret: ObjectName | None = None
+    """A Secret, with a file for each key."""
+    config_map: ObjectName | None = None
+    """A ConfigMap, with a file for each key."""
+    scratch: Size | None = None
+    """An empty folder of at most this size, which ends with the pod."""
+    host_path: AbsolutePath | None = None
+    """A folder of the node."""
+    read_only: bool = False
+    """Tasks cannot write to it."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(getattr(self, source) is not None for source in _SOURCES) != 1:
+            raise ValueError(f"give exactly one of {', '.join(_SOURCES)}")
+        return self
+
+
+class RolePod(Spec):
+    """Used on Kubernetes only. At the top of a job it holds for every role, and a role may add."""
+
+    service_account: ObjectName | None = None
+    """Without one, the pod gets no token for the API server."""
+    pull_secrets: Annotated[tuple[ObjectName, ...], BeforeValidator(one_or_many)] = ()
+    """Secrets that let the node pull the image."""
+    volumes: dict[Annotated[str, BeforeValidator(_mount_point)], Volume] = Field(
+        default_factory=dict, max_length=64
+    )
+    """Storage, by the folder where it appears."""
+    secrets: dict[_Variable, _SecretKey] = Field(default_factory=dict, max_length=256)
+    """Variables whose values come from Secrets, such as `{HF_TOKEN: hub/token}`."""
+    shared_memory: Size | None = None
+    """The size of /dev/shm, which counts towards `memory`. The default is all of `memory`."""
+    patch: dict[str, Any] = Field(default_factory=dict)
+    """Part of a Pod, merged into the one that Muster makes. Its container is named `main`."""
+
+
+class JobPod(RolePod):
+    namespace: DnsLabel | None = None
+    """The default is the queue's, or else the cluster's."""
+    ship_code: bool = True
+    """Whether tasks start in a copy of the folder that the job was submitted from."""
+    ssh_keys: Annotated[str, BeforeValidator(_mount_point)] | None = None
+    """A folder, such as `/root/.ssh`, for a key pair by which the job's tasks let each other in."""
+    replace_when_silent: bool = True
+    """If false, a task on a silent node or cluster is waited for, and so never runs twice."""
+
+
+class PodPolicy(Spec):
+    """What the pods of a queue may use. In lists of names, `*` matches any text."""
+
+    namespace: DnsLabel | None = None
+    """Where its jobs' pods are made. The default is the cluster's."""
+    namespaces: Texts = ()
+    """More namespaces that its jobs may name. Pods in any of its namespaces may join it."""
+    service_accounts: Texts = ()
+    """Service accounts that pods may run as."""
+    secrets: Texts = ("*",)
+    """Secrets that pods may read."""
+    claims: Texts = ("*",)
+    """PersistentVolumeClaims that pods may mount."""
+    host_paths: Annotated[tuple[AbsolutePath, ...], BeforeValidator(one_or_many)] = ()
+    """Folders of the node that may be mounted, with all below them."""
+    capabilities: Texts = ()
+    """Linux capabilities that may be added, such as `IPC_LOCK`."""
+    priority_classes: Texts = ()
+    """PriorityClasses that pods may name."""
+    privileged: bool = False
+    """Allows all that reaches the node: privilege, host namespaces and every kind of volume."""

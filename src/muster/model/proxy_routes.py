@@ -1,0 +1,110 @@
+"""What the server and the proxy tell each other. Each message is the whole truth, never a change.
+
+A proxy outlives upgrades, so fields may be added, with defaults, but never changed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+@dataclass(frozen=True, slots=True)
+class PodAddress:
+    kubeconfig: str | None
+    context: str | None
+    namespace: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """One port of one attempt: on this machine's loopback, or on its pod's."""
+
+    attempt: str
+    port: int
+    pod: PodAddress | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class LinkRoute:
+    name: str
+    path: str
+    app: str | None
+    target: Target | None  # None while its task is not running
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    path: str | None
+    every: float
+    timeout: float
+    failures: int
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceEndpoint:
+    """A running task of a service."""
+
+    target: Target
+    check: Check
+    healthy: bool  # as the server last heard, which a new proxy starts from
+    draining: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ServiceRoute:
+    name: str  # the same for a job that is submitted again, which then tends to get the same port
+    protocol: str
+    host: str
+    port: int  # 0 lets the proxy choose, once
+    members: tuple[ServiceEndpoint, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class JobRoutes:
+    links: tuple[LinkRoute, ...] = ()
+    idle: float | None = None
+    services: dict[str, ServiceRoute] = field(default_factory=dict)  # by role
+
+
+@dataclass(frozen=True, slots=True)
+class Routes:
+    jobs: dict[str, JobRoutes] = field(default_factory=dict)
+    links_port: int = 0  # 0 lets the proxy choose, once
+
+
+class Health(StrEnum):
+    HEALTHY = "healthy"
+    WAITING = "waiting"  # it has yet to pass a check
+    UNHEALTHY = "unhealthy"
+    DRAINED = "drained"  # it gets no more requests, and has none in hand
+
+
+@dataclass(frozen=True, slots=True)
+class TaskHealth:
+    health: Health
+    detail: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Listening:
+    port: int
+    problem: str = ""  # why it cannot listen there now
+
+
+@dataclass(frozen=True, slots=True)
+class JobProxyStatus:
+    links: dict[str, str] = field(default_factory=dict)  # the attempt of each that has answered
+    idle: bool = False
+    addresses: dict[str, Listening] = field(default_factory=dict)  # by role
+    tasks: dict[str, TaskHealth] = field(default_factory=dict)  # by attempt
+
+
+@dataclass(frozen=True, slots=True)
+class ProxyStatus:
+    """What the proxy sees."""
+
+    pid: int = 0
+    links: Listening = Listening(0)
+    jobs: dict[str, JobProxyStatus] = field(default_factory=dict)

@@ -1,6 +1,0 @@
-"""The limits of a snapshot of the folder that a job was submitted from."""
-
-from muster.model.units import MIB
-
-LARGEST_SNAPSHOT = 100 * MIB  # unpacked; it goes to every pod through the API server
-DIGEST = "^[0-9a-f]{64}$"  # its SHA-256

@@ -1,0 +1,1 @@
+"""What the simulator takes: scenarios, workloads and history."""

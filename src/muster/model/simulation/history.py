@@ -1,0 +1,51 @@
+"""What an installation has run, in enough detail to replay it."""
+
+from __future__ import annotations
+
+from muster.model.job.spec import JobSpec
+from muster.model.node import Node
+from muster.model.queue.spec import QueueConfig
+from muster.model.state.job import Job, JobState
+from muster.model.views.scheduler import View
+
+
+class PastJob(View):
+    id: str
+    spec: JobSpec
+    user: str
+    groups: tuple[str, ...] = ()
+    namespace: str | None = None
+    queue: str
+    submitted_at: float
+    ran: float | None = None
+    """Seconds spent running so far, over all its runs. None if it never started."""
+    state: JobState
+    finished_at: float | None = None
+    after: tuple[str, ...] = ()
+    """Ids of the jobs that it ran after."""
+
+    @classmethod
+    def of(cls, job: Job, now: float, after: tuple[str, ...] = ()) -> PastJob:
+        current = job.run_started_at is not None and not job.state.finished
+        ran = job.run_seconds + (now - (job.run_started_at or 0.0) if current else 0.0)
+        return cls(
+            id=job.id,
+            spec=job.spec,
+            user=job.submitter.user,
+            groups=job.submitter.groups,
+            namespace=job.submitter.namespace,
+            queue=job.queue,
+            submitted_at=job.submitted_at,
+            ran=None if job.started_at is None else ran,
+            state=job.state,
+            finished_at=job.finished_at,
+            after=after,
+        )
+
+
+class History(View):
+    taken_at: float
+    nodes: tuple[Node, ...]
+    queues: QueueConfig
+    jobs: tuple[PastJob, ...]
+    """Finished and live jobs, oldest first."""

@@ -1,0 +1,1 @@
+"""What the server knows about submitted jobs and about nodes."""

@@ -1,0 +1,292 @@
+"""What Muster knows about a submitted job. Only `muster.lifecycle` changes these records.
+
+Reports and events never change, but are not frozen: that would make each several times as dear.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from muster.model.state.parents import Dependency, Progress
+
+if TYPE_CHECKING:  # clients import this module, and start faster without Pydantic
+    from muster.model.job.spec import JobSpec
+    from muster.model.state.service import ServiceState
+
+TaskKey = tuple[str, int]  # role and index
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    STARTING = "starting"
+    RUNNING = "running"
+    SUSPENDED = "suspended"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def finished(self) -> bool:
+        return self in _FINISHED
+
+
+_FINISHED = frozenset({JobState.SUCCEEDED, JobState.FAILED, JobState.CANCELLED})
+
+
+class AttemptState(StrEnum):
+    STARTING = "starting"
+    RUNNING = "running"
+    STOPPING = "stopping"
+    ENDED = "ended"
+
+
+class Outcome(StrEnum):
+    """How an attempt ended, or why a whole run is ending."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    OUT_OF_MEMORY = "out_of_memory"
+    CANNOT_START = "cannot_start"  # trying again would not help, as with a missing command
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
+    PREEMPTED = "preempted"
+    LOST = "lost"  # the platform's fault, so it costs no retry
+    DEFERRED = "deferred"  # refused for now, as by a quota; like a loss, but never given up
+    STOPPED = "stopped"  # by Muster, because another task ended the run
+    SUSPENDED = "suspended"
+    RESIZED = "resized"
+    REPLACED = "replaced"  # a service had no more need of it
+    UNHEALTHY = "unhealthy"
+    HUNG = "hung"
+    IDLE = "idle"  # its GPUs were
+
+
+@dataclass(frozen=True, slots=True)
+class Submitter:
+    user: str
+    groups: tuple[str, ...] = ()
+    namespace: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What an attempt's processes were measured to use."""
+
+    cpu: float = 0.0  # cores, in the last sample
+    memory: int = 0  # bytes, in the last sample
+    cpu_seconds: float = 0.0
+    peak_memory: int = 0
+    gpu: float | None = None  # how busy its devices were in the last sample, in whole GPUs
+    gpu_memory: int | None = None  # bytes in use on its devices, in the last sample
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """One start of one task, on one node."""
+
+    job: str
+    role: str
+    index: int
+    number: int  # shared by the tasks that were placed together; the first is 1
+    run: int
+    node: str
+    devices: tuple[int, ...]  # positions among the node's GPUs
+    placed_at: float
+    revision: int = 1  # of the job's spec
+    adopted: bool = False  # created by someone else, such as a Spark driver
+    state: AttemptState = AttemptState.STARTING
+    host: str = ""
+    ports: dict[str, int] = field(default_factory=dict)
+    started_at: float | None = None
+    ended_at: float | None = None
+    stop_cause: Outcome | None = None  # why Muster asked it to stop
+    outcome: Outcome | None = None
+    exit_code: int | None = None  # 128 + N after signal N
+    message: str = ""
+    lost_peer: bool = False  # its last words blame another task
+    usage: Usage | None = None
+
+    @property
+    def task(self) -> str:
+        return f"{self.role}-{self.index}"
+
+    def length(self, now: float) -> float:
+        """For how long it ran, or has run so far."""
+        end = now if self.ended_at is None else self.ended_at
+        return 0.0 if self.started_at is None else end - self.started_at
+
+    @property
+    def left_on_request(self) -> bool:
+        """Then it takes nothing with it, however it goes."""
+        return self.stop_cause in (Outcome.PREEMPTED, Outcome.RESIZED)
+
+    @property
+    def name(self) -> str:
+        """Unique and deterministic, so that starting it again does nothing."""
+        return f"{self.job}-{self.role}-{self.index}-{self.number}"
+
+
+@dataclass(slots=True)
+class ExternalWorkload:
+    """Marks a job whose tasks someone else creates, as a Spark driver creates its executors.
+
+    An attempt of such a job is a seat: room on a node, to which one of those tasks is then bound.
+    Whoever creates the tasks also retries them, so one's end never ends the others.
+    """
+
+    origin: str  # names the group that the tasks belong to; one unfinished job has it at most
+    demand: dict[str, int] = field(default_factory=dict)  # by role: the most seats it can fill
+    loose: bool = False  # its tasks are evicted one by one, even below a role's minimum
+    pinned: tuple[str, ...] = ()  # roles of a loose job that are never evicted
+    dismissed: bool = False  # it was cancelled through Muster, so its waiting tasks go too
+
+
+@dataclass(slots=True)
+class RestartState:
+    """What a job remembers of its troubles. Most jobs never have any."""
+
+    pausing: dict[str, float] = field(default_factory=dict)  # by task: when it wants room again
+    tolerated: dict[str, int] = field(default_factory=dict)  # by task: an attempt that broke no run
+    restarts: dict[str, int] = field(default_factory=dict)  # by task or role: those that counted
+    streaks: dict[str, int] = field(default_factory=dict)  # likewise: quick restarts in a row
+    avoided_nodes: dict[str, float] = field(default_factory=dict)  # by node: until when to avoid it
+    overdue: bool = False  # it has missed its deadline, and that has been told
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    id: str
+    spec: JobSpec
+    submitter: Submitter
+    queue: str
+    submitted_at: float
+    revision: int = 1
+    state: JobState = JobState.QUEUED
+    reason: str = ""  # while it waits for room, the scheduler has the reason instead
+    waits_for: tuple[str, ...] = ()  # ids of the jobs that it runs after, and that have yet to end
+    not_before: float | None = None  # the end of the pause before a restart
+    run: int = 0  # how often the gang has been placed
+    last_attempt: int = 0
+    retries_used: int = 0
+    preemptions: int = 0
+    losses: int = 0  # runs in a row that the platform lost soon after their start
+    run_seconds: float = 0.0  # seconds spent in earlier runs
+    started_at: float | None = None  # of the first run
+    run_placed_at: float | None = None
+    run_started_at: float | None = None
+    finished_at: float | None = None
+    ending: Outcome | None = None  # set from the first cause until the run's last task is gone
+    stop_at: float | None = None  # when to stop the other tasks of a failed run, if not at once
+    exit_code: int | None = None
+    first_failure: str | None = (
+        None  # the name of the attempt that failed first, in the last failed run
+    )
+    peer_key: str = field(default="", repr=False)  # by which its tasks know each other
+    external: ExternalWorkload | None = None
+    conditions: dict[str, Dependency] = field(default_factory=dict)  # for `waits_for`; else success
+    skipped: bool = False  # it was cancelled as not needed, which is no failure of its workflow
+    progress: Progress | None = None  # set for a parent: an array, a workflow or a schedule
+    members: int | None = None  # how many an array or a workflow has in all
+    member_of: str | None = None
+    member_index: int | None = None
+    values: dict[str, str] = field(default_factory=dict)  # what its sweep gave this member
+    owed: tuple[TaskKey, ...] = ()  # tasks that the running job lacks, and wants room for now
+    restart_state: RestartState | None = None
+    service_state: ServiceState | None = None  # set for a service
+    attempts: dict[TaskKey, Attempt] = field(default_factory=dict)  # each task's latest, this run
+    starting: int = 0  # how many of `attempts` are still starting
+    live: int = 0  # how many of `attempts` have not ended
+
+    @property
+    def root(self) -> str:
+        """The id of the job that was submitted, under which the shell and the code are kept."""
+        return self.id.partition("-")[0] if self.member_of else self.id
+
+    def spec_of(self, attempt: Attempt) -> JobSpec:
+        """A service's tasks may run an earlier revision than the job's."""
+        if self.service_state is None or attempt.revision == self.revision:
+            return self.spec
+        return self.service_state.earlier[attempt.revision]
+
+    def ensure_restart_state(self) -> RestartState:
+        self.restart_state = self.restart_state or RestartState()
+        return self.restart_state
+
+    def tolerates(self, attempt: Attempt) -> bool:
+        return (
+            self.restart_state is not None
+            and self.restart_state.tolerated.get(attempt.task) == attempt.number
+        )
+
+    def awaited(self) -> set[TaskKey]:
+        """The tasks that are to start in this run, now or after a pause."""
+        pausing = (
+            task.rpartition("-")
+            for task in (self.restart_state.pausing if self.restart_state else ())
+        )
+        return {*self.owed, *((role, int(index)) for role, _, index in pausing)}
+
+    def await_nothing(self) -> None:
+        self.owed = ()
+        if self.restart_state:
+            self.restart_state.pausing.clear()
+
+
+@dataclass(slots=True)
+class Placement:
+    """The scheduler's choice for one task."""
+
+    role: str
+    index: int
+    node: str
+    devices: tuple[int, ...] = ()
+
+
+@dataclass(slots=True)
+class AttemptStarted:
+    job: str
+    role: str
+    index: int
+    number: int
+    at: float
+    message: str = ""
+
+
+@dataclass(slots=True)
+class AttemptEnded:
+    """No process of the attempt is left. STOPPED means that it ended because it was told to."""
+
+    job: str
+    role: str
+    index: int
+    number: int
+    at: float
+    outcome: Outcome
+    exit_code: int | None = None
+    message: str = ""
+    lost_peer: bool = False
+    usage: Usage | None = None
+
+
+Report = AttemptStarted | AttemptEnded
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptSampled:
+    job: str
+    role: str
+    index: int
+    number: int
+    usage: Usage
+
+
+@dataclass(slots=True)
+class Event:
+    """A line of a job's history."""
+
+    job: str
+    at: float
+    kind: str
+    message: str

@@ -1,0 +1,113 @@
+"""What a parent's members are, worked out from the parent alone."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Container, Iterable, Mapping
+from typing import Any
+
+from muster.model.job.spec import JobSpec
+from muster.model.state.job import Job, JobState
+from muster.model.state.parents import Dependency, Kind, Progress, member_id, split_member
+
+_MAX_NAME_LENGTH = 63
+_CANCEL_EXIT_CODE = 130
+
+
+def begin(job: Job, queues: list[str]) -> Job:
+    """Make a new job a parent, if its spec calls for one."""
+    spec = job.spec
+    if spec.kind is not Kind.JOB:
+        job.progress = Progress(queues)
+    if spec.schedule:
+        job.progress = Progress(queues, next_at=next(spec.schedule.times_after(job.submitted_at)))
+    else:
+        job.members = len(spec.array.indices()) if spec.array else len(spec.jobs) or None
+    return job
+
+
+def scheduled_run(parent: Job, number: int, due: float, now: float) -> Job:
+    assert parent.spec.schedule is not None
+    variables = {"MUSTER_SCHEDULED_AT": parent.spec.schedule.spell(due)}
+    return _member(parent, number, _copy(parent.spec, number, variables, schedule=None), now)
+
+
+def array_member(parent: Job, index: int) -> Job:
+    """It counts as submitted with its array, and so keeps the array's place in the queue."""
+    array = parent.spec.array
+    assert array is not None
+    values = array.values(index)
+    variables = values | {"MUSTER_ARRAY_INDEX": str(index), "MUSTER_ARRAY_SIZE": str(array.size)}
+    spec = _copy(parent.spec, index, variables, array=None)
+    member = _member(parent, index, spec, parent.submitted_at)
+    member.values = values
+    return member
+
+
+def workflow_job(parent: Job, position: int) -> Job:
+    spec = with_sibling_ids(parent.spec.jobs[position], parent)
+    return _member(parent, position, spec, parent.submitted_at)
+
+
+def with_sibling_ids(spec: JobSpec, workflow: Job, but: Container[str] = ()) -> JobSpec:
+    """Turn the names in `checkpoints_of` that mean jobs of this workflow into their ids."""
+    if not spec.checkpoints_of:
+        return spec
+    jobs = enumerate(workflow.spec.jobs)
+    ids = {job.name: member_id(workflow.id, index) for index, job in jobs if job.name not in but}
+    lenders = {variable: ids.get(name, name) for variable, name in spec.checkpoints_of.items()}
+    return spec.model_copy(update={"checkpoints_of": lenders})
+
+
+def unmade_member(parent: Job, index: int) -> Job | None:
+    """A stand-in for an array's member whose turn has not come, and which has no row yet."""
+    if parent.spec.kind is not Kind.ARRAY or not parent.spec.array or not parent.progress:
+        return None
+    indices = parent.spec.array.indices()
+    position = bisect_left(indices, index)
+    has_no_turn = not parent.progress.made <= position < len(indices) or indices[position] != index
+    if has_no_turn or index in parent.progress.withdrawn:
+        return None
+    member = array_member(parent, index)
+    member.reason = f"waits for its turn in {parent.spec.name} ({parent.id})"
+    if parent.state.finished:
+        member.state, member.exit_code = JobState.CANCELLED, _CANCEL_EXIT_CODE
+        member.reason, member.finished_at = parent.reason, parent.finished_at
+    return member
+
+
+def never_made(parent: Job, ids: Iterable[str]) -> list[Job]:
+    """Stand-ins for those of `ids` whose turn a finished array did not reach."""
+    if parent.spec.array is None:
+        return []
+    indices = (split[1] for split in map(split_member, ids) if split and split[0] == parent.id)
+    return [member for index in indices if (member := unmade_member(parent, index))]
+
+
+def _member(parent: Job, index: int, spec: JobSpec, at: float) -> Job:
+    assert parent.progress is not None
+    queues = parent.progress.queues
+    if parent.spec.kind is Kind.WORKFLOW:
+        queues = [queues[index]]
+    job = Job(member_id(parent.id, index), spec, parent.submitter, queues[0], at)
+    job.member_of, job.member_index = parent.id, index
+    return begin(job, queues)
+
+
+def _copy(spec: JobSpec, index: int, variables: Mapping[str, str], **fields: Any) -> JobSpec:
+    suffix = f"-{index}"
+    fields["name"] = spec.name[: _MAX_NAME_LENGTH - len(suffix)] + suffix
+    fields |= {condition.value: () for condition in Dependency}  # the parent has waited for them
+    return _with_variables(spec, variables).model_copy(update=fields)
+
+
+def _with_variables(spec: JobSpec, variables: Mapping[str, str]) -> JobSpec:
+    """They take the place of any that the file sets."""
+    if spec.jobs:
+        jobs = tuple(_with_variables(job, variables) for job in spec.jobs)
+        return spec.model_copy(update={"jobs": jobs})
+    roles = dict(spec.roles)
+    for name, role in spec.roles.items():
+        if shadowed := {key: variables[key] for key in role.env if key in variables}:
+            roles[name] = role.model_copy(update={"env": role.env | shadowed})
+    return spec.model_copy(update={"env": {**spec.env, **variables}, "roles": roles})

@@ -1,0 +1,1 @@
+"""Recorded and measured use of resources."""

@@ -1,0 +1,50 @@
+"""Host names, tickets and cookies for links, all derived from one key so that none is stored."""
+
+from __future__ import annotations
+
+import hmac
+import secrets
+from enum import Enum
+
+ENTER = "/.muster/enter"  # where a ticket is traded for a cookie
+
+
+class SignedToken(Enum):
+    """The value is how many seconds one is good for."""
+
+    TICKET = 300  # in an address, and so in the browser's history: it works once
+    COOKIE = 7 * 86400
+
+
+class SignedTokens:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+
+    def label(self, job: str, link: str) -> str:
+        """The first part of a link's host name, which makes it an origin of its own.
+
+        Browsers send a host's cookies to all its ports. Another account that could guess the
+        name might listen on one, and lure the browser there.
+        """
+        return f"{link}-{job}-{self._sign('label', job, link)[:16]}"
+
+    def secret(self, job: str) -> str:
+        """By this a job's tasks can tell the proxy from anyone else who finds their port."""
+        return self._sign("secret", job)
+
+    def issue(self, kind: SignedToken, label: str, now: float) -> str:
+        stamp = f"{int(now * 1000)}.{secrets.token_hex(8)}"
+        return f"{stamp}.{self._sign(kind.name, label, stamp)}"
+
+    def issued_at(self, given: str, kind: SignedToken, label: str, now: float) -> float | None:
+        """When a pass was issued, or None unless it is good for this link now."""
+        stamp, _, signature = given.rpartition(".")
+        if not given.isascii() or not hmac.compare_digest(
+            signature, self._sign(kind.name, label, stamp)
+        ):
+            return None
+        issued = int(stamp.partition(".")[0]) / 1000
+        return issued if now < issued + kind.value else None
+
+    def _sign(self, *parts: str) -> str:
+        return hmac.digest(self._key, "\0".join(parts).encode(), "sha256").hex()[:40]

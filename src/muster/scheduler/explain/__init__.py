@@ -1,0 +1,1 @@
+"""Why a job waits, and how queues and nodes stand."""

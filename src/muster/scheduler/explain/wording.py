@@ -1,0 +1,75 @@
+"""Phrases that refusals and explanations share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from muster.model.resources import describe
+from muster.model.units import counted
+from muster.scheduler.placement.filters import ANY, Filter, Terms
+from muster.scheduler.placement.gangs import AffinityRule, Gang, RoleRequest
+from muster.scheduler.state.quota_limits import QuotaLimit
+from muster.scheduler.state.resource_vector import JOBS, ResourceLayout, ResourceVector
+
+
+def amount(name: str, quantity: int) -> str:
+    return counted(quantity, "running job") if name == JOBS else describe(name, quantity)
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+    return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else "".join(names)
+
+
+def request(layout: ResourceLayout, amounts: ResourceVector) -> str:
+    return listed([describe(name, n) for name, n in layout.unpack(amounts).items()], 8)
+
+
+def tasks_of(gang: Gang, part: RoleRequest) -> str:
+    return counted(part.count, f"{part.role} task" if len(gang.roles) > 1 else "task")
+
+
+def labels(terms: Terms) -> str:
+    return ", ".join(key if ANY in values else f"{key}={'|'.join(values)}" for key, values in terms)
+
+
+def matching(wanted: Filter) -> str:
+    """What follows "node" to say which are meant, or nothing if all are."""
+    parts = [f" with {labels(wanted.select)}"] if wanted.select else []
+    parts += [f" without {labels(wanted.avoid)}"] if wanted.avoid else []
+    parts += [" with enough GPU memory"] if wanted.gpu_sizes is not None else []
+    return " and".join(parts)
+
+
+def holder(limit: QuotaLimit) -> str:
+    queue = f"queue {limit.queue.name}"
+    if limit.kind == "non_preemptible":
+        return f"non-preemptible work in {queue}"
+    if limit.kind == "group":
+        return f"group {limit.group} in {queue}"
+    return f"user {limit.user} in {queue}" if limit.kind == "user" else queue
+
+
+def setting(limit: QuotaLimit, resource: str) -> str:
+    """The field of the queue file that sets the limit."""
+    field = "max_running" if resource == JOBS else "max"
+    if limit.kind == "user":
+        named = limit.user in limit.queue.spec.users
+        field = f"users.{limit.user}.{field}" if named else f"per_user.{field}"
+    elif limit.kind == "group":
+        field = f"groups.{limit.group}.{field}"
+    elif limit.kind == "non_preemptible":
+        field = "max_non_preemptible"
+    return f"`{field}` of queue {limit.queue.name}"
+
+
+def rule(kept: AffinityRule) -> str:
+    role = f"{kept.role} " if kept.role else ""
+    whose = f"of job {kept.job}" if kept.job else "of its own"
+    if kept.at_most is None:
+        return f"must share a {kept.per} with a {role}task {whose}"
+    others = (
+        f"more than {kept.at_most} other {role}tasks" if kept.at_most else f"another {role}task"
+    )
+    return f"may not share a {kept.per} with {others} {whose}"

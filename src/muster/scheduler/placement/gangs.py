@@ -1,0 +1,235 @@
+"""What a job asks of nodes, compiled once and shared by all the jobs that ask the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import TYPE_CHECKING, NamedTuple
+
+from muster.model.job.placement import AntiAffinity, RolePlacement
+from muster.model.job.spec import JobSpec, Role
+from muster.model.node import ARCH_LABEL, GPU_MODEL_LABEL, Node
+from muster.model.resources import GPU, GPU_MEMORY
+from muster.model.units import MILLI
+from muster.scheduler.placement.cluster import Cluster
+from muster.scheduler.placement.filters import ANY, Filter, Terms, terms
+from muster.scheduler.placement.workload_mix import Kind
+from muster.scheduler.state.nodes import TaskRequest
+from muster.scheduler.state.resource_vector import (
+    CPU_AND_MEMORY,
+    ONE_JOB,
+    TO_SPARE,
+    ResourceVector,
+    least,
+)
+
+if TYPE_CHECKING:
+    from muster.scheduler.state.queue_tree import Queue
+
+
+class AffinityRule(NamedTuple):
+    """Affinity or anti-affinity. With no `job` it is about this job's own tasks."""
+
+    job: str | None
+    role: str | None
+    per: str
+    at_most: int | None  # None asks for company
+    required: bool = True
+
+
+class PlacementOption(NamedTuple):
+    filter: Filter
+    need: TaskRequest
+    strategy: str
+
+
+@dataclass(slots=True, eq=False)
+class RoleRequest:
+    """A role's tasks."""
+
+    role: str
+    count: int
+    most: int
+    filter: Filter  # what is required
+    need: TaskRequest  # the least that a task takes on any node
+    options: tuple[PlacementOption, ...]  # the most preferred first
+    rules: tuple[AffinityRule, ...]
+    kind: Kind | None  # as the mix counts it
+
+    def need_on(self, node: Node) -> TaskRequest:
+        for wanted, need, _ in self.options:
+            if wanted.gpu_sizes is None or node.resources.get(GPU_MEMORY) in wanted.gpu_sizes:
+                return need
+        return self.need
+
+    def narrowed(self, place: Terms) -> RoleRequest:
+        options = tuple(o._replace(filter=o.filter.narrowed(place)) for o in self.options)
+        return replace(self, filter=self.filter.narrowed(place), options=options)
+
+    def with_needs(self, change: Callable[[TaskRequest], TaskRequest]) -> RoleRequest:
+        options = tuple(option._replace(need=change(option.need)) for option in self.options)
+        return replace(self, need=change(self.need), options=options)
+
+
+@dataclass(slots=True, eq=False)
+class Gang:
+    """Tasks that start together: a job's minimum, or one more task of a running job."""
+
+    parts: tuple[RoleRequest, ...]  # in the order in which they are placed
+    roles: dict[str, RoleRequest]  # in the job's order, with those whose minimum is 0
+    charge: ResourceVector  # to its queue
+    amounts: ResourceVector  # taken from nodes, at least
+    smallest: ResourceVector  # no task takes less
+    size: int
+    within: str | None
+    prefer_within: tuple[str, ...]
+    together: tuple[str, ...]
+    best_effort: bool
+    elastic: bool
+    sociable: bool  # where it fits depends on other tasks, not only on room
+    named: bool = False  # where it fits depends on its job's name, so only namesakes share it
+
+    def alone(self, part: RoleRequest) -> Gang:
+        """Just one role's tasks, anywhere."""
+        need, count = part.need, part.count
+        return replace(
+            self, parts=(part,), charge=need.charge * count, amounts=need.amounts * count,
+            smallest=need.amounts, size=count, within=None, prefer_within=(), together=(),
+            elastic=False,
+        )  # fmt: skip
+
+    def with_parts(self, *parts: RoleRequest) -> Gang:
+        """The same gang, as if its job had asked for these."""
+        return replace(
+            self, parts=parts, roles=self.roles | {part.role: part for part in parts},
+            amounts=sum(part.need.amounts * part.count for part in parts),
+            size=sum(part.count for part in parts),
+        )  # fmt: skip
+
+
+def compile_gang(spec: JobSpec, queue: Queue, cluster: Cluster) -> Gang:
+    roles = {name: _part(name, role, spec, queue, cluster) for name, role in spec.roles.items()}
+    _mirror_aversions(roles)
+    parts = _in_placing_order([part for part in roles.values() if part.count], cluster)
+    return Gang(
+        parts=parts,
+        roles=roles,
+        charge=ONE_JOB + sum(part.need.charge * part.count for part in parts),
+        amounts=sum(part.need.amounts * part.count for part in parts),
+        smallest=reduce(least, (part.need.amounts for part in parts)),
+        size=sum(part.count for part in parts),
+        within=spec.within,
+        prefer_within=spec.prefer_within,
+        together=spec.together,
+        best_effort=spec.best_effort,
+        elastic=any(part.count < part.most for part in roles.values()),
+        sociable=any(part.rules for part in roles.values()),
+    )
+
+
+def one_more(gang: Gang, role: str, place: Terms) -> Gang:
+    """One more task of a role, in the place (cluster, rack) that the job is tied to."""
+    return gang.alone(replace(gang.roles[role].narrowed(place), count=1))
+
+
+def _part(name: str, role: Role, spec: JobSpec, queue: Queue, cluster: Cluster) -> RoleRequest:
+    select, tolerate, strategy = queue.constraints
+    for owner in (spec, role):
+        select += terms(owner.select)
+        select += terms({ARCH_LABEL: owner.arch, GPU_MODEL_LABEL: owner.gpu_model})
+    if spec.within:
+        select += ((spec.within, (ANY,)),)
+    tolerated = tuple(sorted({*tolerate, *spec.tolerate, *role.tolerate}))
+    required = Filter(select, terms(spec.avoid) + terms(role.avoid), tolerated)
+
+    sized = _needs_by_gpu_size(role, spec.best_effort, cluster)
+    strategy = "spare" if spec.best_effort else role.placement or spec.placement or strategy
+    options = tuple(
+        PlacementOption(wanted._replace(gpu_sizes=sizes), need, strategy)
+        for wanted in _preferences(required, spec, role, cluster.traits.soft_taints)
+        for sizes, need in sized
+    )
+    if role.resources.get(GPU_MEMORY):
+        required = required._replace(gpu_sizes=sum((sizes or () for sizes, _ in sized), ()))
+    need = sized[-1][1]
+    models = next((values for key, values in select if key == GPU_MODEL_LABEL), ())
+    kind = (need.gpu, need.cpu, () if ANY in models else models) if need.gpu else None
+    rules = (*_rules(spec, None), *_rules(role, name))
+    return RoleRequest(
+        name, role.replicas.min, role.replicas.max, required, need, options, rules, kind
+    )
+
+
+def _needs_by_gpu_size(
+    role: Role, best_effort: bool, cluster: Cluster
+) -> list[tuple[tuple[int, ...] | None, TaskRequest]]:
+    """A share by memory is a different part of each size of GPU. The smallest size comes first."""
+    ports = frozenset(role.ports.values()) - {0}
+
+    def need(amounts: ResourceVector, charge: ResourceVector) -> TaskRequest:
+        if best_effort:
+            borrowed = amounts & CPU_AND_MEMORY
+            amounts += (borrowed << TO_SPARE) - borrowed
+        return TaskRequest(amounts, charge, ports)
+
+    amounts, memory = cluster.layout.pack(role.request), role.resources.get(GPU_MEMORY)
+    if not memory:
+        return [(None, need(amounts, amounts))]
+    sizes = tuple(size for size in cluster.traits.gpu_sizes if size >= memory)
+    if role.resources.get(GPU) or not sizes:
+        return [(sizes, need(amounts, amounts))]
+    shares = [-(-memory * MILLI // size) for size in sizes]
+    return [
+        ((size,), need(amounts + share, amounts + shares[0]))
+        for size, share in zip(sizes, shares, strict=True)
+    ]
+
+
+def _preferences(required: Filter, spec: JobSpec, role: Role, soft_taints: bool) -> list[Filter]:
+    """Nodes that grant every wish, then those that grant one, then any."""
+    labels, data = terms(spec.prefer) + terms(role.prefer), spec.data + role.data
+    wishes = [
+        required.narrowed(labels)._replace(data=data),
+        *(required._replace(data=(name,)) for name in data[:4]),
+        *(required.narrowed((term,)) for term in labels[:4]),
+        required,
+    ]
+    choosy = [wish._replace(choosy=True) for wish in wishes] if soft_taints else []
+    return list(dict.fromkeys(choosy + wishes))
+
+
+def _rules(owner: RolePlacement, role: str | None) -> Iterator[AffinityRule]:
+    for label, most in owner.max_per.items():
+        yield AffinityRule(None, role, label, most - 1)
+    for rule in (*owner.affinity, *owner.anti_affinity):
+        at_most = rule.at_most if isinstance(rule, AntiAffinity) else None
+        yield AffinityRule(rule.job, rule.role, rule.per, at_most, rule.required)
+
+
+def _mirror_aversions(roles: dict[str, RoleRequest]) -> None:
+    """If one role keeps away from another, it does not matter which is placed first."""
+    for name, part in roles.items():
+        for rule in part.rules:
+            if rule.job is None and rule.at_most == 0 and rule.role not in (None, name):
+                other = roles[rule.role or name]
+                if (mirrored := rule._replace(role=name)) not in other.rules:
+                    other.rules += (mirrored,)
+
+
+def _in_placing_order(parts: list[RoleRequest], cluster: Cluster) -> tuple[RoleRequest, ...]:
+    """Roles that others go by, then those that fewest nodes suit, then the largest."""
+    if len(parts) == 1:
+        return tuple(parts)
+    guides = {
+        rule.role
+        for part in parts
+        for rule in part.rules
+        if rule.job is None and rule.role != part.role and rule.at_most != 0
+    }
+
+    def urgency(part: RoleRequest) -> tuple[float, ...]:
+        choice = len(cluster.pool(part.filter).members)
+        return part.role in guides, -choice, part.need.gpu, cluster.share(part.need.charge)
+
+    return tuple(sorted(parts, key=urgency, reverse=True))

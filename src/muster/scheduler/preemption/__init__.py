@@ -1,0 +1,1 @@
+"""Which running tasks give way to a pending job."""

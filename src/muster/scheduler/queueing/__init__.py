@@ -1,0 +1,1 @@
+"""Which pending request goes next, and whether its quota lets it."""

@@ -1,0 +1,1 @@
+"""What the scheduler keeps between cycles: jobs, queues, nodes and claims."""

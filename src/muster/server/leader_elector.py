@@ -1,0 +1,126 @@
+"""One of several servers on a database: it leads for as long as it has the lease."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+from muster._version import __version__
+from muster.api import Context
+from muster.control.election import Election, Term
+from muster.model.errors import MusterError
+from muster.model.ha import ElectionState, Replica
+from muster.proxy.shared_files import ProxyFiles
+from muster.server.leader import LeaderConfig, leading
+from muster.server.options import Replicated
+
+logger = logging.getLogger(__name__)
+
+
+class LeaderElector:
+    """Belongs to the event loop that made it."""
+
+    def __init__(
+        self,
+        leader_config: LeaderConfig,
+        context: Context,
+        options: Replicated,
+        url: str,
+        certificate: str,
+    ) -> None:
+        host, home = socket.gethostname(), leader_config.home.path.resolve()
+        self.own = Replica(
+            id=f"{host}-{secrets.token_hex(3)}",
+            url=url,
+            certificate=certificate,
+            version=__version__,
+            pid=os.getpid(),
+            home=f"{host}:{home}",
+            runs_local=leader_config.local is not None,
+        )
+        self.replica_id = self.own.id
+        self.standing = ElectionState()
+        self.context = self._following = context
+        self._leader_config = leader_config
+        self._change = asyncio.Event()
+        self._leaving = False
+        on_change = partial(asyncio.get_running_loop().call_soon_threadsafe, self._hear)
+        self._election = Election(options.database, self.own, options.lease, on_change)
+        context.store.transactions.guard = self._election.guard
+        context.standing = lambda: self.standing
+
+    @asynccontextmanager
+    async def taking_part(self) -> AsyncIterator[None]:
+        dead = self._leader_config.home.dead_server()
+        await asyncio.to_thread(self._election.start, dead.replica if dead else "")
+        self._hear()
+        self._running = asyncio.create_task(self._run())
+        try:
+            yield
+        finally:
+            await self.step_down()
+
+    async def step_down(self) -> None:
+        """Hand on the lead for good, and have clients turn to another replica."""
+        self._leaving, self.standing = True, ElectionState(problem="this replica is stopping")
+        self._announce()
+        await self._running
+
+    def next_change(self) -> asyncio.Event:
+        return self._change
+
+    def nudge(self) -> None:
+        self._election.nudge()
+
+    def leader_elsewhere(self) -> Replica | None:
+        leader = self.standing.leader
+        return leader if leader and leader.home != self.own.home else None
+
+    async def _run(self) -> None:
+        try:
+            while not self._leaving:
+                if (term := self._election.term) is None or term.resigned:
+                    if self.leader_elsewhere():
+                        with suppress(OSError):
+                            ProxyFiles(self._leader_config.home).retire_proxy()
+                    await self._change.wait()
+                    continue
+                try:
+                    await self._lead(term)
+                except Exception as error:
+                    expected = isinstance(error, MusterError | OSError)
+                    logger.error("cannot lead: %s", error, exc_info=not expected)
+                    self._election.resign(term)
+        finally:
+            await asyncio.to_thread(self._election.stop)
+
+    async def _lead(self, term: Term) -> None:
+        async with leading(self._leader_config, self._following.store, term) as lead:
+            logger.info("leads, in term %d", term.number)
+            self.context = self._following.with_lead(lead)
+            self._announce()
+            while self._election.term is term and not self._leaving:
+                await self._change.wait()
+            self.context = self._following
+            self._announce()
+        logger.info("no longer leads")
+
+    def _hear(self) -> None:
+        if self._leaving:
+            return
+        before, self.standing = self.standing, self._election.standing
+        if self.standing.outdated and not before.outdated:
+            logger.warning("a newer Muster has migrated the database; upgrade this replica too")
+        elif (leader := self.standing.leader) and leader not in (before.leader, self.own):
+            logger.info("follows the replica at %s", leader.url)
+        self._announce()
+
+    def _announce(self) -> None:
+        self._change.set()
+        self._change = asyncio.Event()

@@ -1,0 +1,1 @@
+"""Tokens, secrets and the audit log."""

@@ -1,0 +1,1 @@
+"""Connections, transactions, backups and the lease, on SQLite and PostgreSQL."""

@@ -1,0 +1,1 @@
+"""Writes, finds and lists jobs."""

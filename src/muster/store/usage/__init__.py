@@ -1,0 +1,1 @@
+"""The usage ledger, measurements and queue history."""
