@@ -22,8 +22,14 @@ from tests.support.installation import CHECKOUT
 
 PAGES = [*sorted(CHECKOUT.glob("*.md")), *sorted(CHECKOUT.glob("docs/**/*.md"))]
 REFERENCE = CHECKOUT / "docs/reference"
+INTERNALS = {"architecture.md", "scheduler-internals.md", "CONTRIBUTING.md"}
+MANUAL = [page for page in PAGES if page.parent != REFERENCE and page.name not in INTERNALS]
 LINK = re.compile(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)")
 COMMAND_LINE = re.compile(r"(?:^|\$ |\$\(|&& |\| )muster (.*)", re.MULTILINE)
+RETIRED_WORDS = re.compile(
+    r"(?i:\b(rooms?|folders?|bookings?|booked|guests?|chores?|patience|learnt|audit trail"
+    r"|sets? aside|in line|last words|other people's pods)\b)|\b(TERM|KILL)\b"
+)
 SHELL_WORDS = {"|", "||", "&&", ";", "&", ">", ">>", "<", "<<", ")"}
 
 
@@ -31,9 +37,22 @@ def short(page):
     return str(page.relative_to(CHECKOUT))
 
 
+def outside_blocks(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def headings(page):
+    return re.findall(r"^#+ (.*)", outside_blocks(page), re.MULTILINE)
+
+
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings(page)}
+
+
+def retired_words(page):
+    """Fields and values keep their spelling, so code is left out, and so are links' targets."""
+    prose = re.sub(r"`[^`]*`|\]\([^)]*\)", "", outside_blocks(page))
+    return [found[0] for found in RETIRED_WORDS.finditer(" ".join(prose.split()))]
 
 
 def blocks(page, *languages):
@@ -79,6 +98,47 @@ def test_every_page_can_be_reached_from_the_readme():
         linked = {(page.parent / path).resolve() for path, _ in LINK.findall(page.read_text())}
         reached += [each for each in linked if each in PAGES and each not in reached]
     assert set(PAGES) - set(reached) == set()
+
+
+def test_the_readme_lists_every_page():
+    listed = {CHECKOUT / path for path, _ in LINK.findall((CHECKOUT / "README.md").read_text())}
+    assert set(CHECKOUT.glob("docs/**/*.md")) - listed == set()
+
+
+@pytest.mark.parametrize(
+    ("term", "page"),
+    [
+        ("quota", "scheduling.md"),
+        ("DRF", "scheduling.md"),
+        ("bin packing", "scheduling.md"),
+        ("fractional GPU", "scheduling.md"),
+        ("environment variable", "jobs.md"),
+        ("SIGTERM", "jobs.md"),
+        ("SSO", "access.md"),
+        ("leader election", "availability.md"),
+        ("gang scheduling", "jobs.md"),
+        ("backfill", "scheduling.md"),
+        ("multi-tenant", "access.md"),
+        ("chargeback", "usage.md"),
+        ("hyperparameter sweep", "workflows.md"),
+        ("RDMA", "kubernetes.md"),
+        ("troubleshooting", "troubleshooting.md"),
+    ],
+)
+def test_a_term_of_the_field_is_in_a_heading(term, page):
+    found = re.compile(rf"\b{term}s?\b", re.IGNORECASE)
+    assert any(map(found.search, headings(CHECKOUT / "docs" / page)))
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=short)
+def test_the_prose_has_no_retired_word(page):
+    assert retired_words(page) == []
+
+
+def test_a_retired_word_would_be_found_in_prose_alone(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("Room is set\naside by TERM.\n```\nfolder\n```\n`room`, [SIGTERM](#room), term")
+    assert retired_words(page) == ["Room", "set aside", "TERM"]
 
 
 def test_whole_job_queue_and_scenario_files_are_valid():
