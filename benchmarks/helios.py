@@ -30,7 +30,7 @@ from pathlib import Path
 from statistics import fmean, quantiles
 
 from muster.formats.traces.helios import VirtualCluster, read_clusters, read_helios
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.queue.spec import QueueConfig
 from muster.model.resources import GPU
 from muster.model.simulation.workload import Workload
@@ -52,12 +52,12 @@ Clusters = Mapping[str, VirtualCluster]
 def strict_fifo(trace: Workload) -> Workload:
     """The reference's rules: the fullest node that fits, but the emptiest for a remainder."""
 
-    def placed(spec: JobSpec) -> JobSpec:
+    def placed(spec: ResolvedJob) -> ResolvedJob:
         roles = {
-            name: role.model_copy(update={"placement": "spread"}) if name == "remainder" else role
+            name: role.replace(placement="spread") if name == "remainder" else role
             for name, role in spec.roles.items()
         }
-        return spec.model_copy(update={"roles": roles, "preemptible": False})
+        return spec.replace(roles=roles, preemptible=False)
 
     policy = {"order": "fifo", "backfill": False, "placement": "best_fit"}
     return replace(trace.with_specs(placed), queues=trace.queues.model_copy(update=policy))
@@ -71,7 +71,7 @@ def arrange(setting: str, trace: Workload, clusters: Clusters, order: str) -> Wo
         sizes = {name: vc.nodes * vc.gpus_per_node for name, vc in clusters.items()}
         entries = [{"name": name, "guaranteed": {GPU: size}} for name, size in sizes.items()]
         queues = QueueConfig.parse({"queues": entries})
-    saving = trace.with_specs(lambda spec: spec.model_copy(update={"checkpoints": CHECKPOINTS}))
+    saving = trace.with_specs(lambda spec: spec.replace(checkpoints=CHECKPOINTS))
     return replace(saving, queues=queues.model_copy(update={"order": order}))
 
 

@@ -28,6 +28,7 @@ from muster import frameworks
 from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.pods import manifest, names
 from muster.model.cluster import ClusterSpec
+from muster.model.job.resolve import resolve
 from muster.model.job.spec import JobSpec
 from muster.model.state import members
 from muster.model.state.job import Attempt, Job, Submitter
@@ -87,7 +88,7 @@ async def by_muster(plane: Plane, pods: int, gang: int, sqlite: bool) -> Result:
 
 
 def musters_pod(gang: int) -> dict[str, Any]:
-    spec = JobSpec.parse(TASK | {"replicas": gang, "array": {"count": 1}})
+    spec = resolve(JobSpec.parse(TASK | {"replicas": gang, "array": {"count": 1}}))
     array = members.begin(Job("bcdfghjk", spec, Submitter("ann"), "ann", 0), ["ann"])
     job = members.array_member(array, 0)
     for index in range(gang):

@@ -22,6 +22,8 @@ from statistics import median
 
 from scheduler_speed import Driver, Load, gpu_nodes
 
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 
 NODES = 10_000
@@ -31,16 +33,21 @@ MOST_RATIO = 2.0
 MOST_MEMORY = 2 * 2**30
 
 
-def distinct_shapes(count: int) -> list[JobSpec]:
+def distinct_shapes(count: int) -> list[ResolvedJob]:
     """Mostly single tasks, and some gangs."""
     rng, found = random.Random(2), {}
     while len(found) < count:
         gpus, replicas = rng.choice((1, 1, 2, 4, 8)), rng.choice((1, 1, 1, 2, 4, 10))
         found[gpus, replicas, rng.randint(2 * gpus, 16 * gpus), rng.randint(8, 128) * gpus] = None
     return [
-        JobSpec.parse(
-            {"replicas": replicas, "resources": {"gpu": gpus, "cpu": cpus, "memory": f"{gib}Gi"}},
-            commands_optional=True,
+        resolve(
+            JobSpec.parse(
+                {
+                    "replicas": replicas,
+                    "resources": {"gpu": gpus, "cpu": cpus, "memory": f"{gib}Gi"},
+                },
+                commands_optional=True,
+            )
         )
         for gpus, replicas, cpus, gib in found
     ]

@@ -28,6 +28,8 @@ from statistics import median
 
 from muster.control.gc_tuning import collect_seldom
 from muster.formats.traces import openb
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
@@ -46,7 +48,7 @@ LENGTHS = 1024
 @dataclass(frozen=True, slots=True)
 class Load:
     nodes: Sequence[Node]
-    specs: Sequence[JobSpec]  # drawn at random
+    specs: Sequence[ResolvedJob]  # drawn at random
 
 
 def gpu_nodes(count: int) -> list[Node]:
@@ -61,7 +63,9 @@ def gangs(nodes: int) -> Load:
         for cpus in (4, 6, 8, 12, 14)
     ]
     fields = [{"replicas": 10, "resources": request} for request in requests]
-    return Load(gpu_nodes(nodes), [JobSpec.parse(f, commands_optional=True) for f in fields])
+    return Load(
+        gpu_nodes(nodes), [resolve(JobSpec.parse(f, commands_optional=True)) for f in fields]
+    )
 
 
 def traced(nodes: int, folder: Path) -> Load:
@@ -71,7 +75,7 @@ def traced(nodes: int, folder: Path) -> Load:
     return Load(copies, [task.spec for task in tasks])
 
 
-def gpus_of(spec: JobSpec) -> int:
+def gpus_of(spec: ResolvedJob) -> int:
     return sum(role.resources.get(GPU, 0) * role.replicas.min for role in spec.roles.values())
 
 

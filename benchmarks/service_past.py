@@ -16,7 +16,8 @@ from sqlalchemy import Column, Connection, Double, Table, func, select
 
 from muster.engine import Engine
 from muster.formats.parsing.document import Document
-from muster.model.job import alike
+from muster.model.job.resolve import resolve
+from muster.model.job.spec import JobSpec
 from muster.model.state.job import AttemptEnded, AttemptStarted, Outcome, Submitter, Usage
 from muster.simulation.scenarios import read_scenario
 from muster.store import Commit, NewJob, Store, tables
@@ -59,7 +60,9 @@ def _run(site: Site, count: int, began: float, period: float) -> Iterator[Commit
         for number in range(first, min(first + _AT_ONCE, count)):
             user = jobs.random.randrange(site.users)
             job = jobs.draw(user, replicas=4 if number % 10 == 0 else 1)
-            spec = alike.parse(job | {"name": job["name"].replace("-", f"-{_PREFIXES[0]}-")})
+            spec = resolve(
+                JobSpec.parse(job | {"name": job["name"].replace("-", f"-{_PREFIXES[0]}-")})
+            )
             submitter = Submitter(name_of(user), (team_of(user),))
             new.append(NewJob(engine.submit(f"{_PREFIXES[0]}{number:05}", spec, submitter, now)))
         placed = engine.decide(now)

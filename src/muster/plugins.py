@@ -8,6 +8,8 @@ from importlib.metadata import EntryPoint, entry_points
 
 from muster.frameworks import Framework, Gang, registry
 from muster.model.errors import InvalidInput, quoted
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt
 
@@ -42,9 +44,10 @@ class _Guarded(Framework):
     def prepare(self, spec: JobSpec) -> JobSpec:
         try:
             prepared = self._inner.prepare(spec)
+            resolved = resolve(prepared)
             for role in prepared.roles:
                 self._inner.has_command_for(role)
-                self._inner.ports(prepared, role, 0)
+                self._inner.ports(resolved, role, 0)
         except InvalidInput:
             raise
         except Exception as error:
@@ -54,7 +57,7 @@ class _Guarded(Framework):
     def has_command_for(self, role: str) -> bool:
         return self._inner.has_command_for(role)
 
-    def ports(self, spec: JobSpec, role: str, index: int) -> tuple[str, ...]:
+    def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
         try:
             return tuple(self._inner.ports(spec, role, index))
         except Exception:
@@ -74,7 +77,7 @@ class _Guarded(Framework):
         except Exception as error:
             return self._broken(error).script(gang, task)
 
-    def scales_in_place(self, before: JobSpec, after: JobSpec, role: str) -> bool:
+    def scales_in_place(self, before: ResolvedJob, after: ResolvedJob, role: str) -> bool:
         try:
             return self._inner.scales_in_place(before, after, role)
         except Exception as error:

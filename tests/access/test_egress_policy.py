@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from muster import JobSpec
 from muster.api.jobs import preflight
 from muster.backends.router import BackendRouter
 from muster.home import Home
@@ -14,6 +13,7 @@ from muster.model.auth.settings import AccessSettings
 from muster.model.errors import Forbidden, InvalidInput, Refused
 from muster.model.state.job import Submitter
 from tests.support.accounts import User
+from tests.support.jobs import resolved
 from tests.support.listener import Listener
 from tests.support.waiting import until
 
@@ -58,7 +58,7 @@ def test_a_wrong_setting_is_named(name, written):
 
 def test_a_service_opens_only_a_port_that_the_operator_offers():
     def check(reach, user="ann", **service):
-        reach.check(user, JobSpec.parse({"command": "x", "ports": ["a"], "service": service}))
+        reach.check(user, resolved({"command": "x", "ports": ["a"], "service": service}))
 
     closed, offering = (
         EgressPolicy("root"),
@@ -117,7 +117,7 @@ def test_a_pods_input_is_checked_only_at_an_allowed_host_and_with_the_jobs_keys(
                 "inputs": {"rows": "s3://data/${NAME}"},
             }
             services = SimpleNamespace(backends=backends)
-            asyncio.run(preflight.check(services, JobSpec.parse(job), None, Submitter("ann")))
+            asyncio.run(preflight.check(services, resolved(job), None, Submitter("ann")))
 
         check(other.url)
         check(listed.url, key="")

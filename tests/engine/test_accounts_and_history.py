@@ -3,12 +3,13 @@
 import random
 
 from muster import Conflict, Refused, frameworks
-from muster.lifecycle import resizing
-from muster.model.job.spec import JobSpec, Replicas
+from muster.model.job.resolved import ResolvedReplicas
+from muster.model.job.spec import JobSpec
 from muster.model.state.job import AttemptEnded, AttemptStarted, Outcome, Submitter
 from tests.scheduler import audit
 from tests.scheduler.bench import Bench
 from tests.scheduler.stories import node, queue
+from tests.support.jobs import resolved
 from tests.support.world import World
 
 
@@ -50,7 +51,7 @@ def test_c15_quota_comes_back_from_jobs_that_are_resized_or_cancelled_in_any_sta
         if move == "cancel":
             engine.cancel(job.id, "cancelled", now)
         else:
-            spec = resizing.with_replicas(job.spec, "worker", Replicas(min=size, max=size))
+            spec = job.spec.with_role("worker", replicas=ResolvedReplicas(size, size))
             try:
                 engine.scale(job, spec, "worker", in_place=chance.random() < 0.5, now=now)
             except (Conflict, Refused):
@@ -77,7 +78,7 @@ def test_c15_quota_comes_back_from_jobs_that_are_resized_or_cancelled_in_any_sta
         if submitted < 500 and len(engine.jobs) < 8:
             submitted += 1
             fields = {"queue": "q", "resources": {"cpu": chance.randint(1, 4)}, "command": "true"}
-            engine.submit(f"j{submitted}", JobSpec.parse(fields), Submitter("ann"), bench.now)
+            engine.submit(f"j{submitted}", resolved(fields), Submitter("ann"), bench.now)
         elif chance.random() < 0.3:
             steer(chance.choice(list(engine.jobs.values())), bench.now)
         elif live:

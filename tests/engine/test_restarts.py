@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from muster import Conflict, InvalidInput, JobSpec
 from muster.engine.retrying import SHUN_FOR
-from muster.lifecycle import resizing
-from muster.model.job.spec import Replicas
+from muster.model.job.resolved import ResolvedReplicas
 from muster.model.state.job import Outcome
 from tests.support.world import World
 
@@ -22,7 +21,7 @@ def in_use(world):
 
 def scale(world, name, size, *, in_place=True):
     job = world.jobs[name]
-    spec = resizing.with_replicas(job.spec, "worker", Replicas(min=size, max=size))
+    spec = job.spec.with_role("worker", replicas=ResolvedReplicas(size, size))
     world.engine.scale(job, spec, "worker", in_place=in_place, now=world.now)
     world.settle()
 

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from muster import InvalidInput, JobSpec, read_job
+from muster.model.job.resolve import resolve
 from tests.support.installation import CHECKOUT
 
 EVERY_FIELD = """\
@@ -75,7 +76,7 @@ def test_what_is_dumped_reads_back_equal(read):
 def test_one_role_may_be_written_at_the_top(read):
     short = read("command: ls\nreplicas: 2\nports: http")
     assert short == read("roles: {worker: {command: ls, replicas: 2, ports: [http]}}")
-    assert short.roles["worker"].request == {"cpu": 1000}
+    assert resolve(short).roles["worker"].request == {"cpu": 1000}
 
 
 def test_values_reach_a_task_as_they_were_typed(read):

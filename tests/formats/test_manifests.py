@@ -13,6 +13,7 @@ from muster.formats import files
 from muster.formats.parsing.writing import to_yaml
 from muster.model.base import parse_text
 from muster.model.errors import InvalidInput
+from muster.model.job.resolve import resolve
 from tests.support import manifests as m
 
 REFUSED = {
@@ -226,7 +227,7 @@ def test_the_commands_and_the_sdk_take_these_files(muster):
         warnings.simplefilter("always")
         job = sdk.read_job(both)
 
-    assert m.converted(printed.stdout) == job
+    assert m.converted(printed.stdout) == resolve(job)
     assert "warning: both.yaml:" in printed.stderr
     assert "--queues prints those" in printed.stderr
     assert [warning["field"] for warning in result["warnings"]] == ["spec.x"]

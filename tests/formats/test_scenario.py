@@ -2,6 +2,7 @@ import pytest
 
 from muster.formats.parsing.document import parse_document
 from muster.model.errors import InvalidInput
+from muster.model.job.resolve import as_file
 from muster.simulation import read_scenario
 
 NODES = "nodes: [{name: gpu, count: 2, resources: {cpu: 8, gpu: 8}}]\n"
@@ -32,7 +33,7 @@ def test_count_numbers_names_and_without_it_a_name_stays():
 
 def test_the_spec_that_the_scheduler_gets_has_no_run_time():
     (arrival,) = read(NODES + "jobs: [{runs: 1h, timeout: 2h}]").arrivals
-    assert arrival.spec.dump() == {"timeout": "2h", "roles": {"worker": {}}}
+    assert as_file(arrival.spec) == {"timeout": "2h", "roles": {"worker": {}}}
     assert not hasattr(arrival.spec, "runs")
 
 

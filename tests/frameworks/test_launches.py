@@ -10,7 +10,7 @@ from tests.support.frameworks import ARGUMENTS
 
 def workers_launch(**fields):
     """Of a job with one task in each role, all on one node."""
-    spec = frameworks.prepare(JobSpec.parse(fields))
+    spec = frameworks.resolve_job(JobSpec.parse(fields))
     job = Job("job", spec, Submitter("ann"), "ann", 0, run=1)
     for role in spec.roles:
         task = job.attempts[role, 0] = Attempt("job", role, 0, 1, 1, "n", (), 0, host=role)

@@ -7,6 +7,7 @@ import pytest
 from muster import frameworks
 from muster.formats.job import read_job
 from muster.model.errors import InvalidInput
+from muster.model.job.resolve import resolve
 from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt, Job, Submitter
 from tests.support.installation import CHECKOUT
@@ -25,7 +26,7 @@ def prepare(framework, **fields):
 
 
 def environments(spec, devices=()):
-    job = Job("job", spec, Submitter("ann"), "ann", 0, run=1)
+    job = Job("job", resolve(spec), Submitter("ann"), "ann", 0, run=1)
     for name, role in spec.roles.items():
         for index in range(role.replicas.min):
             task = Attempt("job", name, index, 1, 1, "n@east", devices, 0, host=f"{name}{index}")

@@ -10,9 +10,10 @@ from muster.backends.kubernetes.pods.patching import merged, typed
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import InvalidInput
 from muster.model.job.pod import PodPolicy
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolve import as_file
 from muster.model.queue.spec import QueueConfig
 from muster.model.state.job import Outcome, Usage
+from tests.support.jobs import resolved
 
 
 def cpu(amount, kind="requests", **more):
@@ -24,7 +25,7 @@ def sidecar(amount):
 
 
 def job(**fields):
-    return JobSpec.parse({"image": "i", "command": "true", **fields})
+    return resolved({"image": "i", "command": "true", **fields})
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_c16_the_cases_own_numbers():
     once = resolve.admit(job(resources={"cpu": 2}, pod={"patch": patch}), clusters)
 
     assert dict(once.roles["worker"].request) == {"cpu": 4750, "pods": 1}
-    assert resolve.admit(JobSpec.parse(once.dump()), clusters) == once
+    assert resolve.admit(resolved(as_file(once)), clusters) == once
 
 
 @pytest.mark.parametrize(

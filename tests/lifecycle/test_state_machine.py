@@ -3,7 +3,6 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster import JobSpec
 from muster.lifecycle import Lifecycle, verdict
 from muster.lifecycle.state_machine import FIRST_FAILURE_WAIT, START_TIMEOUT
 from muster.model.state.job import (
@@ -16,11 +15,12 @@ from muster.model.state.job import (
     Placement,
     Submitter,
 )
+from tests.support.jobs import resolved
 
 
 class Run:
     def __init__(self, replicas=2, **fields):
-        spec = JobSpec.parse({"command": "train", "replicas": replicas, **fields})
+        spec = resolved({"command": "train", "replicas": replicas, **fields})
         self.job, self.lifecycle, self.now = (
             Job("j", spec, Submitter("ann"), "q", 0),
             Lifecycle(0),

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from muster import InvalidInput, JobSpec, NotFound, Unavailable, log_files
+from muster import InvalidInput, NotFound, Unavailable, log_files
 from muster.archive import copying
 from muster.archive.blob_store import BlobStore
 from muster.archive.copying import Copier
@@ -22,6 +22,7 @@ from muster.model.server_settings import Settings
 from muster.model.state.job import Attempt, Job, JobState, Submitter
 from muster.store import Commit, NewJob, Store
 from muster.store.log_index import Chunk, LogEntry
+from tests.support.jobs import resolved
 
 ATTEMPT = Attempt("j", "worker", 0, 1, 1, "east/n", (), 0.0)
 NAME = name_of(ATTEMPT)
@@ -30,7 +31,7 @@ LARGE = 2**30
 
 @pytest.fixture
 def job():
-    spec = JobSpec.parse({"command": "ls"})
+    spec = resolved({"command": "ls"})
     return Job("j", spec, Submitter("ann"), "q", 0.0, state=JobState.RUNNING)
 
 

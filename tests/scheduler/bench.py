@@ -6,13 +6,13 @@ import pickle
 from typing import Any
 
 from muster.engine import Engine
-from muster.model.job.spec import JobSpec
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
 from muster.model.simulation.scenario import NodeGroup
 from muster.model.state.job import AttemptEnded, AttemptStarted, Job, Outcome, Submitter
 from muster.model.views.scheduler import Explanation, QueueStatus
 from tests.scheduler.stories import Fields, job
+from tests.support.jobs import resolved
 
 
 class Bench:
@@ -32,7 +32,7 @@ class Bench:
         self.settle()
 
     def submit(self, name: str, user: str = "ann", **fields: Any) -> Job:
-        spec = JobSpec.parse(job(name, **fields), commands_optional=True)
+        spec = resolved(job(name, **fields), commands_optional=True)
         record = self.engine.submit(name, spec, Submitter(user), self.now)
         self.settle()
         return record

@@ -13,7 +13,6 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from muster.engine import Engine
 from muster.lifecycle import Changes
 from muster.model.errors import InvalidInput
-from muster.model.job.spec import JobSpec
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
 from muster.model.resources import Resources
@@ -29,6 +28,7 @@ from muster.model.state.job import (
     Usage,
 )
 from tests.scheduler import audit
+from tests.support.jobs import resolved
 
 
 def some(**fields: list[object]) -> st.SearchStrategy[dict[str, object]]:
@@ -107,7 +107,7 @@ class Cluster(RuleBasedStateMachine):
 
     @rule(job=JOB, manner=MANNER, user=st.sampled_from("uv"), copies=st.integers(1, 4))
     def submit(self, job, manner, user, copies):
-        spec = JobSpec.parse(job | manner, commands_optional=True)
+        spec = resolved(job | manner, commands_optional=True)
         for _ in range(copies):
             try:
                 self.engine.submit(self.name("j"), spec, Submitter(user), self.now)

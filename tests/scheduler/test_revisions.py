@@ -2,15 +2,15 @@
 
 import pytest
 
-from muster.model.job.spec import JobSpec
 from muster.model.node import Node
 from muster.model.resources import Resources
 from muster.model.state.job import ExternalWorkload, Job, Submitter
 from muster.scheduler import Evict, Scheduler, Start
+from tests.support.jobs import resolved
 
 
 def spec(**fields):
-    return JobSpec.parse(fields, commands_optional=True)
+    return resolved(fields, commands_optional=True)
 
 
 def record(name, job_spec, user="ann", **fields):

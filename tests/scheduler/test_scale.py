@@ -2,15 +2,15 @@
 
 import pickle
 
-from muster.model.job.spec import JobSpec
 from muster.model.state.job import Submitter
 from tests.scheduler import audit
 from tests.scheduler.bench import Bench
 from tests.scheduler.stories import node
+from tests.support.jobs import resolved
 
 
 def submit_many(bench, name, count, **fields):
-    spec = JobSpec.parse(fields, commands_optional=True)
+    spec = resolved(fields, commands_optional=True)
     for number in range(count):
         bench.engine.submit(f"{name}{number}", spec, Submitter(name), bench.now)
     bench.settle()

@@ -10,7 +10,7 @@ def test_a_batch_runs_in_order_in_the_submitters_shell_and_is_taken_once(muster,
     client = muster.client
     for name, value in muster.mark.items() | {("GREETING", "hello")}:
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(batches, "LARGEST_BATCH", 2)
+    monkeypatch.setattr(batches, "MAX_BATCH_SIZE", 2)
     jobs = [{"name": f"Batched-{n}", "command": f"echo $GREETING {n} >> out"} for n in range(3)]
     ids = client.submit_many(jobs, key="three", directory=muster.directory)
     assert client.submit_many(iter(jobs), key="three") == ids
@@ -42,7 +42,7 @@ def test_one_bad_job_is_named_and_keeps_its_batch_out(muster, fields, kind, word
 
 def test_an_error_in_a_later_batch_says_how_far_it_came(muster, monkeypatch):
     monkeypatch.setenv(*next(iter(muster.mark.items())))
-    monkeypatch.setattr(batches, "LARGEST_BATCH", 1)
+    monkeypatch.setattr(batches, "MAX_BATCH_SIZE", 1)
     with pytest.raises(InvalidInput, match=r"jobs\[2\].command.*\nthe first 2 jobs were submitted"):
         muster.client.submit_many([{"command": "true"}, {"command": "true"}, {"command": ""}])
 

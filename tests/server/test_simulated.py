@@ -4,11 +4,12 @@ from contextlib import closing
 
 import pytest
 
-from muster import Conflict, JobSpec, Refused
+from muster import Conflict, Refused
 from muster.home import Home
 from muster.model.state.job import Job, Submitter
 from muster.server import simulated
 from muster.store import Commit, NewJob, Store
+from tests.support.jobs import resolved
 from tests.support.waiting import until
 
 SCENARIO = """
@@ -46,7 +47,7 @@ def test_tasks_follow_their_variables_and_stay_simulated_after_a_restart(install
 def test_a_home_with_real_jobs_is_never_simulated(tmp_path):
     home, scenario = Home(tmp_path), tmp_path / "nodes.yaml"
     scenario.write_text(SCENARIO)
-    job = Job("real", JobSpec.parse({"command": "x"}), Submitter("ann"), "default", 1.0)
+    job = Job("real", resolved({"command": "x"}), Submitter("ann"), "default", 1.0)
     with closing(Store(home.database)) as store:
         store.commit(Commit(new_jobs=[NewJob(job)]))
     with pytest.raises(Conflict, match="has real jobs"):

@@ -7,12 +7,13 @@ import pytest
 
 from muster.engine import Engine
 from muster.model.errors import InvalidInput
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolve import as_file
 from muster.model.node import Node
 from muster.model.proxy_routes import Health, TaskHealth
 from muster.model.resources import Resources
 from muster.model.state.job import AttemptEnded, AttemptStarted, AttemptState, Outcome, Submitter
 from muster.simulation import run_scenario
+from tests.support.jobs import resolved
 
 
 class World:
@@ -28,7 +29,7 @@ class World:
         self.job = self.engine.jobs["api"]
 
     def spec(self, command, **fields):
-        return JobSpec.parse(self._fields | {"command": command} | fields)
+        return resolved(self._fields | {"command": command} | fields)
 
     def update(self, command, **fields):
         self.engine.services.update(self.job, self.spec(command, **fields), "by ann", self.now)
@@ -55,7 +56,7 @@ class World:
                 self._advance(attempt)
             self.events += self.engine.decide(self.now).events
             self.most = max(self.most, len(self.live))
-            self.fewest = min(len(self.service_state), 99 if self.fewest is None else self.fewest)
+            self.fewest = min(len(self.serving), 99 if self.fewest is None else self.fewest)
             for node in self.engine.nodes.values():
                 here = (a for a in self.live if a.node == node.name)
                 used = sum(self.job.spec_of(a).roles[a.role].request["cpu"] for a in here)
@@ -99,7 +100,7 @@ def test_with_room_an_update_keeps_every_seat_healthy_and_adds_one_task_at_most(
     world.update("good")
     world.run(60)
 
-    assert [a.revision for a in world.service_state] == [2, 2, 2]
+    assert [a.revision for a in world.serving] == [2, 2, 2]
     assert (world.fewest, world.most) == (3, 4)
     assert world.job.service_state.proven == [1, 2]
     assert world.job.reason == "3 of 3 tasks healthy"
@@ -107,13 +108,13 @@ def test_with_room_an_update_keeps_every_seat_healthy_and_adds_one_task_at_most(
 
 def test_without_room_an_update_goes_down_to_the_floor_and_keeps_the_room_from_others():
     world = World([3]).steady()
-    rival = JobSpec.parse({"command": "x", "priority": 5})
+    rival = resolved({"command": "x", "priority": 5})
     rival = world.engine.submit("rival", rival, Submitter("bob"), world.now)
 
     world.update("good")
     world.run(60)
 
-    assert [a.revision for a in world.service_state] == [2, 2, 2]
+    assert [a.revision for a in world.serving] == [2, 2, 2]
     assert (world.fewest, rival.run) == (2, 0)
 
 
@@ -123,7 +124,7 @@ def test_a_floor_that_leaves_no_way_forward_holds_and_says_so():
     world.update("good")
     world.run(3600)
 
-    assert [a.revision for a in world.service_state] == [1, 1, 1]
+    assert [a.revision for a in world.serving] == [1, 1, 1]
     assert "waits for capacity, and `min_available` (3)" in world.job.reason
 
 
@@ -137,7 +138,7 @@ def test_a_revision_that_never_gets_healthy_is_rolled_back(command, cause, cpus,
     world.update(command)
     world.run(1300)
 
-    assert (world.job.revision, len(world.service_state), world.fewest) == (1, 3, fewest)
+    assert (world.job.revision, len(world.serving), world.fewest) == (1, 3, fewest)
     assert len(world.said("restarting")) == 1
     assert cause in world.job.service_state.setback
 
@@ -155,7 +156,7 @@ def test_a_task_restarts_alone_however_it_ends_with_pauses_that_grow_and_reset()
     world = World([1], replicas=1).steady()
 
     for lasts in (0, 0, 0, 0, 100):
-        world.run(lasts).end(world.service_state[0], Outcome.SUCCEEDED, 0)
+        world.run(lasts).end(world.serving[0], Outcome.SUCCEEDED, 0)
         world.run(12)
 
     pauses = [message.partition("pause of ")[2] for message in world.said("restarting")]
@@ -193,7 +194,7 @@ def test_a_role_without_a_port_counts_as_healthy_once_it_has_stayed_up():
     world.update("good")
     world.run(60)
 
-    assert ([a.revision for a in world.service_state], world.fewest) == ([2, 2, 2], 3)
+    assert ([a.revision for a in world.serving], world.fewest) == ([2, 2, 2], 3)
 
 
 def test_a_suspended_service_resumes_with_the_revision_that_it_was_given_meanwhile():
@@ -204,7 +205,7 @@ def test_a_suspended_service_resumes_with_the_revision_that_it_was_given_meanwhi
     world.update("good")
     world.engine.resume(world.job, "asked", world.now)
 
-    assert [a.revision for a in world.run(10).service_state] == [2, 2, 2]
+    assert [a.revision for a in world.run(10).serving] == [2, 2, 2]
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -230,7 +231,7 @@ def test_whatever_happens_it_ends_healthy_on_a_good_revision(seed):
 
     role = world.job.spec.roles["worker"]
     assert role.command == "good"
-    assert [a.revision for a in world.service_state] == [world.job.revision] * role.replicas.max
+    assert [a.revision for a in world.serving] == [world.job.revision] * role.replicas.max
     assert len(world.live) == role.replicas.max
 
 
@@ -246,7 +247,7 @@ def test_the_simulator_lets_a_service_hold_its_room_for_as_long_as_it_runs():
 
 def test_a_service_is_not_preemptible_unless_it_says_so_even_after_it_is_stored():
     def stored(**fields):
-        return JobSpec.parse(JobSpec.parse({"command": "x", "service": "true"} | fields).dump())
+        return resolved(as_file(resolved({"command": "x", "service": "true"} | fields)))
 
     assert (stored().preemptible, stored().is_service) == (False, True)
     assert stored(preemptible=True).preemptible
@@ -276,6 +277,6 @@ def test_a_service_is_not_preemptible_unless_it_says_so_even_after_it_is_stored(
 )
 def test_bad_fields_are_refused_with_their_place(fields, problem):
     with pytest.raises(InvalidInput) as refusal:
-        JobSpec.parse({"command": "x", "ports": ["http"]} | fields)
+        resolved({"command": "x", "ports": ["http"]} | fields)
 
     assert str(refusal.value).startswith(problem)

@@ -4,12 +4,12 @@ from dataclasses import replace
 import pytest
 
 from muster.engine import Engine
-from muster.model.job.spec import JobSpec
 from muster.model.node import Node
 from muster.model.resources import Resources
 from muster.model.state.job import AttemptEnded, AttemptStarted, Outcome, Submitter
 from muster.scheduler import Scheduler
 from muster.simulation.forecast import excerpt, forecast
+from tests.support.jobs import resolved
 
 EPOCH = 1_800_000_000
 
@@ -22,7 +22,7 @@ class Installation:
         self.engine.set_node(Node("n", Resources({"cpu": cpus * 1000})), EPOCH)
 
     def submit(self, job_id, **fields):
-        spec = JobSpec.parse({"name": job_id, "command": "work", **fields})
+        spec = resolved({"name": job_id, "command": "work", **fields})
         after = [self.engine.jobs[other] for other in spec.after]
         self.engine.submit(job_id, spec, Submitter("ann"), self.now, after)
         self.decide()

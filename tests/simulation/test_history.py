@@ -2,12 +2,12 @@ import pytest
 
 from muster.formats.traces.history import replay
 from muster.model.errors import InvalidInput
-from muster.model.job.spec import JobSpec
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
 from muster.model.resources import Resources
 from muster.model.simulation.history import History, PastJob
 from muster.simulation import simulate
+from tests.support.jobs import resolved
 
 EPOCH = 1_800_000_000
 
@@ -15,7 +15,7 @@ EPOCH = 1_800_000_000
 def past(job_id, at, ran, state="succeeded", finished=None, after=(), **fields):
     return PastJob(
         id=job_id,
-        spec=JobSpec.parse({"command": "work", **fields}),
+        spec=resolved({"command": "work", **fields}),
         user="ann",
         queue="ann",
         submitted_at=EPOCH + at,

@@ -4,7 +4,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import JSON, BigInteger, Boolean, Double, Integer, LargeBinary, inspect, select
 
-from muster import Conflict, JobSpec, NotFound, Unavailable
+from muster import Conflict, NotFound, Unavailable
 from muster.model.ha import Replica
 from muster.model.state.job import Event, Job, Submitter
 from muster.store import Commit, JobFilter, NewJob, Store, tables
@@ -13,6 +13,7 @@ from muster.store.db.database import open_database
 from muster.store.db.lease import Lease
 from muster.store.db.transactions import Transactions
 from muster.store.migrations import revision_of, upgrade
+from tests.support.jobs import resolved
 
 TEXT = 'tab\tline\nback\\slash \\N "ünï" \N{ROCKET}'
 AWKWARD = {
@@ -47,7 +48,7 @@ def content(location):
 
 
 def add(location, *ids):
-    spec = JobSpec.parse({"command": "x"})
+    spec = resolved({"command": "x"})
     new = [NewJob(Job(each, spec, Submitter("ann"), "q", 1.0)) for each in ids]
     with closing(Store(location)) as store:
         store.commit(

@@ -6,10 +6,10 @@ from itertools import groupby
 
 import pytest
 
-from muster import JobSpec
 from muster.model.auth.visibility import Visibility, is_within
 from muster.model.state.job import Job, JobState, Submitter
 from muster.store import Commit, JobFilter, NewJob, Store
+from tests.support.jobs import resolved
 
 USERS = ["ann", "bob", "Ann"]
 NAMES = ["train", "Train-2", "eval_1", "evalx1", "rare"]
@@ -29,7 +29,7 @@ def store(request, tmp_path):
 
 
 def some_jobs(dice, numbers):
-    specs = [JobSpec.parse({"name": name, "command": "x"}) for name in NAMES]
+    specs = [resolved({"name": name, "command": "x"}) for name in NAMES]
     return [
         Job(
             f"id{number}",

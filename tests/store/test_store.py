@@ -7,7 +7,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select
 
-from muster import JobSpec, NotFound, Unavailable
+from muster import NotFound, Unavailable
 from muster.model.auth.visibility import Visibility
 from muster.model.state.job import (
     Attempt,
@@ -21,8 +21,9 @@ from muster.model.state.job import (
 )
 from muster.store import Commit, IdempotencyRecord, JobFilter, NewJob, Store, tables
 from muster.store.jobs import ids
+from tests.support.jobs import resolved
 
-SPEC = JobSpec.parse({"roles": {"z": {"command": "ls"}, "a": {"command": ["ls", "-l"]}}})
+SPEC = resolved({"roles": {"z": {"command": "ls"}, "a": {"command": ["ls", "-l"]}}})
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from muster.formats.files import parse
-from muster.model.job.spec import JobSpec
+from tests.support.jobs import resolved
 
 REAL = Path(os.environ.get("MUSTER_TEST_DATA", "")) / "manifests"
 needs_real_files = pytest.mark.skipif(not REAL.is_dir(), reason="MUSTER_TEST_DATA is not set")
@@ -93,7 +93,7 @@ def read(*documents):
 def converted(*documents):
     job = read(*documents).only_job()
     with job.locating():
-        return JobSpec.parse(job.data)
+        return resolved(job.data)
 
 
 def warned(*documents):

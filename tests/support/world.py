@@ -4,11 +4,11 @@ import heapq
 import itertools
 import pickle
 
-from muster import JobSpec
 from muster.engine import Engine
 from muster.model.node import Node
 from muster.model.resources import Resources
 from muster.model.state.job import AttemptEnded, AttemptStarted, Outcome, Submitter
+from tests.support.jobs import resolved
 
 
 class World:
@@ -21,7 +21,7 @@ class World:
             self.engine.set_node(Node(f"n{number}", Resources.parse({"cpu": 1} | resources)), 0)
 
     def submit(self, name, user="ann", **fields):
-        spec = JobSpec.parse({"name": name, **fields}, commands_optional=True)
+        spec = resolved({"name": name, **fields}, commands_optional=True)
         self.jobs[name] = self.engine.submit(name, spec, Submitter(user), self.now)
         self.settle()
         return self.jobs[name]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from muster import InvalidInput, JobSpec
+from muster import InvalidInput
 from muster.accounting import advice, reports, shares
 from muster.accounting.shares import Claim
 from muster.model.queue.prices import Prices
@@ -19,6 +19,7 @@ from muster.model.usage.ledger import HOUR, LedgerKey, Sums
 from muster.model.usage.measurements import MAX_POINTS, Measurements
 from muster.model.views.scheduler import QueueStatus
 from muster.model.views.usage import Amounts, Grouping
+from tests.support.jobs import resolved
 
 GIB = 2**30
 CLAIMS = st.builds(Claim, st.integers(1, 5), st.integers(0, 50), st.integers(0, 100))
@@ -87,7 +88,7 @@ def test_a_long_series_stays_bounded_and_keeps_its_sums_peaks_and_gaps():
 
 
 def job_with(state=JobState.SUCCEEDED, **resources):
-    spec = JobSpec.parse({"command": "ls", "replicas": 2, "resources": resources})
+    spec = resolved({"command": "ls", "replicas": 2, "resources": resources})
     return Job("j", spec, Submitter("ann"), "q", 0.0, state=state)
 
 

@@ -8,7 +8,6 @@ from operator import attrgetter
 import pytest
 from sqlalchemy import func, select
 
-from muster import JobSpec
 from muster.accounting import charges, holdings, reports
 from muster.accounting.holdings import Holdings
 from muster.engine import Engine
@@ -26,6 +25,7 @@ from muster.model.views.usage import Amounts, Grouping, QueueShare
 from muster.store import Commit, NewJob, Store, tables
 from muster.store.usage import queue_history
 from muster.store.usage.daily_usage import DailyUsage
+from tests.support.jobs import resolved
 
 START = 20_000 * DAY
 NODE = Node("n", Resources.parse({"cpu": 1000, "memory": "1000Gi", "gpu": 100}))
@@ -39,7 +39,7 @@ class Books:
 
     def start(self, job_id, at, user="ann", replicas=1, queue=None, **resources):
         fields = {"command": "ls", "replicas": replicas, "resources": resources}
-        spec = JobSpec.parse(fields | ({"queue": queue} if queue else {}))
+        spec = resolved(fields | ({"queue": queue} if queue else {}))
         job = self.engine.submit(job_id, spec, Submitter(user), at)
         self._commit(at, [NewJob(job)])
         return job

@@ -6,13 +6,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from muster import JobSpec
 from muster.accounting.best_time import best_time
 from muster.model.state.job import Job, JobState, Submitter
 from muster.model.usage.ledger import DAY, HOUR
 from muster.model.views.usage import Curves, QueueHistory
 from muster.store import Commit, NewJob, Store
 from muster.store.jobs import recent
+from tests.support.jobs import resolved
 
 MONDAY = datetime(2025, 6, 2, tzinfo=UTC).timestamp()
 NOW = MONDAY + 14 * DAY + 9.5 * HOUR
@@ -78,7 +78,7 @@ def test_hours_before_the_first_job_are_unknown_and_not_idle():
 @pytest.mark.parametrize("sample", [5000, 10])
 def test_waits_are_those_for_room_of_recent_jobs_in_a_queue(database, monkeypatch, sample):
     monkeypatch.setattr(recent, "_SAMPLE", sample)
-    spec, jobs = JobSpec.parse({"command": "x"}), []
+    spec, jobs = resolved({"command": "x"}), []
 
     def add(queue, at, after=(), **fields):
         jobs.append(

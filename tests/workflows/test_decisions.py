@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from muster import JobSpec
 from muster.engine.parents import LOOKAHEAD
 from muster.lifecycle import reruns
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
 from muster.model.resources import Resources
 from muster.model.state.job import Job, Outcome, Submitter
+from tests.support.jobs import resolved
 from tests.workflows.virtual import Virtual, at
 
 HOUR, DAY = 3600, 86400
@@ -198,7 +198,7 @@ def test_a_rerun_leaves_out_a_handler_whose_job_succeeded_and_what_needs_that_ha
         {"name": "check", "after": ["repair", "bad"]},
         {"name": "last", "after": ["good", "bad"]},
     ]
-    spec = JobSpec.parse({"jobs": [job | {"command": "x"} for job in jobs]})
+    spec = resolved({"jobs": [job | {"command": "x"} for job in jobs]})
     rest = reruns.rest_of_workflow(
         Job("w", spec, Submitter("ann"), "q", 0), {n: spec.jobs[n] for n in (1, 3, 4)}
     )

@@ -7,7 +7,8 @@ import re
 import pytest
 
 from muster import InvalidInput, JobSpec, read_job
-from muster.model.job.array import Array, write_ranges
+from muster.model.job.array import write_ranges
+from tests.support.jobs import resolved
 
 A, B = "- {name: a, command: x", "- {name: b, command: x"
 CRON = "command: x\nschedule:\n  cron: "
@@ -57,6 +58,7 @@ def test_a_job_can_set_a_default_of_its_workflow_back_and_that_survives_storage(
 
 
 def test_only_takes_overlapping_ranges_in_any_order():
-    array = Array.parse({"list": [{"N": n} for n in range(10)], "only": [9, "2-4", "3-5", 3]})
+    written = {"list": [{"N": n} for n in range(10)], "only": [9, "2-4", "3-5", 3]}
+    array = resolved({"command": "x", "array": written}).array
     assert write_ranges(array.indices()) == "2-5,9"
     assert array.values(9) == {"N": "9"}

@@ -4,11 +4,11 @@ import copy
 from dataclasses import replace
 from datetime import datetime
 
-from muster import JobSpec
 from muster.engine import Engine
 from muster.model.node import Node
 from muster.model.resources import Resources
 from muster.model.state.job import AttemptEnded, AttemptStarted, Outcome, Submitter
+from tests.support.jobs import resolved
 
 
 def at(text):
@@ -22,9 +22,7 @@ class Virtual:
         self.engine.set_node(Node("n", Resources({"cpu": cpus * 1000})), now)
 
     def submit(self, name, **fields):
-        spec = JobSpec.parse(
-            {"name": name, **({} if "jobs" in fields else {"command": "x"}), **fields}
-        )
+        spec = resolved({"name": name, **({} if "jobs" in fields else {"command": "x"}), **fields})
         after = [self.named(other) for _, _, other in spec.dependencies()]
         self.jobs[name] = self.engine.submit(name, spec, Submitter("ann"), self.now, after)
         self.settle()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.state.job import Job, JobState
 from muster.model.views.usage import RESOURCES
 
@@ -18,7 +18,7 @@ def began_to_wait(job: Job, now: float) -> float:
 
 class PendingDemand:
     def __init__(self) -> None:
-        self._waits: dict[str, dict[str, tuple[float, JobSpec]]] = {}  # by queue and job
+        self._waits: dict[str, dict[str, tuple[float, ResolvedJob]]] = {}  # by queue and job
         self.needs: dict[str, dict[str, int]] = {}  # by queue, without those below it
 
     def oldest(self) -> dict[str, float]:
@@ -36,7 +36,7 @@ class PendingDemand:
             self._waits.setdefault(job.queue, {})[job.id] = since, spec
             self._count(job.queue, spec, 1)
 
-    def _count(self, queue: str, spec: JobSpec, sign: int) -> None:
+    def _count(self, queue: str, spec: ResolvedJob, sign: int) -> None:
         needs = self.needs.get(queue) or self.needs.setdefault(queue, dict.fromkeys(RESOURCES, 0))
         for role in spec.roles.values():
             request, tasks = role.request, sign * role.replicas.min

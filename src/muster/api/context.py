@@ -61,9 +61,9 @@ class Context:
         shelf = BlobStore(self.settings.archive) if self.settings.archive else None
         self.archive = Archive(store.logs, shelf)
         self.started_at = time.time()
-        self.standing: Callable[[], ElectionState | None] = lambda: (
-            None
-        )  # None unless it is a replica
+        # A replica's elector sets these two.
+        self.standing: Callable[[], ElectionState | None] = lambda: None
+        self.can_follow: Callable[[], bool] = lambda: False
         self._lead: LeaderServices | None = None
         self._makes_do = False
 
@@ -81,6 +81,13 @@ class Context:
     @property
     def leads(self) -> bool:
         return self._lead is not None
+
+    @property
+    def ready(self) -> bool:
+        """Whether it can serve: as a leader that has resumed, or as a follower."""
+        if (standing := self.standing()) and (standing.problem or standing.outdated):
+            return False
+        return self._lead.control.resumed if self._lead else self.can_follow()
 
     def require_lead(self) -> LeaderServices:
         if self._lead is None:
@@ -116,6 +123,10 @@ class Context:
     @property
     def growth(self) -> AutoscalerDemand:
         return self.require_lead().growth
+
+    def can_ask(self) -> bool:
+        """For a reply that the store can give too, with less in it."""
+        return (lead := self.prefer_lead()) is not None and lead.control.resumed
 
     async def ask(self, question: Callable[[Engine, float], T]) -> T:
         return await asyncio.wrap_future(self.control.ask(question))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -14,14 +14,11 @@ from pydantic import (
     ConfigDict,
     Field,
     SkipValidation,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
 )
 from starlette.exceptions import HTTPException
 
 from muster.model.base import Duration, Spec, Text, Whole, invalid_input
 from muster.model.errors import InvalidInput, quoted
-from muster.model.job import alike
 from muster.model.job.batch import MAX_BATCH_SIZE
 from muster.model.job.spec import JobSpec, ReplicaCount
 from muster.model.launch import SubmitContext
@@ -30,17 +27,10 @@ from muster.model.units import MIB, round_bytes
 MAX_BODY_SIZE = 8 * MIB  # the largest file, with room for an environment
 
 
-def _read_quickly(data: object, read: ValidatorFunctionWrapHandler) -> object:
-    try:
-        return alike.parse(data)
-    except InvalidInput:
-        return read(data)  # so that its problems are listed with those of the other fields
-
-
 class JobRequest(Spec):
     model_config = ConfigDict(defer_build=False)  # or the first job would wait for it
 
-    job: Annotated[JobSpec, WrapValidator(_read_quickly)]
+    job: JobSpec
     shell: SubmitContext | None = None
     """Where local tasks run. Without it they get an empty folder, PATH and HOME."""
 

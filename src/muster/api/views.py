@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from datetime import UTC, datetime
 
+from muster.model.job.resolve import as_file
 from muster.model.resources import GPU_MEMORY, Resources
 from muster.model.state.job import Attempt, Job, JobState, Usage
 from muster.model.state.parents import Progress
@@ -94,7 +95,7 @@ def status(
         events=tuple(
             JobEvent(at=moment(e.at), kind=e.kind, message=e.message) for e in detail.events
         ),
-        spec=job.spec.dump(),
+        spec=as_file(job.spec),
     )
 
 

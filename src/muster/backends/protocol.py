@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Protocol
 
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
 from muster.model.reports import BackendEvent
@@ -55,7 +55,7 @@ class Backend(LogSource, Protocol):
     def adopt(self, jobs: Mapping[str, Job], attempts: Sequence[Attempt]) -> list[Report]:
         """Take the unfinished jobs and their live attempts as all there is; say what they did."""
 
-    def admit(self, spec: JobSpec) -> JobSpec:
+    def admit(self, spec: ResolvedJob) -> ResolvedJob:
         """Fill in the defaults that depend on this backend, or raise Refused."""
 
     def stage(self, job: str, shell: SubmitContext | None) -> None:

@@ -19,7 +19,7 @@ from muster.model.auth.egress_policy import EgressPolicy
 from muster.model.cluster import ClusterSpec, split_node_name
 from muster.model.errors import Conflict, NotFound, Refused, Unavailable, quoted, suggestion
 from muster.model.ha import NO_FENCE, Fence
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
 from muster.model.proxy_routes import PodAddress
@@ -130,12 +130,12 @@ class BackendRouter:
     def statuses(self) -> list[ClusterStatus]:
         return [backend.status() for _, backend in sorted(self.clusters.items())]
 
-    def outages(self, spec: JobSpec) -> list[str]:
+    def outages(self, spec: ResolvedJob) -> list[str]:
         """In words, the clusters that might run this job, and that cannot be asked now."""
         clusters = self.clusters.values() if spec.image else ()
         return [outage for backend in clusters if (outage := backend.outage())]
 
-    def in_pods(self, spec: JobSpec) -> bool:
+    def in_pods(self, spec: ResolvedJob) -> bool:
         wants_pods = spec.image is not None and spec.container is None
         return self._local is None or (wants_pods and bool(self.clusters))
 
@@ -156,7 +156,7 @@ class BackendRouter:
             reports += backend.adopt(jobs, shares[backend])
         return reports
 
-    def admit(self, spec: JobSpec) -> JobSpec:
+    def admit(self, spec: ResolvedJob) -> ResolvedJob:
         if self._local and not self.in_pods(spec):
             return self._local.admit(spec)
         if not self.clusters:
@@ -164,7 +164,7 @@ class BackendRouter:
             raise Unavailable(f"this server has no cluster yet, and runs no local tasks; {fix}")
         return kubernetes_backend().admit_to(spec, list(self.clusters.values()))
 
-    def permit(self, spec: JobSpec, queue: str, user: str) -> None:
+    def permit(self, spec: ResolvedJob, queue: str, user: str) -> None:
         """Raise Refused unless the user may run this, and the queue on every cluster."""
         if self.reach:
             self.reach.check(user, spec)

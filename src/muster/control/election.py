@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
@@ -20,6 +20,7 @@ _LATEST_LOOK = 3.0  # a replica that has not looked for 10 s counts as absent
 _SOONEST_LOOK = 0.05
 _TRUSTED_SHARE = 0.8  # of a lease: the rest is for calls under way, and for clocks that drift
 _LEASES_OF_DOUBT = 3
+_MAX_FAILED_RESUMES = 3
 
 logger = logging.getLogger(__name__)
 
@@ -141,6 +142,7 @@ class Term:
     trusted_until: float
     begun: bool = False  # the control loop of any earlier term has stopped
     resigned: bool = False
+    failed_in: set[float] = field(default_factory=set)  # the renewals during which a resume failed
 
     def check(self) -> None:
         if _clock() >= self.trusted_until:
@@ -149,3 +151,10 @@ class Term:
     def settle(self) -> None:
         self.lease.settle(self.number)
         self.begun = True
+
+    def note_resume(self, *, succeeded: bool) -> None:
+        """Failures count once for each renewal, so that an outage of the database ends no term."""
+        self.failed_in = set() if succeeded else self.failed_in | {self.trusted_until}
+        if len(self.failed_in) >= _MAX_FAILED_RESUMES:
+            logger.error("gives up the lease, since it cannot resume from the database")
+            self.resigned = True

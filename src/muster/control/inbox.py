@@ -30,6 +30,7 @@ class Phase(IntEnum):
     ADMISSION = 0  # first, while the engine and the store still agree on which jobs have finished
     CHANGE = 1
     QUESTION = 2  # after the commit, so that no answer tells of what is then undone
+    PING = 3
 
 
 class Message(NamedTuple):

@@ -61,8 +61,10 @@ class Iteration:
         if batch:
             with metrics.COMMITS.time():
                 self._store.commit(batch)
+        return changes
+
+    def after_commit(self, changes: Changes) -> None:
         if self._queues is not None:
             self._backend.set_queues(self._queues)
         self.clusters.apply()
         self.admission.describe_accepted(changes.events, self.now)
-        return changes

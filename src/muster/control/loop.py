@@ -3,7 +3,7 @@
 It sleeps until a message arrives or a timer is due. All that has arrived by then shares one
 transaction, so commits get cheaper per job as load grows. If a turn fails, whether for a full disk
 or a bug, nothing of it has been acted on: the loop drops its memory and resumes from the store,
-exactly as a new server would.
+exactly as a new server would. If one job or one request was the cause, it alone fails.
 """
 
 from __future__ import annotations
@@ -16,11 +16,12 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from muster.backends.router import BackendRouter
-from muster.control import dispatch
+from muster.control import dispatch, faults
 from muster.control.admission import external, service_update
 from muster.control.admission.submit import Submission, Submissions, Submitted
 from muster.control.clusters.changes import ClusterChanges
 from muster.control.clusters.selection import WeightedRoundRobin
+from muster.control.faults import JobFaults
 from muster.control.gc_tuning import collect_seldom, rebuilding
 from muster.control.inbox import Inbox, Message, Phase
 from muster.control.iteration import Iteration
@@ -28,9 +29,9 @@ from muster.control.proxy.publisher import RoutePublisher
 from muster.control.workers.workers import BackgroundWorkers
 from muster.engine import Engine, Snapshot
 from muster.home import Home
-from muster.model.errors import Busy, MusterError
+from muster.model.errors import Busy, MusterError, Refused, Unavailable
 from muster.model.ha import NO_FENCE, Fence
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.proxy_routes import ProxyStatus
 from muster.model.queue.spec import QueueConfig
 from muster.model.reports import BackendEvent, NodesChanged
@@ -44,9 +45,15 @@ from muster.store import Store
 _RETRY_AFTER = 1.0
 _MAX_SLEEP = 30.0  # with a timer set: a suspended laptop's sleeps do not count its time away
 
+_STARTING: Exception = Busy("it is still starting; try again")
+
 T = TypeVar("T")
 _Result = tuple[Future[Any], object]
 logger = logging.getLogger(__name__)
+
+
+class _RequestFailed(Exception):
+    """One request raised and has been told so, but it may have left the engine half changed."""
 
 
 class ControlLoop:
@@ -77,7 +84,9 @@ class ControlLoop:
         self._inbox = Inbox()
         self._thread = threading.Thread(target=self._run, name="control", daemon=True)
         self._retry_at: float | None = time.time()  # set while the engine has to catch up
-        self._last_problem = ""
+        self._problem = _STARTING  # why it has not resumed
+        self._faults = JobFaults()
+        self._unstored: dict[str, Future[Any]] = {}  # this turn's new jobs, with their requests
         self._round_robin = WeightedRoundRobin()
 
     def start(self) -> None:
@@ -98,6 +107,15 @@ class ControlLoop:
         self.router.close()
         self._backend.close()
 
+    @property
+    def resumed(self) -> bool:
+        """Whether the engine holds what the store has. Until it does, it answers no question."""
+        return self._retry_at is None
+
+    def ping(self) -> Future[None]:
+        """Resolves if the loop is alive, whether or not it has resumed."""
+        return self._send(Phase.PING, lambda _: None)
+
     def submit(self, submission: Submission) -> Future[Submitted]:
         key = (
             (submission.submitter.user, submission.idempotency.key)
@@ -113,7 +131,7 @@ class ControlLoop:
             Phase.ADMISSION, lambda turn: turn.admission.submit_many(submissions, turn.now)
         )
 
-    def admit(self, spec: JobSpec, submitter: Submitter) -> Future[JobSpec]:
+    def admit(self, spec: ResolvedJob, submitter: Submitter) -> Future[ResolvedJob]:
         """Check a job as `submit` would, and store nothing."""
         return self._send(Phase.ADMISSION, lambda t: t.admission.admit(spec, submitter, t.now).spec)
 
@@ -142,7 +160,8 @@ class ControlLoop:
     def _hear(self, report: BackendEvent) -> None:
         def take(turn: Iteration) -> None:
             if isinstance(report, ExternalPodsChanged):
-                external.take(turn.engine, turn.admission, report, turn.now)
+                fault = self._faults.reasons.get(report.origin)
+                external.take(turn.engine, turn.admission, report, fault, turn.now)
             else:
                 dispatch.take_report(turn.engine, self._backend, report, turn.now)
 
@@ -189,27 +208,49 @@ class ControlLoop:
         return None if wakeup is None else min(max(wakeup - time.time(), 0), _MAX_SLEEP)
 
     def _attempt(self, messages: list[Message]) -> None:
-        try:
-            if self._retry_at is not None:
-                self._fence.settle()
-                with rebuilding():
-                    self._resume()
-            with metrics.TURNS.time():
-                self._take_turn(messages)
-        except Exception as error:
-            metrics.FAILED_TURNS.inc()
-            if str(error) != self._last_problem:
-                self._last_problem = str(error)
-                expected = isinstance(error, MusterError)
-                logger.error("will resume from the store: %s", error, exc_info=not expected)
-            self._retry_at = time.time() + _RETRY_AFTER
-            _fail(messages, error)
-        else:
-            self._retry_at, self._last_problem = None, ""
+        while True:
+            try:
+                if self._retry_at is not None:
+                    self._fence.settle()
+                    with rebuilding():
+                        self._resume()
+                    self._retry_at, self._problem = None, _STARTING
+                    self._fence.note_resume(succeeded=True)
+                with metrics.TURNS.time():
+                    self._take_turn(messages)
+                return
+            except Exception as error:
+                metrics.FAILED_TURNS.inc()
+                resuming, self._retry_at = self._retry_at is not None, time.time() + _RETRY_AFTER
+                if not self._isolate(error):
+                    _fail(messages, error)
+                    if resuming:
+                        self._fence.note_resume(succeeded=False)
+                    return
+                # Backends repeat their reports when they are adopted again.
+                messages = [m for m in messages if m.reply and not m.reply.done()]
+
+    def _isolate(self, error: Exception) -> bool:
+        """Fail the request or the job that raised. False if the fault is the server's own."""
+        if str(error) != str(self._problem):
+            expected = isinstance(error, MusterError)
+            logger.error("will resume from the store: %s", error, exc_info=not expected)
+        self._problem = error
+        if isinstance(error, _RequestFailed):
+            return True
+        if (job := faults.job_behind(error)) is None:
+            return False
+        if reply := self._unstored.get(job.partition("-")[0]):
+            self._unstored = {}
+            reply.set_exception(Refused.at((), faults.describe(error)))
+            return True
+        return self._faults.blame(job, error)
 
     def _resume(self) -> None:
         """Catch up in a turn of its own, so that new jobs find the engine and the store agreed."""
+        self._unstored = {}
         saved = self._store.load()
+        self._faults.mark(saved.jobs)
         self._backend.restore(saved.installation, saved.queues, saved.clusters)
         snapshot = Snapshot(
             saved.queues, self._backend.nodes(), saved.jobs, saved.learned, saved.node_orders
@@ -228,23 +269,33 @@ class ControlLoop:
         accepted: list[_Result] = []
         others: list[_Result] = []
         turn = self._new_turn()
+        new_jobs = turn.admission.accepted
         turn.admission.expect([message.key for message in messages if message.key])
         for phase, _, handle, reply, _ in messages:
+            before = len(new_jobs)
             try:
                 result = handle(turn)
             except MusterError as refusal:  # raised before anything has changed
                 if reply:
                     reply.set_exception(refusal)
+            except Exception as error:
+                if not reply:
+                    raise
+                reply.set_exception(error)
+                raise _RequestFailed(repr(error)) from error
             else:
                 if reply:
                     (accepted if phase is Phase.ADMISSION else others).append((reply, result))
+                    self._unstored.update((new.job.id, reply) for new in new_jobs[before:])
         changes = turn.commit(self._workers.alerts)
-        self._workers.committed(changes)
-        self._meter.count(changes, self._engine.queues, turn.now)
+        self._unstored = {}
         changed = {job.id for job in changes.jobs} | {a.job for a in changes.attempts}
-        self.turns += 1
-        collect_seldom(len(self._engine.jobs))
         try:
+            turn.after_commit(changes)
+            self._workers.committed(changes)
+            self._meter.count(changes, self._engine.queues, turn.now)
+            self.turns += 1
+            collect_seldom(len(self._engine.jobs))
             self.router.follow(self._engine.jobs, changed)
             _succeed(accepted)  # a submitter need not wait for the tasks to be started
             dispatch.act(self._backend, changes, self.router.add_proxy_env)
@@ -255,6 +306,9 @@ class ControlLoop:
     def _answer(self, message: Message) -> None:
         assert message.reply is not None
         try:
+            if not self.resumed and message.phase is not Phase.PING:
+                kind = Busy if isinstance(self._problem, Busy) else Unavailable
+                raise kind(f"this server has not resumed from its database: {self._problem}")
             message.reply.set_result(message.handle(self._new_turn()))
         except Exception as error:
             message.reply.set_exception(error)

@@ -19,7 +19,8 @@ from muster.demo import habits, showpieces
 from muster.demo.readings import measure
 from muster.engine import Engine
 from muster.lifecycle import Changes
-from muster.model.job import alike
+from muster.model.job.resolve import resolve
+from muster.model.job.spec import JobSpec
 from muster.model.node import Node
 from muster.model.simulation.workload import Workload
 from muster.model.state.job import (
@@ -94,7 +95,7 @@ class Past:
         heapq.heappush(self._agenda, (at, next(self._order), step))
 
     def _submit(self, wish: habits.Wish, now: float) -> None:
-        spec, submitter = alike.parse(wish.job), Submitter(wish.user)
+        spec, submitter = resolve(JobSpec.parse(wish.job)), Submitter(wish.user)
         self._add(NewJob(self._engine.submit(self._store.ids.take(), spec, submitter, now)))
 
     def _add(self, new: NewJob) -> None:

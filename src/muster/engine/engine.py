@@ -14,11 +14,12 @@ from muster.engine.scheduler_sync import SchedulerSync
 from muster.engine.services import ServiceCommands
 from muster.engine.timers import Timers
 from muster.lifecycle import Changes, Lifecycle, dependencies
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
 from muster.model.state import members
 from muster.model.state.external import DesiredJob
+from muster.model.state.faults import placeholder
 from muster.model.state.job import Attempt, Job, JobState, Outcome, Report, Submitter, Usage
 from muster.model.state.maintenance import DrainState
 from muster.model.units import counted, round_duration
@@ -67,8 +68,14 @@ class Engine:
         for node in snapshot.nodes:
             engine.set_node(node, now)
         engine.scheduler.recall(snapshot.learned)
+        faulty = []
         for job in snapshot.jobs:
-            engine._track(job, now)
+            if job.fault:
+                faulty.append(job)
+            else:
+                engine._track(job, now)
+        for job in faulty:  # last, so that their parents and dependents hear of their ends
+            engine._abort(job, snapshot.jobs, now)
         return engine
 
     def snapshot(self, only: Sequence[Job] | None = None) -> Snapshot:
@@ -104,7 +111,7 @@ class Engine:
     def submit(
         self,
         job_id: str,
-        spec: JobSpec,
+        spec: ResolvedJob,
         submitter: Submitter,
         now: float,
         after: Sequence[Job] = (),
@@ -116,7 +123,7 @@ class Engine:
     def accept(
         self,
         job_id: str,
-        spec: JobSpec,
+        spec: ResolvedJob,
         submitter: Submitter,
         queues: list[str],
         now: float,
@@ -181,7 +188,7 @@ class Engine:
             self._lifecycle.resume(job, reason, now)
         self._follow(job, now)
 
-    def scale(self, job: Job, spec: JobSpec, role: str, *, in_place: bool, now: float) -> None:
+    def scale(self, job: Job, spec: ResolvedJob, role: str, *, in_place: bool, now: float) -> None:
         size = spec.roles[role].replicas
         words = f"{size.min} to {size.max} tasks" if size.elastic else counted(size.max, "task")
         self._sync.expect_changes(job)
@@ -214,11 +221,11 @@ class Engine:
         self._follow(job, now)
 
     def observe(self, attempt: Attempt, usage: Usage, now: float) -> None:
-        if attempt.outcome is None:
+        if attempt.outcome is None and not self.jobs[attempt.job].fault:
             attempt.usage = usage
             self.scheduler.observe(attempt.job, attempt.role, attempt.index, usage, now)
 
-    def redirect(self, job: Job, spec: JobSpec, now: float) -> None:
+    def redirect(self, job: Job, spec: ResolvedJob, now: float) -> None:
         """Change where a job may run, from its next run on. The caller stores the new spec."""
         job.spec = spec
         if job.state is JobState.QUEUED:
@@ -294,6 +301,21 @@ class Engine:
             job = self.jobs[due]
             self._lifecycle.tick(job, now)
             self._follow(job, now)
+
+    def _abort(self, job: Job, others: Sequence[Job], now: float) -> None:
+        """Nothing of what the job asks for is looked at again. A parent takes its members along."""
+        job.spec = placeholder(job.spec.name, job.attempts.values())
+        job.service_state = job.restart_state = None
+        job.waits_for = job.owed = ()
+        if job.live:
+            self._track(job, now)
+        else:
+            self.families.note(job, now)
+        self._lifecycle.abort(job, now)
+        self._follow(job, now)
+        for member in others if not job.attempts else ():
+            if member.member_of == job.id:
+                self.cancel(member.id, f"{job.spec.name} ({job.id}) failed", now)
 
     def _track(self, job: Job, now: float) -> None:
         if job.progress:

@@ -14,7 +14,7 @@ from muster.engine.timers import Timers
 from muster.lifecycle import Lifecycle, dependencies, parents, schedules
 from muster.lifecycle.verdict import Verdict
 from muster.model.errors import Conflict, Refused
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.workflow import in_dependency_order
 from muster.model.state import members
 from muster.model.state.job import Job, JobState, Outcome, Submitter
@@ -40,7 +40,7 @@ class ParentController:
         timers: Timers,
         track: Callable[[Job, float], None],
         follow: Callable[[Job, float], None],
-        admit: Callable[[JobSpec, Submitter, float], str],
+        admit: Callable[[ResolvedJob, Submitter, float], str],
     ) -> None:
         """`track` hands the engine a new job, and `follow` tells it that one has changed.
 

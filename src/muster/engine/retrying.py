@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from muster.lifecycle import Lifecycle, resizing
 from muster.model.errors import Refused
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.node import NODE_LABEL
 from muster.model.resources import MEMORY
 from muster.model.state.job import Attempt, Job, JobState, Outcome
@@ -62,11 +62,11 @@ def shunning(engine: Engine, job: Job, now: float) -> Job:
     stated = job.spec.avoid.get(NODE_LABEL, ())
     labels.update([stated] if isinstance(stated, str) else stated)
     avoid = job.spec.avoid | {NODE_LABEL: tuple(sorted(labels))}
-    spec = job.spec.model_copy(update={"avoid": avoid})
+    spec = job.spec.replace(avoid=avoid)
     return replace(job, spec=spec) if _could_run(engine, job, spec, now) else job
 
 
-def _could_run(engine: Engine, job: Job, spec: JobSpec, now: float) -> bool:
+def _could_run(engine: Engine, job: Job, spec: ResolvedJob, now: float) -> bool:
     try:
         engine.scheduler.admit(spec, job.submitter, now)
     except Refused:

@@ -19,7 +19,7 @@ class SchedulerSync:
 
     def tell(self, job: Job, now: float) -> None:
         """Call it after any change to a job."""
-        absent = job.state.finished or job.state is JobState.SUSPENDED
+        absent = job.state.finished or job.state is JobState.SUSPENDED or job.fault
         run = job.run + 1 if job.state is JobState.QUEUED else job.run
         if absent or self._runs.get(job.id, run) != run:
             self.forget(job, now)
@@ -46,6 +46,8 @@ class SchedulerSync:
         self._told.setdefault(job.id, None)
 
     def ended(self, job: Job, attempt: Attempt, now: float) -> None:
+        if job.fault:
+            return
         self._wind_down_if_ending(job, now)
         if _restarts_at_once(job):
             # Giving the room back task by task would let a small job take the gang's place.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from muster.lifecycle import Lifecycle, revisions
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.proxy_routes import TaskHealth
 from muster.model.state.job import Job
 
@@ -22,12 +22,12 @@ class ServiceCommands:
                 self._lifecycle.services.hear(job, attempt, condition, now)
         self._follow(job, now)
 
-    def update(self, job: Job, spec: JobSpec, by: str, now: float) -> None:
+    def update(self, job: Job, spec: ResolvedJob, by: str, now: float) -> None:
         assert job.service_state is not None
         revisions.update(self._lifecycle, job, job.service_state, spec, by, now)
         self._follow(job, now)
 
-    def resize(self, job: Job, spec: JobSpec, by: str, now: float) -> None:
+    def resize(self, job: Job, spec: ResolvedJob, by: str, now: float) -> None:
         """For a spec that differs only in how many tasks there are to be."""
         self._lifecycle.respecify(job, spec, f"its numbers of tasks were changed {by}", now)
         self._follow(job, now)

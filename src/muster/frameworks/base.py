@@ -11,7 +11,8 @@ from typing import Any
 
 from muster.model.cluster import split_node_name
 from muster.model.errors import InvalidInput
-from muster.model.job.spec import JobSpec, Role
+from muster.model.job.resolved import ResolvedJob, ResolvedRole
+from muster.model.job.spec import JobSpec
 from muster.model.resources import CPU
 from muster.model.state.job import Attempt, Job
 from muster.model.units import MILLI
@@ -20,12 +21,12 @@ _LEADING_ROLES = ("master", "chief")
 _CONNECTION_ERROR = re.compile(r"connection (was )?(reset|closed) by (remote )?peer", re.IGNORECASE)
 
 
-def role_order(spec: JobSpec) -> list[str]:
+def role_order(spec: JobSpec | ResolvedJob) -> list[str]:
     """Roles in rank order: as written, but with a master or chief first."""
     return sorted(spec.roles, key=lambda role: role.lower() not in _LEADING_ROLES)
 
 
-def is_first(spec: JobSpec, role: str, index: int) -> bool:
+def is_first(spec: ResolvedJob, role: str, index: int) -> bool:
     return index == 0 and role == role_order(spec)[0]
 
 
@@ -42,7 +43,7 @@ def address(task: Attempt, port: str) -> str:
     return f"{task.host}:{task.ports[port]}"
 
 
-def whole_cpus(role: Role) -> int:
+def whole_cpus(role: ResolvedRole) -> int:
     return max(role.resources.get(CPU, MILLI) // MILLI, 1)
 
 
@@ -98,7 +99,7 @@ class Gang:
     def of(self, role: str) -> list[Attempt]:
         return [task for task in self.tasks if task.role == role]
 
-    def role(self, task: Attempt) -> Role:
+    def role(self, task: Attempt) -> ResolvedRole:
         return self.job.spec.roles[task.role]
 
 
@@ -113,7 +114,7 @@ class Framework:
         """Whether `script` runs something in this role if the job gives it no command."""
         return False
 
-    def ports(self, spec: JobSpec, role: str, index: int) -> tuple[str, ...]:
+    def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
         """Names of the ports that this task needs besides its role's own."""
         return ()
 
@@ -121,7 +122,7 @@ class Framework:
         """The job's own `env` goes over these."""
         return {}
 
-    def scales_in_place(self, before: JobSpec, after: JobSpec, role: str) -> bool:
+    def scales_in_place(self, before: ResolvedJob, after: ResolvedJob, role: str) -> bool:
         """Whether the other tasks can run on while a role changes its size."""
         old, new = before.roles[role].replicas, after.roles[role].replicas
         return before.framework is None or (old.elastic and new.elastic and new.max <= old.max)

@@ -12,6 +12,7 @@ from muster.frameworks.base import (
     is_first,
     require_fixed_size,
 )
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt
 
@@ -23,7 +24,7 @@ class Jax(Framework):
         require_fixed_size(spec, "a JAX cluster")
         return spec
 
-    def ports(self, spec: JobSpec, role: str, index: int) -> tuple[str, ...]:
+    def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
         return (_PORT,) if is_first(spec, role, index) else ()
 
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:

@@ -11,7 +11,10 @@ from muster.frameworks.dialects.base import expanded, writing
 from muster.frameworks.registry import framework_of
 from muster.model.errors import InvalidInput
 from muster.model.job.dialects import WITH_REFERENCES
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import NO_COMMAND, JobSpec, variable_suffix
+from muster.model.job.workflow import each_job
 from muster.model.launch import Launch
 from muster.model.state.job import Attempt, Job
 
@@ -31,7 +34,14 @@ def prepare(spec: JobSpec) -> JobSpec:
     return spec
 
 
-def ports_wanted(spec: JobSpec, attempt: Attempt) -> dict[str, int]:
+def resolve_job(spec: JobSpec) -> ResolvedJob:
+    """What a job file comes to, with all that its frameworks add."""
+    if not spec.jobs:
+        return resolve(prepare(spec))
+    return resolve(spec).replace(jobs=tuple(map(resolve, each_job(spec, prepare))))
+
+
+def ports_wanted(spec: ResolvedJob, attempt: Attempt) -> dict[str, int]:
     """A task's ports by name, with 0 where the backend is to choose."""
     for_framework = framework_of(spec).ports(spec, attempt.role, attempt.index)
     return dict.fromkeys(for_framework, 0) | spec.roles[attempt.role].ports

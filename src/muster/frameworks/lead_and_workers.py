@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from muster.frameworks.base import Framework, Gang, with_page
 from muster.model.errors import InvalidInput
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import DEFAULT_ROLE, NO_COMMAND, JobSpec, Role
 from muster.model.state.job import Attempt
 
@@ -55,7 +56,7 @@ class LeadAndWorkers(Framework, ABC):
     def has_command_for(self, role: str) -> bool:
         return role != self.lead
 
-    def ports(self, spec: JobSpec, role: str, index: int) -> tuple[str, ...]:
+    def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
         return self.lead_ports if role == self.lead else ()
 
     def script(self, gang: Gang, task: Attempt) -> str | None:
@@ -63,7 +64,7 @@ class LeadAndWorkers(Framework, ABC):
             return self.lead_script(gang, task)
         return None if gang.role(task).command else self.worker_script(gang, task)
 
-    def scales_in_place(self, before: JobSpec, after: JobSpec, role: str) -> bool:
+    def scales_in_place(self, before: ResolvedJob, after: ResolvedJob, role: str) -> bool:
         return self.replaces_workers
 
     def lead_of(self, gang: Gang) -> Attempt:

@@ -19,6 +19,7 @@ from muster.frameworks.lead_and_workers import LeadAndWorkers
 from muster.model.errors import InvalidInput
 from muster.model.job.dialects import MPI_SLOTS
 from muster.model.job.pod import OWN_DIRECTORY
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec, Role
 from muster.model.state.job import Attempt
 
@@ -117,7 +118,7 @@ class Mpi(LeadAndWorkers):
             raise InvalidInput.at(("roles",), message)
         return spec
 
-    def ports(self, spec: JobSpec, role: str, index: int) -> tuple[str, ...]:
+    def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
         return () if spec.roles[role].command else (_PORT,)
 
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from muster.frameworks.base import Framework, Gang, in_pod, require_fixed_size, with_defaults
 from muster.model.errors import InvalidInput
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt
 
@@ -29,7 +30,7 @@ class MXNet(Framework):
             raise InvalidInput.at(("roles", "scheduler", "replicas"), "a cluster has one scheduler")
         return with_defaults(spec, completion={"roles": ["worker"]})
 
-    def ports(self, spec: JobSpec, role: str, index: int) -> tuple[str, ...]:
+    def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
         return (_PORT,) if role == "scheduler" else ()
 
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:

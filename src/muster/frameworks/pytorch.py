@@ -14,7 +14,8 @@ from muster.frameworks.base import (
     role_order,
 )
 from muster.model.errors import InvalidInput
-from muster.model.job.spec import JobSpec, Role
+from muster.model.job.resolved import ResolvedJob, ResolvedRole
+from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt
 
 _STORE_PORT = "torch-store"
@@ -36,7 +37,7 @@ class PyTorch(Framework):
             raise InvalidInput.at(("roles", first, "replicas"), message)
         return spec
 
-    def ports(self, spec: JobSpec, role: str, index: int) -> tuple[str, ...]:
+    def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
         return (_STORE_PORT,) if is_first(spec, role, index) else ()
 
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:
@@ -113,11 +114,11 @@ echo 'muster: there is no rendezvous, so the outcome is left to {host.task}'"""
         }
 
 
-def _is_elastic(spec: JobSpec) -> bool:
+def _is_elastic(spec: ResolvedJob) -> bool:
     return spec.min_tasks < spec.max_tasks
 
 
-def _under_torchrun(role: Role) -> str:
+def _under_torchrun(role: ResolvedRole) -> str:
     """Only an agent can restart a script when the group changes, so plain Python gets one."""
     text = as_shell_text(role.command or "")
     python = _PYTHON.match(text)

@@ -16,6 +16,7 @@ from muster.frameworks.spark import Spark, SparkHistory
 from muster.frameworks.tensorflow import TensorFlow
 from muster.frameworks.xgboost import XGBoost
 from muster.model.errors import InvalidInput, quoted, suggestion
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt
 
@@ -53,7 +54,7 @@ def add(frameworks: Mapping[str, Framework]) -> None:
     _added.update({name.lower(): framework for name, framework in frameworks.items()})
 
 
-def framework_of(spec: JobSpec) -> Framework:
+def framework_of(spec: JobSpec | ResolvedJob) -> Framework:
     if spec.framework is None:
         return _NO_FRAMEWORK
     known = _added | _OWN

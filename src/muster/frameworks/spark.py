@@ -17,7 +17,8 @@ from muster.frameworks.base import (
 )
 from muster.frameworks.lead_and_workers import LeadAndWorkers
 from muster.model.errors import InvalidInput
-from muster.model.job.spec import JobSpec, Role
+from muster.model.job.resolved import ResolvedRole
+from muster.model.job.spec import JobSpec
 from muster.model.resources import MEMORY
 from muster.model.state.job import Attempt
 from muster.model.units import MIB, format_bytes
@@ -169,7 +170,7 @@ def _await_master(driver: Attempt) -> str:
     return scripts.await_port("the Spark master", driver, _MASTER)
 
 
-def _heap(role: Role) -> int | None:
+def _heap(role: ResolvedRole) -> int | None:
     memory = role.resources.get(MEMORY)
     return _heap_within(memory) if memory else None
 

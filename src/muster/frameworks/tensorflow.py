@@ -15,6 +15,7 @@ from muster.frameworks.base import (
     with_defaults,
 )
 from muster.model.errors import InvalidInput
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt
 
@@ -51,7 +52,7 @@ class TensorFlow(Framework):
     def has_command_for(self, role: str) -> bool:
         return role in ("worker", "ps")
 
-    def ports(self, spec: JobSpec, role: str, index: int) -> tuple[str, ...]:
+    def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
         return (_PORT,) if role in _MEMBERS else ()
 
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:

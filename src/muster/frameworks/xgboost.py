@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from muster.frameworks import scripts
 from muster.frameworks.base import Framework, Gang, is_first, require_fixed_size
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt
 
@@ -28,7 +29,7 @@ class XGBoost(Framework):
         require_fixed_size(spec, "an XGBoost group")
         return spec
 
-    def ports(self, spec: JobSpec, role: str, index: int) -> tuple[str, ...]:
+    def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
         return (_TRACKER, _READY) if is_first(spec, role, index) else ()
 
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 
 from muster.lifecycle.verdict import CANCEL_EXIT_CODE, Verdict, describe_end
-from muster.model.job.spec import JobSpec, Replicas
+from muster.model.job.resolved import ResolvedJob, ResolvedReplicas
 from muster.model.state.external import DesiredJob
 from muster.model.state.job import ExternalWorkload, Job, JobState, Outcome
 
 
 def revised(
     job: Job, guest: ExternalWorkload, wish: DesiredJob | None
-) -> tuple[JobSpec, ExternalWorkload]:
+) -> tuple[ResolvedJob, ExternalWorkload]:
     if wish is None:
         return job.spec, replace(guest, demand={})
     if job.state is JobState.QUEUED:
@@ -21,15 +21,15 @@ def revised(
     return _widened(job.spec, wish.spec), replace(guest, demand=wish.external.demand, pinned=pinned)
 
 
-def _widened(running: JobSpec, wanted: JobSpec) -> JobSpec:
+def _widened(running: ResolvedJob, wanted: ResolvedJob) -> ResolvedJob:
     """Roles may be added to a running job and may grow. Nothing else of it changes."""
     roles = dict(running.roles)
     for name, role in wanted.roles.items():
         old, new = roles.setdefault(name, role).replicas, role.replicas
         if new.min > old.min or new.max > old.max:
-            replicas = Replicas(min=max(old.min, new.min), max=max(old.max, new.max))
-            roles[name] = roles[name].model_copy(update={"replicas": replicas})
-    return running if roles == running.roles else running.model_copy(update={"roles": roles})
+            replicas = ResolvedReplicas(min=max(old.min, new.min), max=max(old.max, new.max))
+            roles[name] = roles[name].replace(replicas=replicas)
+    return running if roles == running.roles else running.replace(roles=roles)
 
 
 def judge(job: Job, guest: ExternalWorkload) -> Verdict:

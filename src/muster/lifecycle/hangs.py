@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from muster.model.job.recovery import Watchdog
+from muster.model.job.resolved import ResolvedWatchdog
 from muster.model.state.job import Attempt, Outcome
 from muster.model.units import round_duration
 
@@ -17,7 +17,7 @@ _OVERLAP = 512  # bytes kept between reads, since a read can end inside a word
 class HangDetector:
     """Its clocks start when it does, so that no server's absence counts against a job."""
 
-    def __init__(self, rules: Watchdog, now: float) -> None:
+    def __init__(self, rules: ResolvedWatchdog, now: float) -> None:
         self._rules = rules
         self._spoke_at = self._advanced_at = now
         self._numbers: dict[str, bytes] = {}  # by attempt, as are the next three

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from muster.model.job.recovery import ALWAYS, Reaction, RoleCompletion
-from muster.model.job.spec import JobSpec
+from muster.model.job.recovery import ALWAYS
+from muster.model.job.resolved import ResolvedCompletion, ResolvedJob, ResolvedReaction
 from muster.model.state.job import Attempt, Job, Outcome
 from muster.model.units import counted
 
@@ -21,7 +21,7 @@ _EVENTS: dict[Outcome | None, set[str]] = {
 }
 
 
-def to_end(spec: JobSpec, attempt: Attempt) -> Reaction | None:
+def to_end(spec: ResolvedJob, attempt: Attempt) -> ResolvedReaction | None:
     events = _EVENTS.get(attempt.outcome, set())
     for reaction in (*spec.roles[attempt.role].on, *spec.on):
         named = events.intersection(reaction.event or ("failed",))
@@ -30,12 +30,12 @@ def to_end(spec: JobSpec, attempt: Attempt) -> Reaction | None:
     return None
 
 
-def to_event(spec: JobSpec, event: str) -> Reaction | None:
+def to_event(spec: ResolvedJob, event: str) -> ResolvedReaction | None:
     """For an event of the whole job."""
     return next((reaction for reaction in spec.on if event in reaction.event), None)
 
 
-def allowed_restarts(spec: JobSpec, reaction: Reaction | None) -> float:
+def allowed_restarts(spec: ResolvedJob, reaction: ResolvedReaction | None) -> float:
     if reaction is None:
         return spec.retries
     if reaction.retries is None:
@@ -51,23 +51,15 @@ def pause_before(restart: int, backoff: float | None = None) -> float:
     return 0.0 if restart <= 1 else min(doubled, _MAX_PAUSE)
 
 
-def is_permanent(spec: JobSpec, attempt: Attempt) -> bool:
+def is_permanent(spec: ResolvedJob, attempt: Attempt) -> bool:
     declared = attempt.outcome is Outcome.FAILED and attempt.exit_code in spec.exit_codes.permanent
-    return attempt.outcome is Outcome.CANNOT_START or (
-        declared and not _stated_transient(spec, attempt)
-    )
+    return attempt.outcome is Outcome.CANNOT_START or declared
 
 
-def is_free(spec: JobSpec, attempt: Attempt) -> bool:
+def is_free(spec: ResolvedJob, attempt: Attempt) -> bool:
     """Whether restarting after it costs no retry: the platform's fault, or a transient one."""
     declared = attempt.outcome is Outcome.FAILED and attempt.exit_code in spec.exit_codes.transient
-    return attempt.outcome is Outcome.LOST or (declared and not is_permanent(spec, attempt))
-
-
-def _stated_transient(spec: JobSpec, attempt: Attempt) -> bool:
-    """A code that the job file lists beats the other list's default."""
-    codes = spec.exit_codes
-    return attempt.exit_code in codes.transient and "permanent" not in codes.model_fields_set
+    return attempt.outcome is Outcome.LOST or declared
 
 
 def completed(job: Job, attempt: Attempt) -> str | None:
@@ -111,7 +103,7 @@ def shortfall(job: Job) -> str | None:
     return None
 
 
-def _scopes(job: Job, role: str) -> Iterable[tuple[RoleCompletion, Iterable[str], str]]:
+def _scopes(job: Job, role: str) -> Iterable[tuple[ResolvedCompletion, Iterable[str], str]]:
     if own := job.spec.roles[role].completion:
         yield own, (role,), f" of role {role}"
     if job.spec.completion:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from muster.model.job.array import write_ranges
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.workflow import in_dependency_order
 from muster.model.state.job import Job
 from muster.model.state.members import with_sibling_ids
@@ -14,25 +14,25 @@ from muster.model.state.parents import Dependency
 _NO_DEPENDENCIES = {condition.value: () for condition in Dependency}
 
 
-def with_open_dependencies(spec: JobSpec, job: Job) -> JobSpec:
+def with_open_dependencies(spec: ResolvedJob, job: Job) -> ResolvedJob:
     """A job that started had what it waited for. One that did not must still wait for it."""
-    return spec if job.started_at is None else spec.model_copy(update=_NO_DEPENDENCIES)
+    return spec if job.started_at is None else spec.replace(**_NO_DEPENDENCIES)
 
 
-def rest_of_array(spec: JobSpec, succeeded: Collection[int]) -> JobSpec:
+def rest_of_array(spec: ResolvedJob, succeeded: Collection[int]) -> ResolvedJob:
     """Members keep their indices and their values."""
     assert spec.array is not None
     only = write_ranges(index for index in spec.array.indices() if index not in succeeded)
-    return spec.model_copy(update={"array": spec.array.model_copy(update={"only": only})})
+    return spec.replace(array=spec.array.replace(only=only))
 
 
-def rest_of_workflow(workflow: Job, unfinished: Mapping[int, JobSpec]) -> JobSpec:
+def rest_of_workflow(workflow: Job, unfinished: Mapping[int, ResolvedJob]) -> ResolvedJob:
     """`unfinished` has what is left of each job that did not succeed, by its position.
 
     A job that comes after one of those runs again in full, since its input may change.
     """
     spec = workflow.spec
-    again: dict[str, JobSpec] = {}
+    again: dict[str, ResolvedJob] = {}
     skipped: set[str] = set()
     for position in in_dependency_order(spec.jobs):
         job = spec.jobs[position]
@@ -44,9 +44,9 @@ def rest_of_workflow(workflow: Job, unfinished: Mapping[int, JobSpec]) -> JobSpe
         if unneeded or skipped.intersection(job.after):
             skipped.add(job.name)
         elif any(links.values()):
-            again[job.name] = job.model_copy(update=links)
+            again[job.name] = job.replace(**links)
         elif position in unfinished:
-            again[job.name] = job.model_copy(update={**links, "array": unfinished[position].array})
+            again[job.name] = job.replace(**links, array=unfinished[position].array)
     kept = (again[job.name] for job in spec.jobs if job.name in again)
     jobs = tuple(with_sibling_ids(job, workflow, but=again) for job in kept)
-    return spec.model_copy(update={"jobs": jobs})
+    return spec.replace(jobs=jobs)

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from muster.lifecycle.transitions import Transitions
-from muster.model.job.spec import JobSpec, Replicas, Role
+from muster.model.job.resolved import ResolvedJob
 from muster.model.resources import MEMORY, Resources
 from muster.model.state.job import Job, Outcome
 
 
-def with_replicas(spec: JobSpec, role: str, replicas: Replicas) -> JobSpec:
-    return _with_role(spec, role, spec.roles[role].model_copy(update={"replicas": replicas}))
-
-
-def with_more_memory(spec: JobSpec, name: str) -> JobSpec | None:
+def with_more_memory(spec: ResolvedJob, name: str) -> ResolvedJob | None:
     """None if the role states no memory, or may have no more."""
     role, rule = spec.roles[name], spec.more_memory
     stated = role.resources.get(MEMORY, 0)
     if rule is None or not 0 < stated < rule.max:
         return None
     resources = Resources({**role.resources, MEMORY: min(int(stated * rule.factor), rule.max)})
-    return _with_role(spec, name, role.model_copy(update={"resources": resources}))
+    return spec.with_role(name, resources=resources)
 
 
 def follow(moves: Transitions, job: Job, name: str) -> None:
@@ -39,7 +35,3 @@ def follow(moves: Transitions, job: Job, name: str) -> None:
                 job.owed += ((name, index),)
             else:  # it is still on its way out
                 job.ensure_restart_state().pausing[before.task] = 0.0
-
-
-def _with_role(spec: JobSpec, name: str, role: Role) -> JobSpec:
-    return spec.model_copy(update={"roles": spec.roles | {name: role}})

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from muster.lifecycle import reactions, verdict
 from muster.lifecycle.transitions import Transitions
-from muster.model.job.recovery import ALWAYS, Reaction
+from muster.model.job.recovery import ALWAYS
+from muster.model.job.resolved import ResolvedReaction
 from muster.model.state.job import Attempt, Job, Outcome
 from muster.model.units import round_duration
 
@@ -71,7 +72,7 @@ def _pauses(job: Job) -> dict[str, float]:
 
 
 def _restart(
-    moves: Transitions, job: Job, attempt: Attempt, reaction: Reaction, now: float
+    moves: Transitions, job: Job, attempt: Attempt, reaction: ResolvedReaction, now: float
 ) -> bool:
     """False if it may not restart, or no longer."""
     spec, restart_state = job.spec, job.ensure_restart_state()

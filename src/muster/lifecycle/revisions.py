@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from muster.lifecycle.transitions import Transitions
 from muster.model.errors import Conflict
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.state.job import Job
 from muster.model.state.service import ServiceState
 
@@ -12,7 +12,7 @@ _KEPT = 5  # proven revisions
 
 
 def update(
-    moves: Transitions, job: Job, serving: ServiceState, spec: JobSpec, by: str, now: float
+    moves: Transitions, job: Job, serving: ServiceState, spec: ResolvedJob, by: str, now: float
 ) -> None:
     serving.latest += 1
     _switch(moves, job, serving, serving.latest, spec)
@@ -50,7 +50,7 @@ def prove(moves: Transitions, job: Job, serving: ServiceState, now: float) -> No
 
 
 def _switch(
-    moves: Transitions, job: Job, serving: ServiceState, revision: int, spec: JobSpec
+    moves: Transitions, job: Job, serving: ServiceState, revision: int, spec: ResolvedJob
 ) -> None:
     serving.earlier[job.revision] = job.spec
     serving.earlier.pop(revision, None)

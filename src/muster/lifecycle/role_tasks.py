@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from muster.model.job.service import Service
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob, ResolvedService
 from muster.model.state.job import Attempt, AttemptState, Job
 from muster.model.state.service import ReplicaHealth, RoleHealth, ServiceState
 
 
-def service_of(spec: JobSpec, role: str) -> Service:
+def service_of(spec: ResolvedJob, role: str) -> ResolvedService:
     service = spec.roles[role].service
     assert service is not None
     return service

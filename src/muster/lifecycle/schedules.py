@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 
-from muster.model.job.schedule import Schedule
+from muster.model.job.resolved import ResolvedSchedule
 from muster.model.state.parents import Progress
 from muster.model.units import counted
 
@@ -22,7 +22,7 @@ class DueRuns:
     notes: list[tuple[str, str]] = field(default_factory=list)  # events: kind and message
 
 
-def advance(schedule: Schedule, progress: Progress, now: float, *, busy: bool) -> DueRuns:
+def advance(schedule: ResolvedSchedule, progress: Progress, now: float, *, busy: bool) -> DueRuns:
     """Bring `progress` up to `now`. `busy` says whether an earlier run is unfinished."""
     plan = DueRuns()
     if progress.next_at is not None and progress.next_at <= now:
@@ -33,7 +33,9 @@ def advance(schedule: Schedule, progress: Progress, now: float, *, busy: bool) -
     return plan
 
 
-def _take_due(schedule: Schedule, progress: Progress, now: float, plan: DueRuns) -> list[float]:
+def _take_due(
+    schedule: ResolvedSchedule, progress: Progress, now: float, plan: DueRuns
+) -> list[float]:
     """Apply the rule for missed runs."""
     first = progress.next_at
     assert first is not None
@@ -55,7 +57,7 @@ def _take_due(schedule: Schedule, progress: Progress, now: float, plan: DueRuns)
 
 
 def _admit(
-    schedule: Schedule, progress: Progress, due: list[float], plan: DueRuns, *, busy: bool
+    schedule: ResolvedSchedule, progress: Progress, due: list[float], plan: DueRuns, *, busy: bool
 ) -> None:
     """Apply the overlap policy."""
     if not due:
@@ -74,6 +76,6 @@ def _admit(
         plan.notes.append(("overlapped", f"left out {runs}, as an earlier one had not finished"))
 
 
-def _span(schedule: Schedule, times: list[float]) -> str:
+def _span(schedule: ResolvedSchedule, times: list[float]) -> str:
     first, last = schedule.in_words(times[0]), schedule.in_words(times[-1])
     return f"at {first}" if first == last else f"from {first} to {last}"

@@ -19,7 +19,7 @@ from muster.lifecycle.changes import Changes
 from muster.lifecycle.services import Services
 from muster.lifecycle.transitions import Transitions
 from muster.model.errors import Conflict
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.state.external import DesiredJob
 from muster.model.state.job import (
     Attempt,
@@ -157,6 +157,13 @@ class Lifecycle(Transitions):
         elif not job.state.finished and job.ending is not Outcome.CANCELLED:
             self._break_off(job, Outcome.CANCELLED, reason, now)
 
+    def abort(self, job: Job, now: float) -> None:
+        """Fail a job that has a `fault`, once its tasks have stopped."""
+        if not job.live:
+            self.finish(job, verdict.Verdict(JobState.FAILED, job.fault, 1), now)
+        elif job.ending is not Outcome.INTERNAL_ERROR:
+            self.end_run(job, Outcome.INTERNAL_ERROR, job.fault, now)
+
     def complete(self, job: Job, reason: str, now: float) -> None:
         if job.state is JobState.RUNNING and job.ending is None:
             self._break_off(job, Outcome.SUCCEEDED, reason, now)
@@ -178,7 +185,7 @@ class Lifecycle(Transitions):
             job.state, job.reason = JobState.QUEUED, ""
             self.note(job, now, "resumed", reason)
 
-    def respecify(self, job: Job, spec: JobSpec, reason: str, now: float) -> None:
+    def respecify(self, job: Job, spec: ResolvedJob, reason: str, now: float) -> None:
         job.spec = spec
         self.changes.revised[job] = None
         self.note(job, now, "resized", reason)
@@ -347,6 +354,9 @@ class Lifecycle(Transitions):
         if job.ending is Outcome.FAILED and (failed := verdict.first_failure(job)):
             job.first_failure = failed.name
 
+        if job.ending is Outcome.INTERNAL_ERROR:
+            self.finish(job, verdict.Verdict(JobState.FAILED, job.reason, 1), ended_at)
+            return
         result = external.judge(job, job.external) if job.external else verdict.judge(job)
         if result.state.finished:
             self.finish(job, result, ended_at)

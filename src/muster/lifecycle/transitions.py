@@ -14,6 +14,7 @@ _NOT_THE_TASKS = (
     Outcome.HUNG,
     Outcome.IDLE,
     Outcome.UNHEALTHY,
+    Outcome.INTERNAL_ERROR,
 )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from muster.lifecycle import reactions
 from muster.lifecycle.reactions import OWN_FAILURES, pause_before
-from muster.model.job.recovery import Reaction
+from muster.model.job.resolved import ResolvedReaction
 from muster.model.state.job import Attempt, Job, JobState, Outcome
 from muster.model.units import counted, round_duration
 
@@ -101,7 +101,7 @@ def _judge_natural_end(job: Job) -> Verdict:
     return Verdict(JobState.SUCCEEDED, "all tasks succeeded", 0)
 
 
-def _judge_event(job: Job, reaction: Reaction | None) -> Verdict:
+def _judge_event(job: Job, reaction: ResolvedReaction | None) -> Verdict:
     if reaction and reaction.do == "complete":
         return Verdict(JobState.SUCCEEDED, job.reason, 0)
     if reaction and reaction.do == "fail":

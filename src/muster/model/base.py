@@ -29,6 +29,7 @@ from muster.model.errors import (
     suggestion,
 )
 
+MAPPINGS = dict, Mapping  # `isinstance` is several times quicker if it tries `dict` first
 _MAX_PROBLEMS = 20
 
 
@@ -50,7 +51,7 @@ class Spec(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_empty_fields(cls, data: Any) -> Any:
-        if isinstance(data, Mapping):
+        if isinstance(data, MAPPINGS) and None in data.values():
             known = cls.model_fields
             return {k: v for k, v in data.items() if v is not None or k not in known}
         return data

@@ -44,7 +44,7 @@ class ReplicaStatus:
 
 
 class Fence(Protocol):
-    """A leader's right to act. Both methods raise Busy if it may have ended."""
+    """A leader's right to act. `check` and `settle` raise Busy if it may have ended."""
 
     def check(self) -> None:
         """Costs nothing, so call it at the last moment before an act."""
@@ -52,12 +52,18 @@ class Fence(Protocol):
     def settle(self) -> None:
         """Return once no write that was begun earlier can still be committed."""
 
+    def note_resume(self, *, succeeded: bool) -> None:
+        """A leader that keeps failing to resume from the store lets another replica try."""
+
 
 class _NoFence:
     def check(self) -> None:
         pass
 
     def settle(self) -> None:
+        pass
+
+    def note_resume(self, *, succeeded: bool) -> None:
         pass
 
 

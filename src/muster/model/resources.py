@@ -6,11 +6,12 @@ from collections.abc import ItemsView, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+import msgspec
 from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import CoreSchema, core_schema
 
 from muster.model import units
-from muster.model.base import FieldError, matching
+from muster.model.base import MAPPINGS, FieldError, matching
 from muster.model.errors import quoted
 
 CPU = "cpu"
@@ -52,14 +53,15 @@ class Resources(Mapping[str, int]):
         """Read amounts as people write them, such as `{"cpu": 0.5, "memory": "8Gi"}`."""
         if isinstance(written, Resources):
             return written
-        if not isinstance(written, Mapping):
+        if not isinstance(written, MAPPINGS):
             raise ValueError(f"expected amounts like {{cpu: 2, memory: 8Gi}}: {quoted(written)}")
         if len(written) > _MAX_RESOURCES:
             raise ValueError(f"names more than the limit of {_MAX_RESOURCES} resources")
         amounts = {}
         for name, value in written.items():
             try:
-                amounts[_check_name(name)] = _parse_amount(name, value)
+                parse = _remembered if isinstance(value, (str, int, float)) else _parse_amount
+                amounts[name] = parse(name, value)
             except ValueError as error:
                 raise FieldError((str(name),), str(error)) from None
         return cls(amounts)
@@ -114,6 +116,21 @@ class Resources(Mapping[str, int]):
         }
 
 
+def encode_resources(resources: Resources) -> dict[str, int]:
+    """For msgspec, as is `decode_resources`."""
+    return dict(resources.items())
+
+
+def decode_resources(_: type, amounts: Mapping[str, int]) -> Resources:
+    """Jobs that ask for the same share one object."""
+    return _shared(tuple(amounts.items()))
+
+
+@lru_cache(maxsize=4096)
+def _shared(amounts: tuple[tuple[str, int], ...]) -> Resources:
+    return Resources(msgspec.convert(dict(amounts), dict[str, int]))
+
+
 def show_amount(name: str, amount: int) -> str:
     """An amount without its noun: `0.5`, `8Gi`."""
     return units.round_bytes(amount) if _is_size(name) else str(_format_amount(name, amount))
@@ -149,11 +166,14 @@ def _is_size(name: str) -> bool:
 
 
 def _parse_amount(name: str, value: object) -> int:
-    if (meant := _SLIPS.get(name.lower(), name)) != name:
+    if (meant := _SLIPS.get(_check_name(name).lower(), name)) != name:
         raise ValueError(f"did you mean {meant!r}?")
     if name in (CPU, GPU):
         return units.parse_thousandths(value)
     return units.parse_bytes(value) if _is_size(name) else units.parse_count(value)
+
+
+_remembered = lru_cache(maxsize=1024, typed=True)(_parse_amount)
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,8 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from muster.model.errors import FieldPath, InvalidInput, Refused, suggestion
-from muster.model.job.spec import DEFAULT_ROLE, JobSpec
+from muster.model.job.resolved import ResolvedJob
+from muster.model.job.spec import DEFAULT_ROLE
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
 from muster.model.resources import GPU, GPU_MEMORY, Resources, describe
@@ -17,6 +18,7 @@ from muster.scheduler.explain import wording
 from muster.scheduler.explain.free_capacity import FreeCapacity
 from muster.scheduler.placement.cluster import Cluster
 from muster.scheduler.placement.filters import ANY, Filter, has_label
+from muster.scheduler.placement.gang_cache import gang_key
 from muster.scheduler.placement.gangs import Gang, RoleRequest, compile_gang
 from muster.scheduler.placement.placer import Placer
 from muster.scheduler.placement.workload_mix import WorkloadMix
@@ -42,7 +44,7 @@ class Feasibility:
         # Others' work comes and goes, so it has no say in what can ever fit.
         self._pending[name] = replace(node, foreign=Resources()) if node and node.foreign else node
 
-    def admit(self, spec: JobSpec, submitter: Submitter) -> str:
+    def admit(self, spec: ResolvedJob, submitter: Submitter) -> str:
         tree = self._state.tree
         queue = route(tree, spec.queue, submitter)
         # A job that asks for nothing is not refused by a negative cap, but held to it.
@@ -66,10 +68,10 @@ class Feasibility:
                 )
         return queue.name
 
-    def _feasible_gang(self, spec: JobSpec, queue: Queue) -> Gang:
+    def _feasible_gang(self, spec: ResolvedJob, queue: Queue) -> Gang:
         if self._pending:
             self._catch_up()
-        key = self._state.gang_keys.of(spec, queue)
+        key = gang_key(spec, queue)
         if (gang := self._feasible.get(key)) is None:
             if len(self._feasible) >= _MAX_VERDICTS or len(self._blank.pools) >= _MAX_POOLS:
                 self._feasible.clear()
@@ -94,7 +96,7 @@ class Feasibility:
             self._feasible.clear()
         self._pending.clear()
 
-    def _check_resources(self, spec: JobSpec) -> None:
+    def _check_resources(self, spec: ResolvedJob) -> None:
         there = self._state.layout.unpack(self._blank.capacity)
         for role_name, role in spec.roles.items():
             for name, amount in role.request.items():
@@ -104,7 +106,7 @@ class Feasibility:
                     message = f"a task needs {describe(name, amount)}, but no node has any; {hint}"
                     raise Refused.at(("roles", role_name, "resources", name), message)
 
-    def _check_fit(self, spec: JobSpec, gang: Gang) -> None:
+    def _check_fit(self, spec: ResolvedJob, gang: Gang) -> None:
         if gang.best_effort:
             self._blank.start_lending()
         if Placer(self._blank, None).would_fit(gang, None):
@@ -113,7 +115,7 @@ class Feasibility:
             self._check_part(spec, gang, part)
         raise Refused.at(*_why_not_together(gang))
 
-    def _check_part(self, spec: JobSpec, gang: Gang, part: RoleRequest) -> None:
+    def _check_part(self, spec: ResolvedJob, gang: Gang, part: RoleRequest) -> None:
         hosts = self._blank.pool(part.filter).hosts()
         if not hosts:
             raise Refused.at(*self._why_no_node(spec, part))
@@ -139,7 +141,7 @@ class Feasibility:
                 f"{slots:,}; ask for fewer or smaller tasks",
             )
 
-    def _why_no_node(self, spec: JobSpec, part: RoleRequest) -> tuple[FieldPath, str]:
+    def _why_no_node(self, spec: ResolvedJob, part: RoleRequest) -> tuple[FieldPath, str]:
         wanted, nodes = part.filter, [host.node for host in self._blank.hosts.values()]
         for key, values in wanted.select:
             if not any(has_label(node, key, values) for node in nodes):
@@ -214,5 +216,5 @@ def _why_not_together(gang: Gang) -> tuple[FieldPath, str]:
     return ("roles",), f"no one cluster holds all {tasks}, even when idle; ask for less"
 
 
-def _path(spec: JobSpec, part: RoleRequest, *field: str) -> FieldPath:
+def _path(spec: ResolvedJob, part: RoleRequest, *field: str) -> FieldPath:
     return field if list(spec.roles) == [DEFAULT_ROLE] else ("roles", part.role, *field)

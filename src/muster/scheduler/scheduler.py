@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from muster.model.auth.visibility import Visibility
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
 from muster.model.state.job import (
@@ -101,7 +101,7 @@ class Scheduler:
             if traits != self._state.cluster.traits:
                 self._state.refile(self._state.tree.config, now)
 
-    def admit(self, spec: JobSpec, submitter: Submitter, now: float) -> str:
+    def admit(self, spec: ResolvedJob, submitter: Submitter, now: float) -> str:
         """Return the job's queue, or raise Refused if it can never run. Changes nothing."""
         return self._feasibility.admit(spec, submitter)
 

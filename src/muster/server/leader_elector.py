@@ -50,10 +50,12 @@ class LeaderElector:
         self._leader_config = leader_config
         self._change = asyncio.Event()
         self._leaving = False
+        self._failed_to_lead = False  # since it last saw another replica lead
         on_change = partial(asyncio.get_running_loop().call_soon_threadsafe, self._hear)
         self._election = Election(options.database, self.own, options.lease, on_change)
         context.store.transactions.guard = self._election.guard
         context.standing = lambda: self.standing
+        context.can_follow = self._can_follow
 
     @asynccontextmanager
     async def taking_part(self) -> AsyncIterator[None]:
@@ -82,6 +84,10 @@ class LeaderElector:
         leader = self.standing.leader
         return leader if leader and leader.home != self.own.home else None
 
+    def _can_follow(self) -> bool:
+        leader = self.standing.leader
+        return not self._failed_to_lead if leader is None else leader != self.own
+
     async def _run(self) -> None:
         try:
             while not self._leaving:
@@ -96,6 +102,7 @@ class LeaderElector:
                 except Exception as error:
                     expected = isinstance(error, MusterError | OSError)
                     logger.error("cannot lead: %s", error, exc_info=not expected)
+                    self._failed_to_lead = True
                     self._election.resign(term)
         finally:
             await asyncio.to_thread(self._election.stop)
@@ -107,7 +114,7 @@ class LeaderElector:
             self._announce()
             while self._election.term is term and not self._leaving:
                 await self._change.wait()
-            self.context = self._following
+            self.context, self._failed_to_lead = self._following, term.resigned
             self._announce()
         logger.info("no longer leads")
 
@@ -119,6 +126,7 @@ class LeaderElector:
             logger.warning("a newer Muster has migrated the database; upgrade this replica too")
         elif (leader := self.standing.leader) and leader not in (before.leader, self.own):
             logger.info("follows the replica at %s", leader.url)
+            self._failed_to_lead = False
         self._announce()
 
     def _announce(self) -> None:

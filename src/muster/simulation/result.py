@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from muster.model.job.spec import JobSpec, Role
+from muster.model.job.resolved import ResolvedJob, ResolvedRole
 from muster.model.node import Node
 from muster.model.resources import GPU, GPU_MEMORY, Resources
 from muster.model.simulation.workload import Workload
@@ -63,7 +63,7 @@ class JobResult:
     started: float | None  # for the first time
     finished: float | None
     preemptions: int  # of the whole gang
-    spec: JobSpec
+    spec: ResolvedJob
     redone: float = 0.0  # seconds of running that no checkpoint covered when it was interrupted
     runs: list[TaskRun] = field(default_factory=list)
     # Each spell in the queue. The first begins once the jobs that it runs after have succeeded.
@@ -184,7 +184,7 @@ def _capacity(workload: Workload) -> Resources:
     return Resources({name: n for name, n in total.items() if n and name not in left_out})
 
 
-def _charge(role: Role, node: Node) -> Resources:
+def _charge(role: ResolvedRole, node: Node) -> Resources:
     """What a task holds. GPU memory alone counts as that share of a device."""
     request = role.request
     if GPU_MEMORY in request and not request.get(GPU) and node.resources.get(GPU_MEMORY):

@@ -10,6 +10,7 @@ from dataclasses import replace
 from muster.formats.parsing.document import Document, parse_document
 from muster.formats.traces.scenario import expand, parse_scenario
 from muster.model.errors import InvalidInput, Refused
+from muster.model.job.resolve import resolve
 from muster.model.queue.spec import QueueConfig
 from muster.model.simulation.scenario import Scenario
 from muster.model.simulation.workload import Workload
@@ -69,7 +70,7 @@ def _check_queues(scenario: Scenario, workload: Workload) -> None:
             continue
         checked.add((entry.queue, submitter))
         try:
-            scheduler.admit(entry.spec(), submitter, 0.0)
+            scheduler.admit(resolve(entry), submitter, 0.0)
         except Refused as refusal:
             for problem in refusal.problems:
                 if problem.path == ("queue",):

@@ -133,7 +133,9 @@ class Store:
     def detail(self, id_or_name: str) -> JobDetail:
         with self._reading() as connection:
             job = lookup.find(connection, id_or_name, None)
-            every_attempt = rows.read_attempts(connection.execute(_ATTEMPTS_OF, {"job": job.id}))
+            every_attempt = rows.read_attempts(
+                connection.execute(_ATTEMPTS_OF, {"job": job.id}), {}
+            )
             history = rows.read_events(connection.execute(_EVENTS_OF, {"job": job.id}))
         rows.attach(job, every_attempt)
         return JobDetail(job, every_attempt, history)
@@ -189,7 +191,8 @@ class Store:
         with self._reading(patience=_TO_LOAD) as connection:
             found = rows.read_jobs(connection.execute(_ALL.where(*wanted)))
             after = connection.scalars(select(jobs.c.after).where(*wanted).order_by(jobs.c.seq))
-            return list(zip(found, map(tuple, after), strict=True))
+            pairs = zip(found, map(tuple, after), strict=True)
+            return [(job, others) for job, others in pairs if not job.fault]
 
     def members_since(self, parent: str, seq: int) -> list[tuple[int, str]]:
         """The serial number and id of each member that was made after `seq`, oldest first."""
@@ -226,10 +229,12 @@ def _unfinished(connection: Connection) -> list[Job]:
     placed = jobs.c.state.in_([JobState.STARTING, JobState.RUNNING])
     current = rows.ATTEMPTS.join(jobs).where(placed, attempts.c.run == jobs.c.run)
     by_job: dict[str, list[Attempt]] = defaultdict(list)
-    for attempt in rows.read_attempts(connection.execute(current)):
+    faults: dict[str, str] = {}
+    for attempt in rows.read_attempts(connection.execute(current), faults):
         by_job[attempt.job].append(attempt)
     unfinished = rows.read_jobs(connection.execute(_ALL.where(_UNFINISHED)))
     for job in unfinished:
         if job.id in by_job:
+            job.fault = job.fault or faults.get(job.id, "")
             rows.attach(job, by_job[job.id])
     return unfinished

@@ -12,10 +12,10 @@ from muster.backends.local import host_resources
 from muster.backends.local.backend import LocalBackend
 from muster.home import Home
 from muster.model.cluster import ClusterSpec
-from muster.model.job.spec import JobSpec
 from muster.model.launch import SubmitContext
 from muster.model.state.job import Attempt, AttemptEnded, AttemptStarted, Job, Submitter
 from muster.model.views.exec import Command
+from tests.support.jobs import resolved
 from tests.support.kubernetes import IMAGE, OWN_KUBECONFIG, SMALL, Space, the_cluster
 from tests.support.waiting import until
 
@@ -39,7 +39,7 @@ class Driver:
     def place(self, command, **fields):
         """A job's only attempt, stored but not started."""
         fields = {"command": command, "image": IMAGE, "resources": SMALL, "grace": 2} | fields
-        spec = self.backend.admit(JobSpec.parse(fields))
+        spec = self.backend.admit(resolved(fields))
         job = Job(f"j{secrets.token_hex(3)}", spec, Submitter("ann"), "ann", time.time())
         node = next(node for node in self.backend.nodes() if node.ready and not node.cordoned)
         attempt = Attempt(job.id, "worker", 0, 1, 1, node.name, (), time.time())

@@ -10,7 +10,6 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from muster import JobSpec
 from muster.accounting import charges
 from muster.engine import Engine
 from muster.model.auth.identity import TokenKind
@@ -30,6 +29,7 @@ from muster.model.state.job import (
 from muster.store import Commit, IdempotencyRecord, NewJob, Store
 from muster.store.auth.tokens import Token
 from muster.store.tables import REVISION
+from tests.support.jobs import resolved
 
 NOW = 1_800_000_000.0
 NODE = Node("n", Resources.parse({"cpu": 64, "memory": "64Gi", "gpu": 4}), {"rack": "a"})
@@ -96,10 +96,10 @@ def play(store):
     engine.set_queues(queues, NOW)
     settle(engine, store, queues=queues, clusters={"east": ClusterSpec.parse({"name": "east"})})
     for name, fields in JOBS.items():
-        spec = JobSpec.parse({"name": name, "command": "x"} | fields)
+        spec = resolved({"name": name, "command": "x"} | fields)
         job = engine.submit(name, spec, ANN, NOW, [*map(engine.find, spec.after)])
         settle(engine, store, new_jobs=[NewJob(job, spec.after, IdempotencyRecord(name, "digest"))])
-    spec = JobSpec.parse({"name": "guest", "command": "x"})
+    spec = resolved({"name": "guest", "command": "x"})
     wish = DesiredJob(
         spec, Submitter("ns", namespace="ns"), ExternalWorkload("east group", {"worker": 1})
     )

@@ -19,7 +19,7 @@ from muster.api.context import Context, ContextDep
 from muster.model.auth.grants import Level
 from muster.model.auth.permissions import Permissions
 from muster.model.errors import Forbidden, InvalidInput, NotFound
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.state.job import Job
 
 
@@ -112,7 +112,7 @@ OwnJob = Annotated[Job, Depends(_own)]
 """To enter or to give new code. That reaches its account and its secrets, so no admin may."""
 
 
-async def admissible(context: Context, permissions: Permissions, spec: JobSpec) -> JobSpec:
+async def admissible(context: Context, permissions: Permissions, spec: ResolvedJob) -> ResolvedJob:
     """The job with its queues and the ids of those that it runs after, if it may have them."""
     if permissions.private:
         return spec
@@ -124,7 +124,7 @@ async def admissible(context: Context, permissions: Permissions, spec: JobSpec) 
         except (NotFound, Forbidden) as error:
             raise InvalidInput.at(path, str(error)) from None
         ids[condition.value] = (*ids.get(condition.value, ()), other.id)
-    return spec.model_copy(update=ids) if ids else spec
+    return spec.replace(**ids) if ids else spec
 
 
 async def _meant(context: Context, permissions: Permissions, id_or_name: str) -> Job:

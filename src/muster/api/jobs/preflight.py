@@ -24,7 +24,7 @@ from muster.backends.local.accounts import UnixAccount, bare_environment, for_he
 from muster.backends.local.container import find_engine
 from muster.backends.router import BackendRouter
 from muster.model.errors import FieldPath, NotFound, Problem, Refused, quoted
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import SubmitContext
 from muster.model.secrets import Mask
 from muster.model.state.job import Job, Submitter
@@ -59,7 +59,7 @@ class _Probe:
 
 async def check(
     context: Context,
-    spec: JobSpec,
+    spec: ResolvedJob,
     shell: SubmitContext | None,
     caller: Submitter,
     key: str | None = None,
@@ -83,7 +83,7 @@ async def check(
         raise Refused(*(Problem(hide(p.message.encode()).decode(), p.path) for p in problems))
 
 
-async def check_update(context: Context, job: Job, spec: JobSpec, key: str | None) -> None:
+async def check_update(context: Context, job: Job, spec: ResolvedJob, key: str | None) -> None:
     """A service's new tasks get the shell that it was submitted with, and its owner's secrets."""
     if key is not None and job.service_state and key == job.service_state.request_key:
         return
@@ -94,7 +94,7 @@ async def check_update(context: Context, job: Job, spec: JobSpec, key: str | Non
             **json.loads(await asyncio.to_thread(kept.read_bytes))
         )
     waits_for = {"after": job.waits_for, "after_end": (), "after_failure": ()}
-    await check(context, spec.model_copy(update=waits_for), shell, job.submitter)
+    await check(context, spec.replace(**waits_for), shell, job.submitter)
 
 
 class _Survey:
@@ -103,7 +103,7 @@ class _Survey:
     def __init__(
         self,
         backends: BackendRouter,
-        whole: JobSpec,
+        whole: ResolvedJob,
         shell: SubmitContext | None,
         caller: Submitter,
     ):
@@ -128,14 +128,14 @@ class _Survey:
             elif self._backends.machine:
                 self._look_here(job, at, job.env | secrets)
 
-    def _read_secrets(self, job: JobSpec, at: FieldPath) -> Iterator[tuple[str, str]]:
+    def _read_secrets(self, job: ResolvedJob, at: FieldPath) -> Iterator[tuple[str, str]]:
         for variable, name in job.secrets.items():
             try:
                 yield variable, self._backends.secrets.read(self._user, name)
             except NotFound as error:
                 self.problems.append(Problem(str(error), (*at, "secrets", variable)))
 
-    def _look_here(self, job: JobSpec, at: FieldPath, variables: Mapping[str, str]) -> None:
+    def _look_here(self, job: ResolvedJob, at: FieldPath, variables: Mapping[str, str]) -> None:
         if account := self._accounts.of(self._user) if self._accounts else None:
             variables = {**account.variables, **variables}
         else:
@@ -144,7 +144,7 @@ class _Survey:
         probe = _Probe(env, (Fault.MISSING, Fault.DENIED, Fault.UNUSABLE), account)
         self._add(probe, self._wanted(job, at))
 
-    def _look_at_own_files(self, job: JobSpec, at: FieldPath) -> None:
+    def _look_at_own_files(self, job: ResolvedJob, at: FieldPath) -> None:
         if job.container:
             try:
                 find_engine(job.container, self._inherited.get("PATH"))
@@ -154,7 +154,7 @@ class _Survey:
             if (file := _included_file(line)) and not self._waits(job):
                 self._require_file(file, (*at, "pip", position))
 
-    def _look_for_pods(self, job: JobSpec, at: FieldPath, variables: Mapping[str, str]) -> None:
+    def _look_for_pods(self, job: ResolvedJob, at: FieldPath, variables: Mapping[str, str]) -> None:
         """Pods have a network and an identity of their own, so only a clear "no such key" counts.
 
         Even that needs the job's own keys, and no pod setting that could lead to another server.
@@ -180,11 +180,11 @@ class _Survey:
         if wanted:
             self.probes.setdefault(probe, {}).update(wanted)
 
-    def _waits(self, job: JobSpec) -> bool:
+    def _waits(self, job: ResolvedJob) -> bool:
         """If so, what it reads may be made in the meantime."""
         return any(each.schedule or any(each.dependencies()) for each in (self._whole, job))
 
-    def _wanted(self, job: JobSpec, at: FieldPath) -> _Wanted:
+    def _wanted(self, job: ResolvedJob, at: FieldPath) -> _Wanted:
         """The locations that are the same for every task."""
         by_role = {name for role in job.roles.values() for name in role.env}
         if any(name.startswith(_STORAGE_VARIABLES) for name in by_role):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from asyncio import to_thread
 from collections.abc import Sequence
@@ -22,15 +23,17 @@ from muster.store import JobDetail
 
 _LOG_TAIL = 32 * 1024
 
+logger = logging.getLogger(__name__)
+
 
 async def status(context: Context, job: str) -> JobStatus:
     detail = await to_thread(context.store.detail, job)
     job_id, explanation, usage = detail.job.id, None, {}
-    if detail.job.state is JobState.QUEUED and context.prefer_lead():
+    if detail.job.state is JobState.QUEUED and context.can_ask():
         explanation = await explain(context, job_id)
         if explanation is None:  # it has just left the queue
             detail = await to_thread(context.store.detail, job_id)
-    elif detail.job.state is JobState.RUNNING and context.prefer_lead():
+    elif detail.job.state is JobState.RUNNING and context.can_ask():
         usage = await context.ask(lambda engine, _: _usage(engine, job_id))
     failure = await to_thread(_failure, context, detail) if detail.job.first_failure else None
     found = views.status(detail, explanation.reason if explanation else None, usage, failure)
@@ -61,9 +64,16 @@ async def summaries(context: Context, jobs: Sequence[Job]) -> tuple[JobSummary, 
     waiting = [job.id for job in jobs if job.state is JobState.QUEUED]
 
     def reasons(engine: Engine, now: float) -> dict[str, str]:
-        return {job: why.reason for job in waiting if (why := _explain(context, engine, job, now))}
+        found = {}
+        for job in waiting:
+            try:
+                if why := _explain(context, engine, job, now):
+                    found[job] = why.reason
+            except Exception:  # one job must not take the list from everyone
+                logger.exception("cannot say why job %s waits", job)
+        return found
 
-    known = await context.ask(reasons) if waiting and context.prefer_lead() else {}
+    known = await context.ask(reasons) if waiting and context.can_ask() else {}
     return tuple(views.summary(job, known.get(job.id)) for job in jobs)
 
 

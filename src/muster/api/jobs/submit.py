@@ -17,7 +17,10 @@ from muster.api.jobs import preflight
 from muster.api.routes import clusters
 from muster.control import Submission
 from muster.control.admission.submit import Submitted
+from muster.frameworks import resolve_job
 from muster.model.auth.permissions import Permissions
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.launch import SubmitContext
 from muster.store import IdempotencyRecord
@@ -48,9 +51,9 @@ async def checked(
     job: JobSpec,
     shell: SubmitContext | None,
     key: str | None = None,
-) -> JobSpec:
+) -> ResolvedJob:
     """The job as the control loop is to get it, once all that needs no scheduler has passed."""
-    spec = await admissible(context, permissions, job)
+    spec = await admissible(context, permissions, resolve_job(job))
     if any(part.image for part in job.parts):
         await clusters.until_connected(context)
     await preflight.check(context, spec, shell, permissions.person, key)
@@ -67,7 +70,7 @@ def idempotency_for(key: str | None, request: object, original: SourceRequest) -
 
 
 def images_run_in_pods(context: Context) -> bool:
-    return context.backends.in_pods(JobSpec.model_construct(image="any"))
+    return context.backends.in_pods(resolve(JobSpec.parse({"image": "any", "command": "true"})))
 
 
 async def secret_names(context: Context, permissions: Permissions) -> set[str]:

@@ -15,9 +15,10 @@ from muster.api.jobs.submit import IdempotencyKey
 from muster.api.requests import BatchRequest, StrictRoute
 from muster.api.routes import clusters
 from muster.control import Submissions
+from muster.frameworks import resolve_job
 from muster.model.errors import InvalidInput, Refused, quoted
-from muster.model.job import alike
 from muster.model.job.batch import Accepted, of_job
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.store import IdempotencyRecord
 from muster.store.db.row_codec import json_text
@@ -56,12 +57,12 @@ async def submit_jobs(
     return Accepted(ids=tuple(await wrap_future(control.submit_many(submissions))))
 
 
-def _read(written: Sequence[object]) -> tuple[list[JobSpec], str]:
-    specs: list[JobSpec] = []
+def _read(written: Sequence[object]) -> tuple[list[ResolvedJob], str]:
+    specs: list[ResolvedJob] = []
     names: set[str] = set()
     try:
         for data in written:
-            spec = alike.parse(data)
+            spec = resolve_job(JobSpec.parse(data))
             if spec.schedule:
                 raise Refused.at(("schedule",), "a batch cannot have a schedule; submit it alone")
             for path, _, name in spec.dependencies():
@@ -75,11 +76,12 @@ def _read(written: Sequence[object]) -> tuple[list[JobSpec], str]:
     return specs, hashlib.sha256((json_text(written) or "").encode()).hexdigest()
 
 
-def _first_of_each_need(specs: Sequence[JobSpec]) -> list[int]:
+def _first_of_each_need(specs: Sequence[ResolvedJob]) -> list[int]:
     """Asking storage takes a process, so jobs that differ only in what they run are asked once."""
     needs: dict[str, int] = {}
     for position, spec in enumerate(specs):
         if any(part.needs_provisions for part in spec.parts):
-            need = spec.model_dump_json(exclude={"name": True, "roles": {"__all__": {"command"}}})
+            roles = {name: role.replace(command=None) for name, role in spec.roles.items()}
+            need = repr(spec.replace(name="", roles=roles))
             needs.setdefault(need, position)
     return list(needs.values())

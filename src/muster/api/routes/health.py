@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asyncio import to_thread
+from asyncio import to_thread, wrap_future
 
 from fastapi import APIRouter
 
@@ -20,15 +20,14 @@ router = APIRouter(tags=["overview"], route_class=StrictRoute)
 async def check_health(context: ContextDep) -> None:
     """Fails only where a restart would help: not for a database's or a cluster's outage."""
     if context.leads:
-        await context.ask(lambda engine, now: None)
+        await wrap_future(context.control.ping())
 
 
 @probes.get("/readyz", status_code=204)
 async def check_readiness(context: ContextDep) -> None:
-    """Whether to send this replica requests. It names no cause, since anyone may ask."""
-    standing = context.standing()
-    if standing and (standing.problem or standing.outdated):
-        raise Busy("this replica is not ready; its log says why")
+    """Whether to send this server requests. It names no cause, since anyone may ask."""
+    if not context.ready:
+        raise Busy("this server is not ready; its log says why")
 
 
 @router.get("/replicas")

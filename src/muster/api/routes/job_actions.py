@@ -17,6 +17,8 @@ from muster.api.jobs import status
 from muster.api.requests import DrainRequest, ExtendRequest, ScaleRequest, StrictRoute
 from muster.control.admission import scale as scaling
 from muster.engine import Engine
+from muster.model.job.resolve import resolve_part
+from muster.model.job.resolved import ResolvedReplicas
 from muster.model.state.job import Job
 from muster.model.state.maintenance import Downtime, Extension
 from muster.model.views.jobs import JobStatus
@@ -54,8 +56,10 @@ async def scale_job(job: SteeredJob, request: ScaleRequest, context: ContextDep)
         detail=f"{request.role or 'replicas'} to {request.replicas.model_dump()}"
     )
 
+    replicas = resolve_part(request.replicas, ResolvedReplicas)
+
     def scale(engine: Engine, found: Job, now: float) -> None:
-        scaling.scale(engine, context.backends, found, request.role, request.replicas, now)
+        scaling.scale(engine, context.backends, found, request.role, replicas, now)
 
     return await status.status(context, (await _steer(context, job, scale))[0])
 

@@ -21,7 +21,8 @@ from muster.formats.parsing.document import MAX_FILE_SIZE
 from muster.formats.parsing.writing import to_yaml
 from muster.model.auth.permissions import Permissions
 from muster.model.base import Spec, Text
-from muster.model.errors import InvalidInput
+from muster.model.errors import Conflict, InvalidInput
+from muster.model.job.resolve import as_file
 from muster.model.job.spec import JobSpec
 from muster.model.launch import SubmitContext
 from muster.model.views.errors import FieldProblem
@@ -87,7 +88,9 @@ async def check_job_file(
 @router.get("/jobs/{job}/file")
 async def get_job_file(job: ViewedJob) -> FileText:
     """The job as a file that would run it again."""
-    return FileText(await to_thread(lambda: to_yaml(job.spec.dump())))
+    if job.fault:
+        raise Conflict(f"{job.spec.name} ({job.id}) has no file, since {job.fault}")
+    return FileText(await to_thread(lambda: to_yaml(as_file(job.spec))))
 
 
 def _shell(written: WrittenJob, permissions: Permissions) -> SubmitContext | None:

@@ -16,6 +16,7 @@ from muster.api.context import ContextDep
 from muster.api.jobs import log_stream, status, submit
 from muster.api.requests import JobRequest, StreamRequest, StrictRoute
 from muster.model.errors import InvalidInput
+from muster.model.job.resolve import as_file
 from muster.model.state.job import JobState
 from muster.model.views.jobs import JobPage, JobStatus, Why
 from muster.store import IdempotencyRecord, JobFilter
@@ -51,7 +52,7 @@ async def check_job(
 ) -> dict[str, Any]:
     """Refuse a job exactly as submitting it would, or return it as it would run. Stores nothing."""
     spec = await submit.checked(context, permissions, request.job, request.shell)
-    return (await wrap_future(context.control.admit(spec, permissions.person))).dump()
+    return as_file(await wrap_future(context.control.admit(spec, permissions.person)))
 
 
 @router.get("")

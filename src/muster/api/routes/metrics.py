@@ -17,7 +17,7 @@ from muster.api.auth.authorization import Viewer
 from muster.api.auth.middleware import METRICS
 from muster.api.context import Context, ContextDep, LeaderNeeded, LeaderServices
 from muster.api.requests import StrictRoute
-from muster.model.errors import Busy
+from muster.model.errors import Unavailable
 from muster.monitoring import gauges, metrics
 from muster.monitoring.gauges import gauge
 
@@ -61,7 +61,7 @@ class _Scrape:
 
 def _of_the_leader(lead: LeaderServices) -> Iterator[Metric]:
     control, stock = lead.control, None
-    with suppress(TimeoutError, Busy):
+    with suppress(TimeoutError, Unavailable):
         asked = control.ask(lambda engine, _: (engine.queues, dict(engine.maintenance.orders)))
         config, orders = asked.result(_TIMEOUT)
         stock = control.census.take(_TIMEOUT)

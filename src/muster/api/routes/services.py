@@ -16,6 +16,7 @@ from muster.api.jobs import preflight
 from muster.api.requests import JobRequest, StrictRoute
 from muster.control.admission.service_update import Update, running_service
 from muster.engine import Engine
+from muster.frameworks import resolve_job
 from muster.lifecycle.role_tasks import RoleTasks
 from muster.model.errors import NotFound
 from muster.model.proxy_routes import JobProxyStatus
@@ -71,9 +72,10 @@ async def update_service(
 ) -> ServiceStatus:
     """Begin a rolling update to this job. Of `shell`, only `code` is used."""
     job_id = _service_id(job)
-    await preflight.check_update(context, job, request.job, idempotency_key)
+    spec = resolve_job(request.job)
+    await preflight.check_update(context, job, spec, idempotency_key)
     code = request.shell.code if request.shell else None
-    update = Update(job_id, request.job, caller.user, code, restart, idempotency_key)
+    update = Update(job_id, spec, caller.user, code, restart, idempotency_key)
     await wrap_future(context.control.update_service(update))
     return await _read(context, job_id)
 

@@ -38,7 +38,7 @@ async def get_usage_overview(
     """The first 100 rows of `GET /v1/usage`, and by day the first five and the sum of the rest."""
     now, prices = time.time(), context.settings.prices
     period = floor(now, DAY) - (days - 1) * DAY, floor(now, DAY) + DAY
-    leader = context.control.usage_aggregator.held if context.prefer_lead() else None
+    leader = context.control.usage_aggregator.held if context.can_ask() else None
     whole: list[UsageReport] = []
 
     def choose(totals: Mapping[LedgerKey, Sums]) -> set[str]:

@@ -21,7 +21,7 @@ from muster.engine import Engine
 from muster.engine.parents import ParentController
 from muster.lifecycle import reruns
 from muster.model.errors import Conflict
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.workflow import MAX_JOBS
 from muster.model.state.job import Job, JobState
 from muster.model.state.parents import Kind
@@ -41,6 +41,8 @@ async def rerun_job(
 ) -> JobStatus:
     """Submit, as a new job, the part of a finished one that did not succeed."""
     named = f"{found.spec.name} ({found.id})"
+    if found.fault:
+        raise Conflict(f"{named} cannot run again, since {found.fault}; submit it anew")
     if found.spec.schedule:
         raise Conflict(f"{named} is a schedule; name one of its runs: muster ls --of {found.id}")
     if not found.state.finished:
@@ -104,7 +106,7 @@ async def _change(
     return await status.status(context, found.id)
 
 
-def _remainder(store: Store, job: Job) -> JobSpec:
+def _remainder(store: Store, job: Job) -> ResolvedJob:
     if job.spec.kind is Kind.ARRAY:
         return reruns.rest_of_array(job.spec, store.succeeded_members(job.id))
     if job.spec.kind is not Kind.WORKFLOW:

@@ -45,7 +45,7 @@ from muster.home import Home
 from muster.model.cluster import POSSIBLE_LABEL, ClusterSpec, Demand
 from muster.model.errors import Conflict, InvalidInput, NotFound, Refused, Unavailable
 from muster.model.ha import NO_FENCE
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
 from muster.model.proxy_routes import PodAddress
@@ -207,15 +207,15 @@ class KubernetesBackend:
         self._soon(take_over)
         return []
 
-    def admit(self, spec: JobSpec) -> JobSpec:
+    def admit(self, spec: ResolvedJob) -> ResolvedJob:
         return self.admit_to(spec, [self])
 
     @staticmethod
-    def admit_to(spec: JobSpec, backends: Sequence[KubernetesBackend]) -> JobSpec:
+    def admit_to(spec: ResolvedJob, backends: Sequence[KubernetesBackend]) -> ResolvedJob:
         """For a job that may start on any of these clusters."""
         return resolve.admit(spec, [(each.spec, each._overheads()) for each in backends])
 
-    def permit(self, spec: JobSpec, queue: str) -> None:
+    def permit(self, spec: ResolvedJob, queue: str) -> None:
         permissions.check(spec, queue, self._queues.pod_policy(queue), self.spec.namespace)
         for role in spec.roles if spec.stages_data or spec.container else ():
             init_containers.check(spec, self.spec, manifest.sized(self.spec, spec, role))

@@ -29,10 +29,11 @@ from muster.backends.protocol import Listener
 from muster.backends.secrets import FileSecretStore, Secrets
 from muster.home import Home, write_private
 from muster.model.errors import NotFound, Refused
-from muster.model.job.spec import JobSpec, is_set_by_muster
+from muster.model.job.resolved import ResolvedJob
+from muster.model.job.spec import is_set_by_muster
 from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
-from muster.model.resources import CPU, MEMORY
+from muster.model.resources import CPU, MEMORY, Resources
 from muster.model.state.job import Attempt, AttemptSampled, Outcome, Report
 from muster.model.units import MILLI
 from muster.model.views.exec import Command, Write
@@ -105,7 +106,7 @@ class LocalBackend:
                 self._ports.hold(attempt.name, attempt.ports.values())
             return [report for a in attempts for report in self._poll(self._watch(a))]
 
-    def admit(self, spec: JobSpec) -> JobSpec:
+    def admit(self, spec: ResolvedJob) -> ResolvedJob:
         """Tasks that state no `cpu` share what the others leave, if 1 each would not fit."""
         if spec.max_tasks > _MAX_TASKS:
             largest = max(spec.roles, key=lambda name: spec.roles[name].replicas.max)
@@ -124,8 +125,9 @@ class LocalBackend:
         if tasks == 0 or left >= tasks * MILLI:
             return spec
         share = max(left // tasks, _MIN_DEFAULT_CPU)
-        shrunk = {name: role.with_cpu(share) for name, role in unstated.items()}
-        return spec.model_copy(update={"roles": spec.roles | shrunk})
+        for name, role in unstated.items():
+            spec = spec.with_role(name, resources=Resources({CPU: share, **role.resources}))
+        return spec
 
     def stage(self, job: str, shell: SubmitContext | None) -> None:
         (staged, before), self._last_staged = self._last_staged, (shell, job)

@@ -17,7 +17,7 @@ from muster.backends.protocol import Listener
 from muster.backends.simulated.script import Script
 from muster.home import Home
 from muster.model.errors import Conflict, Refused
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
 from muster.model.resources import Resources
@@ -99,7 +99,7 @@ class SimulatedBackend:
             self._changed.notify()
             return list(self._end_due(now))
 
-    def admit(self, spec: JobSpec) -> JobSpec:
+    def admit(self, spec: ResolvedJob) -> ResolvedJob:
         if spec.links or spec.is_service:
             raise Refused.at((), "simulated tasks listen on no port, so have no link or service")
         for role in spec.roles:

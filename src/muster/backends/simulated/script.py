@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from muster.model.errors import Refused, quoted, suggestion
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.resources import CPU, GPU, MEMORY, Resources
 from muster.model.state.job import Usage
 from muster.model.units import MILLI, parse_count, parse_duration
@@ -27,7 +27,7 @@ class Script:
     gpu: float = 1.0
 
     @classmethod
-    def of(cls, spec: JobSpec, role: str) -> Script:
+    def of(cls, spec: ResolvedJob, role: str) -> Script:
         env = spec.env | spec.roles[role].env
         return _read(tuple(pair for pair in env.items() if pair[0].startswith(_PREFIX)))
 

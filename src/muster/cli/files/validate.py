@@ -11,11 +11,12 @@ import click
 from muster.cli.common import FILE, examples, json_flag
 from muster.cli.output import print_json, remark, say, warn_of
 from muster.model.errors import InvalidInput, Problem
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob
 from muster.model.units import counted
 
 if TYPE_CHECKING:
     from muster.formats.parsing.document import Document
-    from muster.model.job.spec import JobSpec
 
 
 @click.command(epilog=examples("muster validate job.yaml queues.yaml"))
@@ -59,7 +60,6 @@ def check(document: Document) -> str:
     from muster import frameworks, plugins
     from muster.formats.files import is_queue_file
     from muster.model.job.spec import JobSpec
-    from muster.model.job.workflow import each_job
     from muster.model.queue.spec import QueueConfig
     from muster.simulation import read_scenario
 
@@ -74,11 +74,11 @@ def check(document: Document) -> str:
             return f"queue file with {counted(queues, 'queue')}"
         spec = JobSpec.parse(document.data)
         plugins.load_frameworks()
-        each_job(spec, frameworks.prepare)
-    return _describe(spec)
+        frameworks.resolve_job(spec)
+    return _describe(resolve(spec))
 
 
-def _describe(spec: JobSpec) -> str:
+def _describe(spec: ResolvedJob) -> str:
     what = f"job with {counted(spec.max_tasks, 'task')}"
     if spec.jobs:
         what = f"workflow of {counted(len(spec.jobs), 'job')}"

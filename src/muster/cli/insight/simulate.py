@@ -141,7 +141,7 @@ def _title(source: str | None) -> str:
 def _supposing(workload: Workload, checkpoints: float | None, until: float | None) -> Workload:
     if checkpoints is not None:
         note = f"every job is taken to save its work every {round_duration(checkpoints)}"
-        saving = workload.with_specs(lambda s: s.model_copy(update={"checkpoints": checkpoints}))
+        saving = workload.with_specs(lambda s: s.replace(checkpoints=checkpoints))
         workload = replace(saving, notes=[*workload.notes, note])
     return workload if until is None else replace(workload, until=until)
 

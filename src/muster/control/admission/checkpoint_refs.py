@@ -10,7 +10,7 @@ from muster.model.auth.visibility import Visibility
 from muster.model.cluster import split_node_name
 from muster.model.errors import InvalidInput, NotFound, Refused
 from muster.model.job.links import EVERY_JOB
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.node import CLUSTER_LABEL
 from muster.model.state.job import Job
 from muster.store import JobFilter, Store
@@ -19,12 +19,12 @@ _NEWEST = 200
 
 
 def resolve(
-    spec: JobSpec,
+    spec: ResolvedJob,
     user: str,
     store: Store,
     backends: BackendRouter,
-    siblings: Sequence[JobSpec] = (),
-) -> JobSpec:
+    siblings: Sequence[ResolvedJob] = (),
+) -> ResolvedJob:
     """The job with ids for names, and tied to the cluster that has the folders.
 
     The names of `siblings`, the jobs of its own workflow, stay until those jobs are made.
@@ -53,7 +53,7 @@ def resolve(
             own = re.sub(r"\W", "_", f"{variable}_{job.spec.name}_{job.id}")
             lenders[own if name == EVERY_JOB else variable] = job.id
     select = spec.select | ({CLUSTER_LABEL: cluster} if cluster else {})
-    return spec.model_copy(update={"checkpoints_of": lenders, "select": select})
+    return spec.replace(checkpoints_of=lenders, select=select)
 
 
 def _named(name: str, user: str, store: Store, at: tuple[str, str]) -> Job:
@@ -77,7 +77,11 @@ def _cluster_of(job: Job, store: Store) -> str | None:
 
 
 def _out_of_reach(
-    lender: JobSpec, theirs: str | None, ours: str | None, in_pods: bool, backends: BackendRouter
+    lender: ResolvedJob,
+    theirs: str | None,
+    ours: str | None,
+    in_pods: bool,
+    backends: BackendRouter,
 ) -> str | None:
     if lender.checkpoint_store:
         return f"keeps its checkpoints in {lender.checkpoint_store}; read them as an input"

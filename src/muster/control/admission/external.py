@@ -9,9 +9,15 @@ from muster.model.state.external import DesiredJob, ExternalAnswer, ExternalPods
 from muster.model.state.job import Job, JobState
 
 
-def take(engine: Engine, admission: Admission, news: ExternalPodsChanged, now: float) -> None:
+def take(
+    engine: Engine, admission: Admission, news: ExternalPodsChanged, fault: str | None, now: float
+) -> None:
     job, wish = engine.external_jobs.get(news.origin), news.wish
-    if job is not None and job.state is not JobState.QUEUED:
+    if fault := fault or (job.fault if job else None):
+        for end in news.ended:
+            engine.report(end, now)
+        answer = ExternalAnswer(job, fault, fault, refused=True)
+    elif job is not None and job.state is not JobState.QUEUED:
         # The wish goes first, so that a seat which ends is not asked for again.
         engine.revise(job, wish, now)
         for end in news.ended:

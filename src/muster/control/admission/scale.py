@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
+from typing import Any
+
 from muster import frameworks
 from muster.backends.router import BackendRouter
 from muster.engine import Engine
-from muster.lifecycle import resizing
 from muster.model.errors import Conflict, InvalidInput, quoted, suggestion
-from muster.model.job.spec import JobSpec, Replicas
+from muster.model.job.resolve import as_file
+from muster.model.job.resolved import ResolvedJob, ResolvedReplicas
+from muster.model.job.spec import JobSpec
 from muster.model.state.job import Job
+
+_JOB_FIELDS = ("framework", "dialect", "image", "completion", "links", "on", "env")
+_ROLE_FIELDS = ("command", "replicas", "resources", "ports", "service", "completion", "on", "env")
 
 
 def steerable(engine: Engine, job_id: str, *, parents_too: bool = False) -> Job:
@@ -17,6 +24,8 @@ def steerable(engine: Engine, job_id: str, *, parents_too: bool = False) -> Job:
         raise Conflict(f"job {job_id} {unmade.reason if unmade else 'has finished'}")
     if job.progress and not parents_too:
         raise Conflict(f"{job.spec.name} ({job_id}) has no tasks of its own; name a member of it")
+    if job.fault:
+        raise Conflict(f"{job.spec.name} ({job_id}) is stopping: {job.fault}")
     if job.external:
         raise Conflict(f"the pods of {job.spec.name} ({job_id}) are their owner's to change")
     return job
@@ -27,15 +36,15 @@ def scale(
     backends: BackendRouter,
     job: Job,
     role: str | None,
-    replicas: Replicas,
+    replicas: ResolvedReplicas,
     now: float,
 ) -> None:
     role = _chosen(job.spec, role)
     before = job.spec.roles[role].replicas
     if replicas == before:
         return
-    spec = JobSpec.parse(resizing.with_replicas(job.spec, role, replicas).dump())
-    frameworks.prepare(spec)
+    spec = job.spec.with_role(role, replicas=replicas)
+    _check_sizes(spec)
     backends.admit(spec)
     if replicas.min > before.min:
         engine.scheduler.admit(spec, job.submitter, now)
@@ -43,7 +52,18 @@ def scale(
     engine.scale(job, spec, role, in_place=in_place, now=now)
 
 
-def _chosen(spec: JobSpec, role: str | None) -> str:
+def _check_sizes(spec: ResolvedJob) -> None:
+    """By the job file's rules and the framework's, for the fields that bear on a role's size."""
+    written = as_file(spec)
+    roles = {name: _only(role, _ROLE_FIELDS) for name, role in written["roles"].items()}
+    frameworks.prepare(JobSpec.parse(_only(written, _JOB_FIELDS) | {"roles": roles}))
+
+
+def _only(fields: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name in names}
+
+
+def _chosen(spec: ResolvedJob, role: str | None) -> str:
     if role is None and len(spec.roles) == 1:
         return next(iter(spec.roles))
     if role is None and "worker" in spec.roles:

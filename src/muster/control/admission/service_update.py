@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from muster.engine import Engine
 from muster.lifecycle.role_tasks import service_of
 from muster.model.errors import Conflict, FieldPath, Refused, Unavailable
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.node import CLUSTER_LABEL
 from muster.model.state.job import Job
 from muster.model.state.service import ServiceState
@@ -24,7 +24,7 @@ _NEEDS_NEW_JOB = "cannot change in an update; run a new service for that"
 @dataclass(frozen=True, slots=True)
 class Update:
     job: str
-    spec: JobSpec
+    spec: ResolvedJob
     user: str
     code: str | None = None  # the digest of a new snapshot, for tasks in pods
     restart: bool = False
@@ -43,10 +43,10 @@ def update(turn: Iteration, backends: BackendRouter, request: Update) -> None:
     if request.key is not None and request.key == serving.request_key:
         return
     kept = ("name", "after", "after_end", "after_failure")
-    spec = request.spec.model_copy(update={field: getattr(job.spec, field) for field in kept})
-    spec = spec.model_copy(update={"queue": spec.queue or job.spec.queue})
+    spec = request.spec.replace(**{field: getattr(job.spec, field) for field in kept})
+    spec = spec.replace(queue=spec.queue or job.spec.queue)
     if not spec.prefer and job.spec.prefer.keys() == {CLUSTER_LABEL}:  # as given at its submission
-        spec = spec.model_copy(update={"prefer": job.spec.prefer})
+        spec = spec.replace(prefer=job.spec.prefer)
     _require_same_frame(job.spec, spec, backends)
     spec, _ = turn.admission.admit_part(spec, (), job.submitter, turn.now)
     try:
@@ -62,7 +62,7 @@ def update(turn: Iteration, backends: BackendRouter, request: Update) -> None:
         turn.engine.services.resize(job, spec, f"by {request.user}", turn.now)
 
 
-def _require_same_frame(old: JobSpec, new: JobSpec, backends: BackendRouter) -> None:
+def _require_same_frame(old: ResolvedJob, new: ResolvedJob, backends: BackendRouter) -> None:
     """Old and new tasks stand behind one address, and are told of each other's ports."""
     pairs: list[tuple[FieldPath, object, object]] = [
         (("queue",), old.queue, new.queue),
@@ -83,17 +83,12 @@ def _require_same_frame(old: JobSpec, new: JobSpec, backends: BackendRouter) -> 
             raise Refused.at(path, _NEEDS_NEW_JOB)
 
 
-def _what_runs(spec: JobSpec) -> JobSpec:
+def _what_runs(spec: ResolvedJob) -> ResolvedJob:
     """Without what can change under running tasks."""
     roles = {
-        name: role.model_copy(
-            update={
-                "replicas": None,
-                "service": service_of(spec, name).model_copy(
-                    update={"min_available": None, "surge": 1}
-                ),
-            }
+        name: role.replace(
+            replicas=None, service=service_of(spec, name).replace(min_available=None, surge=1)
         )
         for name, role in spec.roles.items()
     }
-    return spec.model_copy(update={"roles": roles})
+    return spec.replace(roles=roles)

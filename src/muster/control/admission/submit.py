@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from muster import frameworks
 from muster.backends.router import BackendRouter
 from muster.control.admission import checkpoint_refs
 from muster.control.clusters.selection import WeightedRoundRobin
@@ -26,11 +25,12 @@ from muster.model.errors import (
     quoted,
 )
 from muster.model.job.batch import of_job
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.workflow import each_job
 from muster.model.launch import SubmitContext
 from muster.model.state.external import DesiredJob, cluster_of
 from muster.model.state.job import Event, Job, Submitter
+from muster.model.state.parents import Dependency
 from muster.model.views.scheduler import Explanation
 from muster.store import BatchIdempotencyRecord, IdempotencyRecord, JobDetail, NewJob, Store
 
@@ -39,7 +39,7 @@ _MAX_EXPLAINED = 4  # with more submissions in a turn, the loop has better thing
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    spec: JobSpec
+    spec: ResolvedJob
     submitter: Submitter
     shell: SubmitContext | None = None
     idempotency: IdempotencyRecord | None = None
@@ -49,7 +49,7 @@ class Submission:
 class Submissions:
     """Jobs that are accepted together or not at all."""
 
-    specs: Sequence[JobSpec]
+    specs: Sequence[ResolvedJob]
     submitter: Submitter
     shell: SubmitContext | None = None
     idempotency: IdempotencyRecord | None = None
@@ -65,7 +65,7 @@ class Submitted:
 
 
 class Admitted(NamedTuple):
-    spec: JobSpec  # as it would run
+    spec: ResolvedJob  # as it would run
     queues: list[str]  # one for each of its parts
     after: list[Job]
 
@@ -90,17 +90,19 @@ class Admission:
         if keys:
             self._requests = self._store.submitted_with_any(keys)
 
-    def admit(self, spec: JobSpec, submitter: Submitter, now: float) -> Admitted:
+    def admit(self, spec: ResolvedJob, submitter: Submitter, now: float) -> Admitted:
         """Or raise InvalidInput. It changes nothing."""
         refuse_second_schedule(self._engine, spec, submitter)
         if siblings := spec.jobs:  # a workflow is refused whole if any of its jobs is
             parts = each_job(spec, lambda part: self.admit_part(part, siblings, submitter, now))
-            spec = spec.model_copy(update={"jobs": tuple(part for part, _ in parts)})
+            spec = spec.replace(jobs=tuple(part for part, _ in parts))
             queues = [queue for _, queue in parts]
         else:
             spec, queue = self.admit_part(spec, (), submitter, now)
             queues = [queue]
         after = [self._dependency(path, name) for path, _, name in spec.dependencies()]
+        if after:
+            _refuse_mixed_conditions(spec, after)
         return Admitted(spec, queues, after)
 
     def submit(self, submission: Submission, now: float) -> Submitted:
@@ -155,7 +157,7 @@ class Admission:
         if spec.queue is None:
             return admit(spec, owner, now)
         with suppress(Refused):
-            if admit(spec.model_copy(update={"queue": None}), owner, now) == spec.queue:
+            if admit(spec.replace(queue=None), owner, now) == spec.queue:
                 return spec.queue
         queue = admit(spec, owner, now)
         if not self._backend.cluster(cluster_of(wish.external.origin)).is_open_to(namespace, queue):
@@ -170,10 +172,9 @@ class Admission:
         return job
 
     def admit_part(
-        self, spec: JobSpec, siblings: Sequence[JobSpec], submitter: Submitter, now: float
-    ) -> tuple[JobSpec, str]:
+        self, spec: ResolvedJob, siblings: Sequence[ResolvedJob], submitter: Submitter, now: float
+    ) -> tuple[ResolvedJob, str]:
         """Like `admit`, for a spec that has roles. Returns it with its queue."""
-        spec = frameworks.prepare(spec)
         spec = checkpoint_refs.resolve(spec, submitter.user, self._store, self._backend, siblings)
         spec = self._backend.admit(spec)
         try:
@@ -238,6 +239,15 @@ class Admission:
         return self._new_ids(count) if any(map(self._engine.find, ids)) else ids
 
 
+def _refuse_mixed_conditions(spec: ResolvedJob, after: Sequence[Job]) -> None:
+    """The job file's own rule cannot tell that a name and an id mean one job."""
+    seen: dict[str, Dependency] = {}
+    for (path, condition, _), other in zip(spec.dependencies(), after, strict=True):
+        if (earlier := seen.setdefault(other.id, condition)) is not condition:
+            message = f"{other.spec.name} ({other.id}) is also in `{earlier}`; keep one"
+            raise InvalidInput.at(path, message)
+
+
 def _require_same(
     idempotency: IdempotencyRecord, digest: str, used_for: str, wanted_for: str
 ) -> None:
@@ -246,7 +256,7 @@ def _require_same(
         raise Conflict(f"{problem}; use a new key for {wanted_for}")
 
 
-def refuse_second_schedule(engine: Engine, spec: JobSpec, submitter: Submitter) -> None:
+def refuse_second_schedule(engine: Engine, spec: ResolvedJob, submitter: Submitter) -> None:
     """Submitting an edited file again must not leave the old schedule firing beside it."""
     for other in engine.families.parents.values() if spec.schedule else ():
         same = other.spec.name == spec.name and other.submitter.user == submitter.user

@@ -10,7 +10,7 @@ from muster.engine import Engine
 from muster.lifecycle import Changes
 from muster.model.cluster import ClusterSpec, split_node_name
 from muster.model.errors import Conflict
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.state.job import Attempt, AttemptEnded, Event, Job, JobState, Outcome
 from muster.model.units import counted
 
@@ -92,7 +92,7 @@ class ClusterChanges:
                 self._redirect(job, spec, now)
                 self._engine.notice(job, "no cluster has its checkpoints any more", now)
 
-    def _redirect(self, job: Job, spec: JobSpec, now: float) -> None:
+    def _redirect(self, job: Job, spec: ResolvedJob, now: float) -> None:
         self._engine.redirect(job, spec, now)
         self.redirected[job] = None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from muster.model.cluster import CHECKPOINTS_LABEL, ClusterSpec
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.node import CLUSTER_LABEL
 
 
@@ -15,7 +15,7 @@ class WeightedRoundRobin:
     def __init__(self) -> None:
         self._credit: dict[str, float] = {}
 
-    def steer(self, spec: JobSpec, clusters: Iterable[ClusterSpec]) -> JobSpec:
+    def steer(self, spec: ResolvedJob, clusters: Iterable[ClusterSpec]) -> ResolvedJob:
         """A preference only: a job starts elsewhere if its cluster has no room."""
         allowed = [cluster for cluster in clusters if _may_use(spec, cluster)]
         own_wishes = any(part.prefer or part.data for part in (spec, *spec.roles.values()))
@@ -25,26 +25,26 @@ class WeightedRoundRobin:
             self._credit[cluster.name] = self._credit.get(cluster.name, 0) + cluster.weight
         chosen = max((cluster.name for cluster in allowed), key=self._credit.__getitem__)
         self._credit[chosen] -= sum(cluster.weight for cluster in allowed)
-        return spec.model_copy(update={"prefer": {CLUSTER_LABEL: chosen}})
+        return spec.replace(prefer={CLUSTER_LABEL: chosen})
 
 
-def tied_to_checkpoints(spec: JobSpec, cluster: ClusterSpec) -> JobSpec | None:
+def tied_to_checkpoints(spec: ResolvedJob, cluster: ClusterSpec) -> ResolvedJob | None:
     """For a job that has started on this cluster, unless it needs no change."""
     if spec.checkpoints is None or cluster.storage is None or CHECKPOINTS_LABEL in spec.select:
         return None
-    return spec.model_copy(update={"select": spec.select | {CHECKPOINTS_LABEL: cluster.storage}})
+    return spec.replace(select=spec.select | {CHECKPOINTS_LABEL: cluster.storage})
 
 
-def untied(spec: JobSpec, storages: Collection[str | None]) -> JobSpec | None:
+def untied(spec: ResolvedJob, storages: Collection[str | None]) -> ResolvedJob | None:
     """For a job whose checkpoints are on none of the storages that are left."""
     wanted = spec.select.get(CHECKPOINTS_LABEL)
     if not isinstance(wanted, str) or wanted in storages:
         return None
     select = {key: value for key, value in spec.select.items() if key != CHECKPOINTS_LABEL}
-    return spec.model_copy(update={"select": select})
+    return spec.replace(select=select)
 
 
-def _may_use(spec: JobSpec, cluster: ClusterSpec) -> bool:
+def _may_use(spec: ResolvedJob, cluster: ClusterSpec) -> bool:
     """As far as the labels of the cluster as a whole tell."""
     for key, value in (cluster.labels | {CLUSTER_LABEL: cluster.name}).items():
         if key in spec.select and not _matches(value, spec.select[key]):

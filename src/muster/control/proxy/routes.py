@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from muster.lifecycle.role_tasks import RoleTasks, service_of
-from muster.model.job.links import Link
+from muster.model.job.resolved import ResolvedLink
 from muster.model.proxy_routes import (
     Check,
     JobRoutes,
@@ -47,7 +47,7 @@ def routes_of(job: Job, locate: Locate) -> JobRoutes | None:
     return JobRoutes(tuple(links), job.spec.idle, services) if links or services else None
 
 
-def linked_task(job: Job, link: Link) -> Attempt | None:
+def linked_task(job: Job, link: ResolvedLink) -> Attempt | None:
     """A service's tasks change their indexes, so its links lead to the first healthy one."""
     role = link.role_in(job.spec.roles)
     if job.service_state:

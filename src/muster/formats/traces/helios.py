@@ -11,6 +11,8 @@ from pathlib import Path
 
 from muster.formats.traces.table import Row, read_rows
 from muster.model.errors import InvalidInput, quoted, suggestion
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import MAX_TASKS, JobSpec
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig, QueueSpec
@@ -97,7 +99,7 @@ def _nodes(clusters: Mapping[str, VirtualCluster]) -> list[Node]:
     return nodes
 
 
-def _spec(vc: str, gpus: int, per_node: int) -> JobSpec:
+def _spec(vc: str, gpus: int, per_node: int) -> ResolvedJob:
     """A job that outgrows a node takes whole nodes, and one more task for the remainder."""
     whole, rest = divmod(gpus, per_node)
     sizes = [(whole, per_node), (1, rest)] if whole else [(1, rest)]
@@ -106,4 +108,4 @@ def _spec(vc: str, gpus: int, per_node: int) -> JobSpec:
         for role, (replicas, size) in zip(("worker", "remainder"), sizes, strict=False)
         if size
     }
-    return JobSpec.parse({"queue": vc, "roles": roles}, commands_optional=True)
+    return resolve(JobSpec.parse({"queue": vc, "roles": roles}, commands_optional=True))

@@ -9,6 +9,8 @@ from operator import attrgetter
 from pathlib import Path
 
 from muster.formats.traces.table import Row, read_rows
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.node import GPU_MODEL_LABEL, Node
 from muster.model.queue.spec import QueueConfig
@@ -27,7 +29,7 @@ _MAX_GPUS = 1024  # of one node or task
 @dataclass(frozen=True, slots=True)
 class Task:
     name: str
-    spec: JobSpec
+    spec: ResolvedJob
     gpu: int  # thousandths
 
 
@@ -48,13 +50,13 @@ def read_nodes(path: Path) -> list[Node]:
 def read_tasks(path: Path) -> list[Task]:
     tasks: list[Task] = []
     seen: dict[str, int] = {}
-    specs: dict[tuple[Resources, tuple[str, ...]], JobSpec] = {}
+    specs: dict[tuple[Resources, tuple[str, ...]], ResolvedJob] = {}
     for row in read_rows(path, TASK_COLUMNS):
         request = _request(row)
         models = tuple(sorted({model.strip() for model in row.get("gpu_spec").split("|")} - {""}))
         if (request, models) not in specs:
             fields = {"name": "pod", "resources": request, "gpu_model": models}
-            specs[request, models] = JobSpec.parse(fields, commands_optional=True)
+            specs[request, models] = resolve(JobSpec.parse(fields, commands_optional=True))
         tasks.append(Task(row.unique("name", seen), specs[request, models], request.get(GPU, 0)))
     return tasks
 

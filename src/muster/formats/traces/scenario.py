@@ -10,7 +10,8 @@ from dataclasses import replace
 from itertools import islice
 
 from muster.model.errors import FieldPath, InvalidInput, quoted, suggestion
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
 from muster.model.resources import CPU
 from muster.model.simulation.scenario import Scenario, numbered
@@ -65,11 +66,11 @@ class _Jobs:
         # For each name: when it was first submitted, by which entry, and the jobs it stands for.
         self._named: dict[str, list[tuple[float, int, list[Arrival]]]] = {}
         uses: Counter[str] = Counter()
-        specs: dict[int, JobSpec] = {}  # entries that share their roles differ only in name
+        specs: dict[int, ResolvedJob] = {}  # entries that share their roles differ only in name
         for entry in scenario.jobs:
-            spec = specs.get(id(entry.roles)) or specs.setdefault(id(entry.roles), entry.spec())
+            spec = specs.get(id(entry.roles)) or specs.setdefault(id(entry.roles), resolve(entry))
             if spec.name != entry.name:
-                spec = spec.model_copy(update={"name": entry.name})
+                spec = spec.replace(name=entry.name)
             submitter = Submitter(entry.user, entry.groups, entry.namespace)
             delay = scenario.exit_delay if entry.exit_delay is None else entry.exit_delay
             copies = []

@@ -13,6 +13,8 @@ from pathlib import Path
 
 from muster.formats.traces.table import Row, read_text
 from muster.model.errors import InvalidInput, Problem
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
@@ -90,13 +92,13 @@ def _rows(text: str, source: str) -> Iterator[Row]:
         yield row
 
 
-def _spec(processors: int, timeout: float | None, program: int) -> JobSpec:
+def _spec(processors: int, timeout: float | None, program: int) -> ResolvedJob:
     fields = {
         "name": "job" if program == _UNKNOWN else f"program-{program}",
         "resources": {CPU: processors},
         "timeout": timeout if timeout and timeout <= _MAX_TIMEOUT else None,
     }
-    return JobSpec.parse(fields, commands_optional=True)
+    return resolve(JobSpec.parse(fields, commands_optional=True))
 
 
 def _submitter(user: int, group: int, queue: int) -> Submitter:

@@ -7,7 +7,7 @@ from muster.frameworks.dialects.launcher import FrameworkController, Launcher
 from muster.frameworks.dialects.slurm import Slurm
 from muster.frameworks.dialects.submarine import Submarine
 from muster.frameworks.dialects.volcano import Volcano
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 
 _PLAIN = Dialect()
 _DIALECTS: dict[str | None, Dialect] = {
@@ -19,5 +19,5 @@ _DIALECTS: dict[str | None, Dialect] = {
 }
 
 
-def dialect_of(spec: JobSpec) -> Dialect:
+def dialect_of(spec: ResolvedJob) -> Dialect:
     return _DIALECTS.get(spec.dialect, _PLAIN)

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from muster.model.errors import Refused, quoted
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 
 _HOST = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*|\[[0-9a-f:]+\]"
 _PATTERN = re.compile(rf"((?:\*\.)?(?:{_HOST}))(?::([0-9]{{1,5}}))?")
@@ -39,7 +39,7 @@ class EgressPolicy:
     def allows(self, user: str, url: str) -> bool:
         return user == self.operator or any(each.includes(url) for each in self.destinations)
 
-    def check(self, user: str, spec: JobSpec) -> None:
+    def check(self, user: str, spec: ResolvedJob) -> None:
         if user == self.operator:
             return
         if spec.alerts and not self.allows(user, spec.alerts):

@@ -9,7 +9,7 @@ from muster.model.auth.grants import EVERYONE, Access, Level, People
 from muster.model.auth.visibility import Visibility, is_within, queues_of
 from muster.model.errors import Forbidden, Refused, quoted, suggestion
 from muster.model.job import workflow
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.queue.spec import QueueConfig, QueueSpec
 from muster.model.queue.user_queues import as_queue_name, own_queues
 from muster.model.state.job import Job, Submitter
@@ -72,16 +72,16 @@ class Permissions:
     def may_manage(self, job: Job) -> bool:
         return self.owns(job) or (self.sees(job) and self.level_in(job) is Level.ADMIN)
 
-    def queued(self, spec: JobSpec) -> JobSpec:
+    def queued(self, spec: ResolvedJob) -> ResolvedJob:
         """The job with each queue spelt out, so that the one checked here is the one it gets."""
         if self.operator or (spec.queue in self._usable and not spec.jobs):
             return spec
 
-        def place(part: JobSpec) -> JobSpec:
-            return part.model_copy(update={"queue": self._queue_for(part.queue)})
+        def place(part: ResolvedJob) -> ResolvedJob:
+            return part.replace(queue=self._queue_for(part.queue))
 
         parts = tuple(workflow.each_job(spec, place))
-        return spec.model_copy(update={"jobs": parts}) if spec.jobs else parts[0]
+        return spec.replace(jobs=parts) if spec.jobs else parts[0]
 
     def _queue_for(self, wanted: str | None) -> str:
         """One that is hidden is refused in the same words as one that is not there."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import groupby
 from typing import Annotated, Self
@@ -64,34 +64,20 @@ class Array(Spec):
                 raise FieldError(("grid", name), "has no values; write them as `[a, b]`")
         if not getattr(self, given[0]):
             raise FieldError((given[0],), "is empty, so there would be nothing to run")
-        if self.size > MAX_MEMBERS:
-            message = f"makes {self.size:,} members; the limit is {MAX_MEMBERS:,}"
+        size = self.count or len(self.list or ()) or math.prod(map(len, (self.grid or {}).values()))
+        if size > MAX_MEMBERS:
+            message = f"makes {size:,} members; the limit is {MAX_MEMBERS:,}"
             raise FieldError((given[0],), message)
         try:
-            self.indices()
+            if self.only is not None:
+                read_ranges(self.only, size)
         except ValueError as error:
             raise FieldError(("only",), str(error)) from None
         return self
 
-    @property
-    def size(self) -> int:
-        """With the members that `only` leaves out."""
-        if self.grid is not None:
-            return math.prod(map(len, self.grid.values()))
-        return self.count or len(self.list or ())
-
-    def indices(self) -> Sequence[int]:
-        """Of the members that are to run, in ascending order."""
-        return range(self.size) if self.only is None else _read_ranges(self.only, self.size)
-
-    def values(self, index: int) -> dict[str, str]:
-        if self.list is not None:
-            return self.list[index]
-        chosen = {}
-        for name, options in reversed((self.grid or {}).items()):
-            index, position = divmod(index, len(options))
-            chosen[name] = options[position]
-        return dict(reversed(chosen.items()))
+    def variables(self) -> set[str]:
+        """The names of the environment variables that it gives its members."""
+        return set(self.grid or ()).union(*self.list or ())
 
 
 def array_shorthand(value: object) -> object:
@@ -111,7 +97,7 @@ def write_ranges(ascending: Iterable[int]) -> str:
 
 
 @lru_cache(maxsize=16)
-def _read_ranges(text: str, size: int) -> tuple[int, ...]:
+def read_ranges(text: str, size: int) -> tuple[int, ...]:
     spans = []
     for part in text.split(","):
         if (match := _RANGE.fullmatch(part)) is None:

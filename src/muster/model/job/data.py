@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
 from muster.model.base import FieldError, Name, Spec, matching, one_or_many, parse_text
-from muster.model.errors import FieldPath, quoted
+from muster.model.errors import quoted
 
 _MAX_LINE_LENGTH = 4096
 _REQUIREMENTS_FILE = re.compile(r"(?!-)[^@]*\.(txt|in|lock)")
@@ -107,16 +107,6 @@ class JobData(Spec):
     """Runs `image` on the server's own machine, with this engine."""
 
     @property
-    def stages_data(self) -> bool:
-        return bool(self.inputs or self.outputs or self.checkpoint_store)
-
-    @property
     def needs_provisions(self) -> bool:
-        return bool(self.stages_data or self.pip or self.secrets or self.container)
-
-    def locations(self) -> Iterator[tuple[FieldPath, str]]:
-        """Each place that is read or written, with the field that names it."""
-        yield from ((("inputs", name), url) for name, url in self.inputs.items())
-        yield from ((("outputs", name), url) for name, url in self.outputs.items())
-        if self.checkpoint_store:
-            yield ("checkpoint_store",), self.checkpoint_store
+        moves_data = self.inputs or self.outputs or self.checkpoint_store
+        return bool(moves_data or self.pip or self.secrets or self.container)

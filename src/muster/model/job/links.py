@@ -60,9 +60,6 @@ class Link(Spec):
     app: Literal["jupyter"] | None = None
     """With `jupyter`, the proxy signs in with MUSTER_LINK_SECRET, and a busy kernel is not idle."""
 
-    def role_in(self, roles: Mapping[str, Any]) -> str:
-        return self.role or next(name for name, role in roles.items() if self.port in role.ports)
-
 
 def _links(value: object) -> object:
     """`[ui]` is short for `{ui: ui}`, and that for `{ui: {port: ui}}`."""
@@ -109,5 +106,6 @@ def _check_target(name: str, link: Link, roles: Mapping[str, Any]) -> None:
     if link.port not in ports:
         fix = suggestion(link.port, ports) if ports else "name it in `ports` first"
         raise FieldError(("links", name), f"there is no port named {quoted(link.port)}; {fix}")
-    if link.index >= (most := roles[link.role_in(roles)].replicas.max):
+    role = link.role or next(name for name, role in roles.items() if link.port in role.ports)
+    if link.index >= (most := roles[role].replicas.max):
         raise FieldError(("links", name, "index"), f"the role's tasks go from 0 to {most - 1}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -18,7 +18,7 @@ from muster.model.base import (
     one_or_many,
     parse_text,
 )
-from muster.model.errors import suggestion
+from muster.model.errors import FieldPath, suggestion
 from muster.model.node import NODE_LABEL
 
 Strategy = Literal["pack", "best_fit", "spread", "load"]
@@ -113,20 +113,21 @@ class JobPlacement(RolePlacement):
     @model_validator(mode="after")
     def _check_role_names(self) -> Self:
         roles: Mapping[str, RolePlacement] = getattr(self, "roles", {})
-        named: list[tuple[tuple[str | int, ...], str | None]] = [
-            (("together", position), name) for position, name in enumerate(self.together)
-        ]
-        owners = [((), self), *((("roles", name), role) for name, role in roles.items())]
-        for path, owner in owners:
-            for kind in ("affinity", "anti_affinity"):
-                named += [
-                    ((*path, kind, position, "role"), rule.role)
-                    for position, rule in enumerate(getattr(owner, kind))
-                    if rule.job is None
-                ]
-        for at, name in named:
+        for at, name in self._named_roles(roles):
             if name is not None and name not in roles:
                 raise FieldError(at, f"the job has no role {name!r}; {suggestion(name, roles)}")
         if self.best_effort and not getattr(self, "preemptible", True):
             raise FieldError(("best_effort",), "needs a preemptible job; drop one of the two")
         return self
+
+    def _named_roles(
+        self, roles: Mapping[str, RolePlacement]
+    ) -> Iterator[tuple[FieldPath, str | None]]:
+        for position, name in enumerate(self.together):
+            yield ("together", position), name
+        for name, owner in (("", self), *roles.items()):
+            if owner.affinity or owner.anti_affinity:
+                at = ("roles", name) if name else ()
+                for kind in ("affinity", "anti_affinity"):
+                    for position, rule in enumerate(getattr(owner, kind)):
+                        yield (*at, kind, position, "role"), None if rule.job else rule.role

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     PlainSerializer,
@@ -22,6 +24,7 @@ OWN_DIRECTORY = "/muster"  # Muster's, in every pod
 # Seconds that a task waits for its peers, which may be pulling images. Short of the lifecycle's
 # start timeout, which would start the gang again and again.
 PEER_TIMEOUT_IN_PODS = 1500
+_MAX_PATCH_DEPTH = 32
 
 DnsLabel = Annotated[
     str,
@@ -55,6 +58,19 @@ def _mount_point(value: object) -> str:
     if not path or f"{path}/".startswith(f"{OWN_DIRECTORY}/"):
         raise ValueError(f"nothing can be mounted at {quoted(value)}; choose another directory")
     return path
+
+
+def _json(value: Any, depth: int = 0) -> Any:
+    """Refuse what JSON cannot carry, since the patch is stored and sent as JSON."""
+    if depth > _MAX_PATCH_DEPTH:
+        raise ValueError(f"is nested more than {_MAX_PATCH_DEPTH} levels deep")
+    if isinstance(value, dict):
+        return {parse_text(key): _json(inner, depth + 1) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json(inner, depth + 1) for inner in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} is not a number that Kubernetes takes; put it in quotes")
+    return value if isinstance(value, int | float | None) else parse_text(value)
 
 
 AbsolutePath = Annotated[str, BeforeValidator(_absolute)]
@@ -105,7 +121,7 @@ class RolePod(Spec):
     """Variables whose values come from Secrets, such as `{HF_TOKEN: hub/token}`."""
     shared_memory: Size | None = None
     """The size of /dev/shm, which counts towards `memory`. The default is all of `memory`."""
-    patch: dict[str, Any] = Field(default_factory=dict)
+    patch: Annotated[dict[str, Any], AfterValidator(_json)] = Field(default_factory=dict)
     """Part of a Pod, merged into the one that Muster makes. Its container is named `main`."""
 
 

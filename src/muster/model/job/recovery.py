@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -18,7 +18,7 @@ from muster.model.base import (
     one_or_many,
     parse_text,
 )
-from muster.model.errors import quoted, suggestion
+from muster.model.errors import FieldPath, quoted, suggestion
 from muster.model.job.placement import Texts
 from muster.model.job.pod import Size
 
@@ -118,9 +118,13 @@ class ExitCodes(Spec):
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        stated = self.model_fields_set == {"transient", "permanent"}
-        if stated and (both := set(self.transient) & set(self.permanent)):
+        """A code that the file lists is taken out of the other list's default."""
+        both = set(self.transient) & set(self.permanent)
+        unstated = {"transient", "permanent"} - self.model_fields_set
+        if both and not unstated:
             raise ValueError(f"{min(both)} cannot be both transient and permanent")
+        for name in unstated:
+            self.__dict__[name] = tuple(code for code in getattr(self, name) if code not in both)
         return self
 
 
@@ -151,13 +155,9 @@ class Watchdog(Spec):
             raise ValueError(
                 "`stall` and `progress` go together, like {progress: step, stall: 10m}"
             )
-        if not self.limits:
+        if not (self.silence or self.stall or self.heartbeat or self.idle_gpu):
             raise ValueError("give at least one of silence, stall, heartbeat and idle_gpu")
         return self
-
-    @property
-    def limits(self) -> list[float]:
-        return [t for t in (self.silence, self.stall, self.heartbeat, self.idle_gpu) if t]
 
 
 class RoleRecovery(Spec):
@@ -200,14 +200,15 @@ class JobRecovery(Spec):
             if name not in roles:
                 message = f"the job has no role {name!r}; {suggestion(name, roles)}"
                 raise FieldError(("completion", "roles", position), message)
-        sizes = {name: getattr(role, "replicas").max for name, role in roles.items()}  # noqa: B009
-        counts = [
-            (("roles", n, "completion"), role.completion, sizes[n]) for n, role in roles.items()
-        ]
-        for at, completion, size in [
-            (("completion",), self.completion, sum(sizes.values())),
-            *counts,
-        ]:
-            if completion and (completion.min_succeeded or 0) > size:
-                raise FieldError((*at, "min_succeeded"), f"is more than the {size} that there are")
+        for name, role in roles.items():
+            if role.completion:
+                _check_count(("roles", name), role.completion, [role])
+        if self.completion:
+            _check_count((), self.completion, roles.values())
         return self
+
+
+def _check_count(at: FieldPath, completion: RoleCompletion, roles: Iterable[Any]) -> None:
+    if (completion.min_succeeded or 0) > (size := sum(role.replicas.max for role in roles)):
+        message = f"is more than the {size} that there are"
+        raise FieldError((*at, "completion", "min_succeeded"), message)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, available_timezones
@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field
 from muster.model.base import Spec, Text
 from muster.model.errors import closest, quoted
 
-_NICKNAMES = {
+NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
     "@midnight": "0 0 * * *",
@@ -30,7 +30,7 @@ def _possible(line: str) -> str:
     if "TZ=" in line:
         raise ValueError("give the time zone as `timezone`, beside `cron`")
     try:
-        next(CronSim(_NICKNAMES.get(line.lower(), line), _ANY_DATE))
+        next(CronSim(NICKNAMES.get(line.lower(), line), _ANY_DATE))
     except CronSimError as error:
         fault = str(error).lower().replace("bad", "no such", 1)
         raise ValueError(f"{quoted(line)} is not a cron line ({fault}); {_FORM}") from None
@@ -60,29 +60,6 @@ class Schedule(Spec):
     """What becomes of a run that is due while an earlier one has not finished."""
     missed: Literal["latest", "skip", "all"] = "latest"
     """Which of the runs that were due while no server ran are made up for."""
-
-    def times_after(self, moment: float) -> Iterator[float]:
-        # In an hour that comes twice, the parser may offer a time from its first pass.
-        return (at for at in self._times(moment, reverse=False) if at > moment)
-
-    def times_before(self, moment: float) -> Iterator[float]:
-        """Latest first."""
-        return (at for at in self._times(moment, reverse=True) if at < moment)
-
-    def spell(self, moment: float) -> str:
-        return self._local(moment).isoformat(timespec="seconds")
-
-    def in_words(self, moment: float) -> str:
-        """For people, as in `2027-01-16 03:00 CET`."""
-        local = self._local(moment)
-        return local.strftime(f"%Y-%m-%d %H:%M{':%S' if local.second else ''} %Z")
-
-    def _times(self, moment: float, *, reverse: bool) -> Iterator[float]:
-        line = _NICKNAMES.get(self.cron.lower(), self.cron)
-        return (at.timestamp() for at in CronSim(line, self._local(moment), reverse))
-
-    def _local(self, moment: float) -> datetime:
-        return datetime.fromtimestamp(moment, ZoneInfo(self.timezone))
 
 
 def schedule_shorthand(value: object) -> object:

@@ -64,14 +64,6 @@ class Service(Spec):
     drain: Duration = 30.0
     """How long a task that is being replaced has to finish its requests."""
 
-    def port_of(self, role: Role) -> str | None:
-        return self.port or next(iter(role.ports), None)
-
-    def floor(self, replicas: int) -> int:
-        if self.min_available is None:
-            return max(replicas - 1, 1)
-        return min(self.min_available, replicas)
-
 
 def _is_no(value: object) -> bool:
     return value is None or str(value).lower() in ("false", "no", "off")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import (
     BeforeValidator,
@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from muster.model.base import (
+    MAPPINGS,
     Duration,
     FieldError,
     Name,
@@ -38,8 +39,10 @@ from muster.model.job.pod import JobPod, RolePod
 from muster.model.job.recovery import JobRecovery, RoleRecovery
 from muster.model.job.service import RoleService
 from muster.model.resources import CPU, GPU, GPU_MEMORY, Resources
-from muster.model.state.parents import Kind
 from muster.model.units import MILLI, parse_count
+
+if TYPE_CHECKING:
+    from muster.model.job.resolved import ResolvedJob
 
 DEFAULT_ROLE = "worker"
 MAX_TASKS = 100_000
@@ -87,7 +90,7 @@ def _command(value: object) -> str | tuple[str, ...]:
 
 
 def _environment(value: object) -> object:
-    if not isinstance(value, Mapping):
+    if not isinstance(value, MAPPINGS):
         return value
     for name in value:
         if is_set_by_muster(str(name)):
@@ -218,20 +221,6 @@ class Role(RolePlacement, RoleRecovery, RoleService):
     def runs_entrypoint(self) -> bool:
         return isinstance(self.command, tuple) and self.command[0] == ENTRYPOINT
 
-    @property
-    def request(self) -> Resources:
-        """What each task is charged: `resources`, with 1 CPU if none is given, and `overhead`."""
-        if CPU in self.resources and not self.overhead:
-            return self.resources
-        amounts = {CPU: MILLI} | dict(self.resources.items())
-        for name, amount in self.overhead.items():
-            amounts[name] = amounts.get(name, 0) + amount
-        return Resources(amounts)
-
-    def with_cpu(self, thousandths: int) -> Self:
-        amounts = {CPU: thousandths} | {k: v for k, v in self.resources.items() if k != CPU}
-        return self.model_copy(update={"resources": Resources(amounts)})
-
 
 class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobData):
     """A job. With one role, `command`, `replicas`, `resources` and `ports` may be at the top."""
@@ -270,7 +259,7 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
     @model_validator(mode="before")
     @classmethod
     def _expand_single_role(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping):
+        if not isinstance(data, MAPPINGS):
             return data
         if data.get("jobs") is not None and cls is JobSpec:
             return cls._hand_down_defaults(data)
@@ -301,18 +290,29 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
         return self
 
     @model_validator(mode="after")
+    def _check_array(self) -> Self:
+        for variable in self.array.variables() if self.array else ():
+            for position, job in enumerate(self.parts):
+                if variable in job.secrets:
+                    path = (*(("jobs", position) if self.jobs else ()), "secrets", variable)
+                    raise FieldError(path, "is also set by `array`; keep one of the two")
+        return self
+
+    @model_validator(mode="after")
     def _check_roles(self, info: ValidationInfo) -> Self:
         try:
             _require_distinct(self.roles)
         except ValueError as error:
             raise FieldError(("roles",), str(error)) from None
-        if self.max_tasks > MAX_TASKS:
+        fewest = most = 0
+        for role in self.roles.values():
+            fewest, most = fewest + role.replicas.min, most + role.replicas.max
+        if most > MAX_TASKS:
             raise FieldError(("roles",), f"a job may have at most {MAX_TASKS:,} tasks")
         for name, role in self.roles.items():
-            if not self.min_tasks:
+            if not fewest:
                 raise FieldError(("roles", name, "replicas"), "some role needs a min of 1 or more")
-            optional = self.framework or (info.context or {}).get("commands_optional")
-            if role.command is None and not optional:
+            if role.command is None and not (self.framework or _commands_optional(info)):
                 raise FieldError(("roles", name, "command"), NO_COMMAND)
         service.check(self)
         return self
@@ -338,19 +338,14 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
         return self
 
     def dump(self) -> dict[str, Any]:
-        stated = {"preemptible": True} if self.is_service and self.preemptible else {}
-        return super().dump() | stated  # a service's default is not the field's
+        fields = super().dump()
+        if self.jobs:
+            fields["jobs"] = [job.dump() for job in self.jobs]
+        return with_dependent_defaults(self, fields)
 
     @property
     def is_service(self) -> bool:
         return any(map(_SERVICE_OF, self.roles.values()))
-
-    @property
-    def kind(self) -> Kind:
-        """A schedule may run an array, and either may run a workflow."""
-        if self.schedule or self.array:
-            return Kind.SCHEDULE if self.schedule else Kind.ARRAY
-        return Kind.WORKFLOW if self.jobs else Kind.JOB
 
     @property
     def parts(self) -> tuple[JobSpec, ...]:
@@ -364,3 +359,17 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
     @property
     def max_tasks(self) -> int:
         return sum(role.replicas.max for role in self.roles.values())
+
+
+def _commands_optional(info: ValidationInfo) -> bool:
+    return bool(info.context and info.context.get("commands_optional"))
+
+
+def with_dependent_defaults(job: JobSpec | ResolvedJob, fields: dict[str, Any]) -> dict[str, Any]:
+    """Spell out the fields whose defaults depend on others, which would otherwise be left out."""
+    if job.is_service and job.preemptible:
+        fields["preemptible"] = True
+    if job.dialect:
+        codes = job.exit_codes
+        fields["exit_codes"] = {"transient": [*codes.transient], "permanent": [*codes.permanent]}
+    return fields

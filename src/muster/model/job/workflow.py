@@ -16,9 +16,11 @@ from muster.model.job.schedule import Schedule, schedule_shorthand
 from muster.model.state.parents import Dependency
 
 if TYPE_CHECKING:
+    from muster.model.job.resolved import ResolvedJob
     from muster.model.job.spec import JobSpec
 
 T = TypeVar("T")
+Job = TypeVar("Job", "JobSpec", "ResolvedJob")
 
 MAX_JOBS = 1000
 _OF_THE_WHOLE = ("name", "jobs", "array", "schedule", *Dependency)
@@ -65,7 +67,7 @@ class JobRelations(Spec):
                 yield (condition.value, position), condition, name
 
 
-def each_job(spec: JobSpec, visit: Callable[[JobSpec], T]) -> list[T]:
+def each_job(spec: Job, visit: Callable[[Job], T]) -> list[T]:
     """Visit the specs that have roles. A problem is blamed on its entry of `jobs`, if any."""
     results = []
     for position, part in enumerate(spec.parts):
@@ -104,7 +106,7 @@ def check_written(jobs: object) -> None:
                 raise FieldError(("jobs", position, field), message)
 
 
-def in_dependency_order(jobs: Sequence[JobRelations]) -> list[int]:
+def in_dependency_order(jobs: Sequence[JobRelations | ResolvedJob]) -> list[int]:
     """The jobs' positions, each after those that it waits for. Raises FieldError if none exists."""
     positions: dict[str, int] = {}
     for position, job in enumerate(jobs):

@@ -2,16 +2,30 @@
 
 from __future__ import annotations
 
-from muster.model.job.spec import JobSpec
+from typing import Annotated
+
+import msgspec
+from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
+
+from muster.model.job.resolve import resolve_part
+from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
+from muster.model.resources import encode_resources
 from muster.model.state.job import Job, JobState
 from muster.model.views.scheduler import View
+
+_Job = Annotated[
+    ResolvedJob,
+    PlainValidator(lambda job: resolve_part(job, ResolvedJob)),
+    PlainSerializer(lambda job: msgspec.to_builtins(job, enc_hook=encode_resources)),
+    WithJsonSchema({"type": "object", "description": "Amounts are integers, and times seconds."}),
+]
 
 
 class PastJob(View):
     id: str
-    spec: JobSpec
+    spec: _Job
     user: str
     groups: tuple[str, ...] = ()
     namespace: str | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Annotated, Any, Self, TypeVar, cast
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
@@ -24,7 +24,6 @@ from muster.model.simulation.workload import MAX_JOBS, MAX_NODES, Action
 from muster.model.units import MILLI
 
 _PLENTY_OF_CPU = 1_000_000 * MILLI
-_Base = TypeVar("_Base", bound=Spec)
 _Texts = Annotated[tuple[Text, ...], BeforeValidator(one_or_many)]
 
 
@@ -103,10 +102,6 @@ class ScenarioJob(_Particulars, JobSpec):
         requests[key] = validate(data)
         return requests[key]
 
-    def spec(self) -> JobSpec:
-        """The job as the scheduler may see it."""
-        return _narrowed(self, JobSpec)
-
 
 class ScenarioEvent(Spec):
     """Each action takes a name or a list. A group's name stands for all its nodes or jobs."""
@@ -159,14 +154,9 @@ class Scenario(QueueConfig):
         return self
 
     def queue_config(self) -> QueueConfig:
-        return _narrowed(self, QueueConfig)
+        fields = {name: getattr(self, name) for name in QueueConfig.model_fields}
+        return QueueConfig.model_construct(self.model_fields_set & fields.keys(), **fields)
 
 
 def numbered(name: str, count: int | None) -> list[str]:
     return [name] if count is None else [f"{name}-{number}" for number in range(count)]
-
-
-def _narrowed(value: Spec, base: type[_Base]) -> _Base:
-    """The part of a validated value that its base class has."""
-    fields = {name: getattr(value, name) for name in base.model_fields}
-    return cast(_Base, base.model_construct(value.model_fields_set & fields.keys(), **fields))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
 from muster.model.state.job import Submitter
@@ -20,7 +20,7 @@ class Arrival:
     """One job. Jobs that ask for the same thing should share one `spec`."""
 
     name: str  # unique in its workload, and the job's id
-    spec: JobSpec
+    spec: ResolvedJob
     submitter: Submitter
     at: float
     runs: float | None  # seconds of work; None never ends by itself
@@ -54,7 +54,7 @@ class Workload:
     unmeasured: tuple[str, ...] = ()  # resources whose amounts are made up, and so not reported
     notes: Sequence[str] = ()  # what was assumed or left out in reading it
 
-    def with_specs(self, change: Callable[[JobSpec], JobSpec]) -> Workload:
+    def with_specs(self, change: Callable[[ResolvedJob], ResolvedJob]) -> Workload:
         """The same jobs, each asking for something else. Those that shared a spec still do."""
         specs = {id(arrival.spec): arrival.spec for arrival in self.arrivals}
         changed = {key: change(spec) for key, spec in specs.items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.state.job import AttemptEnded, ExternalWorkload, Job, Submitter
 
 
@@ -18,7 +18,7 @@ def cluster_of(origin: str) -> str:
 class DesiredJob:
     """The job that a group of such tasks amounts to, as the group is now."""
 
-    spec: JobSpec  # each role's minimum is what must start together
+    spec: ResolvedJob  # each role's minimum is what must start together
     submitter: Submitter
     external: ExternalWorkload
     lacks: str | None = None  # why the gang cannot start yet, if some of it does not exist

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from muster.model.state.parents import Dependency, Progress
 
 if TYPE_CHECKING:  # clients import this module, and start faster without Pydantic
-    from muster.model.job.spec import JobSpec
+    from muster.model.job.resolved import ResolvedJob
     from muster.model.state.service import ServiceState
 
 TaskKey = tuple[str, int]  # role and index
@@ -61,6 +61,7 @@ class Outcome(StrEnum):
     UNHEALTHY = "unhealthy"
     HUNG = "hung"
     IDLE = "idle"  # its GPUs were
+    INTERNAL_ERROR = "internal_error"  # see `Job.fault`
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,7 +159,7 @@ class RestartState:
 @dataclass(slots=True, eq=False)
 class Job:
     id: str
-    spec: JobSpec
+    spec: ResolvedJob
     submitter: Submitter
     queue: str
     submitted_at: float
@@ -198,13 +199,14 @@ class Job:
     attempts: dict[TaskKey, Attempt] = field(default_factory=dict)  # each task's latest, this run
     starting: int = 0  # how many of `attempts` are still starting
     live: int = 0  # how many of `attempts` have not ended
+    fault: str = ""  # why the server cannot handle it, so that it must fail; not stored
 
     @property
     def root(self) -> str:
         """The id of the job that was submitted, under which the shell and the code are kept."""
         return self.id.partition("-")[0] if self.member_of else self.id
 
-    def spec_of(self, attempt: Attempt) -> JobSpec:
+    def spec_of(self, attempt: Attempt) -> ResolvedJob:
         """A service's tasks may run an earlier revision than the job's."""
         if self.service_state is None or attempt.revision == self.revision:
             return self.spec

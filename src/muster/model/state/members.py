@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.state.job import Job, JobState
 from muster.model.state.parents import Dependency, Kind, Progress, member_id, split_member
 
@@ -49,14 +49,14 @@ def workflow_job(parent: Job, position: int) -> Job:
     return _member(parent, position, spec, parent.submitted_at)
 
 
-def with_sibling_ids(spec: JobSpec, workflow: Job, but: Container[str] = ()) -> JobSpec:
+def with_sibling_ids(spec: ResolvedJob, workflow: Job, but: Container[str] = ()) -> ResolvedJob:
     """Turn the names in `checkpoints_of` that mean jobs of this workflow into their ids."""
     if not spec.checkpoints_of:
         return spec
     jobs = enumerate(workflow.spec.jobs)
     ids = {job.name: member_id(workflow.id, index) for index, job in jobs if job.name not in but}
     lenders = {variable: ids.get(name, name) for variable, name in spec.checkpoints_of.items()}
-    return spec.model_copy(update={"checkpoints_of": lenders})
+    return spec.replace(checkpoints_of=lenders)
 
 
 def unmade_member(parent: Job, index: int) -> Job | None:
@@ -84,7 +84,7 @@ def never_made(parent: Job, ids: Iterable[str]) -> list[Job]:
     return [member for index in indices if (member := unmade_member(parent, index))]
 
 
-def _member(parent: Job, index: int, spec: JobSpec, at: float) -> Job:
+def _member(parent: Job, index: int, spec: ResolvedJob, at: float) -> Job:
     assert parent.progress is not None
     queues = parent.progress.queues
     if parent.spec.kind is Kind.WORKFLOW:
@@ -94,20 +94,22 @@ def _member(parent: Job, index: int, spec: JobSpec, at: float) -> Job:
     return begin(job, queues)
 
 
-def _copy(spec: JobSpec, index: int, variables: Mapping[str, str], **fields: Any) -> JobSpec:
+def _copy(
+    spec: ResolvedJob, index: int, variables: Mapping[str, str], **fields: Any
+) -> ResolvedJob:
     suffix = f"-{index}"
     fields["name"] = spec.name[: _MAX_NAME_LENGTH - len(suffix)] + suffix
     fields |= {condition.value: () for condition in Dependency}  # the parent has waited for them
-    return _with_variables(spec, variables).model_copy(update=fields)
+    return _with_variables(spec, variables).replace(**fields)
 
 
-def _with_variables(spec: JobSpec, variables: Mapping[str, str]) -> JobSpec:
+def _with_variables(spec: ResolvedJob, variables: Mapping[str, str]) -> ResolvedJob:
     """They take the place of any that the file sets."""
     if spec.jobs:
         jobs = tuple(_with_variables(job, variables) for job in spec.jobs)
-        return spec.model_copy(update={"jobs": jobs})
+        return spec.replace(jobs=jobs)
     roles = dict(spec.roles)
     for name, role in spec.roles.items():
         if shadowed := {key: variables[key] for key in role.env if key in variables}:
-            roles[name] = role.model_copy(update={"env": role.env | shadowed})
-    return spec.model_copy(update={"env": {**spec.env, **variables}, "roles": roles})
+            roles[name] = role.replace(env=role.env | shadowed)
+    return spec.replace(env={**spec.env, **variables}, roles=roles)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 
 
 @dataclass(slots=True)
@@ -33,7 +31,7 @@ class RoleHealth:
 class ServiceState:
     latest: int = 1  # the highest revision so far; a rollback goes to a lower one
     proven: list[int] = field(default_factory=list)  # revisions that were wholly healthy, in order
-    earlier: dict[int, JobSpec] = field(default_factory=dict)  # by revision, while of any use
+    earlier: dict[int, ResolvedJob] = field(default_factory=dict)  # by revision, while of any use
     trial_failures: int = 0  # of the current revision, before it is proven
     setback: str = ""  # why the last update was rolled back, if it was
     request_key: str | None = None  # of the last update, so that repeating it does nothing

@@ -4,24 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable
 from dataclasses import replace
+from operator import attrgetter
 
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob, ResolvedPlacement
 from muster.scheduler.placement.cluster import Cluster
 from muster.scheduler.placement.filters import HOME, label_of
-from muster.scheduler.placement.gang_keys import GangKeys
 from muster.scheduler.placement.gangs import Gang, compile_gang, one_more
 from muster.scheduler.state.jobs import JobInfo
 from muster.scheduler.state.queue_tree import Queue
 
+_ROLE_FIELDS = attrgetter(*ResolvedPlacement.__struct_fields__)
+_JOB_FIELDS = attrgetter(
+    *ResolvedPlacement.__struct_fields__, "within", "prefer_within", "together", "best_effort"
+)
+
+
+def gang_key(spec: ResolvedJob, queue: Queue) -> Hashable:
+    """Equal for jobs that compile to the same gang."""
+    fields = _JOB_FIELDS(spec)
+    key: list[Hashable] = [queue.constraints, _hashable(fields) if any(fields) else None]
+    for name, role in spec.roles.items():
+        fields = _ROLE_FIELDS(role)
+        key += name, role.replicas, *role.resources.items(), *role.ports.values()
+        key += _hashable(fields) if any(fields) else None, *role.overhead.items()
+    return tuple(key)
+
+
+def _hashable(fields: tuple[object, ...]) -> Hashable:
+    return tuple([tuple(field.items()) if isinstance(field, dict) else field for field in fields])
+
 
 class GangCache:
-    def __init__(self, cluster: Cluster, keys: GangKeys) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self.gangs: dict[Hashable, Gang] = {}
         self._cluster = cluster
-        self._keys = keys
 
-    def gang(self, spec: JobSpec, queue: Queue, user: str) -> Gang:
-        key = self._keys.of(spec, queue)
+    def gang(self, spec: ResolvedJob, queue: Queue, user: str) -> Gang:
+        key = gang_key(spec, queue)
         gang = self.gangs.get(key)
         if gang is None:
             gang = self.gangs[key] = compile_gang(spec, queue, self._cluster)

@@ -7,8 +7,12 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple
 
-from muster.model.job.placement import AntiAffinity, RolePlacement
-from muster.model.job.spec import JobSpec, Role
+from muster.model.job.resolved import (
+    ResolvedAntiAffinity,
+    ResolvedJob,
+    ResolvedPlacement,
+    ResolvedRole,
+)
 from muster.model.node import ARCH_LABEL, GPU_MODEL_LABEL, Node
 from muster.model.resources import GPU, GPU_MEMORY
 from muster.model.units import MILLI
@@ -108,7 +112,7 @@ class Gang:
         )  # fmt: skip
 
 
-def compile_gang(spec: JobSpec, queue: Queue, cluster: Cluster) -> Gang:
+def compile_gang(spec: ResolvedJob, queue: Queue, cluster: Cluster) -> Gang:
     roles = {name: _part(name, role, spec, queue, cluster) for name, role in spec.roles.items()}
     _mirror_aversions(roles)
     parts = _in_placing_order([part for part in roles.values() if part.count], cluster)
@@ -133,7 +137,9 @@ def one_more(gang: Gang, role: str, place: Terms) -> Gang:
     return gang.alone(replace(gang.roles[role].narrowed(place), count=1))
 
 
-def _part(name: str, role: Role, spec: JobSpec, queue: Queue, cluster: Cluster) -> RoleRequest:
+def _part(
+    name: str, role: ResolvedRole, spec: ResolvedJob, queue: Queue, cluster: Cluster
+) -> RoleRequest:
     select, tolerate, strategy = queue.constraints
     for owner in (spec, role):
         select += terms(owner.select)
@@ -162,7 +168,7 @@ def _part(name: str, role: Role, spec: JobSpec, queue: Queue, cluster: Cluster) 
 
 
 def _needs_by_gpu_size(
-    role: Role, best_effort: bool, cluster: Cluster
+    role: ResolvedRole, best_effort: bool, cluster: Cluster
 ) -> list[tuple[tuple[int, ...] | None, TaskRequest]]:
     """A share by memory is a different part of each size of GPU. The smallest size comes first."""
     ports = frozenset(role.ports.values()) - {0}
@@ -186,7 +192,9 @@ def _needs_by_gpu_size(
     ]
 
 
-def _preferences(required: Filter, spec: JobSpec, role: Role, soft_taints: bool) -> list[Filter]:
+def _preferences(
+    required: Filter, spec: ResolvedJob, role: ResolvedRole, soft_taints: bool
+) -> list[Filter]:
     """Nodes that grant every wish, then those that grant one, then any."""
     labels, data = terms(spec.prefer) + terms(role.prefer), spec.data + role.data
     wishes = [
@@ -199,11 +207,11 @@ def _preferences(required: Filter, spec: JobSpec, role: Role, soft_taints: bool)
     return list(dict.fromkeys(choosy + wishes))
 
 
-def _rules(owner: RolePlacement, role: str | None) -> Iterator[AffinityRule]:
+def _rules(owner: ResolvedPlacement, role: str | None) -> Iterator[AffinityRule]:
     for label, most in owner.max_per.items():
         yield AffinityRule(None, role, label, most - 1)
     for rule in (*owner.affinity, *owner.anti_affinity):
-        at_most = rule.at_most if isinstance(rule, AntiAffinity) else None
+        at_most = rule.at_most if isinstance(rule, ResolvedAntiAffinity) else None
         yield AffinityRule(rule.job, rule.role, rule.per, at_most, rule.required)
 
 

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from muster.model.job.spec import JobSpec
+    from muster.model.job.resolved import ResolvedJob
     from muster.model.node import Node
     from muster.model.state.job import ExternalWorkload, Submitter, TaskKey
     from muster.scheduler.backfill.history import Series
@@ -43,7 +43,7 @@ class TaskIndexes:
 @dataclass(slots=True, eq=False)
 class JobInfo:
     id: str
-    spec: JobSpec
+    spec: ResolvedJob
     submitter: Submitter
     submitted: float
     number: int  # its place among the jobs of one instant

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.queue.spec import QueueConfig
 from muster.model.state.job import ExternalWorkload, TaskKey
 from muster.scheduler.backfill.history import PastUse
 from muster.scheduler.placement.affinity import AffinityIndex
 from muster.scheduler.placement.cluster import Cluster
 from muster.scheduler.placement.gang_cache import GangCache
-from muster.scheduler.placement.gang_keys import GangKeys
 from muster.scheduler.placement.placer import Placer
 from muster.scheduler.placement.workload_mix import WorkloadMix
 from muster.scheduler.queueing.bitsets import ALL
@@ -37,7 +36,6 @@ class SchedulerState:
         self.directory = AffinityIndex(self.jobs)
         self.placer = Placer(self.cluster, self.directory)
         self.past = PastUse()
-        self.gang_keys = GangKeys()
         self.holds: dict[Claim, None] = {}
         self.reservations: list[Claim] = []
         self.leaving: dict[JobInfo, None] = {}
@@ -57,7 +55,7 @@ class SchedulerState:
         self.tree = QueueTree(config, self.layout, self.past)
         self.keeping = ReservedQuota(self.tree, self.layout)
         self.keeping.advance(now)
-        self.catalog = GangCache(self.cluster, self.gang_keys)
+        self.catalog = GangCache(self.cluster)
         self.shapes = RequestClasses(self.cluster)
         self.backlog = PendingQueue(self.tree, self.shapes, self.cluster, self.past)
         self.directory.clear()
@@ -226,7 +224,7 @@ class SchedulerState:
             if len(held) < wanted:
                 self.ask(job, role)
 
-    def revise(self, job: JobInfo, spec: JobSpec, guest: ExternalWorkload | None) -> None:
+    def revise(self, job: JobInfo, spec: ResolvedJob, guest: ExternalWorkload | None) -> None:
         """Roles may be added or resized, but what a live task asked for does not change."""
         if job.tasks:
             self.running.remove(job)
@@ -415,5 +413,5 @@ def _charge_of(job: JobInfo) -> ResourceVector:
     return ONE_JOB + sum(task.need.charge for task in job.tasks.values()) if job.tasks else 0
 
 
-def _standing(spec: JobSpec) -> tuple[object, ...]:
+def _standing(spec: ResolvedJob) -> tuple[object, ...]:
     return spec.priority, spec.preemptible, spec.best_effort, spec.checkpoints

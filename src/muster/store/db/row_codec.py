@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, Field, fields
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from itertools import repeat
 from operator import attrgetter
 from typing import Any, Generic, TypeVar, get_args, get_type_hints
@@ -14,8 +14,13 @@ from typing import Any, Generic, TypeVar, get_args, get_type_hints
 import msgspec
 from sqlalchemy import JSON, ColumnElement, Table, Text, cast
 
+from muster.model.resources import decode_resources, encode_resources
+
 T = TypeVar("T")
 Columns = dict[str, Sequence[Any]]  # JSON is text here
+UNREADABLE = (ValueError, LookupError, TypeError, RecursionError)  # what reading a bad row raises
+
+_encode = msgspec.json.Encoder(enc_hook=encode_resources).encode
 
 
 class RowCodec(Generic[T]):
@@ -48,24 +53,49 @@ class RowCodec(Generic[T]):
             columns[name] = to_json(columns[name])
         return columns
 
-    def read(self, columns: Columns, **others: Iterable[Any]) -> list[T]:
-        """`others` has the values of fields that no column gives."""
+    def read(self, columns: Columns, **others: Callable[[Columns], Iterable[Any]]) -> list[T]:
+        """`others` reads the fields that no column of their name gives."""
         arguments = [
-            others[field.name] if field.name in others else self._read_field(field, columns)
+            others[field.name](columns)
+            if field.name in others
+            else self._read_field(field, columns)
             for field in self._fields
         ]
         return list(map(self._record, *arguments))
 
+    def read_each(
+        self, columns: Columns, **others: Callable[[Columns], Iterable[Any]]
+    ) -> Iterator[tuple[T, str]]:
+        """Slowly, for rows that `read` refuses: each with what is wrong with it, if anything.
+
+        A field that cannot be read takes its default, or else is empty.
+        """
+        for values in zip(*columns.values(), strict=True):
+            row, arguments, problem = transposed(columns, [values]), [], ""
+            for field in self._fields:
+                read = others.get(field.name) or partial(self._read_field, field)
+                try:
+                    arguments.append(next(iter(read(row))))
+                except UNREADABLE as error:
+                    problem = problem or f"`{field.name}`: {error}"
+                    arguments.append(next(iter(_defaults(field))))
+            yield self._record(*arguments), problem
+
     def _read_field(self, field: Field[Any], columns: Columns) -> Iterable[Any]:
         if field.name not in self.names:
-            factory = field.default_factory
-            return repeat(field.default) if factory is MISSING else iter(factory, None)
+            return _defaults(field)
         values = columns[field.name]
         if field.name in self._json:
             return from_json(values, self._json[field.name], field.default)
         if field.name in self._enums:
             return map(self._enums[field.name].__getitem__, values)
         return values
+
+
+def _defaults(field: Field[Any]) -> Iterable[Any]:
+    if field.default_factory is not MISSING:
+        return iter(field.default_factory, None)
+    return repeat(() if field.default is MISSING else field.default)
 
 
 def transposed(names: Iterable[str], rows: Iterable[Sequence[Any]]) -> Columns:
@@ -85,9 +115,9 @@ def to_json(values: Sequence[Any]) -> Sequence[str | None]:
 
 def json_text(value: object) -> str | None:
     try:
-        return None if value is None else msgspec.json.encode(value).decode()
+        return None if value is None else _encode(value).decode()
     except UnicodeEncodeError:  # half a surrogate pair, which only an escape can carry
-        return json.dumps(msgspec.to_builtins(value))
+        return json.dumps(msgspec.to_builtins(value, enc_hook=encode_resources))
 
 
 def from_json(texts: Sequence[str | None], kind: Any, default: object = None) -> list[Any]:
@@ -97,12 +127,16 @@ def from_json(texts: Sequence[str | None], kind: Any, default: object = None) ->
     try:
         return each(_decoder(kind))
     except msgspec.DecodeError:
-        return each(lambda text: msgspec.convert(json.loads(text), kind, strict=False))
+        return each(
+            lambda text: msgspec.convert(
+                json.loads(text), kind, strict=False, dec_hook=decode_resources
+            )
+        )
 
 
 @cache
 def _decoder(kind: Any) -> Callable[[str], Any]:
-    return msgspec.json.Decoder(kind).decode
+    return msgspec.json.Decoder(kind, dec_hook=decode_resources).decode
 
 
 def _members(kind: Any) -> dict[str | None, Enum | None]:

@@ -2,39 +2,39 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
-import msgspec
 from sqlalchemy import Result, select
 
-from muster.model.job import alike
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
+from muster.model.state.faults import placeholder
 from muster.model.state.job import Attempt, AttemptState, Event, Job, JobState, Submitter
 from muster.model.state.service import ServiceState
-from muster.store.db.row_codec import Columns, RowCodec, from_json, json_text, to_json, transposed
-from muster.store.jobs import service_codec
+from muster.store.db.row_codec import (
+    UNREADABLE,
+    Columns,
+    RowCodec,
+    from_json,
+    json_text,
+    to_json,
+    transposed,
+)
 from muster.store.records import NewJob
 from muster.store.tables import attempts, events, jobs, specs
 
-_JOB = RowCodec(Job, jobs, {"JobSpec": JobSpec, "ServiceState": ServiceState})
+_JOB = RowCodec(Job, jobs, {"ResolvedJob": ResolvedJob, "ServiceState": ServiceState})
 _ATTEMPT = RowCodec(Attempt, attempts)
 _EVENT = RowCodec(Event, events)
-_FIXED = (
-    "submitted_at",
-    "member_of",
-    "member_index",
-    "service_state",
-)  # `service_state` is written by hand
-_PLAIN = [name for name in _JOB.names if name != "service_state"]
-_CHANGING = [name for name in _JOB.names if name not in (*_FIXED, "queue")]
+_FIXED = ("submitted_at", "member_of", "member_index", "queue")
+_CHANGING = [name for name in _JOB.names if name not in _FIXED]
 _PLACEMENT = ("run", "node", "devices", "placed_at", "revision", "adopted", "host", "ports")
 _COURSE = [name for name in _ATTEMPT.names if name not in _PLACEMENT]
+_UNREADABLE = "its stored record cannot be read ({})"
 _READ_AT_ONCE = 500  # rows, whose memory the next ones then use again
 
-JOBS = select(*_JOB.selected("user", "groups", "namespace"), specs.c.spec).join(
+JOBS = select(*_JOB.selected("name", "user", "groups", "namespace"), specs.c.spec).outerjoin(
     specs, (specs.c.job == jobs.c.id) & (specs.c.revision == jobs.c.revision)
 )
 ATTEMPTS = select(*_ATTEMPT.selected()).order_by(*attempts.primary_key)
@@ -45,8 +45,7 @@ write_attempts, write_events = _ATTEMPT.write, _EVENT.write
 
 def write_new_jobs(new: Sequence[NewJob]) -> Columns:
     records = [each.job for each in new]
-    return _JOB.write(records, _PLAIN) | {
-        "service_state": _write_serving(records),
+    return _JOB.write(records) | {
         "name": [job.spec.name for job in records],
         "user": [job.submitter.user for job in records],
         "groups": to_json([job.submitter.groups for job in records]),
@@ -58,7 +57,7 @@ def write_new_jobs(new: Sequence[NewJob]) -> Columns:
 
 
 def write_changed_jobs(records: Sequence[Job]) -> Columns:
-    return _JOB.write(records, _CHANGING) | {"service_state": _write_serving(records)}
+    return _JOB.write(records, _CHANGING)
 
 
 def write_changed_attempts(records: Sequence[Attempt]) -> Columns:
@@ -69,7 +68,7 @@ def write_specs(records: Sequence[Job]) -> Columns:
     return {
         "job": [job.id for job in records],
         "revision": [job.revision for job in records],
-        "spec": [json_text(job.spec.dump()) for job in records],
+        "spec": [json_text(job.spec) for job in records],
     }
 
 
@@ -80,26 +79,40 @@ def read_jobs(found: Result[Any]) -> list[Job]:
 
 
 def _jobs_in(columns: Columns) -> list[Job]:
-    return _JOB.read(
-        columns,
-        spec=map(_read_spec, columns["spec"]),
-        submitter=map(_read_submitter, columns["user"], columns["groups"], columns["namespace"]),
-        service_state=(
-            t and service_codec.read(json.loads(t), _read_spec) for t in columns["service_state"]
-        ),
-    )
+    try:
+        return _JOB.read(columns, spec=_specs, submitter=_submitters)
+    except UNREADABLE:
+        found = _JOB.read_each(columns, spec=_specs, submitter=_submitters)
+        return [*map(_salvaged, found, columns["name"], columns["user"])]
 
 
-def read_attempts(found: Result[Any]) -> list[Attempt]:
-    return _ATTEMPT.read(_columns(found))
+def _salvaged(found: tuple[Job, str], name: str, user: str) -> Job:
+    job, problem = found
+    if problem:
+        job.fault = _UNREADABLE.format(problem)
+        job.spec, job.submitter = job.spec or placeholder(name), job.submitter or Submitter(user)
+    return job
+
+
+def read_attempts(found: Result[Any], faults: dict[str, str]) -> list[Attempt]:
+    """Adds to `faults` the jobs that have an attempt that cannot be read whole."""
+    columns = _columns(found)
+    try:
+        return _ATTEMPT.read(columns)
+    except UNREADABLE:
+        salvaged = [*_ATTEMPT.read_each(columns)]
+        faults |= {a.job: _UNREADABLE.format(problem) for a, problem in salvaged if problem}
+        return [attempt for attempt, _ in salvaged]
 
 
 def read_events(found: Result[Any]) -> list[Event]:
     return _EVENT.read(_columns(found))
 
 
-def attach(job: Job, attempts: Iterable[Attempt]) -> None:
+def attach(job: Job, attempts: Sequence[Attempt]) -> None:
     """Give a job those of its attempts, listed oldest first, that belong to its current run."""
+    if job.fault and not job.spec.roles:
+        job.spec = placeholder(job.spec.name, attempts)
     if job.state not in (JobState.QUEUED, JobState.SUSPENDED):
         job.attempts = {(a.role, a.index): a for a in attempts if a.run == job.run}
         for attempt in job.attempts.values():
@@ -111,20 +124,18 @@ def _columns(found: Result[Any]) -> Columns:
     return transposed(found.keys(), found.all())
 
 
-def _write_serving(records: Sequence[Job]) -> list[str | None]:
-    return [
-        json_text(service_codec.write(job.service_state)) if job.service_state else None
-        for job in records
-    ]
+def _specs(columns: Columns) -> Iterable[ResolvedJob]:
+    return map(read_spec, columns["spec"])
+
+
+def _submitters(columns: Columns) -> Iterable[Submitter]:
+    return map(_read_submitter, columns["user"], columns["groups"], columns["namespace"])
 
 
 @lru_cache(maxsize=256)
-def _read_spec(text: str) -> JobSpec:
-    try:
-        data = msgspec.json.decode(text)
-    except msgspec.DecodeError:  # half a surrogate pair
-        data = json.loads(text)
-    return alike.parse(data)
+def read_spec(text: str | None) -> ResolvedJob:
+    [spec] = from_json([text or ""], ResolvedJob)
+    return cast(ResolvedJob, spec)
 
 
 @lru_cache(maxsize=4096)

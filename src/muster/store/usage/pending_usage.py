@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, select
 
-from muster.model.job.spec import Role
-from muster.model.resources import Resources
 from muster.model.state.job import JobState
 from muster.model.units import MILLI
 from muster.model.usage import ledger
 from muster.model.usage.ledger import Charge, LedgerKey, Sums
+from muster.store.db.row_codec import UNREADABLE
+from muster.store.jobs.rows import read_spec
 from muster.store.tables import attempts, gpu_models, jobs, specs, usage_journal
 
 Totals = dict[LedgerKey, Sums]
@@ -94,25 +94,13 @@ def summed(charges: Iterable[Charge], models: Mapping[str, str], span: int | Non
 
 def _charge(row: Sequence[Any], now: float) -> Charge:
     user, queue, start, end, node, role, spec, _ = row
-    asks = _decode_spec(spec).roles[role]
-    request = _request(bytes(asks.resources), bytes(asks.overhead))
-    return Charge(user, queue, start, now if end is None else end, node, *request)
-
-
-class _Asks(msgspec.Struct):
-    resources: msgspec.Raw = msgspec.Raw(b"{}")
-    overhead: msgspec.Raw = msgspec.Raw(b"{}")
-
-
-class _Roles(msgspec.Struct):
-    roles: dict[str, _Asks]
-
-
-_decode_spec = msgspec.json.Decoder(_Roles).decode  # far quicker than reading a whole JobSpec
+    return Charge(user, queue, start, now if end is None else end, node, *_request(spec, role))
 
 
 @lru_cache(maxsize=4096)
-def _request(resources: bytes, overhead: bytes) -> tuple[int, int, int]:
-    stated, added = (Resources.parse(msgspec.json.decode(text)) for text in (resources, overhead))
-    request = Role.model_construct(resources=stated, overhead=added).request
+def _request(spec: str, role: str) -> tuple[int, int, int]:
+    try:
+        request = read_spec(spec).roles[role].request
+    except UNREADABLE:  # the job fails when it is loaded
+        return 0, 0, 0
     return request.get("cpu", 0), request.get("memory", 0), request.get("gpu", 0)

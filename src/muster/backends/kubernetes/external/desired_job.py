@@ -15,37 +15,39 @@ from muster.backends.kubernetes.external.conventions import GroupKey
 from muster.backends.kubernetes.external.objects import ExternalPod, PodGroup
 from muster.backends.kubernetes.external.reserved_capacity import held_room
 from muster.model.cluster import ClusterSpec
-from muster.model.job.spec import JobSpec, Replicas, Role
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob, ResolvedReplicas, ResolvedRole
+from muster.model.job.spec import JobSpec
 from muster.model.state.external import DesiredJob
 from muster.model.state.job import ExternalWorkload, Submitter
 from muster.model.units import counted
 
 HELD = "held"  # begins the name of each role whose seats are for pods that are still to come
-_ONE = Replicas(min=1, max=1)
+_ONE = ResolvedReplicas(min=1, max=1)
 
 
 class Roles:
     """Names the shapes of one group. A name never changes its meaning while the group lives."""
 
     def __init__(self) -> None:
-        self.shapes: dict[str, Role] = {}
+        self.shapes: dict[str, ResolvedRole] = {}
         self._names: dict[tuple[str, str], str] = {}
 
-    def recall(self, spec: JobSpec) -> None:
+    def recall(self, spec: ResolvedJob) -> None:
         for name, role in spec.roles.items():
-            shape = self.shapes[name] = role.model_copy(update={"replicas": _ONE})
-            self._names[name.partition("_")[0], shape.model_dump_json()] = name
+            shape = self.shapes[name] = role.replace(replicas=_ONE)
+            self._names[name.partition("_")[0], repr(shape)] = name
 
-    def name(self, word: str, shape: Role) -> str:
+    def name(self, word: str, shape: ResolvedRole) -> str:
         base = re.sub(r"^[^a-z]+|[^a-z0-9-]", "", word.lower())[:24] or "pod"
-        key = base, shape.model_dump_json()
+        key = base, repr(shape)
         if key not in self._names:
             choices = (f"{base}_{n}" if n > 1 else base for n in count(1))
             self._names[key] = next(name for name in choices if name not in self.shapes)
             self.shapes[self._names[key]] = shape
         return self._names[key]
 
-    def name_for_pod(self, pod: ExternalPod, shape: Role) -> str:
+    def name_for_pod(self, pod: ExternalPod, shape: ResolvedRole) -> str:
         word = conventions.role_of(pod)
         return self.name("pod" if is_held(word.lower()) else word, shape)
 
@@ -98,9 +100,10 @@ def plan(
     protected = {role for pod, role in pods if not conventions.is_preemptible(pod)}
     loose = any(conventions.spark_role(pod) for pod, _ in pods)
     sizes = {
-        name: Replicas(min=(least + held)[name], max=most) for name, most in (demand + held).items()
+        name: ResolvedReplicas(min=(least + held)[name], max=most)
+        for name, most in (demand + held).items()
     }
-    spec = JobSpec.parse(
+    written = JobSpec.parse(
         {
             "name": conventions.job_name(party.key, lead),
             "queue": conventions.queue_of(lead, party.group),
@@ -109,11 +112,13 @@ def plan(
             "preemptible": loose or not protected,
             "within": pod_affinity.shared_place([pod for pod, _ in pods]),
             "roles": {
-                name: roles.shapes[name].model_copy(update={"replicas": replicas})
-                for name, replicas in sizes.items()
+                name: {"replicas": {"min": n.min, "max": n.max}} for name, n in sizes.items()
             },
-        }
+        },
+        commands_optional=True,
     )
+    shapes = {name: roles.shapes[name].replace(replicas=size) for name, size in sizes.items()}
+    spec = resolve(written).replace(roles=shapes)
     pinned = tuple(sorted({*protected, *held})) if loose else ()
     submitter = Submitter(conventions.user_of(lead), namespace=party.key.namespace)
     return Plan(

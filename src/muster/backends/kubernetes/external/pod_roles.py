@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from muster.backends.kubernetes.api.objects import KubeNode, Toleration
 from muster.backends.kubernetes.external import pod_affinity, selectors
@@ -13,6 +12,8 @@ from muster.backends.kubernetes.pods import devices
 from muster.backends.kubernetes.pods.resolve import NEEDS_IMAGE, SPOT
 from muster.model.cluster import ClusterSpec, node_name
 from muster.model.errors import Refused
+from muster.model.job.resolve import resolve_role
+from muster.model.job.resolved import ResolvedAntiAffinity, ResolvedRole
 from muster.model.job.spec import Role
 from muster.model.node import CLUSTER_LABEL, NODE_LABEL
 from muster.model.resources import CPU, Resources
@@ -35,7 +36,7 @@ def shape(
     on_spot: bool,
     volumes: Sequence[NodeSelector] = (),
     bounds: pod_affinity.Bounds | None = None,
-) -> Role:
+) -> ResolvedRole:
     """Raises InvalidInput where binding by this shape could break what the pod requires."""
     affinity = spec.affinity.node_affinity
     wanted = _Labels()
@@ -52,7 +53,7 @@ def shape(
     preferred = (e for p in affinity.preferred for e in p.preference.match_expressions)
     containers = spec.containers + spec.init_containers
     host_ports = {port.host_port for c in containers for port in c.ports if port.host_port}
-    return Role.parse(
+    role = Role.parse(
         {
             "command": _NO_COMMAND,
             # A role that stated no CPU would be charged a whole one.
@@ -64,19 +65,17 @@ def shape(
             "ports": {f"port-{port}": port for port in sorted(host_ports)},
         }
     )
+    return resolve_role(role)
 
 
-def kept_apart(role: Role, pod: ExternalPod, job_name: str) -> Role:
+def kept_apart(role: ResolvedRole, pod: ExternalPod, job_name: str) -> ResolvedRole:
     """Adds the pod's required anti-affinity to pods like itself."""
     keys = {term.topology_key for term in pod_affinity.replica_terms(pod)}
     places = sorted(NODE_LABEL if key == _HOSTNAME else key for key in keys)
     if not places:
         return role
-    rules: dict[str, Any] = {
-        "max_per": dict.fromkeys(places, 1),
-        "anti_affinity": [{"job": job_name, "per": place} for place in places],
-    }
-    return Role.parse(role.dump() | rules)
+    rules = (ResolvedAntiAffinity(job=job_name, per=place, required=True) for place in places)
+    return role.replace(max_per=dict.fromkeys(places, 1), anti_affinity=tuple(rules))
 
 
 class _Labels:

@@ -26,7 +26,7 @@ from muster.backends.pip import with_packages
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Refused
 from muster.model.job.pod import OWN_DIRECTORY
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch
 from muster.model.resources import CPU, MEMORY
 from muster.model.state.job import Job
@@ -47,7 +47,7 @@ class CodeLink:
     digest: str
 
 
-def check(spec: JobSpec, cluster: ClusterSpec, pod: Manifest) -> None:
+def check(spec: ResolvedJob, cluster: ClusterSpec, pod: Manifest) -> None:
     """Raise Refused unless this pod could be provided for."""
     if spec.container:
         raise Refused.at(("container",), "this server runs jobs only in pods; leave the field out")
@@ -65,7 +65,7 @@ def check(spec: JobSpec, cluster: ClusterSpec, pod: Manifest) -> None:
             raise Refused.at(at, f"is on the pod's own disk, which ends with it; {fix}")
 
 
-def sidecar(cluster: ClusterSpec, spec: JobSpec) -> Manifest:
+def sidecar(cluster: ClusterSpec, spec: ResolvedJob) -> Manifest:
     """The stager, as far as it takes room."""
     if not spec.stages_data or cluster.staging is None:
         return {}

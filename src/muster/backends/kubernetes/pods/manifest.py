@@ -24,6 +24,8 @@ from muster.backends.kubernetes.pods.scripting import literal, script
 from muster.backends.kubernetes.pods.user_spec import in_main, mounted, wished
 from muster.model.cluster import ClusterSpec
 from muster.model.job.pod import OWN_DIRECTORY, PEER_TIMEOUT_IN_PODS
+from muster.model.job.resolve import resolve
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import DEFAULT_ROLE, JobSpec
 from muster.model.launch import Launch
 from muster.model.resources import CPU, MEMORY
@@ -44,7 +46,7 @@ _OUTLAST_SILENCE = [
 _PREPARE, _RUN = script("prepare.sh"), script("run.sh")
 
 
-def sized(cluster: ClusterSpec, spec: JobSpec, role: str) -> Manifest:
+def sized(cluster: ClusterSpec, spec: ResolvedJob, role: str) -> Manifest:
     """A role's pod with all that takes room, or that a person asked for."""
     resources = {CPU: MILLI} | dict(spec.roles[role].resources.items())
     requests = quantities(devices.to_kubernetes(cluster, resources))
@@ -138,7 +140,9 @@ def pod(
 def sample(cluster: ClusterSpec, namespace: str) -> Manifest:
     """The pod of a small job that asks for nothing special."""
     resources = {CPU: "0.001", MEMORY: "16Mi"}
-    spec = JobSpec.parse({"image": cluster.helper_image, "command": "true", "resources": resources})
+    spec = resolve(
+        JobSpec.parse({"image": cluster.helper_image, "command": "true", "resources": resources})
+    )
     job = Job("sample", spec, Submitter("muster"), "sample", 0)
     attempt = Attempt(job.id, DEFAULT_ROLE, 0, 1, 1, "sample", (), 0, host="sample")
     launch = Launch(job, attempt, ("true",), {}, spec.roles[DEFAULT_ROLE].request, None, spec.grace)
@@ -264,7 +268,7 @@ def _helper(
     }
 
 
-def _patience(spec: JobSpec, role: str) -> str:
+def _patience(spec: ResolvedJob, role: str) -> str:
     """Seconds to wait for the peers' names."""
     stated = (spec.env | spec.roles[role].env).get("MUSTER_START_TIMEOUT", "")
     return str(int(stated) if re.fullmatch(r"[0-9]{1,9}", stated) else PEER_TIMEOUT_IN_PODS)

@@ -12,7 +12,7 @@ from muster.backends.kubernetes.pods.patching import Manifest
 from muster.backends.kubernetes.pods.user_spec import wishes
 from muster.model.errors import Refused, quoted
 from muster.model.job.pod import PodPolicy
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 
 # Whatever is not listed in this file needs `privileged`, so a field that is new in Kubernetes is
 # safe by default.
@@ -63,7 +63,7 @@ _NAMED |= {"capabilities": "capability", "priority_classes": "priority class"}
 _Need = tuple[str, str]  # a field of PodPolicy, and what is wanted of it
 
 
-def namespace_for(spec: JobSpec, policy: PodPolicy, default: str) -> str:
+def namespace_for(spec: ResolvedJob, policy: PodPolicy, default: str) -> str:
     return (spec.pod and spec.pod.namespace) or policy.namespace or default
 
 
@@ -71,7 +71,7 @@ def may_use_namespace(policy: PodPolicy, namespace: str, default: str) -> bool:
     return namespace == (policy.namespace or default) or _listed(namespace, policy.namespaces)
 
 
-def check(spec: JobSpec, queue: str, policy: PodPolicy, default_namespace: str) -> None:
+def check(spec: ResolvedJob, queue: str, policy: PodPolicy, default_namespace: str) -> None:
     """Raise InvalidInput for the first thing that the job may not have."""
 
     def denial(what: str, field: str) -> str:

@@ -11,7 +11,7 @@ from muster.backends.kubernetes.nodes.pod_requests import Amounts, add, excess, 
 from muster.backends.kubernetes.pods import devices, manifest
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Refused
-from muster.model.job.spec import JobSpec, Role
+from muster.model.job.resolved import ResolvedJob, ResolvedRole
 from muster.model.resources import CPU, GPU, GPU_MEMORY, MEMORY, Resources
 from muster.model.units import MILLI
 
@@ -24,7 +24,7 @@ _NATIVE = (CPU, MEMORY, GPU, GPU_MEMORY, "ephemeral-storage")
 Overheads = Mapping[str, Amounts]  # of a cluster's runtime classes, by name
 
 
-def admit(spec: JobSpec, clusters: Sequence[tuple[ClusterSpec, Overheads]]) -> JobSpec:
+def admit(spec: ResolvedJob, clusters: Sequence[tuple[ClusterSpec, Overheads]]) -> ResolvedJob:
     if spec.image is None:
         raise Refused.at(("image",), "a job on Kubernetes needs one; give `image` or --image")
     if spec.max_tasks > _MAX_TASKS:
@@ -33,10 +33,12 @@ def admit(spec: JobSpec, clusters: Sequence[tuple[ClusterSpec, Overheads]]) -> J
         raise Refused.at(("roles", largest, "replicas"), f"{limit}, not {spec.max_tasks:,}")
     roles = {name: _complete(spec, name, clusters) for name in spec.roles}
     tolerate = (*spec.tolerate, NEEDS_IMAGE, *([SPOT] if spec.preemptible else []))
-    return spec.model_copy(update={"roles": roles, "tolerate": tuple(dict.fromkeys(tolerate))})
+    return spec.replace(roles=roles, tolerate=tuple(dict.fromkeys(tolerate)))
 
 
-def _complete(spec: JobSpec, name: str, clusters: Sequence[tuple[ClusterSpec, Overheads]]) -> Role:
+def _complete(
+    spec: ResolvedJob, name: str, clusters: Sequence[tuple[ClusterSpec, Overheads]]
+) -> ResolvedRole:
     role = spec.roles[name]
     for resource in role.resources:
         if resource not in _NATIVE and "/" not in resource and "hugepages-" not in resource:
@@ -46,13 +48,13 @@ def _complete(spec: JobSpec, name: str, clusters: Sequence[tuple[ClusterSpec, Ov
     overhead: Amounts = {}
     for cluster, runtimes in clusters:
         add(overhead, excess(_overhead(spec, name, cluster, runtimes), overhead))
-    role = role.model_copy(update={"overhead": Resources(overhead)})
+    role = role.replace(overhead=Resources(overhead))
     if role.resources.get(GPU) or role.resources.get(GPU_MEMORY):
         role = _with_gpu_rules(role, name, [cluster for cluster, _ in clusters])
     return role
 
 
-def _overhead(spec: JobSpec, name: str, cluster: ClusterSpec, runtimes: Overheads) -> Amounts:
+def _overhead(spec: ResolvedJob, name: str, cluster: ClusterSpec, runtimes: Overheads) -> Amounts:
     try:
         pod = msgspec.convert(manifest.sized(cluster, spec, name)["spec"], PodSpec)
         request = pod_request(pod)
@@ -64,14 +66,14 @@ def _overhead(spec: JobSpec, name: str, cluster: ClusterSpec, runtimes: Overhead
     return devices.from_kubernetes(cluster, excess(request, devices.to_kubernetes(cluster, stated)))
 
 
-def _with_gpu_rules(role: Role, name: str, clusters: Sequence[ClusterSpec]) -> Role:
+def _with_gpu_rules(role: ResolvedRole, name: str, clusters: Sequence[ClusterSpec]) -> ResolvedRole:
     # Providers taint GPU nodes with the resource's name, and let the pods that ask for it in.
     tolerate = tuple(dict.fromkeys((*role.tolerate, *(c.gpu_resource for c in clusters))))
-    role = role.model_copy(update={"tolerate": tolerate})
+    role = role.replace(tolerate=tolerate)
     plugins = [cluster.gpu_sharing for cluster in clusters if cluster.gpu_sharing]
     if not devices.wants_share(role.resources):
         sliced = {devices.SHARING_LABEL: "time-slicing"} if plugins else {}
-        return role.model_copy(update={"avoid": role.avoid | sliced})
+        return role.replace(avoid=role.avoid | sliced)
     at = ("roles", name, "resources", GPU if GPU in role.resources else GPU_MEMORY)
     if not plugins:
         message = "no cluster shares GPUs; ask for a whole one, or set a cluster's `gpu_sharing`"
@@ -80,4 +82,4 @@ def _with_gpu_rules(role: Role, name: str, clusters: Sequence[ClusterSpec]) -> R
     if 0 < role.resources.get(GPU, 0) < (smallest := -(-MILLI // slices)):
         message = f"a GPU is split in at most {slices}; ask for {smallest / MILLI} or more"
         raise Refused.at(at, message)
-    return role.model_copy(update={"select": {devices.SHARING_LABEL: "*"} | role.select})
+    return role.replace(select={devices.SHARING_LABEL: "*"} | role.select)

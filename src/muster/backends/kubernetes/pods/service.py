@@ -6,7 +6,7 @@ import math
 
 from muster.backends.kubernetes.pods import names
 from muster.backends.kubernetes.pods.patching import Manifest
-from muster.model.job.spec import Role
+from muster.model.job.resolved import ResolvedRole
 from muster.model.state.job import Attempt
 
 # A pod that is being deleted still gets connections until every node has heard of it.
@@ -14,7 +14,7 @@ LEAVING_NOTICE = 3
 _PORT = "muster-service"
 
 
-def takes_requests(role: Role) -> bool:
+def takes_requests(role: ResolvedRole) -> bool:
     return role.service is not None and bool(role.ports)
 
 
@@ -22,13 +22,13 @@ def name(job: str, role: str) -> str:
     return f"{job}-{role.lower().replace('_', '-').rstrip('-')}"
 
 
-def number(role: Role) -> int:
+def number(role: ResolvedRole) -> int:
     """The Service's port. That of each pod may differ."""
     assert role.service is not None
     return role.service.listen or role.ports[role.service.port_of(role) or ""] or 80
 
 
-def cluster_service(labels: dict[str, str], role_name: str, role: Role) -> Manifest:
+def cluster_service(labels: dict[str, str], role_name: str, role: ResolvedRole) -> Manifest:
     """`labels` are those that all the role's pods have."""
     port = {"port": number(role), "targetPort": _PORT}
     return {
@@ -39,7 +39,7 @@ def cluster_service(labels: dict[str, str], role_name: str, role: Role) -> Manif
     }
 
 
-def probed(main: Manifest, attempt: Attempt, role: Role) -> Manifest:
+def probed(main: Manifest, attempt: Attempt, role: ResolvedRole) -> Manifest:
     """The main container, with what lets the Service find its port and tell when it is ready."""
     assert role.service is not None
     port, check = attempt.ports[role.service.port_of(role) or ""], role.service.health

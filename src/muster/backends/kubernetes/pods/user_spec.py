@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from muster.backends.kubernetes.pods import names
 from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
 from muster.model.errors import FieldPath
-from muster.model.job.pod import RolePod, Volume
-from muster.model.job.spec import JobSpec
+from muster.model.job.pod import Volume
+from muster.model.job.resolved import ResolvedJob, ResolvedRolePod, ResolvedVolume
 
 
-def wishes(spec: JobSpec, role: str) -> Iterator[tuple[FieldPath, Manifest]]:
+def wishes(spec: ResolvedJob, role: str) -> Iterator[tuple[FieldPath, Manifest]]:
     """Parts of a pod, each with the field of the job file that asks for it."""
-    owners: list[tuple[FieldPath, RolePod | None]] = [
+    owners: list[tuple[FieldPath, ResolvedRolePod | None]] = [
         (("pod",), spec.pod),
         (("roles", role, "pod"), spec.roles[role].pod),
     ]
@@ -37,14 +37,14 @@ def wishes(spec: JobSpec, role: str) -> Iterator[tuple[FieldPath, Manifest]]:
             yield (*at, "patch"), typed(pod.patch, (*at, "patch"))
 
 
-def wished(spec: JobSpec, role: str) -> Manifest:
+def wished(spec: ResolvedJob, role: str) -> Manifest:
     pod: Manifest = {}
     for _, part in wishes(spec, role):
         pod = merged(pod, part)
     return pod
 
 
-def mounted(name: str, volume: Volume, **mount: str) -> Manifest:
+def mounted(name: str, volume: Volume | ResolvedVolume, **mount: str) -> Manifest:
     source: Manifest
     if volume.claim:
         source = {"persistentVolumeClaim": {"claimName": volume.claim}}

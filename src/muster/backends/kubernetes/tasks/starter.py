@@ -17,7 +17,7 @@ from muster.backends.kubernetes.tasks.code_uploads import CodeUploads
 from muster.backends.kubernetes.tasks.task import Order
 from muster.backends.kubernetes.view import ClusterView
 from muster.backends.protocol import Listener
-from muster.model.job.spec import JobSpec
+from muster.model.job.resolved import ResolvedJob
 from muster.model.reports import AttemptNoticed
 
 _DELIVERIES_AT_ONCE = 16
@@ -46,7 +46,7 @@ class Starter:
         self._uploads = CodeUploads()
         # By job, for as long as it has tasks here.
         self._templates: dict[str, dict[tuple[str, str], Template]] = {}
-        self._templated: dict[str, JobSpec] = {}
+        self._templated: dict[str, ResolvedJob] = {}
         self._services: dict[str, asyncio.Task[None]] = {}
         self._deliveries = asyncio.Semaphore(_DELIVERIES_AT_ONCE)
 
