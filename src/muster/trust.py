@@ -1,4 +1,4 @@
-"""Whose certificates are trusted, by clients and by a server that calls another."""
+"""The certificate authorities that clients trust, and that the server trusts when it calls out."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from muster.model.errors import InvalidInput, Problem
 
 
 def context(ca_file: str | None = None) -> ssl.SSLContext:
-    """The usual authorities, and those in `ca_file`, or else in MUSTER_CA_FILE."""
+    """The default authorities, plus those in `ca_file` or else in MUSTER_CA_FILE."""
     trusted = httpx.create_ssl_context()
     if file := ca_file or os.environ.get("MUSTER_CA_FILE"):
         try:

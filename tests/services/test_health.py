@@ -16,7 +16,7 @@ pytest.importorskip("kubernetes_asyncio", reason="needs the `kubernetes` extra")
 def test_a_task_that_hangs_up_is_unhealthy_but_not_one_whose_api_server_does(
     in_pod, health, tmp_path
 ):
-    async def examine():
+    async def check():
         calls = asyncio.Queue()
 
         def hang_up(_, writer):
@@ -27,11 +27,13 @@ def test_a_task_that_hangs_up_is_unhealthy_but_not_one_whose_api_server_does(
             port = server.sockets[0].getsockname()[1]
             config = write_kubeconfig(tmp_path, {"server": f"http://127.0.0.1:{port}"}, {})
             target = Target("a", port, PodAddress(config, None, "jobs", "a") if in_pod else None)
-            member = ServiceEndpoint(target, Check("/", 0.01, 60, 2), healthy=True, draining=False)
-            patient = CheckedTask(member, await Upstream.open(target), "http", lambda: None)
+            endpoint = ServiceEndpoint(
+                target, Check("/", 0.01, 60, 2), healthy=True, draining=False
+            )
+            task = CheckedTask(endpoint, await Upstream.open(target), "http", lambda: None)
             for _ in range(20):
                 await calls.get()
-            await patient.close()
-        return patient.condition.health
+            await task.close()
+        return task.status.health
 
-    assert asyncio.run(examine()) is health
+    assert asyncio.run(check()) is health

@@ -1,4 +1,4 @@
-"""What the server and the proxy tell each other. Each message is the whole truth, never a change.
+"""What the server and the proxy tell each other. Each message is a full snapshot, not a delta.
 
 A proxy outlives upgrades, so fields may be added, with defaults, but never changed.
 """
@@ -48,13 +48,13 @@ class ServiceEndpoint:
 
     target: Target
     check: Check
-    healthy: bool  # as the server last heard, which a new proxy starts from
+    healthy: bool  # as last reported; a new proxy starts from this
     draining: bool
 
 
 @dataclass(frozen=True, slots=True)
 class ServiceRoute:
-    name: str  # the same for a job that is submitted again, which then tends to get the same port
+    name: str  # seeds the choice of port, so that a resubmitted job tends to get the same one
     protocol: str
     host: str
     port: int  # 0 lets the proxy choose, once
@@ -78,7 +78,7 @@ class Health(StrEnum):
     HEALTHY = "healthy"
     WAITING = "waiting"  # it has yet to pass a check
     UNHEALTHY = "unhealthy"
-    DRAINED = "drained"  # it gets no more requests, and has none in hand
+    DRAINED = "drained"  # it gets no more requests, and has none in flight
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +95,7 @@ class Listening:
 
 @dataclass(frozen=True, slots=True)
 class JobProxyStatus:
-    links: dict[str, str] = field(default_factory=dict)  # the attempt of each that has answered
+    links: dict[str, str] = field(default_factory=dict)  # each ready link's attempt
     idle: bool = False
     addresses: dict[str, Listening] = field(default_factory=dict)  # by role
     tasks: dict[str, TaskHealth] = field(default_factory=dict)  # by attempt
@@ -103,8 +103,6 @@ class JobProxyStatus:
 
 @dataclass(frozen=True, slots=True)
 class ProxyStatus:
-    """What the proxy sees."""
-
     pid: int = 0
     links: Listening = Listening(0)
     jobs: dict[str, JobProxyStatus] = field(default_factory=dict)

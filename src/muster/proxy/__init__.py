@@ -1,7 +1,9 @@
-"""The process through which links and services are reached. It outlives the server.
+"""The reverse proxy for links and services, a process that outlives the server.
 
-`process` follows the routes. A link's request comes in by `entrance`, and a service's by
-`balancer`; `relay` passes either to the task's `upstream`.
+`process` applies the routes. `link_auth` handles a link's requests and `balancer` a service's;
+`frontend` connects either to a task's `upstream`. All HTTP is sent on by `relay`, and all raw TCP
+by `tcp`, which the server uses too, to reach its leader.
 
-The server imports only `folder` and `passes`, which need no HTTP library.
+A private server imports only `settings`, `shared_files` and `signed_tokens`, so those must not
+import aiohttp.
 """

@@ -1,4 +1,4 @@
-"""The proxy, as a server starts it: with its home, and the descriptor of its lock."""
+"""The proxy's entry point. Its arguments are the home, and the file descriptor of its lock."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ def _main() -> None:
     from muster.proxy.shared_files import ProxyFiles
 
     log.configure(os.environ)
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):  # each request in hand takes two
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # each request in flight takes two
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
 
     async def run() -> None:
         await Proxy(ProxyFiles(Home(Path(sys.argv[1]))), int(sys.argv[2])).run()

@@ -1,4 +1,4 @@
-"""Checks one task of a service, for as long as it runs."""
+"""Health checks of one task of a service, for as long as it runs."""
 
 from __future__ import annotations
 
@@ -9,85 +9,85 @@ from contextlib import closing, suppress
 import aiohttp
 
 from muster.model.proxy_routes import Check, Health, ServiceEndpoint, TaskHealth
-from muster.proxy.relay import in_words
+from muster.proxy.relay import describe_error
 from muster.proxy.upstream import Upstream
 
-_EAGERLY, _EAGERLY_IN_PODS = 0.1, 1.0  # between the checks of a task that is still starting
-_STAYS_OPEN = 0.5
+_STARTUP_INTERVAL, _POD_STARTUP_INTERVAL = 0.1, 1.0  # between checks, until the first passes
+_TUNNEL_REFUSAL_TIMEOUT = 0.5
 
 
 class CheckedTask:
     def __init__(
         self,
-        member: ServiceEndpoint,
+        endpoint: ServiceEndpoint,
         upstream: Upstream,
         protocol: str,
         on_change: Callable[[], None],
     ) -> None:
-        self.member = member
+        self.endpoint = endpoint
         self.upstream = upstream
         self.suspect = False  # its last check or request failed, so others are tried first
-        self._condition = TaskHealth(Health.HEALTHY if member.healthy else Health.WAITING)
+        self._status = TaskHealth(Health.HEALTHY if endpoint.healthy else Health.WAITING)
         self._protocol = protocol
         self._on_change = on_change
-        self._watching = asyncio.create_task(self._watch())
+        self._checks = asyncio.create_task(self._run_checks())
 
     @property
-    def serves(self) -> bool:
-        return self._condition.health is Health.HEALTHY and not self.member.draining
+    def ready(self) -> bool:
+        return self._status.health is Health.HEALTHY and not self.endpoint.draining
 
     @property
-    def condition(self) -> TaskHealth:
-        drained = self.member.draining and not self.upstream.in_hand
-        return TaskHealth(Health.DRAINED) if drained else self._condition
+    def status(self) -> TaskHealth:
+        drained = self.endpoint.draining and not self.upstream.in_flight
+        return TaskHealth(Health.DRAINED) if drained else self._status
 
     async def close(self) -> None:
-        self._watching.cancel()
+        self._checks.cancel()
         await self.upstream.close()
 
-    async def _watch(self) -> None:
+    async def _run_checks(self) -> None:
         failures = 0
         while True:
-            check = self.member.check
-            problem = await self._examine(check)
+            check = self.endpoint.check
+            problem = await self._probe(check)
             self.suspect = problem is not None
             if problem is None:
                 failures = 0
-                self._become(TaskHealth(Health.HEALTHY))
-            elif self._condition.health is Health.WAITING:
-                self._become(TaskHealth(Health.WAITING, self.upstream.outage or problem))
+                self._set_status(TaskHealth(Health.HEALTHY))
+            elif self._status.health is Health.WAITING:
+                self._set_status(TaskHealth(Health.WAITING, self.upstream.outage or problem))
             elif not self.upstream.outage and (failures := failures + 1) >= check.failures:
-                self._become(TaskHealth(Health.UNHEALTHY, problem))
-            eagerly = _EAGERLY_IN_PODS if self.member.target.pod else _EAGERLY
-            waiting = self._condition.health is Health.WAITING
-            await asyncio.sleep(min(eagerly, check.every) if waiting else check.every)
+                self._set_status(TaskHealth(Health.UNHEALTHY, problem))
+            startup = _POD_STARTUP_INTERVAL if self.endpoint.target.pod else _STARTUP_INTERVAL
+            waiting = self._status.health is Health.WAITING
+            await asyncio.sleep(min(startup, check.every) if waiting else check.every)
 
-    def _become(self, condition: TaskHealth) -> None:
-        if condition != self._condition:
-            self._condition = condition
+    def _set_status(self, status: TaskHealth) -> None:
+        if status != self._status:
+            self._status = status
             self._on_change()
 
-    async def _examine(self, check: Check) -> str | None:
-        """What is wrong, if anything."""
+    async def _probe(self, check: Check) -> str | None:
+        """Returns the problem, if there is one."""
         try:
             if check.path is None and self._protocol == "tcp":
-                return await self._knock(check)
+                return await self._probe_tcp(check)
             async with asyncio.timeout(check.timeout):
                 url = self.upstream.url(check.path or "/")
-                async with self.upstream.http.get(url, allow_redirects=False) as reply:
-                    if check.path is not None and not 200 <= reply.status < 400:
-                        return f"GET {check.path} answered {reply.status}"
+                async with self.upstream.session.get(url, allow_redirects=False) as response:
+                    if check.path is not None and not 200 <= response.status < 400:
+                        return f"GET {check.path} answered {response.status}"
                     return None
         except (aiohttp.ClientError, OSError) as error:
-            return in_words(error)
+            return describe_error(error)
 
-    async def _knock(self, check: Check) -> str | None:
-        """A tunnel takes every connection, and then closes those that the pod refuses."""
+    async def _probe_tcp(self, check: Check) -> str | None:
+        """A tunnel accepts every connection, and then closes those that the pod refuses."""
         async with asyncio.timeout(check.timeout):
             reader, writer = await self.upstream.connect()
         with closing(writer):
-            if self.member.target.pod:
+            if self.endpoint.target.pod:
                 with suppress(TimeoutError):
-                    if not await asyncio.wait_for(reader.read(1), _STAYS_OPEN):
+                    if not await asyncio.wait_for(reader.read(1), _TUNNEL_REFUSAL_TIMEOUT):
                         return "nothing listens on its port"
             return self.upstream.outage

@@ -17,11 +17,11 @@ _URL = re.compile(r"https?://\*(\.[a-z0-9-]+)+(:[0-9]{1,5})?")
 class LinkSettings:
     url: str = ""  # with * for a link's own part of the host name
     port: int = 0  # the proxy's own
-    door: int = 0  # a shared server's, which leads to the proxy
-    key: bytes | None = field(default=None, repr=False)  # if the proxy is not to make its own
+    door: int = 0  # a shared server's port, which relays to the proxy
+    key: bytes | None = field(default=None, repr=False)  # None for a random one
 
     def shared(self, token: str) -> Self:
-        """Every replica arrives at the same key, so that links outlast a change of leader."""
+        """Every replica derives the same key, so that links survive a failover."""
         key = hmac.digest(token.encode(), b"links", "sha256")
         return replace(self, port=0, door=self.port, key=key)
 

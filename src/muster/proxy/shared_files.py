@@ -1,4 +1,4 @@
-"""The files that a server and its proxy share. Either may be absent while the other works."""
+"""The files that a server and its proxy share. Either process works while the other is down."""
 
 from __future__ import annotations
 
@@ -50,18 +50,18 @@ class ProxyFiles:
         self._lock = self.path / "lock"
 
     def create(self, key: bytes | None = None) -> None:
-        """For the control loop alone, before anything else is used."""
+        """Only the control loop calls this, before anything else is used."""
         self.path.mkdir(mode=0o700, exist_ok=True)
         if key or not self._key.exists():
             write_private(self._key, key or secrets.token_bytes(32))
 
     @cached_property
     def key(self) -> bytes:
-        """What passes are signed with. The API's token cannot be worked out from it."""
+        """Signs tickets and cookies. The API's token cannot be derived from it."""
         return self._key.read_bytes()
 
-    def occupy(self) -> int | None:
-        """The locked descriptor that makes its holder the one proxy, or None if there is one."""
+    def _try_lock(self) -> int | None:
+        """The locked file descriptor, or None if a running proxy holds the lock."""
         fd = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -71,20 +71,20 @@ class ProxyFiles:
         return fd
 
     def is_held_by(self, fd: int) -> bool:
-        """False once the folder has been deleted."""
+        """False once the directory has been deleted."""
         try:
             return os.path.samestat(os.fstat(fd), self._lock.stat())
         except FileNotFoundError:
             return False
 
     def retire_proxy(self) -> None:
-        """With nothing to route, it ends."""
+        """Clears the routes, which makes the proxy exit."""
         if self.routes.read().jobs:
             self.routes.post(Routes())
 
     def ensure_proxy(self) -> None:
         """Start one unless one runs. It inherits the lock, so there is never a second."""
-        if (lock := self.occupy()) is None:
+        if (lock := self._try_lock()) is None:
             return
         try:
             with open(self.log, "ab", opener=open_private) as log:

@@ -6,13 +6,13 @@ import hmac
 import secrets
 from enum import Enum
 
-ENTER = "/.muster/enter"  # where a ticket is traded for a cookie
+ENTER = "/.muster/enter"  # where a ticket is exchanged for a cookie
 
 
 class SignedToken(Enum):
-    """The value is how many seconds one is good for."""
+    """The value is its lifetime in seconds."""
 
-    TICKET = 300  # in an address, and so in the browser's history: it works once
+    TICKET = 300  # single-use, since it is in a URL and so in the browser's history
     COOKIE = 7 * 86400
 
 
@@ -29,7 +29,7 @@ class SignedTokens:
         return f"{link}-{job}-{self._sign('label', job, link)[:16]}"
 
     def secret(self, job: str) -> str:
-        """By this a job's tasks can tell the proxy from anyone else who finds their port."""
+        """Lets a job's tasks tell the proxy from anyone else who finds their port."""
         return self._sign("secret", job)
 
     def issue(self, kind: SignedToken, label: str, now: float) -> str:
@@ -37,7 +37,7 @@ class SignedTokens:
         return f"{stamp}.{self._sign(kind.name, label, stamp)}"
 
     def issued_at(self, given: str, kind: SignedToken, label: str, now: float) -> float | None:
-        """When a pass was issued, or None unless it is good for this link now."""
+        """When a token was issued, or None if it is not valid for this link now."""
         stamp, _, signature = given.rpartition(".")
         if not given.isascii() or not hmac.compare_digest(
             signature, self._sign(kind.name, label, stamp)

@@ -34,22 +34,22 @@ async def tunnel_to(pod: PodAddress, port: int) -> AsyncIterator[Tunnel]:
     client = Client(_credentials(pod.kubeconfig, pod.context))
     path = pod_path(pod.namespace, pod.name)
 
-    async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        def reached() -> None:
+    async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        def on_connected() -> None:
             tunnel.outage = None
 
         with closing(writer):
             tunnel.outage = "the API server has not answered"
             try:
-                await forward(client, path, port, reader, writer, reached)
+                await forward(client, path, port, reader, writer, on_connected)
             except ApiError as error:
                 tunnel.outage = f"cannot reach its pod through the API server: {error}"
 
     # Not in MUSTER_HOME, whose path may be too long for a socket's name.
-    with tempfile.TemporaryDirectory(prefix="muster-tunnel-") as folder:
-        tunnel = Tunnel(f"{folder}/pod")
+    with tempfile.TemporaryDirectory(prefix="muster-tunnel-") as directory:
+        tunnel = Tunnel(f"{directory}/pod")
         try:
-            with closing(await asyncio.start_unix_server(carry, tunnel.path)):
+            with closing(await asyncio.start_unix_server(handle, tunnel.path)):
                 yield tunnel
         finally:
             await client.close()

@@ -11,35 +11,31 @@ import aiohttp
 from yarl import URL
 
 from muster.model.proxy_routes import Target
-from muster.proxy.listener import LOOPBACK
+from muster.proxy.relay import new_session
+from muster.proxy.tcp import LOOPBACK, Connection
 
 if TYPE_CHECKING:
     from muster.proxy.tunnel import Tunnel
 
-# Shorter than servers keep an unused connection, so that none closes under a request.
-_REUSE_WITHIN = 1.0
+# Shorter than servers' own keep-alive, so that none closes a connection just as it is reused.
+_KEEPALIVE_TIMEOUT = 1.0
+_CONNECT_TIMEOUT = 5.0
 
 
 class Upstream:
     def __init__(self, target: Target, tunnel: Tunnel | None, stack: AsyncExitStack) -> None:
         self.target = target
-        self.in_hand = 0  # requests and connections
+        self.origin = f"http://{LOOPBACK}:{target.port}"
+        self.in_flight = 0  # requests and connections
         self._tunnel = tunnel
         self._stack = stack
         connector = (
-            aiohttp.UnixConnector(tunnel.path, limit=0, keepalive_timeout=_REUSE_WITHIN)
+            aiohttp.UnixConnector(tunnel.path, limit=0, keepalive_timeout=_KEEPALIVE_TIMEOUT)
             if tunnel
-            else aiohttp.TCPConnector(limit=0, keepalive_timeout=_REUSE_WITHIN)
+            else aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_TIMEOUT)
         )
-        self.http = aiohttp.ClientSession(
-            connector=connector,
-            timeout=aiohttp.ClientTimeout(sock_connect=5),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            max_field_size=1 << 16,
-        )
-        stack.push_async_callback(self.http.close)
+        self.session = new_session(connector, _CONNECT_TIMEOUT)
+        stack.push_async_callback(self.session.close)
 
     @classmethod
     async def open(cls, target: Target) -> Self:
@@ -55,21 +51,21 @@ class Upstream:
 
     @property
     def outage(self) -> str | None:
-        """Why the way to the task is shut, which says nothing about the task itself."""
+        """Why the tunnel is down, which says nothing about the task's health."""
         return self._tunnel.outage if self._tunnel else None
 
     def url(self, raw_path: str) -> URL:
-        return URL(f"http://{LOOPBACK}:{self.target.port}{raw_path}", encoded=True)
+        return URL(self.origin + raw_path, encoded=True)
 
-    async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async def connect(self) -> Connection:
         if self._tunnel:
             return await asyncio.open_unix_connection(self._tunnel.path)
         return await asyncio.open_connection(LOOPBACK, self.target.port)
 
     @contextmanager
     def busy(self) -> Iterator[None]:
-        self.in_hand += 1
+        self.in_flight += 1
         try:
             yield
         finally:
-            self.in_hand -= 1
+            self.in_flight -= 1

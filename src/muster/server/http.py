@@ -1,4 +1,4 @@
-"""The socket, and the HTTP server on it."""
+"""The API's listening socket and HTTP server."""
 
 from __future__ import annotations
 
@@ -15,21 +15,22 @@ from muster.api.errors import error_response
 from muster.model.errors import Busy, Unavailable
 from muster.server.tls import Tls
 
-_EVERYWHERE = ("0.0.0.0", "::")
+_WILDCARD_ADDRESSES = ("0.0.0.0", "::")
 
 
 class Http(uvicorn.Server):
-    """Serves until `live` returns. It sleeps while idle, where uvicorn wakes ten times a second."""
+    """Serves until `main` returns. Unlike uvicorn's own loop, it does not poll while idle."""
 
     def __init__(
-        self, app: ASGIApp, live: Callable[[asyncio.Event], Awaitable[None]], tls: Tls | None = None
+        self, app: ASGIApp, main: Callable[[asyncio.Event], Awaitable[None]], tls: Tls | None = None
     ) -> None:
-        """`live` gets an event that is set when the process is told to stop."""
+        """`main` gets an event that is set when the process is told to stop."""
         super().__init__(
             uvicorn.Config(
-                _excusing(app),
+                _with_503_on_shutdown(app),
                 lifespan="off",
-                http="h11",  # httptools limits no head, and drops a body sent with `Upgrade: h2c`
+                # httptools has no header size limit, and drops a body sent with `Upgrade: h2c`.
+                http="h11",
                 ws="none",
                 log_config=None,
                 access_log=False,
@@ -41,7 +42,7 @@ class Http(uvicorn.Server):
         )
         self.config.load()
         self.config.ssl = tls.context if tls else None
-        self._live = live
+        self._main = main
 
     async def main_loop(self) -> None:
         stopping = asyncio.Event()
@@ -49,27 +50,27 @@ class Http(uvicorn.Server):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         if self.should_exit:
             stopping.set()
-        await self._live(stopping)
+        await self._main(stopping)
 
 
-def _excusing(app: ASGIApp) -> ASGIApp:
-    """A request that the server's end cuts short gets a 503, where uvicorn would call it a bug."""
+def _with_503_on_shutdown(app: ASGIApp) -> ASGIApp:
+    """A request that shutdown cancels gets 503, where uvicorn would log a traceback."""
 
-    async def answer(scope: Scope, receive: Receive, send: Send) -> None:
-        begun = False
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        started = False
 
-        async def noting(message: Message) -> None:
-            nonlocal begun
-            begun = True
+        async def tracking_send(message: Message) -> None:
+            nonlocal started
+            started = True
             await send(message)
 
         try:
-            await app(scope, receive, noting)
+            await app(scope, receive, tracking_send)
         except asyncio.CancelledError:
-            if not begun:
+            if not started:
                 await error_response(Busy("the server is stopping"))(scope, receive, send)
 
-    return answer
+    return wrapped
 
 
 def listen(host: str, port: int, previous: int = 0) -> socket.socket:
@@ -95,7 +96,7 @@ def url_of(host: str, port: int, tls: Tls | None = None) -> str:
 
 def reachable(host: str) -> str:
     """The address by which other machines find a server that listens on this one."""
-    if host not in _EVERYWHERE:
+    if host not in _WILDCARD_ADDRESSES:
         return host
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET

@@ -115,10 +115,10 @@ async def run(
         else:
             role = await _lead_alone(stack, app, leader_config)
         if leader_config.links.door:
-            from muster.server.link_listener import LinkListener  # slow to import
+            from muster.server.link_listener import LinkListener  # only for a shared server
 
-            door = LinkListener(home, leader_config.links.door, role.leader_elsewhere)
-            await stack.enter_async_context(door.open(host))
+            links = LinkListener(home, leader_config.links.door, role.leader_elsewhere)
+            stack.enter_context(closing(await links.listen(host)))
 
         async def live(stopping: asyncio.Event) -> None:
             url, resources = (
@@ -154,13 +154,12 @@ async def _stand(
     tls: Tls | None,
 ) -> _Role:
     # Slow to import, and of no use to a private server.
-    from muster.api.ha.forward_client import Relay
-    from muster.api.ha.leader_forwarding import LeaderForwarding
+    from muster.api.ha.leader_forwarding import LeaderForwarding, leader_session
     from muster.server.leader_elector import LeaderElector
 
     pin = tls.fingerprint if tls else ""
-    candidate, relay = LeaderElector(leader_config, app.state.context, options, url, pin), Relay()
-    stack.push_async_callback(relay.close)
-    app.add_middleware(LeaderForwarding, seat=candidate, relay=relay)
+    candidate = LeaderElector(leader_config, app.state.context, options, url, pin)
+    session = await stack.enter_async_context(leader_session())
+    app.add_middleware(LeaderForwarding, leadership=candidate, session=session)
     await stack.enter_async_context(candidate.taking_part())
     return candidate

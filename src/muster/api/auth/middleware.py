@@ -30,7 +30,7 @@ METRICS = "/metrics"
 SESSION_HEADER = "Muster-Session"
 _WAYS_IN = "/auth/"
 _OPEN = ("/ui/", _WAYS_IN)  # files that hold no data, and the ways to sign in
-TAKES_BASIC = ("/ga4gh/", "/skatev2/")  # paths whose clients can send a token only as a password
+BASIC_AUTH_PATHS = ("/ga4gh/", "/skatev2/")  # their clients send a token only as a password
 _CHECK_AGAIN_AFTER = 2.0
 
 
@@ -69,7 +69,7 @@ class RequireToken:
             problem = "the token is not valid, or no longer" if secret else "there is no token"
             hint = "run `muster login`, set MUSTER_TOKEN, or send `Authorization: Bearer`"
             refusal = Unauthorized(f"{problem}; {hint}")
-            offer = 'Basic realm="Muster"' if path.startswith(TAKES_BASIC) else "Bearer"
+            offer = 'Basic realm="Muster"' if path.startswith(BASIC_AUTH_PATHS) else "Bearer"
             await error_response(refusal, {"WWW-Authenticate": offer})(scope, receive, send)
             return
         scope.update(bearer=bearer, auth=bearer.permissions, user=bearer.permissions.person)
@@ -100,7 +100,7 @@ class RequireToken:
         scheme, _, token = connection.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return token.strip()
-        if scheme.lower() == "basic" and connection.scope["path"].startswith(TAKES_BASIC):
+        if scheme.lower() == "basic" and connection.scope["path"].startswith(BASIC_AUTH_PATHS):
             return "" if _on_a_pages_behalf(connection) else _password(token)
         half = connection.headers.get(SESSION_HEADER)
         return connection.cookies.get(self._gate.cookie, "") + half if half else ""

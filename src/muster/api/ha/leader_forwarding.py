@@ -1,40 +1,43 @@
-"""Has the leader answer what a replica cannot, so that a client may ask any of them.
+"""Forwards to the leader what a follower cannot answer, so that a client may ask any replica.
 
-A request goes on with the caller's own credentials, and the leader judges it as any other.
+A request keeps the client's own credentials, and the leader checks them as for any other.
 """
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from enum import Enum, auto
 from http import HTTPStatus
 from typing import Protocol
 
 import aiohttp
-from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from muster.api.auth.middleware import TAKES_BASIC
+from muster.api.auth.middleware import BASIC_AUTH_PATHS
 from muster.api.context import CONTEXT, Context, LeaderNeeded
 from muster.api.errors import error_response
-from muster.api.ha.forward_client import FORWARDED, Body, CallerLeft, Relay, Reply
 from muster.model.errors import Busy
 from muster.model.ha import ElectionState, Replica
+from muster.proxy import relay
 
+_FORWARDED = "muster-forwarded"
+_BODY = "http.response.body"
 _TIMEOUT = 15.0  # for a leader to be elected, and to catch up
 _TIMEOUT_IF_DISPENSABLE = 2.0
-_RETRY_AFTER = 0.25
+_CONNECT_TIMEOUT = 2.0
+_RETRY_INTERVAL = 0.25
+_EXPECTED_ERRORS = (asyncio.CancelledError, relay.UpstreamError, aiohttp.ClientError, TimeoutError)
 
 
 class Leadership(Protocol):
-    """A replica's place in the election."""
+    """A replica's view of the leader election."""
 
     own: Replica
     standing: ElectionState
-    context: Context  # with the lead, while it has it
+    context: Context  # has the leader's services while this replica leads
 
     def next_change(self) -> asyncio.Event:
         """Set when any of those changes."""
@@ -42,129 +45,180 @@ class Leadership(Protocol):
     def nudge(self) -> None: ...
 
 
-class _Result(Enum):
-    ANSWERED = auto()
-    NOT_TAKEN = auto()
-    UNKNOWN = auto()  # the leader may have acted on it
+def leader_session() -> aiohttp.ClientSession:
+    return relay.new_session(aiohttp.TCPConnector(limit=0), _CONNECT_TIMEOUT)
+
+
+class _Exchange:
+    """An ASGI request that may be tried several times, here or at a leader, and its response."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope, self.send, self._receive = scope, send, receive
+        self.response_started = False
+        self.in_record_stream = False
+        self._received = asyncio.Event()
+        headers = relay.Headers(
+            (name.decode("latin-1"), value.decode(errors="replace"))
+            for name, value in scope["headers"]
+        )
+        self.was_forwarded = _FORWARDED in headers
+        self.only_reads = scope["method"] in ("GET", "HEAD") or scope["path"].endswith("/stream")
+        idempotent = self.only_reads or scope["method"] == "PUT" or "idempotency-key" in headers
+        query = scope["query_string"]
+        target = (scope["raw_path"] + (b"?" + query if query else b"")).decode("latin-1")
+        self.request = relay.Request(scope["method"], target, relay.end_to_end(headers), idempotent)
+        self.request.headers[_FORWARDED] = "1"
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while not self._received.is_set():
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            if not message.get("more_body"):
+                self._received.set()
+            yield message.get("body", b"")
+
+    def replay(self) -> Receive:
+        body, more = self.request.body, not self._received.is_set()
+        first = [{"type": "http.request", "body": body, "more_body": more}]
+
+        async def receive() -> Message:
+            return first.pop() if first else await self._receive()
+
+        return receive
+
+    async def wait_for_disconnect(self) -> None:
+        await self._received.wait()
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
+    async def forward(
+        self, session: aiohttp.ClientSession, leader: Replica, timeout: float | None
+    ) -> None:
+        """Starts no response if that replica says that it does not lead."""
+        async with asyncio.timeout(timeout):
+            # Its certificate names the service, not the replica, so the database pins it.
+            source = await self.request.send(session, leader.url, leader.certificate)
+        async with source:
+            if source.status == HTTPStatus.MISDIRECTED_REQUEST:
+                self.request.deliveries -= 1
+                return
+            # Buffered if its length is known, so that a failure halfway can still be retried.
+            body = None if source.content_length is None else await source.read()
+            headers = [
+                (name.lower().encode(), value.encode(errors="surrogateescape"))
+                for name, value in relay.end_to_end(source.headers).items()
+                if name.lower() != "server"  # uvicorn adds its own
+            ]
+            self.response_started = True
+            await self.send(
+                {"type": "http.response.start", "status": source.status, "headers": headers}
+            )
+            if body is None:
+                self.in_record_stream = source.content_type == "application/x-ndjson"
+                async for chunk in source.content.iter_any():
+                    await self.send({"type": _BODY, "body": chunk, "more_body": True})
+                self.in_record_stream = False
+            await self.send({"type": _BODY, "body": body or b""})
 
 
 class LeaderForwarding:
-    def __init__(self, app: ASGIApp, seat: Leadership, relay: Relay) -> None:
+    def __init__(
+        self, app: ASGIApp, leadership: Leadership, session: aiohttp.ClientSession
+    ) -> None:
         self._app = app
-        self._seat = seat
-        self._relay = relay
+        self._leadership = leadership
+        self._session = session
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        context = self._seat.context
-        if context.leads:
-            await self._answer(context, scope, receive, send)
+        if (context := self._leadership.context).leads:
+            await self._app({**scope, CONTEXT: context}, receive, send)
             return
-        with suppress(CallerLeft):
-            await self._follow(scope, await Body.begin(receive), send)
-
-    async def _follow(self, scope: Scope, body: Body, send: Send) -> None:
-        context, dispensable = self._seat.context, False
-        if self._may_try_alone(scope, body):
+        exchange = _Exchange(scope, receive, send)
+        with suppress(ClientDisconnect):
+            await exchange.request.buffer(exchange.chunks())
             try:
-                await self._answer(context, scope, body.replay(), _held_back(send))
-                return
-            except LeaderNeeded as need:
-                dispensable = need.dispensable
-        if dispensable:
-            await self._ask_or_make_do(scope, body, send)
-        else:
-            await self._insist(scope, body, send)
+                await self._serve_as_follower(exchange)
+            except LeaderNeeded:
+                await self._serve_by_leader(exchange)
 
-    async def _answer(self, context: Context, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app({**scope, CONTEXT: context}, receive, send)
+    async def _serve(self, context: Context, exchange: _Exchange) -> None:
+        send = exchange.send if context.leads else _deferring_headers(exchange.send)
+        await self._app({**exchange.scope, CONTEXT: context}, exchange.replay(), send)
 
-    def _may_try_alone(self, scope: Scope, body: Body) -> bool:
-        if self._seat.standing.outdated and scope["path"].startswith(("/v1/", *TAKES_BASIC)):
-            return False
-        return _only_reads(scope) and body.is_whole and FORWARDED not in Headers(scope=scope)
-
-    async def _ask_or_make_do(self, scope: Scope, body: Body, send: Send) -> None:
-        if await self._ask(scope, body, send, _TIMEOUT_IF_DISPENSABLE) is _Result.ANSWERED:
-            return
-        context = self._seat.context.making_do()
+    async def _serve_as_follower(self, exchange: _Exchange) -> None:
+        """Raises LeaderNeeded unless this is a read for which the store will do."""
+        is_api = exchange.scope["path"].startswith(("/v1/", *BASIC_AUTH_PATHS))
+        outdated = is_api and self._leadership.standing.outdated
+        if outdated or not exchange.only_reads or exchange.request.unread or exchange.was_forwarded:
+            raise LeaderNeeded
         try:
-            await self._answer(context, scope, body.replay(), _held_back(send))
-        except LeaderNeeded:
-            await self._insist(scope, body, send)
+            await self._serve(self._leadership.context, exchange)
+        except LeaderNeeded as need:
+            if not need.dispensable:
+                raise
+            if not await self._forward(exchange, _TIMEOUT_IF_DISPENSABLE):
+                await self._serve(self._leadership.context.making_do(), exchange)
 
-    async def _insist(self, scope: Scope, body: Body, send: Send) -> None:
-        seat, deadline = self._seat, time.monotonic() + _TIMEOUT
-        forwarded, problem = FORWARDED in Headers(scope=scope), "no replica leads"
-        while time.monotonic() < deadline and not seat.standing.problem:
-            change = seat.next_change()
-            if seat.context.leads:
-                await self._answer(seat.context, scope, body.replay(), send)
+    async def _serve_by_leader(self, exchange: _Exchange) -> None:
+        leadership, deadline = self._leadership, time.monotonic() + _TIMEOUT
+        problem = "no replica leads"
+        while time.monotonic() < deadline and not leadership.standing.problem:
+            change = leadership.next_change()
+            if leadership.context.leads:
+                await self._serve(leadership.context, exchange)
                 return
-            if forwarded and seat.standing.leader != seat.own:
-                break  # its sender finds the leader, so that no request goes round in a circle
-            result = await self._ask(scope, body, send)
-            if result is _Result.ANSWERED:
+            if exchange.was_forwarded and leadership.standing.leader != leadership.own:
+                break  # its sender looks for the leader, so that no request loops
+            if await self._forward(exchange):
                 return
-            if leader := seat.standing.leader:
+            if leader := leadership.standing.leader:
                 problem = f"the leader, at {leader.url}, does not answer"
-            if body.is_spent or (result is _Result.UNKNOWN and not _is_repeatable(scope)):
+            if not exchange.request.can_retry:
                 break
             with suppress(TimeoutError):
-                await asyncio.wait_for(change.wait(), _RETRY_AFTER)
-        refusal = Busy(seat.standing.problem or f"{problem}; try again")
-        status = HTTPStatus.MISDIRECTED_REQUEST if forwarded else None
-        await error_response(refusal, status=status)(scope, body.replay(), send)
+                await asyncio.wait_for(change.wait(), _RETRY_INTERVAL)
+        error = Busy(leadership.standing.problem or f"{problem}; try again")
+        status = HTTPStatus.MISDIRECTED_REQUEST if exchange.was_forwarded else None
+        await error_response(error, status=status)(exchange.scope, exchange.replay(), exchange.send)
 
-    async def _ask(
-        self, scope: Scope, body: Body, send: Send, patience: float | None = None
-    ) -> _Result:
-        """A paused leader breaks no connection, so this gives up when the leader changes."""
-        leader, change = self._seat.standing.leader, self._seat.next_change()
-        if leader is None or leader.url == self._seat.own.url:
-            return _Result.NOT_TAKEN
-        reply = Reply(send)
-        asking = asyncio.create_task(self._relay.ask(leader, scope, body, reply, patience))
-        left = await _until_first(asking, change.wait(), body.until_left()) == 2
-        if reply.begun or left:
-            await reply.wind_up()
-            return _Result.ANSWERED
-        self._seat.nudge()
-        error = None if asking.cancelled() else asking.exception()
-        if error and not isinstance(error, aiohttp.ClientError | TimeoutError):
-            raise error
-        unsent = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-        refused = not asking.cancelled() and error is None
-        return _Result.NOT_TAKEN if unsent or refused else _Result.UNKNOWN
+    async def _forward(self, exchange: _Exchange, timeout: float | None = None) -> bool:
+        """Returns False if the client still waits for a response."""
+        leader, change = self._leadership.standing.leader, self._leadership.next_change()
+        if leader is None or leader.url == self._leadership.own.url:
+            return False
+        call = asyncio.create_task(exchange.forward(self._session, leader, timeout))
+        disconnect = asyncio.create_task(exchange.wait_for_disconnect())
+        # A paused leader breaks no connection, so give up when the leader changes.
+        await _race(call, disconnect, asyncio.create_task(change.wait()))
+        # A stream's last record says whether it is complete. Any other response must visibly break.
+        if exchange.in_record_stream:
+            await exchange.send({"type": _BODY})
+        if exchange.response_started or not disconnect.cancelled():
+            return True
+        self._leadership.nudge()
+        with suppress(*_EXPECTED_ERRORS):
+            call.result()  # any other error is a bug
+        return False
 
 
-async def _until_first(*waits: Awaitable[object]) -> int:
-    """The position of the first to end. All the others have been cancelled."""
-    tasks = [asyncio.ensure_future(wait) for wait in waits]
+async def _race(*tasks: asyncio.Task[object]) -> None:
+    """Waits for the first to end, and cancels the others."""
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    return min(map(tasks.index, done))
 
 
-def _only_reads(scope: Scope) -> bool:
-    return scope["method"] in ("GET", "HEAD") or scope["path"].endswith("/stream")
+def _deferring_headers(send: Send) -> Send:
+    """Sends the headers with the first chunk, since a stream may yet find it needs the leader."""
+    pending: list[Message] = []
 
+    async def deferred_send(message: Message) -> None:
+        pending.append(message)
+        while pending and message["type"] == _BODY:
+            await send(pending.pop(0))
 
-def _is_repeatable(scope: Scope) -> bool:
-    keyed = "idempotency-key" in Headers(scope=scope)
-    return keyed or scope["method"] == "PUT" or _only_reads(scope)
-
-
-def _held_back(send: Send) -> Send:
-    """Sends a reply's head with its first content, since a stream may find it needs the leader."""
-    held: list[Message] = []
-
-    async def send_with_content(message: Message) -> None:
-        held.append(message)
-        while held and message["type"] != "http.response.start":
-            await send(held.pop(0))
-
-    return send_with_content
+    return deferred_send

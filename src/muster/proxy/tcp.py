@@ -1,4 +1,4 @@
-"""Opens the proxy's ports, and keeps each one's number from proxy to proxy."""
+"""Listens on ports whose numbers survive the proxy's restart, and relays raw TCP."""
 
 from __future__ import annotations
 
@@ -7,48 +7,51 @@ import errno
 import os
 import socket
 import zlib
-from collections.abc import Awaitable, Callable, Collection
-
-from aiohttp import web
+from collections.abc import Callable, Collection
+from contextlib import closing
 
 from muster.model.proxy_routes import Listening
 
 LOOPBACK = "127.0.0.1"
-# Below the ports of local tasks, and those that the system picks for outgoing connections.
-_RANGE = range(18000, 20000)
+# Below the ports of local tasks, and below the system's ephemeral ports.
+_PORTS = range(18000, 20000)
 _NO_IPV6 = (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL)
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
-Accept = Callable[[], asyncio.Protocol]
+Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-def http(handler: Handler) -> Accept:
-    return web.Server(
-        handler,
-        handler_cancellation=True,  # a client that leaves frees the task's connection
-        auto_decompress=False,
-        access_log=None,
-        max_line_size=1 << 16,
-        max_field_size=1 << 16,
-    )
+async def splice(client: Connection, upstream: Connection) -> None:
+    """Copies bytes both ways until both have ended, and then closes `upstream`."""
+    with closing(upstream[1]):
+        await asyncio.gather(_copy(client[0], upstream[1]), _copy(upstream[0], client[1]))
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    try:
+        while data := await reader.read(1 << 16):
+            writer.write(data)
+            await writer.drain()
+        writer.write_eof()
+    except OSError:
+        writer.close()
 
 
 class Listener:
-    """One address. While something else has its port, it says so and `open` can be repeated."""
+    """One address. While its port is in use, `state` says so, and `open` can be retried."""
 
-    def __init__(self, accept: Accept, port: int) -> None:
+    def __init__(self, protocol_factory: Callable[[], asyncio.Protocol], port: int) -> None:
         self.state = Listening(port, "the proxy has yet to listen")
-        self._accept = accept
+        self._factory = protocol_factory
         self._servers: list[asyncio.Server] = []
 
-    async def open(self, host: str, seed: str, spoken_for: Collection[int] = ()) -> None:
-        """Without a port yet, it takes the first free one from a place that `seed` decides."""
+    async def open(self, host: str, seed: str, reserved: Collection[int] = ()) -> None:
+        """If it has no port yet, it takes the first free one, starting from a hash of `seed`."""
         if self._servers:
             return
         first = zlib.crc32(seed.encode())
-        others = (_RANGE[(first + step) % len(_RANGE)] for step in range(len(_RANGE)))
+        others = (_PORTS[(first + step) % len(_PORTS)] for step in range(len(_PORTS)))
         known = self.state.port
-        for port in [known] if known else (p for p in others if p not in spoken_for):
+        for port in [known] if known else (p for p in others if p not in reserved):
             try:
                 sockets = _bind(host, port)
             except OSError as error:
@@ -58,7 +61,7 @@ class Listener:
             loop = asyncio.get_running_loop()
             for each in sockets:
                 self._servers.append(
-                    await loop.create_server(self._accept, sock=each, backlog=1024)
+                    await loop.create_server(self._factory, sock=each, backlog=1024)
                 )
             self.state = Listening(port)
             return
