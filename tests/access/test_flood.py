@@ -1,4 +1,4 @@
-"""One user's flood is turned away, and keeps nobody else waiting."""
+"""One user's flood is rate-limited, and keeps nobody else waiting."""
 
 import asyncio
 import threading
@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from muster.api.auth.rate_limit import AT_ONCE, RateLimiter, TokenBucket, step_aside
+from muster.api.auth.rate_limit import SLOTS_PER_USER, RateLimiter, TokenBucket, step_aside
 from tests.support.routes import operations
 from tests.support.waiting import until
 
@@ -45,7 +45,7 @@ def test_a_flood_gets_429_while_another_user_works(simulated_server):
     assert server.client(loud).whoami().user == "loud"  # the SDK waits as it is told
 
 
-def test_a_stranger_gets_401_everywhere_and_429_at_the_ways_in(simulated_server):
+def test_a_request_without_a_token_gets_401_everywhere_and_429_at_sign_in(simulated_server):
     http = simulated_server.http
     statuses = {http.request(route.method, route.path_for()).status_code for route in operations()}
 
@@ -55,10 +55,10 @@ def test_a_stranger_gets_401_everywhere_and_429_at_the_ways_in(simulated_server)
 
 def test_a_users_slow_requests_hold_up_only_that_user_and_waiting_ones_nobody():
     async def story():
-        throttle, working, done = RateLimiter(100), Counter(), asyncio.Event()
+        limiter, working, done = RateLimiter(100), Counter(), asyncio.Event()
 
         async def request(user, only_waits=False):
-            async with throttle.turn(user):
+            async with limiter.slot(user):
                 working[user] += 1
                 if only_waits:
                     step_aside()
@@ -69,7 +69,7 @@ def test_a_users_slow_requests_hold_up_only_that_user_and_waiting_ones_nobody():
         everything = asyncio.gather(*requests)
         for _ in range(200):
             await asyncio.sleep(0)
-        assert working == {"loud": AT_ONCE, "quiet": 1, "follower": 50}
+        assert working == {"loud": SLOTS_PER_USER, "quiet": 1, "follower": 50}
         done.set()
         await everything
         assert working["loud"] == 50
@@ -77,8 +77,8 @@ def test_a_users_slow_requests_hold_up_only_that_user_and_waiting_ones_nobody():
     asyncio.run(story())
 
 
-def test_an_allowance_takes_a_burst_and_then_its_rate():
-    allowance = TokenBucket(rate=4, now=0)
+def test_a_token_bucket_allows_a_burst_and_then_its_rate():
+    bucket = TokenBucket(rate=4, now=0)
 
-    assert [allowance.spend(0) for _ in range(81)] == [0] * 80 + [0.25]
-    assert [allowance.spend(1) for _ in range(5)] == [0] * 4 + [0.25]
+    assert [bucket.take(0) for _ in range(81)] == [0] * 80 + [0.25]
+    assert [bucket.take(1) for _ in range(5)] == [0] * 4 + [0.25]

@@ -1,4 +1,4 @@
-"""A shared server's secrets are in its database, and only its token opens them."""
+"""A shared server's secrets are in its database, and only its token decrypts them."""
 
 from contextlib import closing
 from dataclasses import replace
@@ -13,21 +13,24 @@ from tests.support.shared import NODES, OPERATOR, SharedServer
 VALUE = "line one\nzwölf 8f3a1c"
 
 
-def test_a_value_opens_only_with_its_token_and_in_its_own_row(database):
+def test_a_value_decrypts_only_with_its_token_and_in_its_own_row(database):
     with closing(Store(database)) as store:
-        safe = EncryptedSecretStore(store.secrets, ["one"])
-        safe.put("ann", "hub", "replaced")
-        safe.put("ann", "hub", VALUE)
+        secret_store = EncryptedSecretStore(store.secrets, ["one"])
+        secret_store.put("ann", "hub", "replaced")
+        secret_store.put("ann", "hub", VALUE)
         store.secrets.put(replace(store.secrets.find("ann", "hub"), owner="bob"))
 
-        assert (safe.read("ann", "hub"), safe.read("Ann", "hub")) == (VALUE, None)
-        for opener, user in ((safe, "bob"), (EncryptedSecretStore(store.secrets, ["two"]), "ann")):
+        assert (secret_store.read("ann", "hub"), secret_store.read("Ann", "hub")) == (VALUE, None)
+        for reader, user in (
+            (secret_store, "bob"),
+            (EncryptedSecretStore(store.secrets, ["two"]), "ann"),
+        ):
             with pytest.raises(NotFound, match="set it anew"):
-                opener.read(user, "hub")
+                reader.read(user, "hub")
 
         EncryptedSecretStore(store.secrets, ["two", "one"]).reseal()
         assert EncryptedSecretStore(store.secrets, ["two"]).read("ann", "hub") == VALUE
-        assert [safe.remove("ann", "hub") for _ in range(2)] == [True, False]
+        assert [secret_store.remove("ann", "hub") for _ in range(2)] == [True, False]
 
 
 def test_a_leader_with_another_home_and_a_new_token_has_them(install, postgres):
@@ -48,7 +51,7 @@ def test_a_leader_with_another_home_and_a_new_token_has_them(install, postgres):
     leader.stop()
     with closing(Store(database)) as store:
         assert "8f3a1c" not in repr(store.secrets.find("ann", "hub"))
-        safe = EncryptedSecretStore(store.secrets, ["a-new-token-for-the-operator"])
-        assert safe.read("ann", "hub") == VALUE
+        secret_store = EncryptedSecretStore(store.secrets, ["a-new-token-for-the-operator"])
+        assert secret_store.read("ann", "hub") == VALUE
     files = [path for path in first.home.path.rglob("*") if path.is_file()]
     assert not any(b"8f3a1c" in path.read_bytes() for path in files)

@@ -8,7 +8,7 @@ import pytest
 from joserfc import jwt
 from joserfc.jwk import KeySet, OctKey, RSAKey
 
-from muster.api.auth.oidc import person_in, verified_claims
+from muster.api.auth.oidc import submitter_from, verified_claims
 from muster.client import logins
 from muster.model.auth.identity import challenge_of
 from muster.model.auth.settings import AccessSettings, OidcSettings
@@ -80,11 +80,11 @@ def test_logging_in_with_a_browser_on_the_same_machine(server, browser, install)
 def test_a_code_works_once_and_only_for_whoever_began(server, browser):
     code = code_on(browser.sign_in("1", f"{server.login_url}?challenge={challenge_of('mine')}"))
 
-    def trade(verifier):
+    def exchange(verifier):
         return server.http.post("/auth/token", json={"code": code, "verifier": verifier})
 
     assert server.request(code, "GET", "/v1/whoami").status_code == 401
-    assert [trade(v).status_code for v in ("theirs", "mine", "mine")] == [401, 200, 401]
+    assert [exchange(v).status_code for v in ("theirs", "mine", "mine")] == [401, 200, 401]
 
 
 def test_a_browser_signs_in_and_its_users_tokens_follow_their_groups(server, provider, browser):
@@ -122,7 +122,7 @@ def test_a_sign_in_ends_only_in_the_browser_that_began_it_and_only_once(server, 
         ({"name": "<b>"}, "gave no claim"),
     ],
 )
-def test_some_whom_the_provider_knows_are_turned_away(server, provider, browser, claims, complaint):
+def test_some_users_of_the_provider_are_refused(server, provider, browser, claims, complaint):
     operator = server.operator.whoami().user
     provider.set_user("3", **{k: v and v.replace("OPERATOR", operator) for k, v in claims.items()})
     page = browser.sign_in("3", server.login_url)
@@ -158,15 +158,15 @@ def test_an_id_token_counts_only_if_all_about_it_is_right():
 def test_claims_may_be_nested_or_named_by_a_url():
     claims = {"uid": "Ann", "realm": {"roles": ["a", 3]}, "https://example.org/team": "b"}
 
-    def person(groups_claim, **more):
+    def submitter(groups_claim, **more):
         settings = OidcSettings("", "", "", user_claim="uid", groups_claim=groups_claim, **more)
-        return person_in(claims, settings)
+        return submitter_from(claims, settings)
 
-    assert person("realm.roles") == Submitter("Ann", ("a",))
-    assert person("https://example.org/team").groups == ("b",)
-    assert person("groups").groups == ()
+    assert submitter("realm.roles") == Submitter("Ann", ("a",))
+    assert submitter("https://example.org/team").groups == ("b",)
+    assert submitter("groups").groups == ()
     with pytest.raises(Forbidden):
-        person("groups", domain="ann")
+        submitter("groups", domain="ann")
 
 
 @pytest.mark.parametrize(

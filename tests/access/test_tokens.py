@@ -1,4 +1,4 @@
-"""Tokens and the audit trail, on two replicas of a shared server."""
+"""Tokens and the audit log, on two replicas of a shared server."""
 
 import json
 import sqlite3
@@ -109,9 +109,9 @@ def test_what_a_token_makes_neither_outlives_nor_survives_it(server):
 def test_only_the_operator_chooses_whom_a_token_stands_for(server):
     eve, admin = server.as_user("eve"), server.as_user("olga", "ops")
     for client in (eve, admin):
-        for wish in ({"user": "ann"}, {"groups": ["finance"]}):
+        for fields in ({"user": "ann"}, {"groups": ["finance"]}):
             with pytest.raises(Forbidden):
-                client.create_token(**wish)
+                client.create_token(**fields)
     with pytest.raises(InvalidInput, match="at most 90d"):
         eve.create_token(expires="91d")
     for name in (server.operator.whoami().user, "*", "", " x", "a\nb", "x" * 201, None):
@@ -208,4 +208,4 @@ def test_a_private_server_signs_in_its_owner_until_it_restarts_and_nobody_else(i
         connection.close()
         return actions == {("put_secret",)}
 
-    until(old_entries_are_gone, "the audit trail's retention")
+    until(old_entries_are_gone, "the audit log's retention")

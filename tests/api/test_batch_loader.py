@@ -5,13 +5,13 @@ import pytest
 from muster.api.auth.batch_loader import BatchLoader
 
 
-class Shelf:
+class SlowStore:
     """Each fetch reads at once, and answers when it is let go."""
 
     def __init__(self, **values):
         self.values, self.fetches = values, []
         self.reading, self.let_go = asyncio.Event(), asyncio.Event()
-        self.lookups = BatchLoader(self.fetch)
+        self.loader = BatchLoader(self.fetch)
 
     async def fetch(self, keys):
         self.fetches.append([*keys])
@@ -19,36 +19,36 @@ class Shelf:
         self.reading.set()
         await self.let_go.wait()
         if "broken" in keys:
-            raise OSError("the store is away")
+            raise OSError("the store is down")
         return found
 
     def ask(self, key):
-        return asyncio.create_task(self.lookups.get(key))
+        return asyncio.create_task(self.loader.get(key))
 
 
 def test_those_who_ask_during_a_fetch_share_the_next_and_see_what_changed():
     async def story():
-        shelf = Shelf(a=1, b=2)
-        first = shelf.ask("a")
-        await shelf.reading.wait()
-        del shelf.values["a"]
-        later = [shelf.ask(key) for key in "aba"]
-        shelf.let_go.set()
+        store = SlowStore(a=1, b=2)
+        first = store.ask("a")
+        await store.reading.wait()
+        del store.values["a"]
+        later = [store.ask(key) for key in "aba"]
+        store.let_go.set()
         assert await asyncio.gather(first, *later) == [1, None, 2, None]
-        assert shelf.fetches == [["a"], ["a", "b"]]
+        assert store.fetches == [["a"], ["a", "b"]]
 
     asyncio.run(story())
 
 
 def test_neither_a_failure_nor_a_caller_who_leaves_harms_the_others():
     async def story():
-        shelf = Shelf(a=1)
-        failing, leaving = shelf.ask("broken"), shelf.ask("a")
-        await shelf.reading.wait()
+        store = SlowStore(a=1)
+        failing, leaving = store.ask("broken"), store.ask("a")
+        await store.reading.wait()
         leaving.cancel()
-        later = shelf.ask("a")
-        shelf.let_go.set()
-        with pytest.raises(OSError, match="away"):
+        later = store.ask("a")
+        store.let_go.set()
+        with pytest.raises(OSError, match="down"):
             await failing
         assert await later == 1
 

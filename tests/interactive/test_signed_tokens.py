@@ -7,16 +7,16 @@ from tests.support.browsing import Visitor
 from tests.support.ports import reserve_port
 
 
-def test_a_pass_is_good_for_one_purpose_one_key_and_a_while():
-    passes = SignedTokens(b"key")
-    ticket = passes.issue(SignedToken.TICKET, "ui", 1000)
+def test_a_token_is_valid_for_one_purpose_one_key_and_a_while():
+    tokens = SignedTokens(b"key")
+    ticket = tokens.issue(SignedToken.TICKET, "ui", 1000)
 
-    assert passes.issued_at(ticket, SignedToken.TICKET, "ui", 1299) == 1000
-    assert passes.issued_at(ticket, SignedToken.TICKET, "ui", 1300) is None
-    assert passes.issued_at(ticket, SignedToken.COOKIE, "ui", 1000) is None
+    assert tokens.issued_at(ticket, SignedToken.TICKET, "ui", 1299) == 1000
+    assert tokens.issued_at(ticket, SignedToken.TICKET, "ui", 1300) is None
+    assert tokens.issued_at(ticket, SignedToken.COOKIE, "ui", 1000) is None
     assert SignedTokens(b"other").issued_at(ticket, SignedToken.TICKET, "ui", 1000) is None
     for mangled in ("", "..", f"9{ticket}", f"{ticket}é"):
-        assert passes.issued_at(mangled, SignedToken.TICKET, "ui", 1000) is None
+        assert tokens.issued_at(mangled, SignedToken.TICKET, "ui", 1000) is None
 
 
 @pytest.mark.parametrize(
@@ -41,9 +41,9 @@ def test_links_take_the_operators_address(install):
     url = muster.client.open(job).url
     visitor = Visitor(url)
     visitor.port = port  # as the operator's own proxy would pass it on
-    welcome = visitor.get(visitor.ticket, headers={"X-Forwarded-Proto": "https"})
+    response = visitor.get(visitor.ticket, headers={"X-Forwarded-Proto": "https"})
 
     assert url.startswith(f"https://ui-{job}-")
     assert visitor.host.endswith(".links.test")
-    assert "Secure" in welcome.headers["Set-Cookie"]
+    assert "Secure" in response.headers["Set-Cookie"]
     assert f"muster open {job}" in muster.run("status", job).stdout

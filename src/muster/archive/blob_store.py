@@ -1,4 +1,4 @@
-"""The directory or bucket that holds the chunks of logs. The database says which there are."""
+"""The directory or bucket that holds the chunks of logs. Their index is in the database."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from muster.home import write_private
 from muster.model.errors import InvalidInput, NotFound, Problem, Unavailable, suggestion
 from muster.store.log_index import Chunk, LogName
 
-# One try with short waits: the callers have somewhere else to go, and try again themselves.
+# One try with short waits: callers have a fallback, and retry by themselves.
 _S3_SETTINGS = {"connect_timeout": 3, "read_timeout": 10, "retries": {"total_max_attempts": 1}}
 _CHUNK_FILE = re.compile(r"(\d{15})-(\d{15})\.gz")
 
@@ -24,7 +24,7 @@ class _Storage(Protocol):
     def get(self, name: str) -> bytes: ...
     def files_in(self, name: str) -> list[str]: ...
     def remove(self, name: str) -> None: ...
-    def remove_folder(self, name: str) -> None: ...
+    def remove_directory(self, name: str) -> None: ...
 
 
 class BlobStore:
@@ -35,36 +35,36 @@ class BlobStore:
         self._storage: _Storage = _Bucket(location) if "://" in location else _Directory(location)
 
     def put(self, chunk: Chunk, content: bytes) -> None:
-        with self._explained("write to"):
+        with self._translating_errors("write to"):
             self._storage.put(_name(chunk), content)
 
     def get(self, chunk: Chunk) -> bytes:
-        with self._explained("read"), suppress(FileNotFoundError):
+        with self._translating_errors("read"), suppress(FileNotFoundError):
             return self._storage.get(_name(chunk))
         raise NotFound(f"the archive {self.location} no longer has {_name(chunk)}")
 
     def chunks(self, log: LogName) -> list[Chunk]:
-        """All that are here, whether or not they are part of the log."""
-        with self._explained("list"), suppress(FileNotFoundError):
+        """Every stored chunk, even one that the log's index does not list."""
+        with self._translating_errors("list"), suppress(FileNotFoundError):
             files = self._storage.files_in(f"logs/{log.job}/{log.log}")
             found = filter(None, map(_CHUNK_FILE.fullmatch, files))
             return [Chunk(*log, int(each[1]), int(each[2]), shelved=True) for each in found]
         return []
 
     def remove(self, chunk: Chunk) -> None:
-        with self._explained("delete from"), suppress(FileNotFoundError):
+        with self._translating_errors("delete from"), suppress(FileNotFoundError):
             self._storage.remove(_name(chunk))
 
     def remove_job(self, job: str) -> None:
-        with self._explained("delete from"), suppress(FileNotFoundError):
-            self._storage.remove_folder(f"logs/{job}")
+        with self._translating_errors("delete from"), suppress(FileNotFoundError):
+            self._storage.remove_directory(f"logs/{job}")
 
     def probe(self) -> None:
-        with self._explained("write to"):
+        with self._translating_errors("write to"):
             self._storage.put("probe", b"Muster writes this file to see whether it can.\n")
 
     @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
+    def _translating_errors(self, action: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # each storage library has errors of its own
@@ -95,7 +95,7 @@ class _Directory:
     def remove(self, name: str) -> None:
         (self._root / name).unlink()
 
-    def remove_folder(self, name: str) -> None:
+    def remove_directory(self, name: str) -> None:
         shutil.rmtree(self._mounted() / name)
 
     def _mounted(self) -> Path:
@@ -134,7 +134,7 @@ class _Bucket:
         files, root = self._connection
         files.rm_file(f"{root}/{name}")
 
-    def remove_folder(self, name: str) -> None:
+    def remove_directory(self, name: str) -> None:
         files, root = self._connection
         for path in files.find(f"{root}/{name}/"):
             if path.startswith(f"{root}/{name}/"):  # not `abc-1` for `abc`

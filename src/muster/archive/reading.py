@@ -15,7 +15,7 @@ from muster.model.state.job import Attempt
 from muster.store.log_index import Chunk, LogIndex, LogName
 
 _CACHED_CHUNKS = 8
-_REST_AFTER_FAILURE = 5.0  # so that a silent archive does not tie up a thread for every reader
+_FAILURE_BACKOFF = 5.0  # so that a hung archive does not tie up a thread for every reader
 
 
 def name_of(attempt: Attempt) -> LogName:
@@ -25,33 +25,33 @@ def name_of(attempt: Attempt) -> LogName:
 class Archive:
     """What has been archived. Every replica has one, for all its threads."""
 
-    def __init__(self, catalogue: LogIndex, shelf: BlobStore | None) -> None:
-        self._catalogue = catalogue
-        self._shelf = shelf
+    def __init__(self, index: LogIndex, blobs: BlobStore | None) -> None:
+        self._index = index
+        self._blobs = blobs
         self._failure: tuple[float, str] | None = None
-        self._unpacked = lru_cache(_CACHED_CHUNKS)(self._unpack)
+        self._cached_load = lru_cache(_CACHED_CHUNKS)(self._load)
 
     def size(self, name: LogName) -> int:
-        return entry.size if (entry := self._catalogue.entry(name)) else 0
+        return entry.size if (entry := self._index.entry(name)) else 0
 
     def read(self, name: LogName, offset: int, limit: int, below: float) -> tuple[int, bytes]:
         """As `LogSource.read_log`, but nothing if that would start at or after `below`."""
         missed = None
-        while (found := self._catalogue.chunks(name, offset, limit=1)) and found[0].start < below:
+        while (found := self._index.chunks(name, offset, limit=1)) and found[0].start < below:
             chunk = found[0]
             try:
-                data = self._unpacked(chunk)
+                data = self._cached_load(chunk)
             except NotFound:
                 if chunk == missed:
                     raise
-                missed = chunk  # perhaps merged or shelved since it was looked up
+                missed = chunk  # perhaps merged or uploaded since it was looked up
                 continue
             skipped = max(offset - chunk.start, 0)
             return chunk.start + skipped, data[skipped : skipped + limit]
         return offset, b""
 
-    def _unpack(self, chunk: Chunk) -> bytes:
-        content = self._from_shelf(chunk) if chunk.shelved else self._catalogue.content(chunk)
+    def _load(self, chunk: Chunk) -> bytes:
+        content = self._download(chunk) if chunk.shelved else self._index.content(chunk)
         if content is None:
             raise NotFound(f"the log of {chunk.log} has been deleted")
         try:
@@ -59,13 +59,13 @@ class Archive:
         except (OSError, EOFError, zlib.error) as error:
             raise NotFound(f"the archived log of {chunk.log} is damaged: {error}") from None
 
-    def _from_shelf(self, chunk: Chunk) -> bytes:
-        if self._shelf is None:
+    def _download(self, chunk: Chunk) -> bytes:
+        if self._blobs is None:
             raise Unavailable("this log is in an archive, and the server has no MUSTER_ARCHIVE")
-        if (failure := self._failure) and time.monotonic() - failure[0] < _REST_AFTER_FAILURE:
+        if (failure := self._failure) and time.monotonic() - failure[0] < _FAILURE_BACKOFF:
             raise Unavailable(failure[1])
         try:
-            return self._shelf.get(chunk)
+            return self._blobs.get(chunk)
         except Unavailable as error:
             self._failure = time.monotonic(), str(error)
             raise
@@ -74,34 +74,36 @@ class Archive:
 class Logs:
     """A LogSource for one request: the leader's own copy, with the archive for what that lacks."""
 
-    def __init__(self, archive: Archive, own: LogSource | None) -> None:
+    def __init__(self, archive: Archive, local: LogSource | None) -> None:
         self._archive = archive
-        self._own = own
+        self._local = local
         self._archived: dict[str, int] = {}
 
     def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
-        start, data = self._own.read_log(attempt, offset, limit) if self._own else (offset, b"")
+        start, data = self._local.read_log(attempt, offset, limit) if self._local else (offset, b"")
         if (data and start == offset) or offset >= self._archived_size(attempt):
             return start, data
         earlier = self._archive.read(name_of(attempt), offset, limit, start if data else math.inf)
         return earlier if earlier[1] else (start, data)
 
     def log_size(self, attempt: Attempt) -> int:
-        return max(self._own.log_size(attempt) if self._own else 0, self._archived_size(attempt))
+        return max(
+            self._local.log_size(attempt) if self._local else 0, self._archived_size(attempt)
+        )
 
     def tail_log(self, attempt: Attempt, limit: int) -> bytes:
         size = self.log_size(attempt)
         return unbroken(self, attempt, max(size - limit, 0), size)[1]
 
     def _archived_size(self, attempt: Attempt) -> int:
-        """What is archived of a live attempt from now on, the leader has too."""
+        """Cached for a live attempt: the leader has whatever is archived of it from now on."""
         if attempt.outcome is not None or attempt.name not in self._archived:
             self._archived[attempt.name] = self._archive.size(name_of(attempt))
         return self._archived[attempt.name]
 
 
 def unbroken(logs: LogSource, attempt: Attempt, start: int, end: int) -> tuple[int, bytes]:
-    """The unbroken run of bytes that reaches `end`, and where it starts."""
+    """The contiguous bytes that reach `end`, and their offset."""
     data = b""
     while (wanted := start + len(data)) < end:
         offset, more = logs.read_log(attempt, wanted, end - wanted)

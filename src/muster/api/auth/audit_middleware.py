@@ -1,7 +1,7 @@
-"""Records every request that would change something, whatever becomes of it.
+"""Writes every request that would change something to the audit log, whatever its outcome.
 
-No body is ever recorded, so neither is a secret. A change's entry is stored before its reply is
-sent. Those of submissions and of refusals, which may come by the thousand, follow within a second.
+No body is ever recorded, so neither is a secret. A change's entry is stored before its response is
+sent. Submissions and refusals may come by the thousand, so theirs are batched within a second.
 """
 
 from __future__ import annotations
@@ -24,54 +24,54 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-READS = ("GET", "HEAD", "OPTIONS")
-_GATHER_FOR = 0.5
-_TIMEOUT = 2.0  # the change has been made, so its reply does not wait for a database in trouble
+_READ_METHODS = ("GET", "HEAD", "OPTIONS")
+_FLUSH_INTERVAL = 0.5
+_FLUSH_TIMEOUT = 2.0  # the change has been made, so its response does not wait for a slow database
 _MAX_UNWRITTEN = 100_000
-_FORGET_EVERY = 3600.0
+_PRUNE_INTERVAL = 3600.0
 _MAX_TEXT_LENGTH = 300
 
 _entry: ContextVar[AuditRecord | None] = ContextVar("audit", default=None)
-_harmless: set[Callable[..., Any]] = set()
+_read_only_routes: set[Callable[..., Any]] = set()
 logger = logging.getLogger(__name__)
 
 
 def changes_nothing(route: F) -> F:
-    """Marks a route that only reads, though it is no GET."""
-    _harmless.add(route)
+    """Marks a route that only reads, though it is not a GET."""
+    _read_only_routes.add(route)
     return route
 
 
 def about(target: str | None = None, detail: str | None = None) -> None:
-    """Say what the present request acts on, where its path does not."""
+    """Names what the current request acts on, if its path does not."""
     if entry := _entry.get():
         entry.target = (target or entry.target)[:_MAX_TEXT_LENGTH]
         entry.detail = (detail or entry.detail)[:_MAX_TEXT_LENGTH]
 
 
-def address_of(scope: Scope) -> str:
+def client_address(scope: Scope) -> str:
     return str(scope["client"][0]) if scope.get("client") else ""
 
 
-class Recorder:
-    def __init__(self, trail: AuditLog, retention: float) -> None:
-        self._trail = trail
+class AuditRecorder:
+    def __init__(self, log: AuditLog, retention: float) -> None:
+        self._log = log
         self._retention = retention
         self._unwritten: list[AuditRecord] = []
         self._writing = asyncio.Lock()
-        self._later: asyncio.Task[None] | None = None
-        self._forget_at = 0.0
+        self._flusher: asyncio.Task[None] | None = None
+        self._prune_at = 0.0
 
-    async def record(self, entry: AuditRecord, *, at_once: bool = True) -> None:
+    async def record(self, entry: AuditRecord, *, wait: bool = True) -> None:
         if len(self._unwritten) < _MAX_UNWRITTEN:
             self._unwritten.append(entry)
         else:
-            logger.error("the audit trail cannot take %s", entry)
-        if self._later is None or self._later.done():
-            self._later = asyncio.create_task(self._write_until_done())
-        if at_once:
+            logger.error("cannot write to the audit log: %s", entry)
+        if self._flusher is None or self._flusher.done():
+            self._flusher = asyncio.create_task(self._flush_until_empty())
+        if wait:
             with suppress(TimeoutError):
-                await asyncio.wait_for(asyncio.shield(self.flush()), _TIMEOUT)
+                await asyncio.wait_for(asyncio.shield(self.flush()), _FLUSH_TIMEOUT)
 
     async def flush(self) -> None:
         """What cannot be stored now is kept for the next try."""
@@ -79,37 +79,38 @@ class Recorder:
             entries, self._unwritten = self._unwritten, []
             try:
                 if entries:
-                    await asyncio.to_thread(self._trail.add, entries)
+                    await asyncio.to_thread(self._log.add, entries)
             except Unavailable:
                 self._unwritten[:0] = entries
 
     async def close(self) -> None:
         await self.flush()
         for entry in self._unwritten:
-            logger.error("the audit trail cannot take %s", entry)
+            logger.error("cannot write to the audit log: %s", entry)
 
-    async def _write_until_done(self) -> None:
+    async def _flush_until_empty(self) -> None:
         while self._unwritten:
-            await asyncio.sleep(_GATHER_FOR)
+            await asyncio.sleep(_FLUSH_INTERVAL)
             await self.flush()
-            if (now := time.time()) >= self._forget_at:
+            if (now := time.time()) >= self._prune_at:
                 with suppress(Unavailable):
-                    more = await asyncio.to_thread(self._trail.forget, now - self._retention)
-                    self._forget_at = now + (0 if more else min(_FORGET_EVERY, self._retention))
+                    more = await asyncio.to_thread(self._log.delete_before, now - self._retention)
+                    self._prune_at = now + (0 if more else min(_PRUNE_INTERVAL, self._retention))
 
 
 class Audited:
-    """Goes inside the middleware that signs requests in."""
+    """Must be inside the authentication middleware."""
 
     def __init__(self, app: ASGIApp, auth: AuthServices) -> None:
         self._app = app
         self._recorder = auth.recorder
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method", "GET") in READS or "bearer" not in scope:
+        if scope.get("method", "GET") in _READ_METHODS or "principal" not in scope:
             await self._app(scope, receive, send)
             return
-        entry = AuditRecord(time.time(), scope["user"].user, scope["bearer"].id, address_of(scope))
+        user, token = scope["user"].user, scope["principal"].id
+        entry = AuditRecord(time.time(), user, token, client_address(scope))
 
         async def record_and_send(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -126,8 +127,8 @@ class Audited:
 
     async def _record(self, entry: AuditRecord, scope: Scope, status: int) -> None:
         entry.status, route = status, scope.get("endpoint")
-        if route is not None and route not in _harmless and status != 405:
+        if route is not None and route not in _read_only_routes and status != 405:
             named = " ".join(map(str, scope["path_params"].values()))
             entry.action, entry.target = route.__name__, entry.target or named[:_MAX_TEXT_LENGTH]
-            at_once = status < 400 and not entry.action.startswith("submit_")
-            await self._recorder.record(entry, at_once=at_once)
+            wait = status < 400 and not entry.action.startswith("submit_")
+            await self._recorder.record(entry, wait=wait)

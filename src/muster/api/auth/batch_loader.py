@@ -1,4 +1,4 @@
-"""Lets the requests that need the store at about the same time share one query."""
+"""Batches concurrent lookups into one query."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_MAX_AT_ONCE = 500
+_MAX_BATCH_SIZE = 500
 
 
 class BatchLoader(Generic[T]):
-    """One fetch runs at a time. Nobody is answered by one that began before they asked."""
+    """One fetch runs at a time. No caller gets the result of one that began before its call."""
 
     def __init__(self, fetch: Callable[[Sequence[str]], Awaitable[Mapping[str, T]]]) -> None:
         self._fetch = fetch
@@ -22,22 +22,22 @@ class BatchLoader(Generic[T]):
 
     async def get(self, key: str) -> T | None:
         """Raises what the fetch raises."""
-        answer: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(key, []).append(answer)
+        future: asyncio.Future[T | None] = asyncio.get_running_loop().create_future()
+        self._waiting.setdefault(key, []).append(future)
         if self._fetching is None or self._fetching.done():
             self._fetching = asyncio.create_task(self._fetch_all())
-        return await answer
+        return await future
 
     async def _fetch_all(self) -> None:
-        while keys := [*islice(self._waiting, _MAX_AT_ONCE)]:
-            asked = [(key, answer) for key in keys for answer in self._waiting.pop(key)]
+        while keys := [*islice(self._waiting, _MAX_BATCH_SIZE)]:
+            batch = [(key, future) for key in keys for future in self._waiting.pop(key)]
             try:
                 found = await self._fetch(keys)
             except Exception as error:
-                for _, answer in asked:
-                    if not answer.cancelled():
-                        answer.set_exception(error)
+                for _, future in batch:
+                    if not future.cancelled():
+                        future.set_exception(error)
             else:
-                for key, answer in asked:
-                    if not answer.cancelled():
-                        answer.set_result(found.get(key))
+                for key, future in batch:
+                    if not future.cancelled():
+                        future.set_result(found.get(key))

@@ -1,5 +1,6 @@
-"""The ways in, which need no token. What a sign-in must remember is in the browser or the store,
-so each of its steps may reach another replica.
+"""The sign-in routes, which need no token.
+
+A sign-in keeps its state in the browser or the store, so each step may reach another replica.
 """
 
 from __future__ import annotations
@@ -30,8 +31,8 @@ from muster.model.views.errors import ErrorReply
 from muster.store.auth.audit import AuditRecord
 from muster.store.auth.tokens import Token, is_stored
 
-_TIME_TO_SIGN_IN = 900
-_IN_THE_HEADER = 32  # characters of a session's secret
+_SIGN_IN_TIMEOUT = 900
+_HEADER_HALF_LENGTH = 32  # how much of a session's secret goes in the header
 
 
 class _PageRoute(StrictRoute):
@@ -65,14 +66,14 @@ async def get_sign_in_options(auth: AuthDep) -> SignInOptions:
 
 
 @router.post("/token")
-async def trade_code(request: CodeRequest, context: ContextDep, auth: AuthDep) -> NewToken:
+async def exchange_code(request: CodeRequest, context: ContextDep, auth: AuthDep) -> NewToken:
     """The last step of `muster login`."""
     secret = request.code + challenge_of(request.verifier)
     code = await _redeem(context, secret, TokenKind.CODE)
     if code is None:
         raise Unauthorized("the code is wrong, used or too old; run `muster login` again")
     lifetime = auth.settings.session_lifetime
-    issued = await auth.gate.issue(TokenKind.LOGIN, _person(code), lifetime, federated=True)
+    issued = await auth.gate.issue(TokenKind.LOGIN, _submitter(code), lifetime, federated=True)
     return shown_once(*issued)
 
 
@@ -86,12 +87,12 @@ async def begin_sign_in(
 ) -> Response:
     """`muster login` gives a `challenge`, and the `port` on which it waits for the code, if any."""
     state, nonce, verifier = (secrets.token_hex(32) for _ in range(3))
-    url = await auth.ask_provider(lambda it: it.authorization_url(state, nonce, verifier))
-    kept = {"state": state, "nonce": nonce, "verifier": verifier, "next": next}
-    kept |= {"challenge": challenge or "", "port": str(port or "")}
+    url = await auth.call_provider(lambda oidc: oidc.authorization_url(state, nonce, verifier))
+    flow = {"state": state, "nonce": nonce, "verifier": verifier, "next": next}
+    flow |= {"challenge": challenge or "", "port": str(port or "")}
     response, secure = RedirectResponse(url, 303), _is_secure(request, auth)
     name = _flow_cookie(request, auth)
-    response.set_cookie(name, urlencode(kept), _TIME_TO_SIGN_IN, secure=secure, httponly=True)
+    response.set_cookie(name, urlencode(flow), _SIGN_IN_TIMEOUT, secure=secure, httponly=True)
     return response
 
 
@@ -104,42 +105,44 @@ async def finish_sign_in(
     code: str = "",
     error: str = "",
 ) -> Response:
-    kept = _Kept.of(request.cookies.get(_flow_cookie(request, auth), ""))
-    if not hmac.compare_digest(kept.state.encode(), state.encode(errors="replace")):
+    flow = _FlowState.of(request.cookies.get(_flow_cookie(request, auth), ""))
+    if not hmac.compare_digest(flow.state.encode(), state.encode(errors="replace")):
         raise Unauthorized("this is not the sign-in that this browser began last; start again")
     if error or not code:
         raise Unauthorized(f"the identity provider refused: {quoted(error)}")
-    person = await auth.ask_provider(lambda it: it.identify(code, kept.nonce, kept.verifier))
-    if objection := auth.gate.objection_to(person.user):
-        await _record(request, auth, person, "identity provider", 403)
-        raise Forbidden(objection)
-    await to_thread(context.store.tokens.regroup, person.user, person.groups)
+    submitter = await auth.call_provider(
+        lambda oidc: oidc.identify(code, flow.nonce, flow.verifier)
+    )
+    if problem := auth.gate.objection_to(submitter.user):
+        await _record(request, auth, submitter, "identity provider", 403)
+        raise Forbidden(problem)
+    await to_thread(context.store.tokens.set_groups, submitter.user, submitter.groups)
     auth.gate.forget()
-    await _record(request, auth, person, "identity provider", 200)
-    if kept.challenge:
-        response = await _give_code(auth, person, kept)
+    await _record(request, auth, submitter, "identity provider", 200)
+    if flow.challenge:
+        response = await _give_code(auth, submitter, flow)
     else:
-        response = await _open_session(request, auth, person, kept.next)
+        response = await _open_session(request, auth, submitter, flow.next)
     response.delete_cookie(_flow_cookie(request, auth), secure=_is_secure(request, auth))
     return response
 
 
 @_pages.get("/enter")
-async def trade_ticket(
+async def exchange_ticket(
     request: Request, context: ContextDep, auth: AuthDep, ticket: str = ""
 ) -> Response:
     found = await _redeem(context, ticket, TokenKind.TICKET)
     if found is None:
         raise Unauthorized("this link is used or too old; `muster open` makes a new one")
-    await _record(request, auth, _person(found), "one-time link", 200)
-    return await _open_session(request, auth, _person(found), found.name, found)
+    await _record(request, auth, _submitter(found), "one-time link", 200)
+    return await _open_session(request, auth, _submitter(found), found.name, found)
 
 
 router.include_router(_pages)
 
 
-class _Kept(Spec):
-    """What the browser keeps while it is at the provider."""
+class _FlowState(Spec):
+    """Kept in a cookie while the browser is at the identity provider."""
 
     state: Text = Field(min_length=1)
     nonce: Text
@@ -149,7 +152,7 @@ class _Kept(Spec):
     port: int | None = None
 
     @classmethod
-    def of(cls, cookie: str) -> _Kept:
+    def of(cls, cookie: str) -> _FlowState:
         try:
             return cls.model_validate(dict(parse_qsl(cookie)))
         except ValueError:
@@ -157,35 +160,35 @@ class _Kept(Spec):
 
 
 async def _redeem(context: ContextDep, secret: str, kind: TokenKind) -> Token | None:
-    """It reads first, so that a stranger's guesses take no lock."""
+    """It reads first, so that wrong guesses take no write lock."""
     tokens, now = context.store.tokens, time.time()
     return await to_thread(lambda: tokens.find(secret, now) and tokens.redeem(secret, kind, now))
 
 
-async def _give_code(auth: AuthServices, person: Submitter, kept: _Kept) -> Response:
-    _, code = await auth.gate.issue(TokenKind.CODE, person, ONE_TIME, bound_to=kept.challenge)
-    if kept.port:
-        return RedirectResponse(f"http://127.0.0.1:{kept.port}/?code={code}", 303)
-    return login_pages.code_to_paste(person.user, code)
+async def _give_code(auth: AuthServices, submitter: Submitter, flow: _FlowState) -> Response:
+    _, code = await auth.gate.issue(TokenKind.CODE, submitter, ONE_TIME, bound_to=flow.challenge)
+    if flow.port:
+        return RedirectResponse(f"http://127.0.0.1:{flow.port}/?code={code}", 303)
+    return login_pages.code_to_paste(submitter.user, code)
 
 
 async def _open_session(
     request: Request,
     auth: AuthServices,
-    person: Submitter,
+    submitter: Submitter,
     next_path: str,
     ticket: Token | None = None,
 ) -> Response:
-    """One that comes of a ticket ends with the token that made the ticket."""
+    """A session opened with a ticket is revoked with the token that made the ticket."""
     lifetime, parent = auth.settings.session_lifetime, ticket.parent if ticket else None
     federated = ticket is None or (ticket.federated and is_stored(parent))
     _, secret = await auth.gate.issue(
-        TokenKind.SESSION, person, lifetime, parent=parent, federated=federated
+        TokenKind.SESSION, submitter, lifetime, parent=parent, federated=federated
     )
-    response = login_pages.handover(secret[-_IN_THE_HEADER:], next_path)
+    response = login_pages.store_session(secret[-_HEADER_HALF_LENGTH:], next_path)
     response.set_cookie(
         auth.gate.cookie,
-        secret[:-_IN_THE_HEADER],
+        secret[:-_HEADER_HALF_LENGTH],
         int(lifetime),
         secure=_is_secure(request, auth),
         httponly=True,
@@ -195,14 +198,14 @@ async def _open_session(
 
 
 async def _record(
-    request: Request, auth: AuthServices, person: Submitter, way: str, status: int
+    request: Request, auth: AuthServices, submitter: Submitter, method: str, status: int
 ) -> None:
-    address, user = audit_middleware.address_of(request.scope), person.user[:200]
-    entry = AuditRecord(time.time(), user, "", address, "sign_in", "", f"by {way}", status)
+    address, user = audit_middleware.client_address(request.scope), submitter.user[:200]
+    entry = AuditRecord(time.time(), user, "", address, "sign_in", "", f"by {method}", status)
     await auth.recorder.record(entry)
 
 
-def _person(token: Token) -> Submitter:
+def _submitter(token: Token) -> Submitter:
     return Submitter(token.user, token.groups)
 
 
@@ -214,5 +217,5 @@ def _is_secure(request: Request, auth: AuthServices) -> bool:
 
 
 def _flow_cookie(request: Request, auth: AuthServices) -> str:
-    """With this prefix, no page of a neighbouring host can plant one."""
+    """The `__Host-` prefix stops a sibling subdomain from setting this cookie."""
     return f"{'__Host-' * _is_secure(request, auth)}{auth.gate.cookie}-sign-in"

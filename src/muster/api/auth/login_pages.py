@@ -1,4 +1,4 @@
-"""The few pages that a browser sees on its way in."""
+"""The pages that a browser sees while it signs in."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _STYLE = (
     "body{font:1rem/1.5 system-ui,sans-serif;max-width:36rem;margin:20vh auto;padding:0 1rem}"
     "code{display:block;padding:1rem;border:1px solid;overflow-wrap:anywhere;user-select:all}"
 )
-_STORE_AND_GO = (
+_STORE_AND_REDIRECT = (
     "const {half, next} = document.querySelector('main').dataset;"
     "localStorage.setItem('muster.session', half); location.replace(next);"
 )
@@ -30,8 +30,8 @@ def code_to_paste(user: str, code: str) -> HTMLResponse:
     )
 
 
-def handover(half: str, next_path: str) -> HTMLResponse:
-    """Keeps a session's second half where only pages of this very origin can read it."""
+def store_session(half: str, next_path: str) -> HTMLResponse:
+    """Puts a session's header half in localStorage, which only this origin can read."""
     data = f'data-half="{escape(half)}" data-next="{escape(next_path)}"'
     return _page(f"<main {data}><noscript>Muster needs JavaScript.</noscript></main>", script=True)
 
@@ -42,7 +42,7 @@ def _page(body: str, status: int = 200, *, script: bool = False) -> HTMLResponse
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>Muster</title>'
         '<meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">'
         f'<style nonce="{nonce}">{_STYLE}</style>{body}'
-    ) + (f'<script nonce="{nonce}">{_STORE_AND_GO}</script>' if script else "")
+    ) + (f'<script nonce="{nonce}">{_STORE_AND_REDIRECT}</script>' if script else "")
     policy = f"default-src 'nonce-{nonce}'; img-src data:; frame-ancestors 'none'"
     headers = {
         "Content-Security-Policy": policy,

@@ -1,9 +1,9 @@
-"""Lets in only requests that carry a token.
+"""Requires a valid token, and applies the rate limit.
 
-The check wraps the whole application: a new route cannot forget it, and a stranger's body is never
-read. A browser holds its token in two halves, one in a cookie that no script can read and one that
-the page adds as a header. Browsers send cookies to every port of a host, and on other sites'
-behalf, so the cookie alone must open nothing.
+The check wraps the whole application: a new route cannot forget it, and the body of an
+unauthenticated request is never read. A browser holds its token in two halves: an HttpOnly cookie,
+and a header that the page adds. Browsers send cookies to every port of a host, and with cross-site
+requests, so the cookie alone must grant nothing.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from fastapi import Depends, Request
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from muster.api.auth.audit_middleware import address_of
+from muster.api.auth.audit_middleware import client_address
 from muster.api.auth.authenticator import Principal
 from muster.api.auth.rate_limit import step_aside
 from muster.api.auth.services import AuthServices
@@ -24,108 +24,110 @@ from muster.api.errors import error_response
 from muster.model.errors import Throttled, Unauthorized, Unavailable
 from muster.model.state.job import Submitter
 
-HEALTH = "/healthz"  # for probes, which have no token. It takes nothing and tells nothing.
-PROBES = (HEALTH, "/readyz")
+PROBES = ("/healthz", "/readyz")  # they take no input and reveal nothing, so they need no token
 METRICS = "/metrics"
-SESSION_HEADER = "Muster-Session"
-_WAYS_IN = "/auth/"
-_OPEN = ("/ui/", _WAYS_IN)  # files that hold no data, and the ways to sign in
+_SESSION_HEADER = "Muster-Session"
+_LOGIN_PREFIX = "/auth/"
+_PUBLIC_PREFIXES = ("/ui/", _LOGIN_PREFIX)  # static files, and the sign-in routes
 BASIC_AUTH_PATHS = ("/ga4gh/", "/skatev2/")  # their clients send a token only as a password
-_CHECK_AGAIN_AFTER = 2.0
+_RECHECK_INTERVAL = 2.0
 
 
 def is_public(path: str) -> bool:
-    return path in ("/", "/ui") or path.startswith(_OPEN)
+    return path in ("/", "/ui") or path.startswith(_PUBLIC_PREFIXES)
 
 
-class _Lapsed(Exception):
-    """The token of a reply in progress has been revoked, or has lost a role."""
+class _Revoked(Exception):
+    """The token of a response in progress has been revoked, or has lost a role."""
 
 
 class RequireToken:
     def __init__(self, app: ASGIApp, auth: AuthServices, probed: bool) -> None:
         self._app = app
-        self._gate = auth.gate
-        self._throttle = auth.throttle
+        self._authenticator = auth.gate
+        self._limiter = auth.rate_limiter
         self._probed = probed
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "")
-        if path.startswith(_WAYS_IN):  # no user's name begins with a star
-            await self._serve(f"*{address_of(scope)}", scope, receive, send)
+        if path.startswith(_LOGIN_PREFIX):  # no user's name begins with a star
+            await self._serve(f"*{client_address(scope)}", scope, receive, send)
             return
         if is_public(path) or (self._probed and path in PROBES):
             await self._app(scope, receive, send)
             return
         secret = self._secret(HTTPConnection(scope))
         try:
-            bearer = await self._gate.admit(secret)
+            principal = await self._authenticator.authenticate(secret)
         except Unavailable as error:
             # A scrape is how the operator learns that the database is down.
-            if path != METRICS or (bearer := self._gate.last_known(secret)) is None:
+            if path != METRICS or (principal := self._authenticator.last_known(secret)) is None:
                 await error_response(error)(scope, receive, send)
                 return
-        if bearer is None:
+        if principal is None:
             problem = "the token is not valid, or no longer" if secret else "there is no token"
             hint = "run `muster login`, set MUSTER_TOKEN, or send `Authorization: Bearer`"
-            refusal = Unauthorized(f"{problem}; {hint}")
-            offer = 'Basic realm="Muster"' if path.startswith(BASIC_AUTH_PATHS) else "Bearer"
-            await error_response(refusal, {"WWW-Authenticate": offer})(scope, receive, send)
+            denial = Unauthorized(f"{problem}; {hint}")
+            challenge = 'Basic realm="Muster"' if path.startswith(BASIC_AUTH_PATHS) else "Bearer"
+            await error_response(denial, {"WWW-Authenticate": challenge})(scope, receive, send)
             return
-        scope.update(bearer=bearer, auth=bearer.permissions, user=bearer.permissions.person)
-        if bearer.token is not None:
-            send = self._while_valid(bearer, secret, send)
-        sender = None if bearer.permissions.operator else bearer.permissions.user
+        permissions = principal.permissions
+        scope.update(principal=principal, auth=permissions, user=permissions.person)
+        if principal.token is not None:
+            send = self._while_valid(principal, secret, send)
+        limit_key = None if permissions.operator else permissions.user
         try:
-            await self._serve(sender, scope, receive, send)
-        except* _Lapsed:
+            await self._serve(limit_key, scope, receive, send)
+        except* _Revoked:
             pass  # the connection is cut, and the client's next request is told why
 
-    async def _serve(self, sender: str | None, scope: Scope, receive: Receive, send: Send) -> None:
-        if sender is None or self._throttle is None:
+    async def _serve(
+        self, limit_key: str | None, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        if limit_key is None or self._limiter is None:
             await self._app(scope, receive, send)
             return
 
-        async def reply(message: Message) -> None:
+        async def release_and_send(message: Message) -> None:
             step_aside()  # the work is done, and a stream or a slow reader may take days
             await send(message)
 
         try:
-            async with self._throttle.turn(sender):
-                await self._app(scope, receive, reply)
-        except Throttled as excess:
-            await error_response(excess)(scope, receive, send)
+            async with self._limiter.slot(limit_key):
+                await self._app(scope, receive, release_and_send)
+        except Throttled as error:
+            await error_response(error)(scope, receive, send)
 
     def _secret(self, connection: HTTPConnection) -> str:
         scheme, _, token = connection.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return token.strip()
         if scheme.lower() == "basic" and connection.scope["path"].startswith(BASIC_AUTH_PATHS):
-            return "" if _on_a_pages_behalf(connection) else _password(token)
-        half = connection.headers.get(SESSION_HEADER)
-        return connection.cookies.get(self._gate.cookie, "") + half if half else ""
+            return "" if _is_from_a_page(connection) else _password(token)
+        half = connection.headers.get(_SESSION_HEADER)
+        return connection.cookies.get(self._authenticator.cookie, "") + half if half else ""
 
-    def _while_valid(self, bearer: Principal, secret: str, send: Send) -> Send:
+    def _while_valid(self, principal: Principal, secret: str, send: Send) -> Send:
         """A followed log or an `exec` may last for days, and must not outlast its permission."""
         checked_at = time.monotonic()
 
-        async def checking(message: Message) -> None:
+        async def checked_send(message: Message) -> None:
             nonlocal checked_at
-            if message.get("more_body") and time.monotonic() - checked_at > _CHECK_AGAIN_AFTER:
+            if message.get("more_body") and time.monotonic() - checked_at > _RECHECK_INTERVAL:
                 checked_at = time.monotonic()
                 try:
-                    now = await self._gate.admit(secret)
-                except Unavailable:  # nor can anything be revoked meanwhile
-                    now = bearer
-                if now is None or not now.permissions.include(bearer.permissions):
-                    raise _Lapsed
+                    current = await self._authenticator.authenticate(secret)
+                except Unavailable:  # nothing can be revoked while the store is down
+                    current = principal
+                if current is None or not current.permissions.include(principal.permissions):
+                    raise _Revoked
             await send(message)
 
-        return checking
+        return checked_send
 
 
-def _on_a_pages_behalf(connection: HTTPConnection) -> bool:
-    """A browser that was once given a password sends it for any site's page."""
+def _is_from_a_page(connection: HTTPConnection) -> bool:
+    """A browser that has cached a Basic password sends it with cross-site requests too."""
     headers = connection.headers
     return "origin" in headers or headers.get("sec-fetch-site", "none") != "none"
 
@@ -142,10 +144,10 @@ async def _caller(request: Request) -> Submitter:
     return caller
 
 
-async def _bearer(request: Request) -> Principal:
-    bearer: Principal = request.scope["bearer"]
-    return bearer
+async def _principal(request: Request) -> Principal:
+    principal: Principal = request.scope["principal"]
+    return principal
 
 
 Caller = Annotated[Submitter, Depends(_caller)]
-Presented = Annotated[Principal, Depends(_bearer)]
+Presented = Annotated[Principal, Depends(_principal)]

@@ -19,21 +19,21 @@ from muster.model.auth.settings import LOOPBACK, OidcSettings, secure_url
 from muster.model.errors import Forbidden, Unauthorized, Unavailable, quoted
 from muster.model.state.job import Submitter
 
-CALLBACK = "/auth/callback"
+_CALLBACK = "/auth/callback"
 _ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
 _ENDPOINTS = ("authorization_endpoint", "token_endpoint", "jwks_uri")
 _TIMEOUT = 10.0
-_REDISCOVER_AFTER = 3600.0
+_METADATA_TTL = 3600.0
 _CLOCK_SKEW = 60
 _MAX_HEADER_LENGTH = 1 << 16  # some providers put a chain of certificates there
 
 
-class Provider:
-    """It is asked only when someone signs in, so its outage stops nothing else."""
+class OidcProvider:
+    """It is called only when someone signs in, so its outage stops nothing else."""
 
     def __init__(self, settings: OidcSettings) -> None:
         self._settings = settings
-        self._callback = settings.public_url + CALLBACK
+        self._callback = settings.public_url + _CALLBACK
         self._metadata: dict[str, Any] = {}
         self._discovered_at = 0.0
         direct = httpx.URL(settings.issuer).host in LOOPBACK
@@ -55,15 +55,15 @@ class Provider:
     def identify(self, code: str, nonce: str, verifier: str) -> Submitter:
         settings, metadata = self._settings, self._discover()
         granted = self._exchange(metadata, code, verifier)
-        keys = self._ask("GET", metadata["jwks_uri"])  # each time, so that no rotation is missed
+        keys = self._request("GET", metadata["jwks_uri"])  # never cached, as keys rotate
         expected = metadata["issuer"], settings.client_id, nonce
         claims = verified_claims(str(granted.get("id_token")), keys, *expected)
         complete = settings.user_claim in claims and _claim(claims, settings.groups_claim)
         if not complete and (url := metadata.get("userinfo_endpoint")):
             bearer = {"Authorization": f"Bearer {granted.get('access_token')}"}
-            more = self._ask("GET", url, headers=bearer)
+            more = self._request("GET", url, headers=bearer)
             claims = more | claims if more.get("sub") == claims["sub"] else claims
-        return person_in(claims, settings)
+        return submitter_from(claims, settings)
 
     def _exchange(self, metadata: Mapping[str, Any], code: str, verifier: str) -> dict[str, Any]:
         client, secret = self._settings.client_id, self._settings.client_secret
@@ -76,14 +76,14 @@ class Provider:
         methods = metadata.get("token_endpoint_auth_methods_supported") or ["client_secret_basic"]
         if secret and "client_secret_basic" in methods:
             basic = quote(client, safe=""), quote(secret, safe="")
-            return self._ask("POST", metadata["token_endpoint"], data=form, auth=basic)
+            return self._request("POST", metadata["token_endpoint"], data=form, auth=basic)
         form |= {"client_id": client} | ({"client_secret": secret} if secret else {})
-        return self._ask("POST", metadata["token_endpoint"], data=form)
+        return self._request("POST", metadata["token_endpoint"], data=form)
 
     def _discover(self) -> dict[str, Any]:
-        if not self._metadata or time.monotonic() - self._discovered_at > _REDISCOVER_AFTER:
+        if not self._metadata or time.monotonic() - self._discovered_at > _METADATA_TTL:
             issuer = self._settings.issuer.rstrip("/")
-            metadata = self._ask("GET", f"{issuer}/.well-known/openid-configuration")
+            metadata = self._request("GET", f"{issuer}/.well-known/openid-configuration")
             if str(metadata.get("issuer")).rstrip("/") != issuer:
                 named = quoted(metadata.get("issuer"))
                 raise Unavailable(f"the provider calls itself {named}; fix MUSTER_OIDC_ISSUER")
@@ -95,19 +95,19 @@ class Provider:
             self._metadata, self._discovered_at = metadata, time.monotonic()
         return self._metadata
 
-    def _ask(self, method: str, url: str, **request: Any) -> dict[str, Any]:
+    def _request(self, method: str, url: str, **request: Any) -> dict[str, Any]:
         try:
-            reply = self._http.request(method, url, **request)
-            answer = reply.json()
+            response = self._http.request(method, url, **request)
+            body = response.json()
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise Unavailable(f"cannot reach the identity provider at {url}: {error}") from None
         except ValueError:
-            answer = None
-        if isinstance(answer, dict) and reply.is_success:
-            return answer
-        if isinstance(answer, dict) and reply.is_client_error and "error" in answer:
-            raise Unauthorized(f"the identity provider refused: {quoted(answer['error'])}")
-        raise Unavailable(f"the identity provider's {url} answered {reply.status_code}")
+            body = None
+        if isinstance(body, dict) and response.is_success:
+            return body
+        if isinstance(body, dict) and response.is_client_error and "error" in body:
+            raise Unauthorized(f"the identity provider refused: {quoted(body['error'])}")
+        raise Unavailable(f"the identity provider's {url} answered {response.status_code}")
 
 
 def verified_claims(
@@ -131,7 +131,7 @@ def verified_claims(
     return claims
 
 
-def person_in(claims: Mapping[str, Any], settings: OidcSettings) -> Submitter:
+def submitter_from(claims: Mapping[str, Any], settings: OidcSettings) -> Submitter:
     user = _claim(claims, settings.user_claim)
     if not isinstance(user, str):
         missing = f"the identity provider gave no claim {quoted(settings.user_claim)}"

@@ -1,8 +1,8 @@
 """Keeps one user's flood from stalling the others.
 
-A user's requests spend an allowance that refills at a steady rate. Even within it only a few are
-worked on at once, so that another user's request never queues behind hundreds of them. One that
-only waits, for a job or for its caller, steps aside and counts no longer.
+Each user has a token bucket, which limits their rate, and a few slots, which limit how many of
+their requests are worked on at once. So no request queues behind hundreds of another user's. A
+request that only waits, for a job or for its client, releases its slot.
 """
 
 from __future__ import annotations
@@ -16,85 +16,83 @@ from contextvars import ContextVar
 
 from muster.model.errors import Throttled
 
-_BURST = 20  # seconds' worth of requests that may come at once
-AT_ONCE = 4  # fewer than the threads that even the smallest server has for requests
-_MAX_TURN = 10.0
+_BURST_SECONDS = 20  # the bucket's size, in seconds of the rate
+SLOTS_PER_USER = 4  # fewer than the threads that even the smallest server has for requests
+_MAX_SLOT_SECONDS = 10.0
 _MAX_OPEN = 1000  # streams and long polls too
-_SWEEP_ABOVE = 10_000
+_PRUNE_THRESHOLD = 10_000
 
-_leave: ContextVar[Callable[[], None] | None] = ContextVar("leave", default=None)
+_release: ContextVar[Callable[[], None] | None] = ContextVar("release", default=None)
 
 
 def step_aside() -> None:
-    """The present request gives its place to its user's next one."""
-    if leave := _leave.get():
-        leave()
+    """Gives the current request's slot to its user's next request."""
+    if release := _release.get():
+        release()
 
 
 class TokenBucket:
-    """A token bucket."""
-
     def __init__(self, rate: float, now: float) -> None:
         self._rate = rate
-        self._empty_at = now - _BURST  # when it was empty, or would have been
+        self._empty_at = now - _BURST_SECONDS  # when it was empty, or would have been
 
-    def spend(self, now: float) -> float:
-        """0, or else the seconds until there is enough for a request."""
-        empty_at = max(self._empty_at, now - _BURST) + 1 / self._rate
+    def take(self, now: float) -> float:
+        """Takes a token and returns 0, or else returns the seconds until there is one."""
+        empty_at = max(self._empty_at, now - _BURST_SECONDS) + 1 / self._rate
         if empty_at > now:
             return empty_at - now
         self._empty_at = empty_at
         return 0
 
     def is_full(self, now: float) -> bool:
-        return self._empty_at <= now - _BURST
+        return self._empty_at <= now - _BURST_SECONDS
 
 
-class _Lane:
+class _UserState:
     def __init__(self, rate: float, now: float) -> None:
-        self.allowance = TokenBucket(rate, now)
-        self.places = asyncio.Semaphore(AT_ONCE)
+        self.bucket = TokenBucket(rate, now)
+        self.slots = asyncio.Semaphore(SLOTS_PER_USER)
         self.open = 0
 
 
 class RateLimiter:
     def __init__(self, rate: int) -> None:
         self._rate = rate
-        self._lanes: dict[str, _Lane] = {}
+        self._users: dict[str, _UserState] = {}
 
     @asynccontextmanager
-    async def turn(self, user: str) -> AsyncIterator[None]:
+    async def slot(self, user: str) -> AsyncIterator[None]:
         """Raises Throttled."""
-        lane = self._lane(user, now := time.monotonic())
-        if lane.open >= _MAX_OPEN:
+        state = self._state_of(user, now := time.monotonic())
+        if state.open >= _MAX_OPEN:
             raise Throttled(f"you have {_MAX_OPEN:,} requests open; close some")
-        if wait := lane.allowance.spend(now):
+        if wait := state.bucket.take(now):
             problem = f"you send more than {self._rate:,} requests a second; slow down"
             raise Throttled(problem, math.ceil(wait))
-        lane.open += 1
+        state.open += 1
         try:
-            await lane.places.acquire()
-            leave = _once(lane.places.release)
-            timer = asyncio.get_running_loop().call_later(_MAX_TURN, leave)
-            previous = _leave.set(leave)
+            await state.slots.acquire()
+            release = _once(state.slots.release)
+            timer = asyncio.get_running_loop().call_later(_MAX_SLOT_SECONDS, release)
+            previous = _release.set(release)
             try:
                 yield
             finally:
-                _leave.reset(previous)
+                _release.reset(previous)
                 timer.cancel()
-                leave()
+                release()
         finally:
-            lane.open -= 1
+            state.open -= 1
 
-    def _lane(self, user: str, now: float) -> _Lane:
-        if user not in self._lanes:
-            if len(self._lanes) >= _SWEEP_ABOVE:
-                lanes = self._lanes.items()
-                self._lanes = {u: it for u, it in lanes if it.open or not it.allowance.is_full(now)}
-            self._lanes[user] = _Lane(self._rate, now)
-        return self._lanes[user]
+    def _state_of(self, user: str, now: float) -> _UserState:
+        if user not in self._users:
+            if len(self._users) >= _PRUNE_THRESHOLD:
+                states = self._users.items()
+                self._users = {u: s for u, s in states if s.open or not s.bucket.is_full(now)}
+            self._users[user] = _UserState(self._rate, now)
+        return self._users[user]
 
 
 def _once(action: Callable[[], None]) -> Callable[[], None]:
-    left = [action]
-    return lambda: left.pop()() if left else None
+    pending = [action]
+    return lambda: pending.pop()() if pending else None

@@ -1,4 +1,4 @@
-"""All that a server has for letting people in."""
+"""A server's authenticator, rate limiter, audit recorder and identity provider."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from fastapi import Depends, Request
 
-from muster.api.auth.audit_middleware import Recorder
+from muster.api.auth.audit_middleware import AuditRecorder
 from muster.api.auth.authenticator import Authenticator
 from muster.api.auth.rate_limit import RateLimiter
 from muster.model.auth.settings import AccessSettings
@@ -18,11 +18,11 @@ from muster.model.state.job import Submitter
 from muster.store import Store
 
 if TYPE_CHECKING:
-    from muster.api.auth.oidc import Provider
+    from muster.api.auth.oidc import OidcProvider
 
 T = TypeVar("T")
 
-_SIGN_INS_AT_ONCE = 2
+_MAX_PROVIDER_CALLS = 2
 
 
 class AuthServices:
@@ -40,22 +40,22 @@ class AuthServices:
         self.settings = settings
         self.oidc = None if private else settings.oidc
         self.gate = Authenticator(store, token, operator, private=private, alone=alone)
-        self.recorder = Recorder(store.audit, settings.audit_retention)
-        self.throttle = RateLimiter(settings.rate_limit) if settings.rate_limit else None
-        self._sign_ins = asyncio.Semaphore(_SIGN_INS_AT_ONCE)
+        self.recorder = AuditRecorder(store.audit, settings.audit_retention)
+        self.rate_limiter = RateLimiter(settings.rate_limit) if settings.rate_limit else None
+        self._provider_slots = asyncio.Semaphore(_MAX_PROVIDER_CALLS)
 
-    async def ask_provider(self, question: Callable[[Provider], T]) -> T:
-        """Anyone can make us ask, and a slow provider must not take every thread."""
-        async with self._sign_ins:
-            return await asyncio.to_thread(lambda: question(self._provider))
+    async def call_provider(self, call: Callable[[OidcProvider], T]) -> T:
+        """Bounded, since anyone can trigger a call, and a slow provider would take every thread."""
+        async with self._provider_slots:
+            return await asyncio.to_thread(lambda: call(self._provider))
 
     @cached_property
-    def _provider(self) -> Provider:
-        from muster.api.auth.oidc import Provider  # slow to import, and most servers have none
+    def _provider(self) -> OidcProvider:
+        from muster.api.auth.oidc import OidcProvider  # slow to import, and most servers have none
 
         if self.oidc is None:
             raise NotFound("this server has no identity provider; sign in with a token")
-        return Provider(self.oidc)
+        return OidcProvider(self.oidc)
 
 
 async def _auth(request: Request) -> AuthServices:

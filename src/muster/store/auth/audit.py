@@ -1,4 +1,4 @@
-"""The audit trail. Entries are added and, once they are old, deleted; none is ever changed."""
+"""The audit log. Entries are appended, and deleted once they are old, but never changed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from muster.store.db.row_codec import RowCodec
 from muster.store.db.transactions import Transactions
 from muster.store.tables import audit
 
-_DELETED_AT_ONCE = 10_000
+_DELETE_BATCH_SIZE = 10_000
 
 
 @dataclass(slots=True)
@@ -27,7 +27,7 @@ class AuditRecord:
     status: int = 0
 
 
-_ENTRY = RowCodec(AuditRecord, audit)
+_CODEC = RowCodec(AuditRecord, audit)
 
 
 class AuditLog:
@@ -36,15 +36,15 @@ class AuditLog:
 
     def add(self, entries: Sequence[AuditRecord]) -> None:
         with self._transactions.writing() as connection:
-            bulk.insert(connection, audit, _ENTRY.write(entries))
+            bulk.insert(connection, audit, _CODEC.write(entries))
 
     def page(
         self, equal: Mapping[str, str | None], since: float, before: int | None, limit: int
     ) -> tuple[list[AuditRecord], int | None]:
-        """Newest first, and the `before` of the next page if any. `equal` has columns' values."""
-        wanted = [audit.c[column] == value for column, value in equal.items() if value is not None]
-        wanted += [] if before is None else [audit.c.seq < before]
-        query = select(audit).where(audit.c.at >= since, *wanted).order_by(audit.c.seq.desc())
+        """Entries, newest first, and the next page's `before`. `equal` filters by column."""
+        filters = [audit.c[column] == value for column, value in equal.items() if value is not None]
+        filters += [] if before is None else [audit.c.seq < before]
+        query = select(audit).where(audit.c.at >= since, *filters).order_by(audit.c.seq.desc())
         with self._transactions.reading() as connection:
             found = connection.execute(query.limit(limit + 1)).mappings().all()
         entries = [
@@ -53,9 +53,9 @@ class AuditLog:
         ]
         return entries, found[limit - 1]["seq"] if len(found) > limit else None
 
-    def forget(self, before: float) -> bool:
-        """Delete some of those older than this. Returns whether more may be left."""
-        old = select(audit.c.seq).where(audit.c.at < before).limit(_DELETED_AT_ONCE)
+    def delete_before(self, cutoff: float) -> bool:
+        """Deletes one batch. Returns whether more may be left."""
+        old = select(audit.c.seq).where(audit.c.at < cutoff).limit(_DELETE_BATCH_SIZE)
         with self._transactions.writing() as connection:
             deleted = connection.execute(audit.delete().where(audit.c.seq.in_(old))).rowcount
-        return deleted == _DELETED_AT_ONCE
+        return deleted == _DELETE_BATCH_SIZE

@@ -25,21 +25,20 @@ class SecretRows:
 
     def put(self, secret: EncryptedSecret) -> None:
         with self._transactions.writing() as connection:
-            connection.execute(secrets.delete().where(_is(secret.owner, secret.name)))
+            connection.execute(secrets.delete().where(_matches(secret.owner, secret.name)))
             connection.execute(secrets.insert(), asdict(secret))
 
-    def swap(self, old: EncryptedSecret, new: EncryptedSecret) -> None:
-        """Unless it has been set again meanwhile."""
-        unchanged = _is(old.owner, old.name), secrets.c.content == old.content
+    def replace_if_unchanged(self, old: EncryptedSecret, new: EncryptedSecret) -> None:
+        unchanged = _matches(old.owner, old.name), secrets.c.content == old.content
         with self._transactions.writing() as connection:
             connection.execute(secrets.update().where(*unchanged).values(asdict(new)))
 
     def remove(self, owner: str, name: str) -> bool:
         with self._transactions.writing() as connection:
-            return connection.execute(secrets.delete().where(_is(owner, name))).rowcount > 0
+            return connection.execute(secrets.delete().where(_matches(owner, name))).rowcount > 0
 
     def find(self, owner: str, name: str) -> EncryptedSecret | None:
-        return next(iter(self._where(_is(owner, name))), None)
+        return next(iter(self._where(_matches(owner, name))), None)
 
     def names_of(self, owner: str) -> list[tuple[str, float]]:
         """Each with the time when it was set."""
@@ -50,11 +49,11 @@ class SecretRows:
     def under_other_keys(self, key_id: str) -> list[EncryptedSecret]:
         return self._where(secrets.c.key_id != key_id)
 
-    def _where(self, wanted: ColumnElement[bool]) -> list[EncryptedSecret]:
+    def _where(self, condition: ColumnElement[bool]) -> list[EncryptedSecret]:
         with self._transactions.reading() as connection:
-            found = connection.execute(select(secrets).where(wanted)).mappings()
+            found = connection.execute(select(secrets).where(condition)).mappings()
             return [EncryptedSecret(**row) for row in found]
 
 
-def _is(owner: str, name: str) -> ColumnElement[bool]:
+def _matches(owner: str, name: str) -> ColumnElement[bool]:
     return and_(secrets.c.owner == owner, secrets.c.name == name)

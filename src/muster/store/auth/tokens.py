@@ -1,4 +1,4 @@
-"""Tokens, by their SHA-256. They are random and long, so a slow hash would add nothing."""
+"""Tokens, stored as their SHA-256. They are random and long, so a slow hash would add nothing."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from muster.store.tables import tokens
 
 _PARENTS = tokens.alias()
 _FIND = (
-    select(tokens, _PARENTS.c.id.label("living_parent"))
+    select(tokens, _PARENTS.c.id.label("valid_parent"))
     .outerjoin(_PARENTS, _PARENTS.c.id == tokens.c.parent)
     .where(tokens.c.digest.in_(bindparam("digests", expanding=True)))
 )
@@ -44,21 +44,25 @@ class Tokens:
             connection.execute(tokens.insert(), asdict(token) | {"digest": digest(secret)})
 
     def find(self, secret: str, now: float) -> Token | None:
-        """Unless it has expired, or its parent has been revoked."""
+        """None if it has expired, or its parent has been revoked."""
         return self.by_digest([key := digest(secret)], now).get(key)
 
     def by_digest(self, digests: Sequence[str], now: float) -> dict[str, Token]:
         """Like `find`, for many."""
         with self._transactions.reading() as connection:
             found = connection.execute(_FIND, {"digests": digests}).mappings().all()
-        living = (row for row in found if row["living_parent"] or not is_stored(row["parent"]))
-        return {row["digest"]: _read(row) for row in living if row["expires_at"] > now}
+        valid = (row for row in found if row["valid_parent"] or not is_stored(row["parent"]))
+        return {row["digest"]: _read(row) for row in valid if row["expires_at"] > now}
 
     def redeem(self, secret: str, kind: TokenKind, now: float) -> Token | None:
-        """Of any number of callers, on any replicas, one gets it."""
-        wanted = tokens.c.digest == digest(secret), tokens.c.kind == kind, tokens.c.expires_at > now
+        """Deletes and returns a single-use token. Only one caller, on any replica, gets it."""
+        filters = (
+            tokens.c.digest == digest(secret),
+            tokens.c.kind == kind,
+            tokens.c.expires_at > now,
+        )
         with self._transactions.writing() as connection:
-            row = connection.execute(tokens.delete().where(*wanted).returning(tokens)).first()
+            row = connection.execute(tokens.delete().where(*filters).returning(tokens)).first()
         return _read(row._mapping) if row else None
 
     def listed(self, user: str | None, now: float) -> list[Token]:
@@ -83,29 +87,29 @@ class Tokens:
             return connection.execute(query).scalar_one()
 
     def revoke(self, *, token_id: str | None = None, user: str | None = None) -> int:
-        """Delete those that match, with all that were made with them. Returns how many matched."""
-        wanted: list[ColumnElement[bool]] = [tokens.c.id == token_id] if token_id else []
-        wanted += [tokens.c.user == user] if user else []
-        if not wanted:
+        """Deletes the tokens that match, and their descendants. Returns how many matched."""
+        filters: list[ColumnElement[bool]] = [tokens.c.id == token_id] if token_id else []
+        filters += [tokens.c.user == user] if user else []
+        if not filters:
             return 0
         delete = tokens.delete().returning(tokens.c.id)
         with self._transactions.writing() as connection:
-            gone = matched = connection.scalars(delete.where(*wanted)).all()
-            while gone:
-                gone = connection.scalars(delete.where(tokens.c.parent.in_(gone))).all()
+            deleted = matched = connection.scalars(delete.where(*filters)).all()
+            while deleted:
+                deleted = connection.scalars(delete.where(tokens.c.parent.in_(deleted))).all()
         return len(matched)
 
-    def regroup(self, user: str, groups: Sequence[str]) -> None:
-        theirs = tokens.c.user == user, tokens.c.federated
+    def set_groups(self, user: str, groups: Sequence[str]) -> None:
+        filters = tokens.c.user == user, tokens.c.federated
         with self._transactions.writing() as connection:
-            connection.execute(tokens.update().where(*theirs).values(groups=list(groups)))
+            connection.execute(tokens.update().where(*filters).values(groups=list(groups)))
 
-    def note_use(self, ids: Sequence[str], now: float) -> None:
+    def mark_used(self, ids: Sequence[str], now: float) -> None:
         with self._transactions.writing() as connection:
             connection.execute(tokens.update().where(tokens.c.id.in_(ids)).values(used_at=now))
 
 
-OPERATOR = "operator"  # begins the id of the one token that is in no table
+OPERATOR = "operator"  # prefix of the id of the operator's token, which is not stored
 
 
 def is_stored(token_id: str | None) -> bool:
