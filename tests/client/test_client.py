@@ -61,7 +61,9 @@ def test_an_address_where_nothing_listens_is_reported():
 
 
 def test_a_short_command_loads_none_of_the_servers_libraries():
-    program = "import sys, muster.cli.run, muster.cli.printer, muster.client; print(*sys.modules)"
+    modules = "main", "jobs.run", "jobs.basics", "jobs.status", "log_printer"
+    imports = ", ".join(f"muster.cli.{module}" for module in modules)
+    program = f"import sys, muster.client, {imports}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"pydantic", "fastapi", "sqlalchemy", "yaml"} & set(loaded)
 

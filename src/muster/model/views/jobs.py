@@ -1,9 +1,7 @@
-"""What the server tells people about jobs.
+"""API replies about jobs, the server and its clusters.
 
 These are plain dataclasses: importing Pydantic would add half to the time of a short command.
 Readers ignore fields that they do not know, so an older client can use a newer server.
-
-When a waiting job is expected to start.
 """
 
 from __future__ import annotations
@@ -14,7 +12,6 @@ from typing import Any
 
 from muster.model.state.job import JobState, Usage
 from muster.model.state.parents import Kind
-from muster.model.views.scheduler import View
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -174,8 +171,9 @@ class Finding:
     required: bool = True  # if false, only one feature is affected
 
 
-class Forecast(View):
-    start: float | None = None
-    """Seconds since the epoch, or None if there is no estimate."""
-    basis: str
-    """What the estimate assumes, or why there is none."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Forecast:
+    """When a waiting job is expected to start."""
+
+    start: float | None = None  # seconds since the epoch, or None if there is no estimate
+    basis: str  # what the estimate assumes, or why there is none
