@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import os
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing
 from functools import partial
@@ -14,7 +15,6 @@ from aiohttp import web
 from muster.api.ha.leader_forwarding import LeaderForwarding, leader_session
 from muster.home import Home
 from muster.model.ha import ElectionState
-from muster.model.proxy_routes import Listening, ProxyStatus
 from muster.proxy.shared_files import ProxyFiles
 from muster.server import http
 from muster.server.link_listener import LinkListener
@@ -191,7 +191,8 @@ def test_the_link_port_reaches_the_leaders_proxy_and_never_loops(tmp_path):
     async def story():
         proxy = await asyncio.get_running_loop().create_server(web.Server(echo), "127.0.0.1")
         (files := ProxyFiles(home)).create()
-        files.sightings.post(ProxyStatus(links=Listening(proxy.sockets[0].getsockname()[1])))
+        status = {"links": {"port": proxy.sockets[0].getsockname()[1]}}
+        (files.path / "sightings.json").write_text(json.dumps(status))
         first, second = (SimpleNamespace(url=f"https://127.0.0.{n}:1") for n in (1, 2))
         leaders = {"127.0.0.1": None, "127.0.0.2": first, "127.0.0.3": second}
         with closing(proxy), ExitStack() as stack:
