@@ -34,7 +34,7 @@ def fill(store: Store, site: Site, count: int) -> None:
     copies = -(-count // originals)
     for batch in _run(site, originals, time.time() - _PERIOD, _PERIOD / copies):
         store.commit(batch)
-    with store.transactions.writing(patience=3600) as connection:
+    with store.transactions.writing(timeout=3600) as connection:
         if connection.dialect.name == "sqlite":
             connection.exec_driver_sql("PRAGMA cache_size = -500000")
         last = {

@@ -77,7 +77,7 @@ def fill_accounts(store: Store, site: Site) -> None:
     days = range(floor(now - 30 * DAY, DAY), floor(now, DAY), DAY)
     sums = Sums(16.0, 400.0 * DAY, 2.0**41 * DAY, 32.0 * DAY)
     accounts = (LedgerKey(d, name_of(u), queue_of(u)) for d in days for u in range(site.users))
-    with store.transactions.writing(patience=600) as connection:
+    with store.transactions.writing(timeout=600) as connection:
         ledger.add(connection, dict.fromkeys(accounts, sums))
     whole = Amounts(gpu=8.0 * site.nodes)
     periods = []

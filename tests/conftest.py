@@ -8,12 +8,39 @@ from tests.support.installation import Installation
 from tests.support.kubernetes import close_clusters
 from tests.support.postgres import Postgres
 
+_SKIPPED = "muster/skipped"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 # A shell's background jobs ignore Ctrl-C, and so would every process that a test sends it to.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    meaning = "run only the tests that skipped in the last run without this option"
+    parser.addoption("--last-skipped", action="store_true", help=meaning)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if hasattr(config, "cache") and not config.getoption("last_skipped"):
+        skipped = terminalreporter.stats.get("skipped", ())
+        config.cache.set(_SKIPPED, sorted({_without_group(each.nodeid) for each in skipped}))
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("last_skipped"):
+        skipped = set(config.cache.get(_SKIPPED, ()))
+
+        def was_skipped(item):  # by itself, or with its whole file or directory
+            return any(_without_group(node.nodeid) in skipped for node in item.listchain())
+
+        items[:] = filter(was_skipped, items)
+
+
+def _without_group(name):
+    return name.partition("@")[0]  # pytest-xdist appends it
 
 
 @pytest.hookimpl(wrapper=True)

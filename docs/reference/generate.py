@@ -23,7 +23,7 @@ _KINDS = {"integer": "whole number", "number": "number", "boolean": "true or fal
 _GUIDES = {
     "job": ("Job file", "[Jobs](../jobs.md)"),
     "queues": ("Queue file", "[Scheduling](../scheduling.md)"),
-    "cluster": ("Cluster file", "[Running clusters](../kubernetes-clusters.md)"),
+    "cluster": ("Cluster file", "[Managing clusters](../kubernetes-clusters.md)"),
 }
 _INTRODUCTION = """\
 <!-- Written by generate.py from the code. -->

@@ -1,7 +1,9 @@
 """Every released format keeps opening. `formats/record.py` wrote these databases."""
 
+import json
 import sqlite3
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from muster.engine import Engine, Snapshot
 from muster.model.state.job import Outcome
 from muster.store import JobFilter, Store
 from muster.store.db import backups
+from muster.store.jobs.rows import read_spec
 from tests.store.formats.record import NODE, NOW, SECRET, end, settle
 
 FORMATS = sorted(Path(__file__).with_name("formats").glob("*.sql"))
@@ -57,3 +60,32 @@ def test_its_jobs_are_all_there_and_run_to_their_ends(sql, database, tmp_path):
                     end(engine, attempt, Outcome.SUCCEEDED, 0)
             settle(engine, store)
         assert by_state(store)["succeeded"] == RECORDED["succeeded"] | batch | {"array", "workflow"}
+
+
+def test_a_job_of_the_first_release_keeps_its_meaning():
+    """With the spellings and the defaults that it had there."""
+    role = {
+        "command": "x",
+        "replicas": 2,
+        "resources": {"cpu": 0.001, "memory": "1536Ki", "gpu": 2, "licence": 3},
+        "pod": {"shared_memory": "1G", "volumes": {"/a": {"scratch": "123B"}}},
+        "anti_affinity": [{"job": "other"}],
+        "service": {"health": {"every": "0.5s"}},
+    }
+    written = {"timeout": "1d1h30m", "exit_codes": {"transient": [78]}, "roles": {"a": role}}
+    migration = import_module("muster.store.migrations.versions.0014_resolved_jobs")
+
+    job = read_spec(json.dumps(migration._job({"jobs": [written]}))).jobs[0]
+
+    assert (job.name, job.timeout, job.grace, job.preemptible) == ("job", 91800, 10, True)
+    assert (job.exit_codes.transient, job.exit_codes.permanent) == ((78,), ())
+    [role] = job.roles.values()
+    assert role.resources == {"cpu": 1, "memory": 1536 * 1024, "gpu": 2000, "licence": 3}
+    assert (role.replicas.min, role.replicas.max) == (2, 2)
+    assert (role.pod.shared_memory, role.pod.volumes["/a"].scratch) == (10**9, 123)
+    assert (role.anti_affinity[0].per, role.anti_affinity[0].required) == ("node", True)
+    assert (role.service.health.every, role.service.health.start, role.service.drain) == (
+        0.5,
+        600,
+        30,
+    )

@@ -19,7 +19,7 @@ def test_a_store_outlives_a_crash_and_a_freeze_of_its_database():
 
         def read_while_frozen():
             frozen = server.frozen()  # finding its processes could use up the patience
-            with store.transactions.reading(patience=1) as connection, frozen:
+            with store.transactions.reading(timeout=1) as connection, frozen:
                 connection.exec_driver_sql("SELECT 1")
 
         with pytest.raises(Unavailable, match="no answer for 3 seconds"):

@@ -14,7 +14,7 @@ class Replica:
     certificate: str = ""  # the SHA-256 of the one that it shows there
     version: str
     pid: int
-    home: str = ""  # its host, and its folder there
+    home: str = ""  # its host, and its directory there
     runs_local: bool = False
 
     @property

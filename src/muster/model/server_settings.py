@@ -20,7 +20,7 @@ class Settings:
     alerts: str | None = None  # a webhook that hears of every job
     retention: float | None = None  # how long finished jobs are kept; None is for ever
     prices: Prices | None = None
-    archive: str | None = None  # a directory, or the URL of a folder in a bucket
+    archive: str | None = None  # a directory, or the URL of a prefix in a bucket
     gateway: str | None = None  # a Batch Processing Gateway's configuration file
 
     @classmethod

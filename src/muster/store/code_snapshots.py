@@ -17,7 +17,7 @@ _PART = 4 * MIB
 _TIMEOUT = 60.0
 
 
-class Snapshots:
+class CodeSnapshots:
     def __init__(self, transactions: Transactions) -> None:
         self._transactions = transactions
 

@@ -1,4 +1,4 @@
-"""The catalogue of archived logs. A chunk that is not on the shelf has its content here."""
+"""The index of archived logs. A chunk that is not in the blob store has its content here."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class LogIndex:
             return [*map(Chunk._make, connection.execute(query.order_by(_chunks.end).limit(limit)))]
 
     def content(self, chunk: Chunk) -> bytes | None:
-        """None if it has been shelved, or replaced by a longer one."""
+        """None if it has been moved to the blob store, or replaced by a longer one."""
         with self._transactions.reading() as connection:
             found: bytes | None = connection.scalar(select(_chunks.content).where(*_at(chunk)))
         return found
@@ -109,7 +109,7 @@ class LogIndex:
             return bool(connection.execute(change).rowcount)
 
     def bookmarks(self) -> dict[LogName, Bookmark]:
-        """Of the logs of jobs that hold room."""
+        """Of the logs of jobs that have been placed."""
         query = select(logs.c.job, logs.c.log, logs.c.offset, logs.c.mark).join_from(jobs, logs)
         live = jobs.c.state.in_([JobState.STARTING, JobState.RUNNING]), logs.c.mark.is_not(None)
         with self._transactions.reading() as connection:
@@ -126,15 +126,15 @@ class LogIndex:
 
     def is_whole(self, job: str) -> bool:
         """Whether the log of every attempt so far is sealed, and of its members' too."""
-        family = select(jobs.c.id).where(jobs.c.id == job).cte(recursive=True)
-        family = family.union_all(select(jobs.c.id).where(jobs.c.member_of == family.c.id))
+        tree = select(jobs.c.id).where(jobs.c.id == job).cte(recursive=True)
+        tree = tree.union_all(select(jobs.c.id).where(jobs.c.member_of == tree.c.id))
         index, number = (cast(attempts.c[name], String) for name in ("index", "number"))
         sealed = select(true()).where(
             logs.c.job == attempts.c.job,
             logs.c.log == attempts.c.role + "-" + index + "." + number,
             logs.c.sealed,
         )
-        theirs = attempts.c.job.in_(select(family.c.id)), ~attempts.c.adopted
+        theirs = attempts.c.job.in_(select(tree.c.id)), ~attempts.c.adopted
         with self._transactions.reading() as connection:
             unsealed = select(attempts.c.job).where(*theirs, ~sealed.exists()).limit(1)
             return connection.scalar(unsealed) is None

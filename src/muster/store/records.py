@@ -42,7 +42,7 @@ class NewJob:
 
 @dataclass(frozen=True)
 class BatchIdempotencyRecord:
-    """The receipt for jobs that were submitted together. It lasts as long as the first of them."""
+    """For jobs that were submitted together. It lasts as long as the first of them."""
 
     user: str
     key: str

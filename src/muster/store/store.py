@@ -19,17 +19,17 @@ from muster.store.alerts import Outbox
 from muster.store.auth.audit import AuditLog
 from muster.store.auth.secrets import SecretRows
 from muster.store.auth.tokens import Tokens
-from muster.store.code_snapshots import Snapshots
+from muster.store.code_snapshots import CodeSnapshots
 from muster.store.db import bulk
 from muster.store.db.columns import storable
 from muster.store.db.database import open_database
 from muster.store.db.row_codec import transposed
 from muster.store.db.transactions import Transactions
 from muster.store.jobs import commits, lookup, rows
-from muster.store.jobs.ids import Ids
+from muster.store.jobs.ids import IdAllocator
 from muster.store.jobs.listing import Listing
 from muster.store.jobs.name_index import NameIndex
-from muster.store.jobs.retention import Expiry
+from muster.store.jobs.retention import JobRetention
 from muster.store.jobs.source_requests import SourceRequests
 from muster.store.jobs.visibility import within
 from muster.store.log_index import LogIndex
@@ -51,7 +51,7 @@ from muster.store.usage.ledger import Ledger
 from muster.store.usage.measurements import MeasurementStore
 from muster.store.usage.queue_history import QueueHistoryStore
 
-_TO_LOAD = 60.0  # seconds
+_LOAD_TIMEOUT = 60.0  # seconds
 _UNFINISHED = jobs.c.state.in_([state for state in JobState if not state.finished])
 _HAS_TASKS = jobs.c.progress.is_(None)
 _ALL = rows.JOBS.order_by(jobs.c.seq)
@@ -71,40 +71,40 @@ class Store:
         self.transactions = Transactions(self._database)
         self._reading = self.transactions.reading
         try:
-            self._with_room(lambda: migrate(self.transactions))
+            self._with_ballast(lambda: migrate(self.transactions))
         except BaseException:
             self.close()
             raise
         self._database.has_disk_space()
         self._names = NameIndex()
-        self.ids = Ids(self.transactions)
+        self.ids = IdAllocator(self.transactions)
         self.alerts = Outbox(self.transactions)
         self.queue_file = QueueFile(self.transactions)
         self.tokens = Tokens(self.transactions)
         self.audit = AuditLog(self.transactions)
         self.secrets = SecretRows(self.transactions)
         self.originals = SourceRequests(self.transactions)
-        self.expiry = Expiry(self.transactions)
+        self.expiry = JobRetention(self.transactions)
         self.ledger = Ledger(self.transactions)
         self.measurements = MeasurementStore(self.transactions)
         self.queue_history = QueueHistoryStore(self.transactions)
         self.logs = LogIndex(self.transactions)
-        self.snapshots = Snapshots(self.transactions)
+        self.snapshots = CodeSnapshots(self.transactions)
         self.is_shared = self._database.engine.dialect.name != "sqlite"
 
     def close(self) -> None:
         self._database.close()
 
     def require_disk_space(self) -> None:
-        """Refuse new work while the room that is kept for ending jobs is in use."""
+        """Refuse new work while the disk space that is reserved for ending jobs is in use."""
         if not self._database.has_disk_space():
             raise Unavailable(f"the disk of {self._database.name} is full; free some and try again")
 
     def commit(self, batch: Commit) -> None:
-        self._with_room(lambda: self._commit(batch))
+        self._with_ballast(lambda: self._commit(batch))
 
     def load(self) -> RecoveryState:
-        with self._reading(patience=_TO_LOAD) as connection:
+        with self._reading(timeout=_LOAD_TIMEOUT) as connection:
             self._database.follow_indexes(connection)
             unfinished = _unfinished(connection)
             newest = select(queue_files.c.content).order_by(queue_files.c.seq.desc()).limit(1)
@@ -188,7 +188,7 @@ class Store:
     def submitted_since(self, since: float) -> list[tuple[Job, tuple[str, ...]]]:
         """Jobs, oldest first, each with the ids of those that it runs after."""
         wanted = jobs.c.submitted_at >= since, _HAS_TASKS
-        with self._reading(patience=_TO_LOAD) as connection:
+        with self._reading(timeout=_LOAD_TIMEOUT) as connection:
             found = rows.read_jobs(connection.execute(_ALL.where(*wanted)))
             after = connection.scalars(select(jobs.c.after).where(*wanted).order_by(jobs.c.seq))
             pairs = zip(found, map(tuple, after), strict=True)
@@ -212,11 +212,11 @@ class Store:
         with self._reading() as connection:
             return set(connection.scalars(select(jobs.c.member_index).where(*succeeded)))
 
-    def _with_room(self, write: Callable[[], None]) -> None:
+    def _with_ballast(self, write: Callable[[], None]) -> None:
         try:
             write()
         except Unavailable:
-            if not self._database.make_room():
+            if not self._database.free_ballast():
                 raise
             write()
 

@@ -19,7 +19,7 @@ from muster.model.units import MIB
 from muster.protocols.tes import translation, views
 from muster.protocols.tes.task import TesTask, has_tags
 from muster.protocols.tes.views import TesState, TesView
-from muster.store.jobs.source_requests import Listed, SourceRequestFilter
+from muster.store.jobs.source_requests import ListedRequest, SourceRequestFilter
 from muster.store.records import SourceRequest
 
 router = APIRouter(prefix="/ga4gh/tes/v1", tags=["tes"], route_class=StrictRoute)
@@ -86,11 +86,11 @@ async def list_tes_tasks(
     wanted = SourceRequestFilter(_PROTOCOL, permissions.scope, views.job_states(state), name_prefix)
     before, size = int(page_token) if page_token else None, page_size or _STRIDE
 
-    def passes(each: Listed) -> bool:
+    def passes(each: ListedRequest) -> bool:
         in_state = state in (None, views.state_of(each.job)) and permissions.sees(each.job)
         return in_state and has_tags(each.original.content["task"].get("tags", {}), tags)
 
-    found: list[Listed] = []
+    found: list[ListedRequest] = []
     for _ in range(_MAX_EXAMINED // _STRIDE):
         some = await to_thread(context.store.originals.page, wanted, before, _STRIDE)
         found += filter(passes, some)

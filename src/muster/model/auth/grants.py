@@ -42,7 +42,7 @@ class Access(Spec):
     submitters: People | None = None
     """They also run jobs in it."""
     admins: People | None = None
-    """They also stop and steer others' jobs. Those at the top of the file run the server."""
+    """They also cancel and change others' jobs. Those at the top of the file run the server."""
 
     def level_of(self, person: Submitter) -> Level:
         given = {

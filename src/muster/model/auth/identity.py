@@ -1,7 +1,4 @@
-"""What the server tells people about tokens, themselves and the audit trail.
-
-Ties a one-time code to whoever began the sign-in (RFC 7636).
-"""
+"""What the server tells people about tokens, themselves and the audit log."""
 
 from __future__ import annotations
 
@@ -86,5 +83,6 @@ CHALLENGE = "^[A-Za-z0-9_-]{43}$"
 
 
 def challenge_of(verifier: str) -> str:
+    """PKCE (RFC 7636), which ties a one-time code to whoever began the sign-in."""
     digest = hashlib.sha256(verifier.encode()).digest()
     return base64.urlsafe_b64encode(digest).rstrip(b"=").decode()

@@ -32,7 +32,7 @@ class Permissions:
         self._config = config
         self._usable: set[str] = set()  # the queues that they have been found to submit to
         self._own = list(dict.fromkeys(own_queues(config, person)))
-        self.grants = _roster_of(config).levels_of(person)
+        self.grants = _grant_index(config).levels_of(person)
         on_demand = self._grants_on_demand(config)
         # Two users' names can make one queue's name, so a personal queue shows nobody else's jobs.
         personal = as_queue_name(person.user)
@@ -130,7 +130,7 @@ class Permissions:
         return grants
 
 
-class _Roster:
+class _GrantIndex:
     """The queues' `access` by whom it names, since a tree may have thousands of both."""
 
     def __init__(self, config: QueueConfig) -> None:
@@ -151,14 +151,14 @@ class _Roster:
         return {path: access.level_of(person) for path, access in chain(*named)}
 
 
-_latest = _Roster(QueueConfig.model_construct())
+_latest = _GrantIndex(QueueConfig.model_construct())
 
 
-def _roster_of(config: QueueConfig) -> _Roster:
+def _grant_index(config: QueueConfig) -> _GrantIndex:
     global _latest
-    if (roster := _latest).config is not config:
-        roster = _latest = _Roster(config)
-    return roster
+    if (index := _latest).config is not config:
+        index = _latest = _GrantIndex(config)
+    return index
 
 
 def _stated(access: Access | None, person: Submitter) -> Level:

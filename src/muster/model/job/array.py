@@ -41,9 +41,9 @@ class Array(Spec):
     count: Whole | None = Field(default=None, ge=1, le=MAX_MEMBERS)
     """This many members, which differ only in their index."""
     grid: dict[_Parameter, _Values] | None = Field(default=None, max_length=64)
-    """A member for each combination of these variables' values. The last varies fastest."""
+    """A member for each combination of these environment variables. The last varies fastest."""
     list: tuple[dict[_Parameter, _Value], ...] | None = None
-    """A member for each of these sets of variables."""
+    """A member for each of these sets of environment variables."""
     parallel: Whole | None = Field(default=None, ge=1, le=MAX_MEMBERS)
     """The most members that may be under way at once."""
     only: (

@@ -1,4 +1,4 @@
-"""The limits of a snapshot of the folder that a job was submitted from."""
+"""The limits of a snapshot of the directory that a job was submitted from."""
 
 from muster.model.units import MIB
 

@@ -1,4 +1,4 @@
-"""What a job's tasks are provided with: data, packages, secrets and a container."""
+"""The job file's fields for what tasks are given: data, packages, secrets and a container."""
 
 from __future__ import annotations
 
@@ -86,9 +86,9 @@ _SecretVariable = Annotated[
 
 class JobData(Spec):
     inputs: _Locations = Field(default_factory=dict)
-    """Files and folders that each task finds at MUSTER_INPUT_<NAME>: paths, or URLs to fetch."""
+    """Paths or URLs of the data that each task finds at MUSTER_INPUT_<NAME>."""
     outputs: _Locations = Field(default_factory=dict)
-    """Where the folder MUSTER_OUTPUT_<NAME> is stored once a task's command has succeeded."""
+    """Where the directory MUSTER_OUTPUT_<NAME> is stored once a task has succeeded."""
     checkpoint_store: _Location | None = None
     """Where MUSTER_CHECKPOINT_DIR is copied to while a task runs, and restored from."""
     pip: Annotated[
@@ -102,7 +102,7 @@ class JobData(Spec):
         Field(max_length=64),
         BeforeValidator(_secrets, json_schema_input_type=str | list[str] | dict[str, str]),
     ] = Field(default_factory=dict)
-    """Variables whose values come from the submitter's secrets, such as `{HF_TOKEN: hub}`."""
+    """Environment variables from the submitter's secrets, such as `{HF_TOKEN: hub}`."""
     container: Literal["docker", "podman", "auto"] | None = None
     """Runs `image` on the server's own machine, with this engine."""
 

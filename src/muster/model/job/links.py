@@ -29,7 +29,7 @@ _Variable = Annotated[
         )
     ),
 ]
-_Lender = Annotated[
+_SourceJob = Annotated[
     str,
     BeforeValidator(
         matching(r"\*|[A-Za-z0-9][A-Za-z0-9._-]{0,62}", "a job's name or id, or '*' for all yours")
@@ -86,8 +86,8 @@ class JobLinks(Spec):
     """Web pages that `muster open` reaches, by name."""
     idle: PositiveDuration | None = None
     """End the job once none of its links has been used for this long."""
-    checkpoints_of: dict[_Variable, _Lender] = Field(default_factory=dict, max_length=500)
-    """Variables to set to the checkpoint folders of other jobs of yours: `{MODEL_DIR: train}`."""
+    checkpoints_of: dict[_Variable, _SourceJob] = Field(default_factory=dict, max_length=500)
+    """Environment variables that name your other jobs' checkpoints: `{MODEL_DIR: train}`."""
 
     @model_validator(mode="after")
     def _check_links(self) -> Self:

@@ -83,7 +83,7 @@ class RolePlacement(Spec):
     data: Texts = ()
     """Data sets that it reads. Nodes that hold them are a better choice."""
     placement: Strategy | None = None
-    """How to choose among nodes with room. The default is the queue's, or else `pack`."""
+    """How to choose among nodes that fit. Default: the queue's, or `pack` (bin packing)."""
     max_per: dict[LabelKey, Annotated[Whole, Field(ge=1)]] = Field(default_factory=dict)
     """The most tasks on one node, or per value of a label: `{node: 1, rack: 4}`."""
     affinity: Annotated[
@@ -102,13 +102,13 @@ class JobPlacement(RolePlacement):
     prefer_within: Annotated[
         tuple[LabelKey, ...], Field(max_length=8), BeforeValidator(one_or_many)
     ] = ()
-    """Like `within`, but only if there is room. With `[rack, zone]`, a zone is second best."""
+    """Like `within`, but only where it fits. With `[rack, zone]`, a zone is second best."""
     together: Texts = ()
     """Roles that talk to each other, and so are mixed on as few nodes as possible."""
     max_wait: Duration | None = None
-    """After waiting this long, the job goes first and room is reserved for it."""
+    """After waiting this long, the job goes first and capacity is reserved for it."""
     best_effort: bool = False
-    """Run on CPU and memory that others requested but do not use, and be evicted first."""
+    """Run on CPU and memory that others requested but do not use, and be preempted first."""
 
     @model_validator(mode="after")
     def _check_role_names(self) -> Self:

@@ -93,9 +93,9 @@ class Volume(Spec):
     config_map: ObjectName | None = None
     """A ConfigMap, with a file for each key."""
     scratch: Size | None = None
-    """An empty folder of at most this size, which ends with the pod."""
+    """An empty directory of at most this size, which ends with the pod."""
     host_path: AbsolutePath | None = None
-    """A folder of the node."""
+    """A directory of the node."""
     read_only: bool = False
     """Tasks cannot write to it."""
 
@@ -116,9 +116,9 @@ class RolePod(Spec):
     volumes: dict[Annotated[str, BeforeValidator(_mount_point)], Volume] = Field(
         default_factory=dict, max_length=64
     )
-    """Storage, by the folder where it appears."""
+    """Storage, by the directory where it is mounted."""
     secrets: dict[_Variable, _SecretKey] = Field(default_factory=dict, max_length=256)
-    """Variables whose values come from Secrets, such as `{HF_TOKEN: hub/token}`."""
+    """Environment variables from Kubernetes Secrets, such as `{HF_TOKEN: hub/token}`."""
     shared_memory: Size | None = None
     """The size of /dev/shm, which counts towards `memory`. The default is all of `memory`."""
     patch: Annotated[dict[str, Any], AfterValidator(_json)] = Field(default_factory=dict)
@@ -129,9 +129,9 @@ class JobPod(RolePod):
     namespace: DnsLabel | None = None
     """The default is the queue's, or else the cluster's."""
     ship_code: bool = True
-    """Whether tasks start in a copy of the folder that the job was submitted from."""
+    """Whether tasks start in a copy of the directory that the job was submitted from."""
     ssh_keys: Annotated[str, BeforeValidator(_mount_point)] | None = None
-    """A folder, such as `/root/.ssh`, for a key pair by which the job's tasks let each other in."""
+    """A directory, such as `/root/.ssh`, for a key pair with which tasks log in to each other."""
     replace_when_silent: bool = True
     """If false, a task on a silent node or cluster is waited for, and so never runs twice."""
 
@@ -150,7 +150,7 @@ class PodPolicy(Spec):
     claims: Texts = ("*",)
     """PersistentVolumeClaims that pods may mount."""
     host_paths: Annotated[tuple[AbsolutePath, ...], BeforeValidator(one_or_many)] = ()
-    """Folders of the node that may be mounted, with all below them."""
+    """Directories of the node that may be mounted, with all below them."""
     capabilities: Texts = ()
     """Linux capabilities that may be added, such as `IPC_LOCK`."""
     priority_classes: Texts = ()

@@ -60,7 +60,7 @@ class Service(Spec):
     min_available: Whole | None = Field(default=None, ge=0)
     """Updates and moves leave this many healthy tasks. The default is all but one, at least 1."""
     surge: Whole = Field(default=1, ge=1, le=1000)
-    """How many tasks beyond `replicas` an update or a move may run, where there is room."""
+    """How many tasks beyond `replicas` an update or a move may run, where they fit."""
     drain: Duration = 30.0
     """How long a task that is being replaced has to finish its requests."""
 

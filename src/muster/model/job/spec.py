@@ -154,7 +154,7 @@ class Replicas(Spec):
     min: Whole = Field(default=1, ge=0, le=MAX_TASKS)
     """It starts once this many fit, and never shrinks below."""
     max: Whole = Field(ge=1, le=MAX_TASKS)
-    """It grows to this many while there is idle room."""
+    """It grows to this many while there is idle capacity."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -193,13 +193,13 @@ class Role(RolePlacement, RoleRecovery, RoleService):
     image: Text | None = Field(default=None, max_length=1024)
     """This role's image, if it is not the job's."""
     replicas: ReplicaCount = Replicas.model_construct(min=1, max=1)
-    """A number of tasks, or `{min, max}` for a role that grows into idle room."""
+    """A number of tasks, or `{min, max}` for a role that grows into idle capacity."""
     resources: Resources = Field(default_factory=Resources)
     """What each task needs."""
     ports: _Ports = Field(default_factory=dict)
     """Names of ports to allocate for each task, or names with fixed numbers."""
     env: _Environment = Field(default_factory=dict)
-    """Variables for this role, over the job's."""
+    """Environment variables for this role, over the job's."""
     pod: RolePod | None = None
     """Settings for this role's pods, over the job's."""
     overhead: Resources = Field(default_factory=Resources)
@@ -232,25 +232,25 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
     priority: Whole = Field(default=0, ge=-(2**31), le=2**31 - 1)
     """Higher goes first."""
     framework: Name | None = None
-    """Gives tasks the variables that this framework reads, and starts its helpers."""
+    """Gives tasks this framework's environment variables, and starts its helpers."""
     dialect: Dialect | None = None
-    """Gives tasks the variables and files of the system that the job was written for."""
+    """Gives tasks the environment and files of the system that the job was written for."""
     image: Text | None = Field(default=None, max_length=1024)
     """The container image. Local tasks use it only with `container`."""
     pod: JobPod | None = None
     """Volumes, secrets and other settings for Kubernetes."""
     env: _Environment = Field(default_factory=dict)
-    """Variables for every task."""
+    """Environment variables for every task."""
     retries: Whole = Field(default=0, ge=0, le=10_000)
     """How often the job restarts after a failure of its own."""
     timeout: PositiveDuration | None = None
     """The longest that one run may take."""
     grace: Duration = 10.0
-    """The time between TERM and KILL when a task is stopped."""
+    """The time between SIGTERM and SIGKILL when a task is stopped."""
     preemptible: bool = True
-    """Whether the job may be evicted to make room for another."""
+    """Whether the job may be preempted in favour of another."""
     checkpoints: PositiveDuration | None = None
-    """How often the job saves its work, which makes it cheap to evict."""
+    """How often the job saves its work, which makes it cheap to preempt."""
     jobs: tuple[JobSpec, ...] = Field(default=(), max_length=workflow.MAX_JOBS)
     """Makes this a workflow of these jobs. Most other fields are then defaults for them."""
     roles: dict[_Identifier, Role] = Field(default_factory=dict, max_length=256)
@@ -304,13 +304,14 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
             _require_distinct(self.roles)
         except ValueError as error:
             raise FieldError(("roles",), str(error)) from None
-        fewest = most = 0
+        min_tasks = max_tasks = 0
         for role in self.roles.values():
-            fewest, most = fewest + role.replicas.min, most + role.replicas.max
-        if most > MAX_TASKS:
+            min_tasks += role.replicas.min
+            max_tasks += role.replicas.max
+        if max_tasks > MAX_TASKS:
             raise FieldError(("roles",), f"a job may have at most {MAX_TASKS:,} tasks")
         for name, role in self.roles.items():
-            if not fewest:
+            if not min_tasks:
                 raise FieldError(("roles", name, "replicas"), "some role needs a min of 1 or more")
             if role.command is None and not (self.framework or _commands_optional(info)):
                 raise FieldError(("roles", name, "command"), NO_COMMAND)

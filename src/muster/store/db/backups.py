@@ -22,7 +22,7 @@ from muster.model.errors import Conflict, NotFound, Unavailable
 from muster.store.db.copy_database import copy
 from muster.store.db.database import Database, open_database
 from muster.store.db.sqlite import COMPANIONS, Sqlite
-from muster.store.db.transactions import Transactions, explained
+from muster.store.db.transactions import Transactions, translating_errors
 from muster.store.migrations import VERSION_TABLE, known_revision, upgrade
 from muster.store.tables import lease, metadata, replicas
 
@@ -45,7 +45,7 @@ class _Source:
     revision: str
 
     def copied_to(self, target: str) -> Copied:
-        with explained("read", self.database.name):
+        with translating_errors("read", self.database.name):
             counts = self.connection.execute(select(func.count(), func.count(_FINISHED_AT)))
             jobs, finished = counts.one()
         return Copied(self.database.name, target, jobs, jobs - finished)
@@ -110,7 +110,7 @@ def _opened(location: Path | str) -> Iterator[_Source]:
 def _draft_of(file: Path) -> Iterator[Path]:
     draft = file.with_name(f".{file.name}.{secrets.token_hex(4)}")
     try:
-        with explained("write to", str(file)):
+        with translating_errors("write to", str(file)):
             yield draft
     except sqlite3.Error as error:
         raise Unavailable(f"cannot write to {file}: {error}") from error
@@ -126,7 +126,7 @@ def _write_file(source: _Source, draft: Path) -> None:
     if not isinstance(own, sqlite3.Connection):
         with closing(Sqlite(draft)) as target, target.engine.connect() as writing:
             writing.exec_driver_sql("PRAGMA journal_mode = OFF")  # a draft is never rolled back
-            target.begin(writing, writing=True, patience=None)
+            target.begin(writing, writing=True, timeout=None)
             copy(source.database, source.connection, target, writing, source.revision)
             writing.commit()
     with closing(sqlite3.connect(draft)) as file:

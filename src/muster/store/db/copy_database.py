@@ -12,11 +12,11 @@ from typing import Any
 from sqlalchemy import JSON, Connection, LargeBinary, MetaData, Table, Text, cast, inspect, select
 
 from muster.store.db.database import Database
-from muster.store.db.transactions import explained
+from muster.store.db.transactions import translating_errors
 from muster.store.migrations import VERSION_TABLE, upgrade
 
-_AT_ONCE = 2000  # rows
-_BLOBS_AT_ONCE = 20
+_BATCH_SIZE = 2000  # rows
+_BLOB_BATCH_SIZE = 20
 
 
 def copy(
@@ -36,7 +36,9 @@ def copy(
 def _rows(source: Database, reading: Connection, table: Table) -> Iterator[Sequence[Sequence[Any]]]:
     """JSON stays text, so that not a character of it changes."""
     columns = (cast(c, Text).label(c.name) if isinstance(c.type, JSON) else c for c in table.c)
-    at_once = _BLOBS_AT_ONCE if any(isinstance(c.type, LargeBinary) for c in table.c) else _AT_ONCE
+    at_once = (
+        _BLOB_BATCH_SIZE if any(isinstance(c.type, LargeBinary) for c in table.c) else _BATCH_SIZE
+    )
     query = select(*columns).execution_options(yield_per=at_once)
-    with explained("read", source.name), reading.execute(query) as found:
+    with translating_errors("read", source.name), reading.execute(query) as found:
         yield from found.partitions()

@@ -21,7 +21,7 @@ class Database(Protocol):
 
     def connect(self, *, writing: bool) -> Connection: ...
 
-    def begin(self, connection: Connection, *, writing: bool, patience: float | None) -> None:
+    def begin(self, connection: Connection, *, writing: bool, timeout: float | None) -> None:
         """Start a transaction. One that only reads sees the database as of one moment."""
 
     def follow_indexes(self, connection: Connection) -> None:
@@ -38,10 +38,10 @@ class Database(Protocol):
     def close(self) -> None: ...
 
     def has_disk_space(self) -> bool:
-        """Whether the room that is kept back for a full disk is still there, or there again."""
+        """Whether the ballast, which holds space back for a full disk, is in place."""
 
-    def make_room(self) -> bool:
-        """Give up that room. Returns whether there was any."""
+    def free_ballast(self) -> bool:
+        """Give that space to the database. Returns whether there was any."""
 
 
 def open_database(location: Path | str) -> Database:

@@ -28,7 +28,7 @@ _NOW = cast(func.extract("epoch", func.clock_timestamp()), Double)
 _PRESENT = replicas.c.seen_at > _NOW - _ABSENT_AFTER
 _IS_CURRENT = text(f"(SELECT version_num FROM alembic_version) = '{REVISION}'")
 _IS_OURS = lease.c.term == bindparam("ours")
-_LAPSED = lease.c.expires_at < _NOW
+_EXPIRED = lease.c.expires_at < _NOW
 _GUARD = select(lease.c.term).where(_IS_OURS, _IS_CURRENT)
 _WRITERS = """
     SELECT pg_terminate_backend(pid) FROM pg_locks, lease
@@ -36,7 +36,7 @@ _WRITERS = """
     AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
 _END_OWN_WRITES = text(f"{_WRITERS} AND term = :ours")
-_END_LAPSED_WRITES = text(f"{_WRITERS} AND expires_at < extract(epoch FROM clock_timestamp())")
+_END_EXPIRED_WRITES = text(f"{_WRITERS} AND expires_at < extract(epoch FROM clock_timestamp())")
 _DEPOSED = "another replica has just taken the lead; try again"
 
 
@@ -65,7 +65,7 @@ class Lease:
                         f"would run {own.local_tasks}; give them one MUSTER_HOME on one host, "
                         "or start all with --listen, which runs pods only"
                     )
-            self._be_seen(connection)
+            self._heartbeat(connection)
 
     def leave(self) -> None:
         with self._transactions.writing(_TIMEOUT) as connection:
@@ -86,16 +86,16 @@ class Lease:
     def contend(self, ours: int | None, *, may_claim: bool) -> tuple[ElectionState, float]:
         """Renew this term, or claim the next if it is free. Also returns the seconds left of it."""
         with self._transactions.writing(_TIMEOUT) as connection:
-            self._be_seen(connection)
+            self._heartbeat(connection)
             renewal = lease.update().where(_IS_CURRENT).values(expires_at=_NOW + self._duration)
             if ours is not None:
                 connection.execute(renewal.where(_IS_OURS), {"ours": ours})
-            row = _look(connection)
+            row = _read_lease(connection)
             if may_claim and row.current and row.left < 0:
-                connection.execute(_END_LAPSED_WRITES)  # a paused leader's would never end
-                claim = renewal.where(_LAPSED)
+                connection.execute(_END_EXPIRED_WRITES)  # a paused leader's would never end
+                claim = renewal.where(_EXPIRED)
                 connection.execute(claim.values(term=lease.c.term + 1, holder=self._replica.id))
-                row = _look(connection)
+                row = _read_lease(connection)
         leader = _replica(row) if row.left >= 0 and row.id is not None else None
         return ElectionState(term=row.term, leader=leader, outdated=not row.current), row.left
 
@@ -106,7 +106,7 @@ class Lease:
             if connection.scalar(_GUARD.with_for_update(), {"ours": ours}) is None:
                 raise Busy(_DEPOSED)
 
-    def _be_seen(self, connection: Connection) -> None:
+    def _heartbeat(self, connection: Connection) -> None:
         arrival = insert(replicas).values(**asdict(self._replica), seen_at=_NOW)
         connection.execute(
             arrival.on_conflict_do_update(index_elements=["id"], set_={"seen_at": _NOW})
@@ -121,7 +121,7 @@ def guard(ours: int | None, connection: Connection) -> None:
 
 
 def present(transactions: Transactions) -> list[ReplicaStatus]:
-    leads = (lease.c.holder == replicas.c.id) & ~_LAPSED
+    leads = (lease.c.holder == replicas.c.id) & ~_EXPIRED
     query = select(replicas, lease.c.term).outerjoin(lease, leads).where(_PRESENT)
     with transactions.reading() as connection:
         return [
@@ -138,13 +138,13 @@ def present(transactions: Transactions) -> list[ReplicaStatus]:
 
 
 def any_present(connection: Connection) -> str | None:
-    """The address of a replica that lives. No other can arrive until this transaction ends."""
+    """The address of a live replica. No other can arrive until this transaction ends."""
     connection.execute(text("LOCK replicas IN SHARE ROW EXCLUSIVE MODE"))
     found: str | None = connection.scalar(select(replicas.c.url).where(_PRESENT))
     return found
 
 
-def _look(connection: Connection) -> Row[Any]:
+def _read_lease(connection: Connection) -> Row[Any]:
     current = select(lease.c.term).where(_IS_CURRENT).correlate(None).exists().label("current")
     left = (lease.c.expires_at - _NOW).label("left")
     query = select(lease.c.term, left, current, replicas)

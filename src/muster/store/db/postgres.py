@@ -55,18 +55,18 @@ class Postgres:
     def connect(self, *, writing: bool) -> Connection:
         return self.engine.connect()
 
-    def begin(self, connection: Connection, *, writing: bool, patience: float | None) -> None:
+    def begin(self, connection: Connection, *, writing: bool, timeout: float | None) -> None:
         driver = connection.connection.driver_connection
-        assert isinstance(driver, _Impatient)
+        assert isinstance(driver, _TimedConnection)
         driver.isolation_level = (
             psycopg.IsolationLevel.READ_COMMITTED
             if writing
             else psycopg.IsolationLevel.REPEATABLE_READ
         )
-        driver.patience = patience or _TIMEOUT
+        driver.timeout = timeout or _TIMEOUT
         connection.begin()
-        if patience is not None:
-            limit = 0 if math.isinf(patience) else math.ceil(patience * 1000)
+        if timeout is not None:
+            limit = 0 if math.isinf(timeout) else math.ceil(timeout * 1000)
             connection.exec_driver_sql(
                 f"SET LOCAL statement_timeout = {limit}; "
                 f"SET LOCAL idle_in_transaction_session_timeout = {limit}"
@@ -85,7 +85,7 @@ class Postgres:
         self, connection: Connection, table: Table, batches: Iterable[Sequence[Sequence[Any]]]
     ) -> None:
         driver = connection.connection.driver_connection
-        assert isinstance(driver, _Impatient)
+        assert isinstance(driver, _TimedConnection)
         names = '", "'.join(table.c.keys())
         statement = f'COPY "{table.name}" ("{names}") FROM STDIN'
         try:
@@ -106,12 +106,12 @@ class Postgres:
     def has_disk_space(self) -> bool:
         return True
 
-    def make_room(self) -> bool:
+    def free_ballast(self) -> bool:
         return False
 
     def _connect(self, _dialect: object, _record: object, _: object, given: dict[str, Any]) -> Any:
         options: dict[str, Any] = given | self._settings | {"client_encoding": "UTF8"}
-        connection = _Impatient.connect(autocommit=True, **options)
+        connection = _TimedConnection.connect(autocommit=True, **options)
         try:
             if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
                 raise Unavailable(
@@ -126,17 +126,17 @@ class Postgres:
         return connection
 
 
-class _Impatient(psycopg.Connection[Any]):
+class _TimedConnection(psycopg.Connection[Any]):
     """Gives up on a silent server. TCP's timeouts miss one that is frozen, or behind a proxy."""
 
-    patience = _TIMEOUT
+    timeout = _TIMEOUT
     is_new = True
 
     def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
         return super().wait(self._watched(gen), *arguments, **options)
 
     def _watched(self, steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
-        limit, heard = self.patience + _GRACE, time.monotonic()
+        limit, heard = self.timeout + _GRACE, time.monotonic()
         try:
             wanted = next(steps)
             while True:
@@ -151,18 +151,18 @@ class _Impatient(psycopg.Connection[Any]):
             return result
 
 
-def _ping(connection: _Impatient, *_: object) -> None:
+def _ping(connection: _TimedConnection, *_: object) -> None:
     if connection.is_new:
         connection.is_new = False
         return
-    connection.patience = 0
+    connection.timeout = 0
     try:
         connection.autocommit = True
         connection.execute("")
         connection.autocommit = False
     except psycopg.Error as error:
         raise InvalidatePoolError from error  # the pool then makes all its connections anew
-    connection.patience = _TIMEOUT
+    connection.timeout = _TIMEOUT
 
 
 def _read_url(url: str) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from muster.model.units import MIB
 COMPANIONS = ("-wal", "-shm", "-journal")  # the endings of the files beside a database
 
 _BALLAST_SIZE = 4 * MIB
-_ROOM_FOR_A_JOB = MIB // 4  # with less, storing one might take the ballast
+_SPACE_FOR_A_JOB = MIB // 4  # with less, storing one might take the ballast
 _CHANGES_PER_CHECKPOINT = 10_000
 _TIMEOUT = 30.0  # seconds that a writer waits for another
 _SETTINGS = (
@@ -54,7 +54,7 @@ class Sqlite:
     def connect(self, *, writing: bool) -> Connection:
         return (self._writer if writing else self.engine).connect()
 
-    def begin(self, connection: Connection, *, writing: bool, patience: float | None) -> None:
+    def begin(self, connection: Connection, *, writing: bool, timeout: float | None) -> None:
         if writing:
             self._checkpoint_if_due(connection)
         # The driver would leave reads and schema changes outside any transaction. And a writer
@@ -86,11 +86,11 @@ class Sqlite:
                 self._ballast.touch(0o600)
                 self._ballast.write_bytes(os.urandom(_BALLAST_SIZE))  # zeros might be compressed
         except OSError:
-            self.make_room()
+            self.free_ballast()
             return False
-        return shutil.disk_usage(self._path.parent).free >= _ROOM_FOR_A_JOB
+        return shutil.disk_usage(self._path.parent).free >= _SPACE_FOR_A_JOB
 
-    def make_room(self) -> bool:
+    def free_ballast(self) -> bool:
         try:
             self._ballast.unlink()
         except OSError:

@@ -12,18 +12,18 @@ from muster.store.db.database import Database
 
 
 class Transactions:
-    """`patience` is how many seconds PostgreSQL may take over a statement, if not the usual."""
+    """`timeout` is how many seconds PostgreSQL may take over a statement, if not the usual."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
         # Runs first in each transaction that changes jobs, and raises to prevent it.
         self.guard: Callable[[Connection], None] | None = None
 
-    def reading(self, patience: float | None = None) -> AbstractContextManager[Connection]:
-        return self._transaction("read", False, patience)
+    def reading(self, timeout: float | None = None) -> AbstractContextManager[Connection]:
+        return self._transaction("read", False, timeout)
 
-    def writing(self, patience: float | None = None) -> AbstractContextManager[Connection]:
-        return self._transaction("write to", True, patience)
+    def writing(self, timeout: float | None = None) -> AbstractContextManager[Connection]:
+        return self._transaction("write to", True, timeout)
 
     @contextmanager
     def guarded(self) -> Iterator[Connection]:
@@ -35,18 +35,21 @@ class Transactions:
 
     @contextmanager
     def _transaction(
-        self, action: str, writing: bool, patience: float | None
+        self, action: str, writing: bool, timeout: float | None
     ) -> Iterator[Connection]:
         database = self.database
-        with explained(action, database.name), database.connect(writing=writing) as connection:
-            database.begin(connection, writing=writing, patience=patience)
+        with (
+            translating_errors(action, database.name),
+            database.connect(writing=writing) as connection,
+        ):
+            database.begin(connection, writing=writing, timeout=timeout)
             yield connection
             if writing:
                 connection.commit()
 
 
 @contextmanager
-def explained(action: str, name: str) -> Iterator[None]:
+def translating_errors(action: str, name: str) -> Iterator[None]:
     try:
         yield
     except exc.DBAPIError as error:

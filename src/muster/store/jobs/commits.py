@@ -1,4 +1,4 @@
-"""Writes a turn of the control loop."""
+"""Writes what one iteration of the control loop has changed."""
 
 from __future__ import annotations
 

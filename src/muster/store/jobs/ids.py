@@ -12,12 +12,12 @@ from muster.store.tables import jobs
 _LETTERS = b"bcdfghjkmnpqrstvwxz"
 _CHARACTERS = _LETTERS + b"23456789"
 _LENGTH = 8
-_AT_ONCE = 1024
-_FEW = 64
-_SHARED = 3  # characters
+_BATCH_SIZE = 1024
+_MIN_FOR_PREFIX = 64
+_PREFIX_LENGTH = 3  # characters
 
 
-class Ids:
+class IdAllocator:
     """For the one thread that makes jobs. It looks many ids up at once, and keeps them ready."""
 
     def __init__(self, transactions: Transactions) -> None:
@@ -27,18 +27,18 @@ class Ids:
     def take(self) -> str:
         """An id that no stored job has."""
         while not self._unused:
-            self._unused = self._free(_draw(_AT_ONCE))
+            self._unused = self._free(_draw(_BATCH_SIZE))
         return self._unused.pop()
 
     def take_many(self, count: int) -> list[str]:
         """Many ids begin alike, so that storing them changes few pages of each index."""
-        if count < _FEW:
+        if count < _MIN_FOR_PREFIX:
             return [self.take() for _ in range(count)]
         found: set[str] = set()
         while len(found) < count:
             drawn = _draw(count - len(found))
-            start = min(_draw(1))[:_SHARED]
-            found |= self._free({start + each[_SHARED:] for each in drawn}) - self._unused
+            start = min(_draw(1))[:_PREFIX_LENGTH]
+            found |= self._free({start + each[_PREFIX_LENGTH:] for each in drawn}) - self._unused
         return sorted(found)
 
     def _free(self, drawn: set[str]) -> set[str]:

@@ -55,7 +55,7 @@ def numbered(connection: Connection, serials: Sequence[int]) -> list[Job]:
 
 
 def _unmade_member(word: str, look_up: Callable[[str], Job | None]) -> Job | None:
-    """An array's member has no row before its turn."""
+    """An array's member has no row until it is eligible to run."""
     if (split := split_member(word)) and (parent := look_up(split[0])):
         return members.unmade_member(parent, split[1])
     return None

@@ -33,10 +33,10 @@ _WAITS = select(jobs.c.submitted_at, jobs.c.started_at).where(
 def waits(
     transactions: Transactions, queue: str, since: float, now: float
 ) -> list[tuple[float, float]]:
-    """When jobs were submitted and how long they waited for room: of many, an even sample.
+    """When jobs were submitted and how long they waited for capacity: of many, an even sample.
 
     One that still waits counts with its wait so far. Members and jobs that run after others are
-    left out, since they wait for more than room.
+    left out, since they wait for more than capacity.
     """
     with transactions.reading(_TIMEOUT) as connection:
         serials = _serials_since(connection, since)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
+from contextlib import suppress
 
 from sqlalchemy import or_, select
 
 from muster.model.state.job import JobState
+from muster.store.db.row_codec import UNREADABLE
 from muster.store.db.transactions import Transactions
+from muster.store.jobs.rows import read_spec
 from muster.store.tables import jobs, specs
 
 _UNFINISHED = [state for state in JobState if not state.finished]
 
 
-class Expiry:
+class JobRetention:
     def __init__(self, transactions: Transactions) -> None:
         self._transactions = transactions
 
@@ -31,7 +33,7 @@ class Expiry:
         )
         on_its_own = or_(jobs.c.member_of.is_(None), jobs.c.member_of.in_(schedules))
         query = select(jobs.c.id).where(jobs.c.finished_at < moment, on_its_own)
-        query = query.where(jobs.c.id.not_in(self._lenders()))
+        query = query.where(jobs.c.id.not_in(self._checkpoint_sources()))
         found: list[str] = []
         with self._transactions.reading() as connection:
             while level := list(connection.scalars(query.limit(limit))):
@@ -39,14 +41,14 @@ class Expiry:
                 query = select(jobs.c.id).where(jobs.c.member_of.in_(level))
         return found[:limit]
 
-    def _lenders(self) -> set[str]:
+    def _checkpoint_sources(self) -> set[str]:
         unfinished = select(specs.c.spec).join(jobs).where(jobs.c.state.in_(_UNFINISHED))
         with self._transactions.reading() as connection:
-            borrowers = connection.scalars(
-                unfinished.where(specs.c.spec.contains("checkpoints_of"))
-            )
-            parts = (part for s in map(json.loads, borrowers) for part in s.get("jobs") or [s])
-            ids = {job for part in parts for job in part.get("checkpoints_of", {}).values()}
+            texts = connection.scalars(unfinished.where(specs.c.spec.contains("checkpoints_of")))
+            ids: set[str] = set()
+            for text in texts:
+                with suppress(*UNREADABLE):
+                    ids.update(*(part.checkpoints_of.values() for part in read_spec(text).parts))
         # A member's id begins with that of each of its parents.
         return {job.rsplit("-", up)[0] for job in ids for up in range(job.count("-") + 1)}
 

@@ -26,7 +26,7 @@ class SourceRequestFilter:
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class ListedRequest:
     serial: int
     job: Job
     original: SourceRequest
@@ -42,7 +42,9 @@ class SourceRequests:
             row = connection.execute(query).first()
         return None if row is None else SourceRequest(protocol, row.name, row.content)
 
-    def page(self, wanted: SourceRequestFilter, before: int | None, limit: int) -> list[Listed]:
+    def page(
+        self, wanted: SourceRequestFilter, before: int | None, limit: int
+    ) -> list[ListedRequest]:
         """Newest first, from below this serial number."""
         conditions: list[ColumnElement[bool]] = [
             originals.c.protocol == wanted.protocol,
@@ -59,7 +61,9 @@ class SourceRequests:
             found = lookup.numbered(connection, sorted(row.job_seq for row in rows))
         by_id = {job.id: job for job in found}
         return [
-            Listed(row.seq, by_id[row.job], SourceRequest(row.protocol, row.name, row.content))
+            ListedRequest(
+                row.seq, by_id[row.job], SourceRequest(row.protocol, row.name, row.content)
+            )
             for row in rows
             if row.job in by_id
         ]

@@ -23,7 +23,7 @@ def migrate(transactions: Transactions) -> None:
     with transactions.reading() as connection:
         if known_revision(connection, database.name) == REVISION:
             return
-    with transactions.writing(patience=math.inf) as connection:
+    with transactions.writing(timeout=math.inf) as connection:
         database.lock_schema(connection)
         if known_revision(connection, database.name) != REVISION:
             upgrade(connection)

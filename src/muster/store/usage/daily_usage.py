@@ -52,43 +52,43 @@ class DailyUsage:
                 charges, pending_usage.gpu_models_of(connection, charges), DAY
             )
             holdings = [
-                (account, holding)
-                for account, holding in held.holdings.items()
-                if account.at < self.period[1] and self._wants(account.user, account.queue)
+                (key, holding)
+                for key, holding in held.holdings.items()
+                if key.at < self.period[1] and self._wants(key.user, key.queue)
             ]
             end = min(held.at, self.period[1])
             whole = [*recent.items(), *self._held_in_all(holdings, end)]
-            whole = [(self._account(0, getattr(a, self.by), a.gpu_model), s) for a, s in whole]
+            whole = [(self._key(0, getattr(a, self.by), a.gpu_model), s) for a, s in whole]
             apart = set(choose(_gathered([*self._settled_in_all(connection), *whole])))
             settled = [*self._settled_by_day(connection, apart)]
         merged: dict[LedgerKey, Holding] = defaultdict(Holding)
-        for account, holding in holdings:
-            account = self._kept(account, apart)
-            merged[account] = merged[account].plus(holding)
-        days = ((self._kept(account, apart), sums) for account, sums in recent.items())
+        for key, holding in holdings:
+            key = self._kept(key, apart)
+            merged[key] = merged[key].plus(holding)
+        days = ((self._kept(key, apart), sums) for key, sums in recent.items())
         return _gathered([*settled, *days, *self._held_by_day(merged.items(), end)])
 
     def _held_in_all(
         self, holdings: Iterable[tuple[LedgerKey, Holding]], end: float
     ) -> Iterator[tuple[LedgerKey, Sums]]:
-        for account, holding in holdings:
-            start = max(account.at, self.period[0])
-            yield account, holding.over(account.at, start, end, counted=True)
+        for key, holding in holdings:
+            start = max(key.at, self.period[0])
+            yield key, holding.over(key.at, start, end, counted=True)
 
     def _held_by_day(self, holdings: Iterable[tuple[LedgerKey, Holding]], end: float) -> _Entries:
         """A job that runs is counted on the last day."""
-        for account, holding in holdings:
-            days = range(max(account.at, self.period[0]), self.period[1], DAY)
+        for key, holding in holdings:
+            days = range(max(key.at, self.period[0]), self.period[1], DAY)
             for day in days:
-                sums = holding.over(account.at, day, min(day + DAY, end), counted=day == days[-1])
-                yield account._replace(at=day), sums
+                sums = holding.over(key.at, day, min(day + DAY, end), counted=day == days[-1])
+                yield key._replace(at=day), sums
 
     def _settled_in_all(self, connection: Connection) -> _Entries:
         table, (since, until) = self._table(self.by), self.period
         until = -floor(-until, SPANS[-1])  # nothing comes after today, and one row is enough
         query = ledger.totals(table, (since, until), table.c[self.by], table.c.gpu_model)
         rows = connection.execute(query.where(*self._seen(table))).all()
-        return [(self._account(0, row[0], row[1]), row[2:]) for row in rows]
+        return [(self._key(0, row[0], row[1]), row[2:]) for row in rows]
 
     def _settled_by_day(self, connection: Connection, apart: Collection[str]) -> _Entries:
         """The others' use is the difference, which saves reading the rows of every user."""
@@ -102,11 +102,11 @@ class DailyUsage:
             table.c[self.by].in_(bindparam("names", sorted(apart), literal_execute=True)),
             *self._seen(table),
         )
-        named = [(self._account(*row[:3]), row[3:]) for row in connection.execute(query)]
+        named = [(self._key(*row[:3]), row[3:]) for row in connection.execute(query)]
         yield from named
-        taken = _gathered((self._kept(account, ()), sums) for account, sums in named)
+        taken = _gathered((self._kept(key, ()), sums) for key, sums in named)
         for at, model, *sums in everyone:
-            others = self._account(at, "", model)
+            others = self._key(at, "", model)
             if any(rest := [*map(_difference, sums, taken[others])]):
                 yield others, rest
 
@@ -120,21 +120,21 @@ class DailyUsage:
     def _wants(self, user: str, queue: str) -> bool:
         return self.scope.holds(user, queue) and (not self.queue or is_within(queue, self.queue))
 
-    def _account(self, at: int, name: str, model: str) -> LedgerKey:
+    def _key(self, at: int, name: str, model: str) -> LedgerKey:
         return (
             LedgerKey(at, name, "", model) if self.by == "user" else LedgerKey(at, "", name, model)
         )
 
-    def _kept(self, account: LedgerKey, apart: Collection[str]) -> LedgerKey:
-        name = getattr(account, self.by)
-        return self._account(account.at, name if name in apart else "", account.gpu_model)
+    def _kept(self, key: LedgerKey, apart: Collection[str]) -> LedgerKey:
+        name = getattr(key, self.by)
+        return self._key(key.at, name if name in apart else "", key.gpu_model)
 
 
 def _gathered(entries: _Entries) -> Totals:
     parts: dict[LedgerKey, list[Sequence[float]]] = defaultdict(list)
-    for account, sums in entries:
-        parts[account].append(sums)
-    return defaultdict(Sums, {account: Sums.of(each) for account, each in parts.items()})
+    for key, sums in entries:
+        parts[key].append(sums)
+    return defaultdict(Sums, {key: Sums.of(each) for key, each in parts.items()})
 
 
 def _difference(whole: float, part: float) -> float:

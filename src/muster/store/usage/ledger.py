@@ -1,8 +1,8 @@
 """Who held what, by the hour. It names no job, and so outlives them.
 
-A turn commits its charges with the ends that caused them, as one row of a journal. They are added
-to the sums later, off the control loop. A report reads the sums, the journal and the live attempts
-in one snapshot, so it counts every second once.
+The control loop commits charges with the ends that caused them, as one row of a journal. A worker
+adds them to the sums later. A report reads the sums, the journal and the live attempts in one
+snapshot, so it counts every second once.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ from muster.store.usage import pending_usage
 from muster.store.usage.pending_usage import Totals, Wanted
 
 TIMEOUT = 60.0
-_SETTLED_AT_ONCE = 500  # rows of the journal
+_BATCH_SIZE = 500  # rows of the journal
 
 _Query = Select[*tuple[Any, ...]]
 
@@ -51,9 +51,9 @@ def add(connection: Connection, hourly: Mapping[LedgerKey, Sums]) -> None:
     for table, spans in ((usage, SPANS), (queue_usage, SPANS[1:])):
         whose = attrgetter(*table.primary_key.columns.keys()[2:])
         rows: dict[tuple[object, ...], list[Sums]] = defaultdict(list)
-        for account, sums in hourly.items():
+        for entry, sums in hourly.items():
             for span in spans:
-                rows[span, ledger.floor(account.at, span), *whose(account)].append(sums)
+                rows[span, ledger.floor(entry.at, span), *whose(entry)].append(sums)
         names = table.c.keys()
         values = [dict(zip(names, key + Sums.of(some), strict=True)) for key, some in rows.items()]
         bulk.add_to(connection, table, values)
@@ -74,7 +74,7 @@ class Ledger:
 
     def settle(self, now: float) -> bool:
         """Move the oldest charges from the journal to the sums. Are there more?"""
-        oldest = select(usage_journal).order_by(usage_journal.c.seq).limit(_SETTLED_AT_ONCE)
+        oldest = select(usage_journal).order_by(usage_journal.c.seq).limit(_BATCH_SIZE)
         with self._transactions.reading() as connection:
             entries = connection.execute(oldest).all()
             charges = [c for entry in entries for c in pending_usage.decode_charges(entry.charges)]
@@ -90,7 +90,7 @@ class Ledger:
                 return True
             add(connection, hourly)
             connection.execute(usage.delete().where(usage.c.span == HOUR, usage.c.at < too_old))
-        return len(entries) == _SETTLED_AT_ONCE
+        return len(entries) == _BATCH_SIZE
 
     def between(
         self,
@@ -100,7 +100,7 @@ class Ledger:
         daily: bool = False,
         wanted: Wanted = lambda user, queue: True,
     ) -> Totals:
-        """For a period that `ledger.widen` gave. Unless `daily`, each account's `at` is 0."""
+        """For a period that `ledger.widen` gave. Unless `daily`, each key's `at` is 0."""
         groups: list[ColumnElement[Any]] = [usage.c.user, usage.c.queue, usage.c.gpu_model]
         groups += [(usage.c.at - usage.c.at % DAY).label("day")] if daily else []
         query = totals(usage, period, *groups, longest=DAY if daily else SPANS[-1])
@@ -114,8 +114,8 @@ class Ledger:
         found = pending_usage.summed(charges, models, DAY if daily else None)
         for row in settled:
             if wanted(row.user, row.queue):
-                account = LedgerKey(row.day if daily else 0, row.user, row.queue, row.gpu_model)
-                found[account] = found[account].plus(row[-len(Sums._fields) :])
+                entry = LedgerKey(row.day if daily else 0, row.user, row.queue, row.gpu_model)
+                found[entry] = found[entry].plus(row[-len(Sums._fields) :])
         return dict(found)
 
     def of_job(self, job: str, now: float) -> Totals:

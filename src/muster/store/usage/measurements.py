@@ -36,12 +36,12 @@ class MeasurementStore:
         rows = []
         hourly: dict[LedgerKey, Sums] = defaultdict(Sums)
         for job, user, queue, content in known:
-            whole, news = _read(content), by_job[job]
-            whole.extend(news)
+            whole, latest = _read(content), by_job[job]
+            whole.extend(latest)
             rows.append({"job": job, "content": zlib.compress(msgspec.msgpack.encode(whole), 1)})
-            for at, tally in news.points.items():
-                account = LedgerKey(floor(at, HOUR), user, queue)
-                hourly[account] = hourly[account].plus(tally.sums())
+            for at, tally in latest.points.items():
+                key = LedgerKey(floor(at, HOUR), user, queue)
+                hourly[key] = hourly[key].plus(tally.sums())
         with self._transactions.writing() as connection:
             bulk.upsert(connection, measurements, rows)
             ledger.add(connection, hourly)

@@ -1,4 +1,4 @@
-"""How the queues stood over time: the older, the coarser. An idle queue takes no room."""
+"""How the queues stood over time: the older, the coarser. An idle queue has no rows."""
 
 from __future__ import annotations
 
