@@ -7,7 +7,7 @@ import warnings
 from urllib.parse import parse_qs
 
 import httpx
-from werkzeug.service_state import make_server
+from werkzeug.serving import make_server
 
 from muster.model.auth.identity import challenge_of
 
