@@ -15,9 +15,9 @@ from pathlib import Path
 from random import Random
 
 from muster.client import Client
-from muster.demo import habits
-from muster.demo.narration import DemoBackend
-from muster.demo.past import Past
+from muster.demo import submissions
+from muster.demo.backend import DemoBackend
+from muster.demo.history import Past
 from muster.formats.parsing.document import read_document
 from muster.home import Home
 from muster.model.errors import MusterError
@@ -69,7 +69,7 @@ def _keep_busy(url: str, token: str, home: Home, over: threading.Event) -> None:
         since = time.time()
         while not over.wait(random.expovariate(1 / _SMALL_JOB_EVERY)):
             now = time.time()
-            for wish in (habits.small_job(random, now), *habits.usual_work(random, since, now)):
+            for wish in (submissions.small_job(random, now), *submissions.usual_work(random, since, now)):
                 with suppress(MusterError):  # a visitor may have removed its queue
                     if wish.user not in users:
                         own = operator.create_token(user=wish.user, expires=_A_YEAR).token

@@ -14,7 +14,7 @@ from muster.model.job.pod import OWN_DIRECTORY
 from muster.model.units import round_bytes
 from muster.protocols.tes import enclose
 from muster.protocols.tes.task import TesTask, tidy
-from muster.protocols.tes.transfers import Transfers
+from muster.protocols.tes.task import Transfers
 
 EARLIER = "TES_EARLIER"  # names the folder in which the stage before left its files
 

@@ -14,7 +14,7 @@ from muster.model.job.spec import JobSpec
 from muster.protocols.base import s3_secrets
 from muster.protocols.tes import script
 from muster.protocols.tes.task import TesTask, tidy
-from muster.protocols.tes.transfers import Transfers
+from muster.protocols.tes.task import Transfers
 
 PARAMETERS = ("gpu", "gpu_model", "priority", "queue", "retries", "secrets", "timeout")
 

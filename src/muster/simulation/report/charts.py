@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from operator import add, attrgetter
 
 from muster.model.units import format_duration, round_duration
-from muster.simulation.report.study import Study
+from muster.simulation.report.data import Study
 from muster.simulation.report.tables import noun, percent
 from muster.simulation.result import JobResult, Result
 from muster.simulation.timeline import STEPS, Owner, Series

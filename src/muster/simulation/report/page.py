@@ -7,7 +7,7 @@ import jinja2
 from muster._version import __version__
 from muster.simulation.report import tables
 from muster.simulation.report.charts import charts, lanes
-from muster.simulation.report.study import Study
+from muster.simulation.report.data import Study
 
 _MAX_ROWS = 200
 _MAX_REASONS = 30

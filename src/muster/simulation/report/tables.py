@@ -11,7 +11,8 @@ from muster.model.resources import CPU, GPU
 from muster.model.state.job import JobState
 from muster.model.units import counted, round_duration
 from muster.simulation.comparison import Change
-from muster.simulation.report.study import Run, Study
+from muster.simulation.report.data import Run
+from muster.simulation.report.data import Study
 from muster.simulation.result import JobResult
 from muster.simulation.summary import Group, Spread, Summary
 

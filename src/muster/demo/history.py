@@ -1,7 +1,11 @@
 """Makes the demo's history: the real engine decides it on a virtual clock, and it is stored as a
-server would have stored it."""
+server would have stored it.
+
+What the tasks of the demo's past were measured to use.
+"""
 
 from __future__ import annotations
+
 
 import heapq
 import itertools
@@ -15,8 +19,9 @@ from random import Random
 from muster.accounting import charges, shares
 from muster.accounting.pending_demand import PendingDemand
 from muster.backends.simulated import Script
-from muster.demo import habits, showpieces
-from muster.demo.readings import measure
+from muster.demo import submissions
+from muster.demo import submissions
+
 from muster.engine import Engine
 from muster.lifecycle import Changes
 from muster.model.job.resolve import resolve
@@ -35,6 +40,17 @@ from muster.model.state.job import (
 from muster.model.usage.ledger import DAY, HOUR, Charge
 from muster.store import Commit, NewJob, Store
 from muster.store.usage.queue_history import Period
+
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from random import Random
+
+from muster.backends.simulated import Script
+from muster.model.state.job import Attempt, Job, Usage
+from muster.model.usage.ledger import DAY, amounts
+from muster.model.usage.measurements import Measurements
+from muster.model.views.usage import Amounts
 
 _SEED = 7
 _IN_DETAIL = 2 * DAY
@@ -77,16 +93,16 @@ class Past:
         self._save()
 
     def _plan(self) -> None:
-        usual = habits.usual_work(Random(_SEED), self._start, self._now)
-        for wish in (*usual, *showpieces.showpieces(self._now)):
+        usual = submissions.usual_work(Random(_SEED), self._start, self._now)
+        for wish in (*usual, *submissions.showpieces(self._now)):
             self._at(wish.at, partial(self._submit, wish))
-        ago, node = showpieces.FAILS
+        ago, node = submissions.FAILS
         self._at(self._now - ago, partial(self._set_ready, node, False))
         self._at(self._now - ago + HOUR, partial(self._set_ready, node, True))
         self._at(
-            self._now - showpieces.DOWN[0], partial(self._set_ready, showpieces.DOWN[1], False)
+            self._now - submissions.DOWN[0], partial(self._set_ready, submissions.DOWN[1], False)
         )
-        ago, node = showpieces.DRAINED
+        ago, node = submissions.DRAINED
         drain = self._engine.maintenance.drain
         self._at(self._now - ago, partial(drain, node, "being drained (new firmware)", None, 0))
         self._at(self._start, self._take_stock)
@@ -94,7 +110,7 @@ class Past:
     def _at(self, at: float, step: Step) -> None:
         heapq.heappush(self._agenda, (at, next(self._order), step))
 
-    def _submit(self, wish: habits.Wish, now: float) -> None:
+    def _submit(self, wish: submissions.Wish, now: float) -> None:
         spec, submitter = resolve(JobSpec.parse(wish.job)), Submitter(wish.user)
         self._add(NewJob(self._engine.submit(self._store.ids.take(), spec, submitter, now)))
 
@@ -165,3 +181,43 @@ class Past:
         store.ledger.note_gpu_models(models)
         store.ledger.settle(self._now)
         store.measurements.add(measure(self.jobs, self._attempts, self._now))
+
+
+
+_SAMPLES, _SAMPLES_IF_OLD = 60, 4
+
+
+def measure(
+    jobs: Mapping[str, Job], attempts: Iterable[Attempt], now: float
+) -> dict[str, Measurements]:
+    runs: dict[tuple[str, int], list[Attempt]] = defaultdict(list)
+    for attempt in attempts:
+        runs[attempt.job, attempt.run].append(attempt)
+    found: dict[str, Measurements] = defaultdict(Measurements)
+    for (job, _), run in runs.items():
+        _note_run(found[job], jobs[job], run, now)
+    return found
+
+
+def _note_run(measured: Measurements, job: Job, run: list[Attempt], now: float) -> None:
+    start, end = min(a.placed_at for a in run), max(a.ended_at or now for a in run)
+    samples = _SAMPLES if now - end < DAY / 2 else _SAMPLES_IF_OLD
+    random, step = Random(job.id), (end - start) / samples
+    for sample in range(samples if step else 0):
+        at, roles = start + sample * step, {}
+        for role in job.spec.roles:
+            live = (a for a in run if a.placed_at <= at + step / 2 < (a.ended_at or now))
+            if tasks := sum(a.role == role for a in live):
+                roles[role] = [_reading(job, role, sample / samples, random)] * tasks
+        if roles:
+            measured.note(at, at + step, roles)
+
+
+def _reading(job: Job, role: str, progress: float, random: Random) -> tuple[Amounts, Usage]:
+    """Memory fills up early on, and now and then the GPUs wait for a checkpoint."""
+    request = job.spec.roles[role].request
+    usual = Script.of(job.spec, role).usage(request, 0)
+    memory = int(usual.memory * min(0.55 + progress * 3, 1) * random.uniform(0.98, 1))
+    pace = 0.55 if random.random() < 0.06 else random.uniform(0.95, 1.04)
+    gpu = usual.gpu and usual.gpu * pace
+    return amounts(request), Usage(usual.cpu * random.uniform(0.85, 1.1), memory, 0, memory, gpu)

@@ -1,19 +1,31 @@
-"""An sbatch script as a job. Each of its nodes is a task, and the first runs the script."""
+"""An sbatch script as a job. Each of its nodes is a task, and the first runs the script.
+
+Reads the `#SBATCH` lines of a script into a document, with one field for each option.
+"""
 
 from __future__ import annotations
+
 
 import re
 import shlex
 from pathlib import PurePath
 
 from muster.formats.importers.assembly import assemble, job_name, named_after
-from muster.formats.importers.slurm.directives import read_directives
+
 from muster.formats.parsed_file import Reading
 from muster.formats.parsing.fields import Field, Fields, Reader, as_document, stated
 from muster.model.errors import quoted
 from muster.model.job.array import MAX_MEMBERS, write_ranges
 from muster.model.job.dialects import MPI_SLOTS
 from muster.model.units import MIB, format_bytes, format_duration
+
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from muster.formats.parsing.document import Document
+from muster.model.errors import FieldPath, InvalidInput, Problem, quoted
 
 _SIZES = {"K": 1024, "": MIB, "M": MIB, "G": 1024 * MIB, "T": 1024 * 1024 * MIB}
 _TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,7})(?::([0-9]{1,7}))?(?::([0-9]{1,7}))?")
@@ -37,7 +49,7 @@ _REFUSED = {
 
 
 def from_script(text: str, source: str) -> Reading:
-    document, script, warnings = read_directives(text, source)
+    document, script, warnings = _read_directives(text, source)
     reader = Reader(document)
     job = as_document(_job(reader.root, script, source), reader.root)
     return Reading(source, "sbatch script", job, warnings=(*reader.warnings(), *warnings))
@@ -265,3 +277,56 @@ def _exported(field: Field) -> Fields:
         field.warn("a local task still gets all the shell's variables, and a pod none of them")
     pairs = (part.partition("=") for part in parts)
     return {field.gives(name): field.gives(value) for name, equals, value in pairs if equals}
+
+
+
+_MARK = re.compile(r"#SBATCH(\s|$)")
+_SHORT = {
+    "A": "account", "a": "array", "b": "begin", "C": "constraint", "c": "cpus-per-task",
+    "D": "chdir", "d": "dependency", "e": "error", "G": "gpus", "H": "hold", "i": "input",
+    "J": "job-name", "k": "no-kill", "L": "licenses", "M": "clusters", "m": "distribution",
+    "N": "nodes", "n": "ntasks", "O": "overcommit", "o": "output", "p": "partition", "Q": "quiet",
+    "q": "qos", "s": "oversubscribe", "t": "time", "v": "verbose", "W": "wait", "w": "nodelist",
+    "x": "exclude",
+}  # fmt: skip
+_SYNONYMS = {"tasks-per-node": "ntasks-per-node", "tasks": "ntasks", "workdir": "chdir"}
+
+
+def _read_directives(text: str, source: str) -> tuple[Document, str, list[Problem]]:
+    """The options, the script without them, and warnings. A later option replaces an earlier."""
+    options: dict[str, str] = {}
+    lines: dict[FieldPath, int] = {(): 1}
+    body, warnings, has_begun = [], [], False
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
+        if not _MARK.match(line):
+            has_begun |= bool(line.strip()) and not line.lstrip().startswith("#")
+            body.append(line)
+        elif has_begun:
+            message = "is ignored, as by sbatch, since it comes after the first command"
+            warnings.append(Problem(message, ("#SBATCH",), source, number))
+            body.append(line)
+        else:
+            try:
+                for name, value in _options(shlex.split(line[len("#SBATCH") :], comments=True)):
+                    options[name], lines[name,] = value, number
+            except ValueError as error:
+                raise InvalidInput(
+                    Problem(str(error).lower(), ("#SBATCH",), source, number)
+                ) from None
+    return Document(source, options, lines), "\n".join(body), warnings
+
+
+def _options(words: list[str]) -> Iterator[tuple[str, str]]:
+    while words:
+        word = words.pop(0)
+        if word in ("hetjob", "packjob"):
+            raise ValueError("heterogeneous jobs are not converted; write a job with several roles")
+        if not re.match(r"--?[A-Za-z]", word):
+            raise ValueError(f"expected an option such as --time=10, not {quoted(word)}")
+        if word.startswith("--"):
+            name, _, value = word[2:].partition("=")
+        else:
+            name, value = _SHORT.get(word[1], word[1]), word[2:].removeprefix("=")
+        if not value and words and not words[0].startswith("-"):
+            value = words.pop(0)
+        yield f"--{_SYNONYMS.get(name, name)}", value

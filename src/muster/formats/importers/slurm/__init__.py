@@ -1,5 +1,0 @@
-"""A script for Slurm's `sbatch`."""
-
-from muster.formats.importers.slurm.job import from_script
-
-__all__ = ["from_script"]
