@@ -49,9 +49,9 @@ SAMPLES = [
 
 
 def checked(text):
-    reading = files.parse(text, "file")
-    check(reading.job or reading.queues)
-    return reading
+    parsed = files.parse(text, "file")
+    check(parsed.job or parsed.queues)
+    return parsed
 
 
 def as_text(value):
@@ -76,22 +76,24 @@ def test_a_real_file_converts_to_a_short_valid_one_or_gets_its_reason(path):
     if path.name in REFUSED:
         assert REFUSED[path.name] in refusal(text)
         return
-    reading = checked(text)
+    parsed = checked(text)
 
-    printed = to_yaml((reading.job or reading.queues).data)
+    printed = to_yaml((parsed.job or parsed.queues).data)
 
     again = checked(printed)
     assert again.format == "Muster"
     assert printed.count("\n") <= text.count("\n") + 5
-    assert all(warning.line for warning in reading.warnings)
-    assert (again.job or again.queues).data == as_text((reading.job or reading.queues).data)
+    assert all(warning.line for warning in parsed.warnings)
+    assert (again.job or again.queues).data == as_text((parsed.job or parsed.queues).data)
 
 
 @m.needs_real_files
 def test_a_flow_and_its_templates_are_joined_from_two_files():
-    folder = m.REAL / "volcano"
+    directory = m.REAL / "volcano"
 
-    jobs = files.read(folder / "jobflow.yaml", folder / "jobflow-templates.yaml").job.data["jobs"]
+    jobs = files.read(directory / "jobflow.yaml", directory / "jobflow-templates.yaml").job.data[
+        "jobs"
+    ]
 
     assert {job["name"]: job.get("after") for job in jobs}["test-e"] == ["test-c", "test-d"]
 
@@ -112,7 +114,7 @@ def test_a_field_that_nothing_reads_is_named_with_its_line_at_any_depth():
     assert '"colour"' in text.split("\n")[found["spec.tasks[0].colour"].line - 1]
 
 
-def test_a_fault_that_the_model_finds_is_shown_at_the_field_that_was_written():
+def test_an_error_that_the_model_finds_is_shown_at_the_field_that_was_written():
     pod = m.template(resources={"requests": {"cpu": 1, "memory": "512m"}})
     text = m.text_of(m.batch(name="first"), m.batch(pod))
 
@@ -125,7 +127,7 @@ HEAD = "apiVersion: batch/v1\nkind: Job\nmetadata:\n  name: a\n"
 
 
 @pytest.mark.parametrize(
-    ("text", "said"),
+    ("text", "expected"),
     [
         (
             "apiVersion: apps/v1\nkind: Deployment",
@@ -146,8 +148,8 @@ HEAD = "apiVersion: batch/v1\nkind: Job\nmetadata:\n  name: a\n"
         (m.text_of(m.batch(), "command: ls"), "keep Muster's own jobs in a file of their own"),
     ],
 )
-def test_a_file_that_cannot_be_read_says_why(text, said):
-    assert said in refusal(text)
+def test_a_file_that_cannot_be_read_says_why(text, expected):
+    assert expected in refusal(text)
 
 
 def test_lists_and_several_documents_are_one_workflow_and_companions_are_named():
@@ -164,15 +166,15 @@ def test_lists_and_several_documents_are_one_workflow_and_companions_are_named()
     assert "creates no Service" in m.warned(*documents)["items[1].kind"]
 
 
-def test_what_kubectl_adds_to_a_job_is_no_news():
+def test_what_kubectl_adds_to_a_job_gets_no_warning():
     job = m.batch(selector={"matchLabels": {"controller-uid": "1"}}, suspend=False)
     job["metadata"] |= {"uid": "1", "resourceVersion": "2", "namespace": "default"}
     job["spec"]["template"]["spec"] |= {"dnsPolicy": "ClusterFirst", "securityContext": {}}
     job["spec"]["template"]["metadata"] = {"labels": {"controller-uid": "1", "job-name": "job"}}
 
-    reading = m.read(job | {"status": {"active": 1}})
+    parsed = m.read(job | {"status": {"active": 1}})
 
-    assert (reading.warnings, reading.job.data) == ((), m.read(m.batch()).job.data)
+    assert (parsed.warnings, parsed.job.data) == ((), m.read(m.batch()).job.data)
 
 
 def paths_of(value, path=()):

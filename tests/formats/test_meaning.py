@@ -164,7 +164,7 @@ def test_yunikorns_guarantee_is_lent_and_its_limits_rules_and_acls_carry_over():
     assert not levels[1].is_admin  # of the whole server
 
 
-def test_a_fault_inside_yunikorns_config_map_has_the_line_of_the_outer_file():
+def test_an_error_inside_yunikorns_config_map_has_the_line_of_the_outer_file():
     document = m.read(YUNIKORN.replace("vcore: 64", "vcore: 640")).queues
     with (
         pytest.raises(InvalidInput, match=r"file:22: .*guaranteed.vcore: 640 CPUs"),
@@ -298,6 +298,15 @@ def test_sparks_sizes_are_javas_and_have_its_overhead():
     assert from_application(application).job.data == fields(application)
 
 
+def test_an_executor_counts_its_heap_its_overhead_and_pysparks_memory():
+    executor = {"memory": "4g", "memoryOverhead": "512m"}
+    settings = {"spark.executor.pyspark.memory": "1g"}
+
+    job = m.converted(m.spark(mainApplicationFile="a.py", executor=executor, sparkConf=settings))
+
+    assert job.roles["executor"].resources["memory"] == 5632 * MIB + 384 * MIB  # the worker daemon
+
+
 def test_a_spark_pod_template_lies_under_the_drivers_own_fields():
     main = {"name": "spark-kubernetes-driver", "env": [{"name": n, "value": "1"} for n in "AB"]}
     template = {"spec": {"containers": [main], "nodeSelector": {"pool": "a"}}}
@@ -374,7 +383,7 @@ def test_submarines_workers_include_the_master_and_its_sizes_are_binary():
 
 
 @pytest.mark.parametrize(
-    ("flags", "said"),
+    ("flags", "expected"),
     [
         ("--name a", "--worker_resources: is required"),
         ("--worker_resources vcores=1", "--name: is required"),
@@ -387,10 +396,10 @@ def test_submarines_workers_include_the_master_and_its_sizes_are_binary():
         ("--name a --worker_resources vcores=1 --env 1=2", "--env: '1' is not allowed"),
     ],
 )
-def test_a_wrong_submarine_flag_is_named(flags, said):
+def test_a_wrong_submarine_flag_is_named(flags, expected):
     with pytest.raises(InvalidInput) as caught:
         submarine_job(flags)
-    assert str(caught.value).startswith(said)
+    assert str(caught.value).startswith(expected)
 
 
 def test_submarines_own_file_is_read_too(tmp_path):

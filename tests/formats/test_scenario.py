@@ -49,7 +49,7 @@ def test_a_repeated_name_is_numbered_and_means_the_newest_job():
 def test_an_event_takes_a_group_or_one_of_its_members():
     events = "events: [{at: 1, fail: gpu}, {at: 2, recover: gpu-1}, {at: 3, cancel: j-1}]"
     workload = read(f"{NODES}jobs: [{{name: j, count: 2}}]\n{events}")
-    assert [(i.at, i.action, i.target) for i in workload.incidents] == [
+    assert [(i.at, i.action, i.target) for i in workload.actions] == [
         (1, "fail", "gpu-0"),
         (1, "fail", "gpu-1"),
         (2, "recover", "gpu-1"),
@@ -89,7 +89,7 @@ def test_a_node_that_states_no_cpu_has_plenty_and_a_note_says_so():
         ),
     ],
 )
-def test_a_slip_is_named_with_its_line_and_field(text, error):
+def test_an_error_is_named_with_its_line_and_field(text, error):
     with pytest.raises(InvalidInput) as caught:
         read(text)
     assert error in str(caught.value)

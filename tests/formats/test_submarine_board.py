@@ -36,7 +36,7 @@ def losses(muster, job):
 
 
 @pytest.mark.heavy
-def test_the_board_shows_what_the_master_writes_and_ends_with_it(muster):
+def test_tensorboard_shows_what_the_master_writes_and_ends_with_it(muster):
     muster.write("train.py", WRITE_LOSS)
 
     job = start(muster, *workers(1, f"python train.py %checkpoint_path%; {HOLD}"))
@@ -63,7 +63,7 @@ def test_with_no_worker_it_shows_the_users_other_jobs(install):
 
 
 @pytest.mark.heavy
-def test_pytorchs_ranks_do_not_wait_for_the_board(muster):
+def test_pytorchs_ranks_do_not_wait_for_tensorboard(muster):
     muster.write(
         "meet.py",
         """

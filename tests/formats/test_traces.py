@@ -164,22 +164,22 @@ def with_duration(delimiter, text):
 @pytest.mark.parametrize(
     ("delimiter", "text"), [(",", "7,643.5"), (";", "7.643,5"), (";", "7643,5"), ("|", "7 643.5")]
 )
-def test_a_number_may_be_spelt_as_a_spreadsheet_does(read, delimiter, text):
+def test_a_number_may_be_in_a_spreadsheets_format(read, delimiter, text):
     assert read("helios", with_duration(delimiter, text)).arrivals[0].runs == 7643.5
 
 
 @pytest.mark.parametrize("text", ["7.643", "7,643"])
-def test_a_number_with_two_readings_is_refused(read, text):
+def test_a_number_that_is_ambiguous_is_refused(read, text):
     with pytest.raises(InvalidInput, match=r"jobs:2: duration: .* may or may not be thousands"):
         read("helios", with_duration(";", text))
 
 
-def test_a_download_that_was_cut_short_is_called_that(read):
+def test_a_download_that_was_cut_short_says_so(read):
     with pytest.raises(InvalidInput, match="jobs: cannot read it: it is damaged or cut short"):
         read("helios", pack=lambda text: gzip.compress(text.encode())[:-12])
 
 
-def test_a_folder_with_two_logs_asks_which(read, tmp_path):
+def test_a_directory_with_two_logs_asks_which(read, tmp_path):
     assert read("swf") == read_trace(tmp_path)
     (tmp_path / "other").write_text(FILES["swf"]["jobs"])
     with pytest.raises(InvalidInput, match=r"more than one file here is a trace \(jobs, other\)"):

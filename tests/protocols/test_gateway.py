@@ -214,7 +214,7 @@ def test_a_wrong_request_is_a_400_in_the_gateways_shape(shared, method, path, bo
     assert reply.json().keys() == {"code", "message"}
 
 
-def test_uploads_go_to_a_folder_of_the_users_own(shared):
+def test_uploads_go_to_a_directory_of_the_users_own(shared):
     def upload(user, content):
         gateway = Gateway(shared.http, shared.token(user))
         return Path(gateway.request("POST", "/s3/a.py?folder=x/y", content=content).json()["url"])
@@ -223,5 +223,5 @@ def test_uploads_go_to_a_folder_of_the_users_own(shared):
     assert (anns.read_text(), bobs.read_text()) == ("ann's", "bob's")
     assert anns.match("bucket/uploaded/ann/x/y/a.py")
     settings = GatewaySettings(s3Bucket="b")
-    folders = [upload_folder(settings, user, "", "a") for user in ("..", "a/b", "a=2Fb")]
-    assert folders == ["s3a://b/=2E=2E", "s3a://b/a=2Fb", "s3a://b/a=3D2Fb"]
+    directories = [upload_folder(settings, user, "", "a") for user in ("..", "a/b", "a=2Fb")]
+    assert directories == ["s3a://b/=2E=2E", "s3a://b/a=2Fb", "s3a://b/a=3D2Fb"]

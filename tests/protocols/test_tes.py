@@ -194,7 +194,7 @@ def test_lists_are_filtered_and_paged(shared):
         ),
     ],
 )
-def test_a_wrong_task_is_explained_in_its_own_words(shared, fields, message):
+def test_a_wrong_task_is_explained_at_its_own_field(shared, fields, message):
     task = {"executors": [{"image": "a", "command": ["a"]}]} | fields
     reply = shared.request(shared.token("bob"), "POST", TASKS, json=task)
     assert reply.status_code in (400, 422)

@@ -39,8 +39,8 @@ class Installation:
             self.engine.report(ended, self.now)
         self.decide()
 
-    def forecast(self, job_id, most=100, **options):
-        snapshot, last = pickle.loads(pickle.dumps(excerpt(self.engine, job_id, most)))
+    def forecast(self, job_id, max_waiting=100, **options):
+        snapshot, last = pickle.loads(pickle.dumps(excerpt(self.engine, job_id, max_waiting)))
         answer = forecast(snapshot, job_id, self.now, last, **options)
         return None if answer.start is None else answer.start - self.now, answer.basis
 
@@ -134,7 +134,7 @@ def test_a_job_whose_dependency_is_being_cancelled_is_not_expected_to_run(site):
     assert "prepare (prepare), which was cancelled" in basis
 
 
-def test_a_retry_starts_after_its_pause(site):
+def test_a_retry_starts_after_its_backoff(site):
     site.submit("mine", retries=2)
     for _ in range(2):
         site.now += 10
@@ -156,9 +156,9 @@ def test_of_a_long_backlog_only_the_front_is_copied_and_nothing_is_told_beyond_i
     snapshot, last = excerpt(site.engine, "j5", 8)
     assert [job.id for job in snapshot.jobs] == [f"j{n}" for n in range(10) if n != 4]
     assert last == ["j9"]
-    assert site.forecast("j5", most=8)[0] == 43
-    assert site.forecast("follows", most=8) == site.forecast("follows")
-    assert site.forecast("j30", most=8) == (
+    assert site.forecast("j5", max_waiting=8)[0] == 43
+    assert site.forecast("follows", max_waiting=8) == site.forecast("follows")
+    assert site.forecast("j30", max_waiting=8) == (
         None,
         "not in the next 1m28s; too many jobs wait to see further",
     )

@@ -12,7 +12,7 @@ from tests.support.jobs import resolved
 EPOCH = 1_800_000_000
 
 
-def past(job_id, at, ran, state="succeeded", finished=None, after=(), **fields):
+def history_job(job_id, at, ran, state="succeeded", finished=None, after=(), **fields):
     return PastJob(
         id=job_id,
         spec=resolved({"command": "work", **fields}),
@@ -37,25 +37,27 @@ def times(result):
 
 
 def test_jobs_run_as_long_as_they_did_counting_from_the_first_submission():
-    result = replayed(past("a", 100, 60), past("b", 110, 5, "failed"))
+    result = replayed(history_job("a", 100, 60), history_job("b", 110, 5, "failed"))
     assert times(result) == [("job#a", 0, 60), ("job#b", 60, 65)]
 
 
 def test_a_job_that_was_cancelled_while_it_waited_is_cancelled_at_that_time():
-    result = replayed(past("a", 0, 60), past("b", 10, None, "cancelled", finished=30))
+    result = replayed(history_job("a", 0, 60), history_job("b", 10, None, "cancelled", finished=30))
     assert times(result)[1] == ("job#b", None, 30)
 
 
 def test_a_dependency_from_before_the_replay_is_taken_to_have_succeeded():
-    result = replayed(past("a", 0, 10, after=("old",)), past("b", 0, 10, after=("a",), priority=9))
+    result = replayed(
+        history_job("a", 0, 10, after=("old",)), history_job("b", 0, 10, after=("a",), priority=9)
+    )
     assert times(result) == [("job#a", 0, 10), ("job#b", 10, 20)]
 
 
 def test_a_live_job_runs_up_to_the_present():
-    result = replayed(past("a", 400, 600, "running"))
+    result = replayed(history_job("a", 400, 600, "running"))
     assert (result.jobs[0].state, result.end) == ("running", 600)
 
 
-def test_an_empty_history_is_called_that():
+def test_an_empty_history_says_so():
     with pytest.raises(InvalidInput, match="none to replay"):
         replayed()

@@ -10,9 +10,9 @@ MARKUP = """<img src=x>"'</script>{{ 7 * 7 }}&amp;"""
 
 
 class Page(HTMLParser):
-    def __init__(self, study):
+    def __init__(self, report):
         super().__init__()
-        self.source, self.tags, self.attributes, self.texts = render_page(study), [], [], []
+        self.source, self.tags, self.attributes, self.texts = render_page(report), [], [], []
         self.feed(self.source)
 
     def handle_starttag(self, tag, attributes):

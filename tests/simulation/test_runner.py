@@ -14,7 +14,7 @@ def spans(result, job):
     return [(run.start, run.end, run.outcome) for run in result.job(job).runs]
 
 
-def test_a_job_starts_at_the_instant_its_room_is_freed():
+def test_a_job_starts_at_the_instant_its_capacity_is_freed():
     result = run({"name": "a", "runs": "1m"}, {"name": "b", "at": 10, "runs": 5})
     assert spans(result, "a") == [(0, 60, "succeeded")]
     assert spans(result, "b") == [(60, 65, "succeeded")]
@@ -68,7 +68,7 @@ def test_a_drained_node_finishes_its_task_and_takes_none_until_it_recovers():
     assert (result.job("a").finished, result.job("b").started) == (10, 50)
 
 
-def test_cancelling_frees_room_at_once_and_a_waiting_job_never_runs():
+def test_cancelling_frees_capacity_at_once_and_a_waiting_job_never_runs():
     events = [{"at": 5, "cancel": "b"}, {"at": 7, "cancel": "a"}]
     result = run({"name": "a"}, {"name": "b"}, {"name": "c", "runs": 1}, events=events)
     assert spans(result, "a") == [(0, 7, "cancelled")]
@@ -77,7 +77,7 @@ def test_cancelling_frees_room_at_once_and_a_waiting_job_never_runs():
 
 
 @pytest.mark.parametrize(("delay", "end"), [(4, 9), ("1h", 15)])
-def test_a_slow_exit_holds_its_room_for_no_longer_than_the_grace_period(delay, end):
+def test_a_slow_exit_holds_its_resources_for_no_longer_than_the_grace_period(delay, end):
     jobs = {"name": "a", "grace": 10, "exit_delay": delay}, {"name": "b", "runs": 1}
     assert run(*jobs, events=[{"at": 5, "cancel": "a"}]).job("b").started == end
 

@@ -1,8 +1,8 @@
 import pytest
 
 from muster.simulation import run_scenario
-from muster.simulation.fairness import fill
-from muster.simulation.summary import Spread, summarise
+from muster.simulation.fairness import water_fill
+from muster.simulation.summary import Distribution, summarise
 from muster.simulation.timeline import STEPS, Series
 
 
@@ -16,8 +16,10 @@ def gpus(name, count, **fields):
 
 
 def test_percentiles_are_by_nearest_rank_and_skip_unknown_values():
-    assert Spread.of([None, *range(1000, 0, -1)]) == Spread(500.5, 500, 900, 990, 999, 1000)
-    assert Spread.of([None]) is None
+    assert Distribution.of([None, *range(1000, 0, -1)]) == Distribution(
+        500.5, 500, 900, 990, 999, 1000
+    )
+    assert Distribution.of([None]) is None
 
 
 def test_a_series_spreads_an_amount_over_the_steps_that_it_touches():
@@ -40,14 +42,14 @@ def test_work_lost_is_what_no_checkpoint_covered():
     assert summary.work_lost_share == pytest.approx(0.1)
 
 
-def test_taking_turns_at_the_whole_cluster_is_less_fair_than_sharing_it():
-    turns = summary_of(gpus("a", 4, runs=60, user="ann"), gpus("b", 4, runs=60, user="bob"))
+def test_alternating_on_the_whole_cluster_is_less_fair_than_sharing_it():
+    whole = summary_of(gpus("a", 4, runs=60, user="ann"), gpus("b", 4, runs=60, user="bob"))
     halves = summary_of(gpus("a", 2, runs=60, user="ann"), gpus("b", 2, runs=60, user="bob"))
-    assert (turns.fairness, halves.fairness) == (0.75, 1)
-    assert [(user.share, user.fair_share) for user in turns.users] == [(0.5, 0.25), (0.5, 0.75)]
+    assert (whole.fairness, halves.fairness) == (0.75, 1)
+    assert [(user.share, user.fair_share) for user in whole.users] == [(0.5, 0.25), (0.5, 0.75)]
 
 
-def test_room_that_nobody_else_wants_is_fairly_held():
+def test_capacity_that_nobody_else_wants_is_fairly_held():
     summary = summary_of(gpus("a", 3, runs=60, user="ann"), gpus("b", 1, runs=60, user="bob"))
     assert summary.fairness == 1
 
@@ -62,8 +64,8 @@ def test_room_that_nobody_else_wants_is_fairly_held():
         ([(1, 8, 9), (1, 4, 9)], [4, 2]),
     ],
 )
-def test_the_ideal_division_follows_weights_within_guarantees_and_wants(claims, shares):
-    assert fill(claims, 6) == pytest.approx(shares)
+def test_the_ideal_division_follows_weights_within_guarantees_and_demand(claims, shares):
+    assert water_fill(claims, 6) == pytest.approx(shares)
 
 
 def test_a_scenario_with_no_jobs_has_empty_figures():

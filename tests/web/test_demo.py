@@ -41,10 +41,10 @@ PAGES = {
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     """It is started with settings that it must not use."""
-    folder = tmp_path_factory.mktemp("demo")
-    (temporary := folder / "tmp").mkdir()
-    own = {"MUSTER_ARCHIVE": str(folder / "archive"), "TMPDIR": str(temporary)}
-    installation, log = Installation(folder, "cpu=1"), folder / "log"
+    directory = tmp_path_factory.mktemp("demo")
+    (temporary := directory / "tmp").mkdir()
+    own = {"MUSTER_ARCHIVE": str(directory / "archive"), "TMPDIR": str(temporary)}
+    installation, log = Installation(directory, "cpu=1"), directory / "log"
     with log.open("w") as file:
         process = installation.spawn("demo", "--days=1", env=own, stdout=file, stderr=file)
     try:
@@ -57,7 +57,7 @@ def demo(tmp_path_factory):
         process.send_signal(signal.SIGINT)
         assert process.wait() == 0
         assert not re.search("Traceback|Warning", log.read_text()), log.read_text()
-        assert sorted(path.name for path in folder.iterdir()) == ["log", "tmp", "work"]
+        assert sorted(path.name for path in directory.iterdir()) == ["log", "tmp", "work"]
         assert list(temporary.iterdir()) == []
     finally:
         installation.close()

@@ -17,7 +17,7 @@ from random import Random
 from muster.client import Client
 from muster.demo import submissions
 from muster.demo.backend import DemoBackend
-from muster.demo.history import Past
+from muster.demo.history import HistoryBuilder
 from muster.formats.parsing.document import read_document
 from muster.home import Home
 from muster.model.errors import MusterError
@@ -30,7 +30,7 @@ from muster.store import Store
 _CLUSTER = Path(__file__).with_name("cluster.yaml")
 _PRICES = "cpu=0.03,memory=0.004,gpu=0.7,gpu:A100=1.8,gpu:H100=3.2,gpu:H200=4,currency=USD"
 _SMALL_JOB_EVERY = 12.0
-_A_YEAR = "365d"
+_TOKEN_LIFETIME = "365d"
 
 Announce = Callable[[str, str], None]  # takes the server's address and the operator's token
 
@@ -43,36 +43,41 @@ def run(home: Home, port: int, days: float, announce: Announce) -> None:
     warnings.filterwarnings("ignore", "The 'alias' attribute")  # as `process.serve` does
     simulated.prepare(home, _CLUSTER, None)
     with closing(Store(home.database)) as store:
-        past = Past(store, read_scenario(read_document(_CLUSTER)), days, time.time())
-        past.make()
-    shared, over = Shared("127.0.0.1", home.ensure_token()), threading.Event()
-    backend = partial(DemoBackend, home, past.nodes, past.jobs)
+        history = HistoryBuilder(store, read_scenario(read_document(_CLUSTER)), days, time.time())
+        history.build()
+    shared, stopped = Shared("127.0.0.1", home.ensure_token()), threading.Event()
+    backend = partial(DemoBackend, home, history.nodes, history.jobs)
     leader_config = replace(LeaderConfig.read(home, os.environ, shared), local=backend)
 
-    def attend(url: str) -> None:
+    def announce_and_submit(url: str) -> None:
         announce(url, shared.token)
-        _keep_busy(url, shared.token, home, over)
+        _submit_forever(url, shared.token, home, stopped)
 
     def begin(url: str) -> None:
-        threading.Thread(target=attend, args=(url,), daemon=True).start()
+        threading.Thread(target=announce_and_submit, args=(url,), daemon=True).start()
 
     try:
         asyncio.run(process.run(leader_config, port, begin, shared))
     finally:
-        over.set()
+        stopped.set()
 
 
-def _keep_busy(url: str, token: str, home: Home, over: threading.Event) -> None:
+def _submit_forever(url: str, token: str, home: Home, stopped: threading.Event) -> None:
     random, users = Random(), dict[str, Client]()
     with ExitStack() as stack:
         operator = stack.enter_context(Client(url, token, home=home.path))
         since = time.time()
-        while not over.wait(random.expovariate(1 / _SMALL_JOB_EVERY)):
+        while not stopped.wait(random.expovariate(1 / _SMALL_JOB_EVERY)):
             now = time.time()
-            for wish in (submissions.small_job(random, now), *submissions.usual_work(random, since, now)):
+            regular = submissions.regular_jobs(random, since, now)
+            for submission in (submissions.small_job(random, now), *regular):
                 with suppress(MusterError):  # a visitor may have removed its queue
-                    if wish.user not in users:
-                        own = operator.create_token(user=wish.user, expires=_A_YEAR).token
-                        users[wish.user] = stack.enter_context(Client(url, own, home=home.path))
-                    users[wish.user].submit(wish.job, directory=home.path)
+                    if submission.user not in users:
+                        own = operator.create_token(
+                            user=submission.user, expires=_TOKEN_LIFETIME
+                        ).token
+                        users[submission.user] = stack.enter_context(
+                            Client(url, own, home=home.path)
+                        )
+                    users[submission.user].submit(submission.job, directory=home.path)
             since = now

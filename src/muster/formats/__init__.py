@@ -1,1 +1,1 @@
-"""Files to Muster's model. One module per format."""
+"""Reads files into Muster's model."""

@@ -1,4 +1,4 @@
-"""Tells by its content which format a file is in, and reads it as Muster's job or queues."""
+"""Detects a file's format from its content, and reads it as a job or a queue file."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def read(*paths: str | Path) -> Reading:
 
 
 def parse(text: str, source: str) -> Reading:
-    """Raises InvalidInput for a fault in the format. The model has yet to judge the result."""
+    """Raises InvalidInput for an error in the format. The result is not validated yet."""
     text = text.removeprefix("\N{BYTE ORDER MARK}")
     if is_batch_script(text):
         from muster.formats.importers import slurm
@@ -45,16 +45,14 @@ def is_batch_script(text: str) -> bool:
 
 
 def is_queue_file(document: Document) -> bool:
-    """Of a document in Muster's own fields."""
+    """For a document in Muster's own format."""
     fields = set(document.data) if isinstance(document.data, Mapping) else set()
     return bool(fields & _QUEUE_FIELDS) and not fields & _JOB_FIELDS
 
 
 def _from_documents(documents: list[Document]) -> Reading:
     if any(_is_foreign(document.data) for document in documents):
-        from muster.formats.importers import (
-            manifests,  # only now, so that `muster run` starts quickly
-        )
+        from muster.formats.importers import manifests  # late, so `muster run` starts quickly
 
         return manifests.convert(documents)
     document = joined(documents, "jobs")

@@ -14,9 +14,9 @@ def read_job(path: str | os.PathLike[str]) -> JobSpec:
 
     Another system's file is converted, with a Python warning for what cannot be honoured.
     """
-    reading = read(os.fspath(path))
-    document = reading.only_job()
-    for warning in reading.warnings:
+    parsed = read(os.fspath(path))
+    document = parsed.only_job()
+    for warning in parsed.warnings:
         warnings.warn(str(warning), stacklevel=2)
     with document.locating():
         return JobSpec.parse(document.data)

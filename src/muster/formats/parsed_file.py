@@ -1,4 +1,4 @@
-"""What a file turned out to hold."""
+"""The job and the queues that a file holds."""
 
 from __future__ import annotations
 

@@ -18,11 +18,11 @@ _S3_SETTINGS = (
 
 
 class Lenient(Spec):
-    """Part of a protocol whose servers pass over the fields that they do not know."""
+    """Part of a protocol whose servers ignore unknown fields."""
 
     model_config = ConfigDict(extra="ignore")
 
 
 def s3_secrets(owned: Collection[str]) -> list[str]:
-    """These protocols have no field for credentials, so a user's are known by their names."""
+    """These protocols have no field for credentials, so they come from secrets with these names."""
     return [name for name in _S3_SETTINGS if name in owned]

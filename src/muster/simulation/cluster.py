@@ -22,11 +22,11 @@ from muster.model.state.job import (
 )
 
 INSTANT = 1e-6  # times this close are one instant, so that 0.1 + 0.2 coincides with 0.3
-_MAX_TURNS = 100_000  # at one instant, with no job finishing
+_MAX_CYCLES = 100_000  # at one instant, with no job finishing
 
 
 class Livelock(MusterError):
-    """The scheduler keeps deciding while no time passes. This is a fault in Muster."""
+    """The scheduler keeps deciding while no time passes. This is a bug in Muster."""
 
 
 @dataclass(slots=True, eq=False)
@@ -46,7 +46,7 @@ class VirtualCluster:
         self.attempts: list[Attempt] = []  # all that ever started, in that order
         self.unsaved_since: dict[tuple[str, int], float] = {}  # by job and interrupted run
         self.last_change = now  # when a task last started or ended
-        self.milestones = 0  # jobs finished, and checkpoints that brought one nearer its end
+        self.progress_count = 0  # jobs finished, and checkpoints that brought one nearer its end
         self._work: dict[str, _Work] = {}
         self._running: dict[str, _Work] = {}
         self._order = itertools.count()
@@ -65,7 +65,7 @@ class VirtualCluster:
             return
         work = self._work[job.id]
         self._start([attempt for attempt in live if attempt.started_at is None], now)
-        self._pass_checks(job, now)
+        self._report_healthy(job, now)
         for attempt in live:
             if attempt.state is AttemptState.STOPPING:
                 self._stop(attempt, now)
@@ -108,30 +108,30 @@ class VirtualCluster:
                 self._succeed(work, now)
 
     def settle(self, now: float) -> None:
-        """Let the scheduler decide, each time on all that has happened, until it is content."""
-        turns, milestones = 0, self.milestones
-        while turns < _MAX_TURNS:
+        """Run scheduling cycles until nothing more happens at this instant."""
+        cycles, progress_count = 0, self.progress_count
+        while cycles < _MAX_CYCLES:
             self.end_due_tasks(now)
-            self._obey(self.engine.catch_up(now), now)
+            self._apply(self.engine.catch_up(now), now)
             if not (self._exits and self._exits[0][0] <= now):
-                self._obey(self.engine.decide(now), now)
+                self._apply(self.engine.decide(now), now)
                 if (upcoming := self.next_instant()) is None or upcoming > now:
                     return
-            turns = turns + 1 if milestones == self.milestones else 0
-            milestones = self.milestones
-        raise Livelock(f"the scheduler took {turns:,} turns at {now:g}s and did not settle")
+            cycles = cycles + 1 if progress_count == self.progress_count else 0
+            progress_count = self.progress_count
+        raise Livelock(f"the scheduler took {cycles:,} cycles at {now:g}s and did not settle")
 
-    def _obey(self, changes: Changes, now: float) -> None:
+    def _apply(self, changes: Changes, now: float) -> None:
         for job in changes.jobs:
             work = self._running.get(job.id)
             if work is not None and (job.ending is not None or job.state is not JobState.RUNNING):
                 self._interrupt(work, now)
             if job.state.finished and job.id in self._work:
                 del self._work[job.id]
-                self.milestones += 1
+                self.progress_count += 1
         for job, attempts in changes.starts:
             self._start(attempts, now)
-            self._pass_checks(job, now)
+            self._report_healthy(job, now)
             if job.id not in self._running:
                 self._begin_run(self._work[job.id], now)
         for attempt in changes.stops:
@@ -152,17 +152,17 @@ class VirtualCluster:
         interval = job.spec.checkpoints
         saved = (now - since + INSTANT) // interval * interval if interval else 0.0
         work.left = max(work.left - saved, 0.0)
-        self.milestones += saved > 0 and work.left < math.inf
+        self.progress_count += saved > 0 and work.left < math.inf
         if job.state is JobState.QUEUED or job.ending in (Outcome.PREEMPTED, Outcome.LOST):
             self.unsaved_since[job.id, work.run] = since + saved
 
     def _succeed(self, work: _Work, now: float) -> None:
         self._end_run(work)
         if work.job.service_state:
-            self.engine.complete(work.job, "it has served its time", now)
+            self.engine.complete(work.job, "its simulated run time is over", now)
         for attempt in list(work.job.attempts.values()):
-            leaving = attempt.state is AttemptState.STOPPING
-            self._end(attempt, Outcome.STOPPED if leaving else Outcome.SUCCEEDED, now)
+            stopping = attempt.state is AttemptState.STOPPING
+            self._end(attempt, Outcome.STOPPED if stopping else Outcome.SUCCEEDED, now)
 
     def _end_run(self, work: _Work) -> float:
         """Returns when the run began."""
@@ -177,7 +177,7 @@ class VirtualCluster:
         for a in attempts:
             self.engine.report(AttemptStarted(a.job, a.role, a.index, a.number, now), now)
 
-    def _pass_checks(self, job: Job, now: float) -> None:
+    def _report_healthy(self, job: Job, now: float) -> None:
         if job.service_state:
             healthy = dict.fromkeys(job.service_state.tasks, TaskHealth(Health.HEALTHY))
             self.engine.services.hear(job, healthy, now)

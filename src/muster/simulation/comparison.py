@@ -13,8 +13,8 @@ from muster.simulation.summary import grouped
 Verdict = Literal["gains", "loses", "same"]
 
 # A smaller change of delay than either of these is no change.
-_NOTICED_SECONDS = 1.0
-_NOTICED_PART = 0.02
+_MIN_CHANGE_SECONDS = 1.0
+_MIN_CHANGE_FRACTION = 0.02
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +73,7 @@ def _change(name: str, jobs: Sequence[JobResult], proposed: Result) -> Change:
 
 
 def _direction(before: float, after: float) -> int:
-    if abs(after - before) < max(_NOTICED_SECONDS, _NOTICED_PART * before):
+    if abs(after - before) < max(_MIN_CHANGE_SECONDS, _MIN_CHANGE_FRACTION * before):
         return 0
     return 1 if after > before else -1
 

@@ -1,7 +1,7 @@
-"""Compares what each user held with an ideal division of the same room.
+"""Compares what each user held with an ideal division of the same capacity.
 
 The ideal is weighted max-min fairness down the queue tree and then between a queue's users, as if
-room could be cut and moved at no cost. It shares no code with the scheduler, whose work it judges.
+capacity could be split and moved for free. It shares no code with the scheduler that it judges.
 """
 
 from __future__ import annotations
@@ -15,28 +15,28 @@ from muster.simulation.timeline import STEPS, Owner, Timeline, dominant_share
 
 @dataclass(frozen=True, slots=True)
 class Fairness:
-    score: float  # the part of all room in use that was in the right hands, from 0 to 1
+    score: float  # the fraction of the capacity in use that was fairly held, from 0 to 1
     held: dict[Owner, float]  # mean shares of the cluster
     due: dict[Owner, float]
 
 
 @dataclass(slots=True)
-class _Claimant:
+class _ShareNode:
     weight: float = 1.0
     guaranteed: float = 0.0
-    most: float = float("inf")
-    children: dict[str, _Claimant] = field(default_factory=dict)
-    wanted: list[float] = field(default_factory=list)  # in each step
+    maximum: float = float("inf")
+    children: dict[str, _ShareNode] = field(default_factory=dict)
+    demand: list[float] = field(default_factory=list)  # in each step
     due: list[float] = field(default_factory=lambda: [0.0] * STEPS)
 
 
-def judge_fairness(result: Result, timeline: Timeline) -> Fairness:
-    held = {owner: timeline.held[owner].values() for owner in timeline.wanted}
+def measure_fairness(result: Result, timeline: Timeline) -> Fairness:
+    held = {owner: timeline.held[owner].values() for owner in timeline.demand}
     root, users = _tree(result, timeline, held)
     in_use = [sum(step) for step in zip(*held.values(), strict=True)]
-    _sum_wants(root)
-    for step, room in enumerate(in_use):
-        _divide(root, step, room)
+    _sum_demand(root)
+    for step, capacity in enumerate(in_use):
+        _divide(root, step, capacity)
     excess = sum(
         has - due
         for owner, user in users.items()
@@ -52,55 +52,55 @@ def judge_fairness(result: Result, timeline: Timeline) -> Fairness:
 
 def _tree(
     result: Result, timeline: Timeline, held: dict[Owner, list[float]]
-) -> tuple[_Claimant, dict[Owner, _Claimant]]:
+) -> tuple[_ShareNode, dict[Owner, _ShareNode]]:
     settings = {queue.name: queue for queue in result.queues}
-    root, users = _Claimant(), {}
-    for (path, user), wanted in timeline.wanted.items():
+    root, users = _ShareNode(), {}
+    for (path, user), demand in timeline.demand.items():
         parent, parts = root, path.split(".")
         for depth in range(1, len(parts) + 1):
             name = ".".join(parts[:depth])
-            parent = parent.children.setdefault(name, _Claimant())
+            parent = parent.children.setdefault(name, _ShareNode())
             if queue := settings.get(name):
                 parent.weight = queue.weight
                 parent.guaranteed = dominant_share(queue.guaranteed, result.capacity)
-                parent.most = dominant_share(queue.max, result.capacity) or parent.most
-        wants = list(map(max, wanted.values(), held[path, user]))
-        users[path, user] = parent.children[f"user {user}"] = _Claimant(wanted=wants)
+                parent.maximum = dominant_share(queue.max, result.capacity) or parent.maximum
+        steps = list(map(max, demand.values(), held[path, user]))
+        users[path, user] = parent.children[f"user {user}"] = _ShareNode(demand=steps)
     return root, users
 
 
-def _sum_wants(claimant: _Claimant) -> list[float]:
-    if claimant.children:
-        steps = zip(*map(_sum_wants, claimant.children.values()), strict=True)
-        claimant.wanted = [min(sum(step), claimant.most) for step in steps]
-    return claimant.wanted
+def _sum_demand(node: _ShareNode) -> list[float]:
+    if node.children:
+        steps = zip(*map(_sum_demand, node.children.values()), strict=True)
+        node.demand = [min(sum(step), node.maximum) for step in steps]
+    return node.demand
 
 
-def _divide(claimant: _Claimant, step: int, room: float) -> None:
-    claimant.due[step] = room
-    if not claimant.children:
+def _divide(node: _ShareNode, step: int, capacity: float) -> None:
+    node.due[step] = capacity
+    if not node.children:
         return
-    children = [child for child in claimant.children.values() if child.wanted[step]]
+    children = [child for child in node.children.values() if child.demand[step]]
     if len(children) == 1:
-        _divide(children[0], step, room)
+        _divide(children[0], step, capacity)
         return
-    claims = [(c.weight, min(c.guaranteed, c.wanted[step]), c.wanted[step]) for c in children]
-    for child, share in zip(children, fill(claims, room), strict=True):
+    claims = [(c.weight, min(c.guaranteed, c.demand[step]), c.demand[step]) for c in children]
+    for child, share in zip(children, water_fill(claims, capacity), strict=True):
         _divide(child, step, share)
 
 
-def fill(claims: Sequence[tuple[float, float, float]], room: float) -> list[float]:
-    """Divide room in proportion to weights, given each claim's weight, least and most."""
-    promised = sum(least for _, least, _ in claims)
-    if promised >= room:
-        return [least * room / promised if promised else 0.0 for _, least, _ in claims]
+def water_fill(claims: Sequence[tuple[float, float, float]], capacity: float) -> list[float]:
+    """Divide capacity in proportion to weights, given each claim's weight, minimum and maximum."""
+    guaranteed = sum(minimum for _, minimum, _ in claims)
+    if guaranteed >= capacity:
+        return [minimum * capacity / guaranteed if guaranteed else 0.0 for _, minimum, _ in claims]
     # Raise a common level. A claim grows with it between its two bounds.
-    bends = [(least / weight, weight) for weight, least, _ in claims]
-    bends += [(most / weight, -weight) for weight, _, most in claims]
-    level, slope, left = 0.0, 0.0, room - promised
-    for bend, change in sorted(bends):
-        if slope * (bend - level) >= left:
+    breakpoints = [(minimum / weight, weight) for weight, minimum, _ in claims]
+    breakpoints += [(maximum / weight, -weight) for weight, _, maximum in claims]
+    level, slope, left = 0.0, 0.0, capacity - guaranteed
+    for point, change in sorted(breakpoints):
+        if slope * (point - level) >= left:
             level += left / slope
             break
-        level, slope, left = bend, slope + change, left - slope * (bend - level)
-    return [min(max(level * weight, least), most) for weight, least, most in claims]
+        level, slope, left = point, slope + change, left - slope * (point - level)
+    return [min(max(level * weight, minimum), maximum) for weight, minimum, maximum in claims]

@@ -1,7 +1,7 @@
 """When a waiting job will start, found by running the production engine forward.
 
 A job is taken to last as long as jobs like it have, or else until its timeout. Where neither is
-known nothing is guessed: the job never ends, and the answer says what rests on that.
+known nothing is guessed: the job never ends, and the answer says so.
 """
 
 from __future__ import annotations
@@ -28,12 +28,14 @@ class _Evidence(Enum):
     TIMEOUT = "at the timeout"
 
 
-def excerpt(engine: Engine, job_id: str, most: int = MAX_WAITING) -> tuple[Snapshot, list[str]]:
-    """What `forecast` needs of an engine. Of a long backlog it has only each user's first jobs,
-    and the list names the last of those."""
-    if len(engine.jobs) <= most or job_id not in engine.jobs:
+def excerpt(
+    engine: Engine, job_id: str, max_waiting: int = MAX_WAITING
+) -> tuple[Snapshot, list[str]]:
+    """The state that `forecast` needs. From a long backlog it takes only each user's first jobs,
+    and also returns the last job taken from each."""
+    if len(engine.jobs) <= max_waiting or job_id not in engine.jobs:
         return engine.snapshot(None if job_id in engine.jobs else ()), []
-    outlook = engine.scheduler.outlook(job_id, most)
+    outlook = engine.scheduler.outlook(job_id, max_waiting)
     needed = {job_id: None}
     for job in (pending := [engine.jobs[job_id]]):
         for other in job.waits_for:
@@ -48,36 +50,36 @@ def excerpt(engine: Engine, job_id: str, most: int = MAX_WAITING) -> tuple[Snaps
 def forecast(
     snapshot: Snapshot, job_id: str, now: float, last: Sequence[str] = (), horizon: float = HORIZON
 ) -> Forecast:
-    """Looks `horizon` seconds ahead, or until one of the `last` jobs starts, since those that were
-    left out then have a say. Takes over the snapshot's jobs, and changes them."""
+    """Looks `horizon` seconds ahead, or until one of the `last` jobs starts, since jobs that were
+    left out could start next. Modifies the snapshot's jobs."""
     job = next((job for job in snapshot.jobs if job.id == job_id), None)
     if job is None or job.state is not JobState.QUEUED:
         return Forecast(basis="it is not waiting")
     if not set(job.waits_for) <= {other.id for other in snapshot.jobs}:
         return Forecast(basis="the end of an array or a workflow is not forecast")
-    future, run, at = _Future(snapshot, now), job.run, now
-    edge, seen = set(last), len(future.cluster.attempts)
+    projection, run, at = _Projection(snapshot, now), job.run, now
+    edge, seen = set(last), len(projection.cluster.attempts)
     for _ in range(_MAX_INSTANTS):
-        future.cluster.settle(at)
-        if edge and any(attempt.job in edge for attempt in future.cluster.attempts[seen:]):
+        projection.cluster.settle(at)
+        if edge and any(attempt.job in edge for attempt in projection.cluster.attempts[seen:]):
             basis = f"not in the next {round_duration(at - now)}; too many jobs wait to see further"
             return Forecast(basis=basis)
-        seen = len(future.cluster.attempts)
+        seen = len(projection.cluster.attempts)
         if job.run > run:
             return Forecast(
-                start=at, basis=future.assumptions(job) if at > now else "it has capacity"
+                start=at, basis=projection.assumptions(job) if at > now else "it has capacity"
             )
         if job.state.finished:
             return Forecast(basis=f"it is not expected to run: {job.reason}")
-        upcoming = future.cluster.next_instant()
+        upcoming = projection.cluster.next_instant()
         if upcoming is None or upcoming > now + horizon:
             looked = None if upcoming is None else horizon
-            return Forecast(basis=future.obstacle(job, at, looked))
+            return Forecast(basis=projection.blocker(job, at, looked))
         at = upcoming
-    return Forecast(basis=future.obstacle(job, at, at - now))
+    return Forecast(basis=projection.blocker(job, at, at - now))
 
 
-class _Future:
+class _Projection:
     """The cluster as it would go on if no job arrived and no node changed."""
 
     def __init__(self, snapshot: Snapshot, now: float) -> None:
@@ -95,7 +97,7 @@ class _Future:
         if usual is not None:
             left = usual - job.run_seconds if job.spec.checkpoints else usual
             elapsed = 0.0 if job.run_started_at is None else now - job.run_started_at
-            # History says nothing about a job that has already outlasted its kind.
+            # History says nothing about a job that has outlasted the usual run time.
             if elapsed < left and (timeout is None or left < timeout):
                 self._evidence[job] = _Evidence.HISTORY
                 return left
@@ -104,7 +106,7 @@ class _Future:
         return timeout
 
     def assumptions(self, waiting: Job) -> str:
-        """What the start that has just happened rests on."""
+        """The assumptions behind the job's forecast start."""
         ended = Counter(e for job, e in self._evidence.items() if job.state is JobState.SUCCEEDED)
         conditions = [
             f"{counted(count, 'job ends', 'jobs end')} {evidence.value}"
@@ -116,7 +118,7 @@ class _Future:
             text += f"; {counted(len(unknown), 'job')} of unknown length may free capacity sooner"
         return text
 
-    def obstacle(self, waiting: Job, at: float, looked: float | None) -> str:
+    def blocker(self, waiting: Job, at: float, looked: float | None) -> str:
         """Why it has not started in the `looked` seconds, or ever if that is None."""
         if not self._starts_alone(waiting, at):
             return "it would wait even if every other job ended"
@@ -137,6 +139,6 @@ class _Future:
 
     def _starts_alone(self, job: Job, at: float) -> bool:
         if any(part.affinity for part in (job.spec, *job.spec.roles.values())):
-            return True  # it may need company, so being alone would prove nothing
+            return True  # it may need other jobs, so a trial alone would prove nothing
         alone = replace(job, waits_for=(), not_before=None, attempts={})
         return bool(Engine.restore(replace(self._snapshot, jobs=[alone]), at).decide(at).starts)

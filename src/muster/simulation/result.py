@@ -39,17 +39,8 @@ class TaskRun:
     lost: float  # seconds of its work that had to be done again
 
     def dump(self) -> dict[str, Any]:
-        return {
-            "job": self.job,
-            "role": self.role,
-            "index": self.index,
-            "attempt": self.attempt,
-            "node": self.node,
-            "devices": list(self.devices),
-            "start": self.start,
-            "end": self.end,
-            "outcome": self.outcome,
-        }
+        keys = ("job", "role", "index", "attempt", "node", "devices", "start", "end", "outcome")
+        return {key: getattr(self, key) for key in keys} | {"devices": list(self.devices)}
 
 
 @dataclass(slots=True)
@@ -138,7 +129,7 @@ def collect(
     notes: Sequence[str],
 ) -> Result:
     """`reasons` has one for each unfinished job."""
-    end, engine = _tidy(end), cluster.engine
+    end, engine = _rounded(end), cluster.engine
     rows = {name: _job_row(job, reasons.get(name, job.reason)) for name, job in jobs.items()}
     spans: dict[tuple[str, int], tuple[float, float]] = {}  # of each run of each gang
     runs = []
@@ -200,16 +191,16 @@ def _job_row(job: Job, reason: str) -> JobResult:
         job.submitter.user,
         job.state,
         reason,
-        _tidy(job.submitted_at),
-        None if job.started_at is None else _tidy(job.started_at),
-        None if job.finished_at is None else _tidy(job.finished_at),
+        _rounded(job.submitted_at),
+        None if job.started_at is None else _rounded(job.started_at),
+        None if job.finished_at is None else _rounded(job.finished_at),
         job.preemptions,
         job.spec,
     )
 
 
 def _run_row(a: Attempt, request: Resources, unsaved_since: float | None, until: float) -> TaskRun:
-    start, end = _tidy(a.placed_at), None if a.ended_at is None else _tidy(a.ended_at)
+    start, end = _rounded(a.placed_at), None if a.ended_at is None else _rounded(a.ended_at)
     lost = 0.0
     if unsaved_since is not None:
         lost = max((until if end is None else end) - max(start, unsaved_since), 0.0)
@@ -219,6 +210,6 @@ def _run_row(a: Attempt, request: Resources, unsaved_since: float | None, until:
     )
 
 
-def _tidy(time: float) -> float:
+def _rounded(time: float) -> float:
     """Hide what floating-point sums leave in the last digits."""
     return time if time % 1 == 0 else round(time, 6)

@@ -1,4 +1,4 @@
-"""Plays a workload's arrivals and incidents against the production engine."""
+"""Plays a workload's arrivals and actions against the production engine."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from operator import attrgetter
 from muster.engine import Engine
 from muster.model.errors import Refused
 from muster.model.queue.spec import QueueSpec
-from muster.model.simulation.workload import Action, Arrival, Incident, Workload
+from muster.model.simulation.workload import Action, Arrival, TimedAction, Workload
 from muster.model.state.job import Job, JobState, Submitter
 from muster.model.units import round_duration
 from muster.simulation.cluster import INSTANT, VirtualCluster
@@ -21,8 +21,8 @@ Progress = Callable[[float, float], None]
 """Takes the part of the run that is done, from 0 to 1, and the virtual time."""
 
 _PROGRESS_EVERY = 50  # instants
-_TIMEOUT = 10_000  # instants that bring no job nearer its end, once the script has run out
-_OWN_REASONS = 500  # after this many, jobs that ask for the same thing share an explanation
+_MAX_STALLED_INSTANTS = 10_000  # with no job nearer its end, after the last arrival or action
+_MAX_OWN_REASONS = 500  # after this many, jobs that ask for the same thing share an explanation
 
 
 def simulate(
@@ -44,7 +44,7 @@ def start_engine(workload: Workload) -> tuple[Engine, list[str]]:
 
 
 def _shifted(queues: tuple[QueueSpec, ...], origin: float) -> tuple[QueueSpec, ...]:
-    """Move the dates of bookings onto the virtual clock."""
+    """Move the dates of advance reservations onto the virtual clock."""
     shifted = []
     for queue in queues:
         bookings = tuple(
@@ -65,7 +65,7 @@ class _Runner:
         self._cluster = VirtualCluster(self._engine, 0.0)
         self._notes = [*workload.notes, *warnings]
         self._arrivals = deque(sorted(workload.arrivals, key=attrgetter("at")))
-        self._incidents = deque(sorted(workload.incidents, key=attrgetter("at")))
+        self._actions = deque(sorted(workload.actions, key=attrgetter("at")))
         self._jobs: dict[str, Job] = {}
         self._last_scripted = 0.0
         self._explained = 0
@@ -74,21 +74,21 @@ class _Runner:
     def run(self, progress: Progress | None) -> Result:
         until, cluster = self._workload.until, self._cluster
         steps = sum(1 if arrival.runs is None else 2 for arrival in self._arrivals)
-        now, fruitless, instants = 0.0, 0, itertools.count()
+        now, stalled, instants = 0.0, 0, itertools.count()
         while (upcoming := cluster.next_instant(self._next_scripted())) is not None:
             if until is not None and upcoming > until + INSTANT:
                 break
-            now, milestones = max(now, upcoming), cluster.milestones
-            self._play(now)
+            now, progress_count = max(now, upcoming), cluster.progress_count
+            self._step(now)
             if progress is not None and next(instants) % _PROGRESS_EVERY == 0:
                 progress(min((2 * len(self._jobs) - len(self._engine.jobs)) / (steps or 1), 1), now)
-            if until is not None or self._arrivals or self._incidents:
+            if until is not None or self._arrivals or self._actions:
                 continue
-            if cluster.milestones != milestones:
-                fruitless = 0
+            if cluster.progress_count != progress_count:
+                stalled = 0
             elif cluster.last_change == now or cluster.next_ending() is None:
-                fruitless += 1
-            if fruitless == _TIMEOUT:
+                stalled += 1
+            if stalled == _MAX_STALLED_INSTANTS:
                 self._notes.append(
                     f"stopped after {round_duration(now)}, since no job was getting nearer its "
                     "end; set `until` to choose the time"
@@ -97,9 +97,9 @@ class _Runner:
         return self._result(now)
 
     def _next_scripted(self) -> float | None:
-        return min((s[0].at for s in (self._arrivals, self._incidents) if s), default=None)
+        return min((s[0].at for s in (self._arrivals, self._actions) if s), default=None)
 
-    def _play(self, now: float) -> None:
+    def _step(self, now: float) -> None:
         """Apply all that happens at this instant, then let the scheduler decide."""
         self._cluster.end_due_tasks(now)
         self._shared_reasons.clear()
@@ -107,8 +107,8 @@ class _Runner:
         while self._arrivals and self._arrivals[0].at <= now + INSTANT:
             arrived.append(self._submit(self._arrivals.popleft(), now))
             self._last_scripted = now
-        while self._incidents and self._incidents[0].at <= now + INSTANT:
-            self._apply(self._incidents.popleft(), now)
+        while self._actions and self._actions[0].at <= now + INSTANT:
+            self._apply(self._actions.popleft(), now)
             self._last_scripted = now
         self._cluster.settle(now)
         if self._workload.drop_waiting:
@@ -128,9 +128,9 @@ class _Runner:
         self._jobs[name] = job
         return job
 
-    def _apply(self, incident: Incident, now: float) -> None:
-        engine, target = self._engine, incident.target
-        match incident.action:
+    def _apply(self, timed: TimedAction, now: float) -> None:
+        engine, target = self._engine, timed.target
+        match timed.action:
             case Action.FAIL:
                 self._cluster.fail(target, now)
             case Action.RECOVER:
@@ -151,12 +151,12 @@ class _Runner:
                 self._cluster.settle(now)
 
     def _why(self, job: Job, now: float) -> str:
-        twins = (id(job.spec.roles), job.submitter)
+        key = (id(job.spec.roles), job.submitter)
         self._explained += 1
-        if self._explained <= _OWN_REASONS or twins not in self._shared_reasons:
+        if self._explained <= _MAX_OWN_REASONS or key not in self._shared_reasons:
             explanation = self._engine.explain(job.id, now, brief=True)
-            self._shared_reasons[twins] = explanation.reason if explanation else job.reason
-        return self._shared_reasons[twins]
+            self._shared_reasons[key] = explanation.reason if explanation else job.reason
+        return self._shared_reasons[key]
 
     def _result(self, now: float) -> Result:
         end = self._workload.until

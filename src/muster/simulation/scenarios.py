@@ -58,7 +58,7 @@ def with_queues(workload: Workload, queue_file: Document) -> Workload:
 
 
 def _check_queues(scenario: Scenario, workload: Workload) -> None:
-    """A bad tree or an unknown queue is a slip in the file. Other refusals are results."""
+    """A bad tree or an unknown queue is an error in the file. Other refusals are results."""
     if not scenario.queues and all(entry.queue is None for entry in scenario.jobs):
         return
     scheduler = start_engine(workload)[0].scheduler

@@ -11,7 +11,7 @@ from typing import Any, Self
 from muster.model.resources import CPU, GPU
 from muster.model.state.job import JobState
 from muster.model.units import MILLI
-from muster.simulation.fairness import Fairness, judge_fairness
+from muster.simulation.fairness import Fairness, measure_fairness
 from muster.simulation.result import JobResult, Result
 from muster.simulation.timeline import STEPS, Timeline
 
@@ -19,7 +19,7 @@ _OWNER_PART = {"queue": 0, "user": 1}
 
 
 @dataclass(frozen=True, slots=True)
-class Spread:
+class Distribution:
     """A distribution of seconds. Percentiles are by nearest rank."""
 
     mean: float
@@ -46,8 +46,8 @@ class Group:
     jobs: int
     succeeded: int
     refused: int
-    wait: Spread | None
-    completion: Spread | None
+    wait: Distribution | None
+    completion: Distribution | None
     preemptions: int  # tasks
     share: float  # of the cluster, on average
     fair_share: float  # what an ideal division would have given it
@@ -59,8 +59,8 @@ class Summary:
     states: dict[str, int]
     refused: int  # these count as failed too
     makespan: float
-    wait: Spread | None
-    completion: Spread | None
+    wait: Distribution | None
+    completion: Distribution | None
     utilisation: dict[str, float]  # by resource, from 0 to 1
     allocated_at_end: dict[str, float]
     fairness: float
@@ -77,11 +77,12 @@ class Summary:
 
 def summarise(result: Result, timeline: Timeline | None = None) -> Summary:
     timeline = timeline or Timeline(result)
-    fairness = judge_fairness(result, timeline)
+    fairness = measure_fairness(result, timeline)
     jobs, capacity = result.jobs, result.capacity
     utilisation = {name: sum(used.values()) / STEPS for name, used in timeline.used.items()}
     redone = [run for run in result.runs if run.lost]
     lost = {n: sum(run.lost * run.request.get(n, 0) for run in redone) for n in capacity}
+    work = {n: part * capacity[n] * result.end for n, part in utilisation.items() if part}
     live = Counter(run.request for run in result.runs if run.end is None)
     states = Counter(job.state for job in jobs)
     return Summary(
@@ -89,8 +90,8 @@ def summarise(result: Result, timeline: Timeline | None = None) -> Summary:
         states={state.value: states[state] for state in JobState if states[state]},
         refused=sum(job.refused for job in jobs),
         makespan=result.end,
-        wait=Spread.of(job.wait for job in jobs),
-        completion=Spread.of(job.completion for job in jobs),
+        wait=Distribution.of(job.wait for job in jobs),
+        completion=Distribution.of(job.completion for job in jobs),
         utilisation={name: round(part, 6) for name, part in utilisation.items()},
         allocated_at_end={
             name: sum(request.get(name, 0) * count for request, count in live.items()) / total
@@ -99,14 +100,7 @@ def summarise(result: Result, timeline: Timeline | None = None) -> Summary:
         fairness=round(fairness.score, 6),
         preemptions=sum(job.tasks_preempted for job in jobs),
         work_lost={n: amount / (MILLI if n in (CPU, GPU) else 1) for n, amount in lost.items()},
-        work_lost_share=max(
-            (
-                lost[n] / (part * capacity[n] * result.end)
-                for n, part in utilisation.items()
-                if part
-            ),
-            default=0.0,
-        ),
+        work_lost_share=max((lost[n] / amount for n, amount in work.items()), default=0.0),
         queues=_groups(jobs, "queue", fairness),
         users=_groups(jobs, "user", fairness),
         notes=list(result.notes),
@@ -129,8 +123,8 @@ def _groups(jobs: Sequence[JobResult], by: str, fairness: Fairness) -> list[Grou
             jobs=len(members),
             succeeded=sum(job.state is JobState.SUCCEEDED for job in members),
             refused=sum(job.refused for job in members),
-            wait=Spread.of(job.wait for job in members),
-            completion=Spread.of(job.completion for job in members),
+            wait=Distribution.of(job.wait for job in members),
+            completion=Distribution.of(job.completion for job in members),
             preemptions=sum(job.tasks_preempted for job in members),
             share=round(held[name], 6),
             fair_share=round(due[name], 6),

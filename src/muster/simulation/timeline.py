@@ -1,4 +1,4 @@
-"""Who held and wanted how much, over a fixed number of equal steps of a simulation."""
+"""Allocation and demand, over a fixed number of equal steps of a simulation."""
 
 from __future__ import annotations
 
@@ -40,14 +40,14 @@ def dominant_share(amounts: Mapping[str, int], capacity: Resources) -> float:
 
 
 class Timeline:
-    """Each task counts for its dominant share of the cluster in `held` and `wanted`."""
+    """Each task counts for its dominant share of the cluster in `held` and `demand`."""
 
     def __init__(self, result: Result) -> None:
         series = partial(Series, result.end)
         self.used = {name: series() for name in result.capacity}  # as parts of the capacity
         self.waiting: defaultdict[Owner, Series] = defaultdict(series)  # jobs
         self.held: defaultdict[Owner, Series] = defaultdict(series)
-        self.wanted: defaultdict[Owner, Series] = defaultdict(series)
+        self.demand: defaultdict[Owner, Series] = defaultdict(series)
         self._result = result
         self._parts = cache(self._parts_of)
         for job in result.jobs:
@@ -63,7 +63,7 @@ class Timeline:
             self._parts(role.request)[0] * role.replicas.max for role in job.spec.roles.values()
         )
         ready = job.waits[0][0]
-        self.wanted[owner].add(ready, last if job.finished is None else job.finished, size)
+        self.demand[owner].add(ready, last if job.finished is None else job.finished, size)
         for run in job.runs:
             end = last if run.end is None else run.end
             share, parts = self._parts(run.request)

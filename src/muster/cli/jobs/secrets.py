@@ -49,7 +49,7 @@ def secrets(context: click.Context, as_json: bool) -> None:
 )
 @click.argument("name")
 @click.option("--from-file", type=FILE, help="Read the value from this file.")
-@click.option("--from-env", metavar="VAR", help="Take the value of this variable.")
+@click.option("--from-env", metavar="VAR", help="Take the value of this environment variable.")
 @json_flag
 @click.pass_context
 def set_secret(

@@ -7,10 +7,13 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
-from muster.formats.parsing.fields import Field, Fields, stated
+from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.job.naming import as_job_name
 
 NO_LIMIT = "always"
+# Why a field that many systems have is ignored or refused.
+RETENTION = "the server's retention decides how long a finished job is kept"
+SUSPENDED = "a job starts active; remove this, then `muster suspend`"
 _ORDER = (
     "name", "after", "after_end", "after_failure", "queue", "priority", "schedule", "array",
     "framework", "dialect", "image", "command", "replicas", "resources", "ports", "env",
@@ -30,8 +33,8 @@ _SHARED_IN_PODS = (
 
 def assemble(job: Fields, roles: Mapping[str, Fields]) -> Fields:
     """What all roles share moves to the top, and a lone `worker` needs no `roles`."""
-    roles = {name: stated(**role) for name, role in roles.items()}
-    job = stated(**job)
+    roles = {name: compact(**role) for name, role in roles.items()}
+    job = compact(**job)
     parts = list(roles.values())
     if image := next((role["image"] for role in parts if "image" in role), None):
         job.setdefault("image", image)
@@ -41,31 +44,29 @@ def assemble(job: Fields, roles: Mapping[str, Fields]) -> Fields:
         if role.get("replicas") == 1:
             del role["replicas"]
     for key in _SHARED:
-        if shared := _lift(parts, key):
+        if shared := _hoist(parts, key):
             job[key] = (
                 shared | job.get(key, {}) if isinstance(shared, dict) else shared + job.get(key, [])
             )
-    job["env"] = job.get("env", {}) | _lift_variables(
-        [role.setdefault("env", {}) for role in parts]
-    )
+    job["env"] = job.get("env", {}) | _hoist_env([role.setdefault("env", {}) for role in parts])
     pods = [role.setdefault("pod", {}) for role in parts]
-    job["pod"] = job.get("pod", {}) | stated(**{key: _lift(pods, key) for key in _SHARED_IN_PODS})
-    roles = {name: in_order(role) for name, role in roles.items()}
+    job["pod"] = job.get("pod", {}) | compact(**{key: _hoist(pods, key) for key in _SHARED_IN_PODS})
+    roles = {name: ordered(role) for name, role in roles.items()}
     if list(roles) == ["worker"] and all(
         key in _AT_THE_TOP or key not in job for key in roles["worker"]
     ):
-        return in_order(job | roles["worker"])
-    return in_order(job | {"roles": roles})
+        return ordered(job | roles["worker"])
+    return ordered(job | {"roles": roles})
 
 
-def in_order(fields: Fields) -> Fields:
-    def place(key: str) -> int:
+def ordered(fields: Fields) -> Fields:
+    def position(key: str) -> int:
         if key in _LAST:
             return len(_ORDER) + 1 + _LAST.index(key)
         return _ORDER.index(key) if key in _ORDER else len(_ORDER)
 
-    kept = stated(**fields)
-    return {key: kept[key] for key in sorted(kept, key=place)}
+    fields = compact(**fields)
+    return {key: fields[key] for key in sorted(fields, key=position)}
 
 
 def overlaid(base: Any, top: Any) -> Any:
@@ -82,33 +83,33 @@ def overlaid(base: Any, top: Any) -> Any:
 
 
 def reaction(event: str | list[str], action: str, retries: int | str | None = None) -> Fields:
-    return stated(event=event, do=action, retries=retries)
+    return compact(event=event, do=action, retries=retries)
 
 
-def replicas(least: int, most: int) -> int | Fields:
-    return most if least >= most else {"min": least, "max": most}
+def replicas(minimum: int, maximum: int) -> int | Fields:
+    return maximum if minimum >= maximum else {"min": minimum, "max": maximum}
 
 
 def job_name(field: Field, text: str) -> str:
     """Other systems allow longer names, and more characters."""
     if (name := as_job_name(text)) != text:
         field.warn(f"a name has up to 63 ASCII letters, digits, '.', '_' and '-'; this is {name!r}")
-    return field.gives(name)
+    return field.located(name)
 
 
-def named_after(source: str) -> str:
+def name_from_file(source: str) -> str:
     return as_job_name(PurePath(source).stem) or "job"
 
 
-def _lift(parts: list[Fields], key: str) -> Fields | list[object] | None:
+def _hoist(parts: list[Fields], key: str) -> Fields | list[object] | None:
     if any(part.get(key) != parts[0].get(key) for part in parts):
         return None
     values: list[Fields | None] = [part.pop(key, None) for part in parts]
     return values[0]
 
 
-def _lift_variables(envs: list[Fields]) -> Fields:
-    """Unless it is all of them, one that refers to another stays below the one that it means."""
+def _hoist_env(envs: list[Fields]) -> Fields:
+    """A variable that refers to another stays in its role, unless all variables move together."""
     if all(env == envs[0] for env in envs):
         names = list(envs[0])
     else:

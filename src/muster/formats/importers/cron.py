@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable
 
 from muster.formats.importers import metadata
-from muster.formats.importers.assembly import in_order
-from muster.formats.parsing.fields import Field, Fields, stated
+from muster.formats.importers.assembly import RETENTION, ordered
+from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.units import parse_duration
 
 _OVERLAP = {"Allow": "allow", "Forbid": "skip", "Replace": "replace"}
@@ -15,7 +15,6 @@ _HISTORY = (
     "successfulJobsHistoryLimit", "failedJobsHistoryLimit",
     "successfulRunHistoryLimit", "failedRunHistoryLimit",
 )  # fmt: skip
-RETENTION = "the server's retention decides how long a finished job is kept"
 _MINUTE = 60  # a run that is this late is still made, whatever `missed` says
 
 
@@ -26,11 +25,11 @@ def cron_job(manifest: Field, read_job: Callable[[Field, Fields], Fields]) -> Fi
     job = read_job(
         template, metadata.identity(manifest) | metadata.scheduling(template["metadata"])
     )
-    return in_order(job | {"schedule": schedule(spec)})
+    return ordered(job | {"schedule": schedule(spec)})
 
 
 def schedule(spec: Field) -> Fields:
-    if spec["suspend"].flag():
+    if spec["suspend"].boolean():
         spec["suspend"].refuse(
             "a schedule starts active; remove this, then `muster schedules pause`"
         )
@@ -39,15 +38,15 @@ def schedule(spec: Field) -> Fields:
     field, zone = spec["schedule"].required(), spec["timeZone"].text()
     line = field.text().strip()
     if prefix := re.match(r"(?:CRON_)?TZ=(\S+)\s+", line):
-        zone, line = field.gives(prefix[1]), line[prefix.end() :]
+        zone, line = field.located(prefix[1]), line[prefix.end() :]
     if line.startswith("@every"):
         line = _every(field, line.removeprefix("@every"))
     overlap = _OVERLAP[spec["concurrencyPolicy"].choice(*_OVERLAP, default="Allow")]
-    deadline = spec["startingDeadlineSeconds"].whole()
+    deadline = spec["startingDeadlineSeconds"].integer()
     if deadline not in (None, _MINUTE):
         spec["startingDeadlineSeconds"].warn("is taken as 60: a run that is later is skipped")
-    return stated(
-        cron=field.gives(line.replace("?", "*")),
+    return compact(
+        cron=field.located(line.replace("?", "*")),
         timezone=None if zone == "Local" else zone,
         overlap=overlap,
         missed=None if deadline is None else "skip",

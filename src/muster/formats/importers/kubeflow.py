@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from muster.formats.importers import cron, metadata
-from muster.formats.importers.assembly import NO_LIMIT, reaction, replicas
+from muster.formats.importers import metadata
+from muster.formats.importers.assembly import NO_LIMIT, RETENTION, SUSPENDED, reaction, replicas
 from muster.formats.importers.pods import Pod, job_with, read_pod
 from muster.formats.importers.pods.template import seconds
-from muster.formats.parsing.fields import Field, Fields, stated
+from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.errors import quoted, suggestion
 from muster.model.job.dialects import ENTRYPOINT, MPI_SLOTS
 
-_SIGNALS = "128-255"  # what the restart policy `ExitCode` takes as worth another try
+_SIGNALS = "128-255"  # what the restart policy `ExitCode` retries
 _XGBOOST_PORT = "9999"
 _MPI_BACKOFF_LIMIT = 6  # the launcher of v2beta1 is a Kubernetes Job
 _IDLES = re.compile(r"\b(sshd|sleep|tail)\b")
@@ -25,20 +25,20 @@ class _Training:
     def __init__(self, manifest: Field, key: str, kinds: Sequence[str], container: str) -> None:
         self.spec = manifest["spec"].required()
         self.job = metadata.identity(manifest) | {"dialect": "kubernetes"}
-        self.written: dict[str, Field] = {}
+        self.replica_specs: dict[str, Field] = {}
         for kind, role in self.spec[key].required().entries().items():
             if kind.lower() not in (known.lower() for known in kinds):
                 raise role.error(f"{quoted(kind)} is not a replica type; {suggestion(kind, kinds)}")
-            if role["replicas"].whole(1):
-                self.written[role.gives(kind.lower())] = role
+            if role["replicas"].integer(1):
+                self.replica_specs[role.located(kind.lower())] = role
             else:
                 role.ignore("it has no replicas")
-        if not self.written:
+        if not self.replica_specs:
             raise self.spec[key].error("has no replicas, so there is nothing to run")
         self.pods: dict[str, Pod] = {}
-        for name, role in self.written.items():
+        for name, role in self.replica_specs.items():
             self.pods[name] = read_pod(role["template"], container)
-            self.pods[name].role["replicas"] = role["replicas"].whole(1)
+            self.pods[name].role["replicas"] = role["replicas"].integer(1)
         self._read_run_policy(manifest)
 
     def policy(self, key: str) -> Field:
@@ -46,12 +46,12 @@ class _Training:
         return self.spec["runPolicy"][key] or self.spec[key]
 
     def restart(self, default: str, action: str, limit: int | None = None) -> None:
-        limit = self.policy("backoffLimit").whole() if self.policy("backoffLimit") else limit
+        limit = self.policy("backoffLimit").integer() if self.policy("backoffLimit") else limit
         allowed = NO_LIMIT if limit is None else None if limit else 0
         restarts = False
         for name, pod in self.pods.items():
             known = ("Always", "OnFailure", "Never", "ExitCode")
-            kind = self.written[name]["restartPolicy"].choice(
+            kind = self.replica_specs[name]["restartPolicy"].choice(
                 *known, default=pod.restart_policy or default
             )
             rules = [reaction("failed", action, allowed)]
@@ -63,13 +63,13 @@ class _Training:
                 rules = [reaction("failed", "fail")]
             pod.role["on"] = rules
             restarts |= kind != "Never"
-        self.job |= stated(retries=limit if restarts and limit else None)
-        usual = reaction("failed", "restart_job" if "retries" in self.job else "fail")
+        self.job |= compact(retries=limit if restarts and limit else None)
+        default_rule = reaction("failed", "restart_job" if "retries" in self.job else "fail")
         for pod in self.pods.values():
-            pod.role["on"] = [rule for rule in pod.role["on"] if rule != usual]
+            pod.role["on"] = [rule for rule in pod.role["on"] if rule != default_rule]
 
     def ends_with(self, *roles: str) -> None:
-        """The first of these that the job has."""
+        """The job completes with the first of these roles that it has."""
         role = next((role for role in roles if role in self.pods), None)
         if role and len(self.pods) > 1:
             self.job["completion"] = {"roles": [role]}
@@ -81,23 +81,23 @@ class _Training:
 
     def _read_run_policy(self, manifest: Field) -> None:
         self.spec["runPolicy"].skip("managedBy")
-        self.policy("ttlSecondsAfterFinished").ignore(cron.RETENTION)
+        self.policy("ttlSecondsAfterFinished").ignore(RETENTION)
         if self.policy("cleanPodPolicy").choice("All", "Running", "None") == "None":
             self.policy("cleanPodPolicy").ignore(
                 "a job's pods end with it, and their logs are kept"
             )
         is_queued = manifest["metadata"]["labels"][f"{metadata.KUEUE}queue-name"]
-        if self.policy("suspend").flag() and not is_queued:
-            self.policy("suspend").refuse("a job starts active; remove this, then `muster suspend`")
+        if self.policy("suspend").boolean() and not is_queued:
+            self.policy("suspend").refuse(SUSPENDED)
         scheduling = self.policy("schedulingPolicy")
         self.job |= metadata.priority(scheduling["priorityClass"])
         scheduling["minResources"].ignore("Muster adds up what the tasks ask for")
         total = sum(pod.role["replicas"] for pod in self.pods.values())
-        if scheduling["minAvailable"].whole(total) != total and not self.spec["elasticPolicy"]:
+        if scheduling["minAvailable"].integer(total) != total and not self.spec["elasticPolicy"]:
             scheduling["minAvailable"].warn(
                 f"is taken as {total}, since every rank needs the others"
             )
-        self.job |= stated(
+        self.job |= compact(
             queue=metadata.queue_path(scheduling["queue"]),
             timeout=seconds(self.policy("activeDeadlineSeconds")),
         )
@@ -111,16 +111,16 @@ def read_pytorch(manifest: Field) -> Fields:
     training.restart("OnFailure", "restart_task" if elastic else "restart_job")
     training.ends_with("master")
     per_node = spec["nprocPerNode"] or elastic["nProcPerNode"]
-    variables = stated(
+    env = compact(
         PET_NPROC_PER_NODE=per_node.text(), PET_MAX_RESTARTS=elastic["maxRestarts"].text()
     )
     for pod in training.pods.values():
-        pod.set_variables(**variables)
+        pod.add_env(**env)
     if elastic and (workers := training.pods.get("worker")):
         count = workers.role["replicas"]
-        least = elastic["minReplicas"].whole(count, least=1)
+        minimum = elastic["minReplicas"].integer(count, minimum=1)
         workers.role["replicas"] = replicas(
-            least, elastic["maxReplicas"].whole(max(count, least), least=least)
+            minimum, elastic["maxReplicas"].integer(max(count, minimum), minimum=minimum)
         )
         elastic["metrics"].ignore("the job grows into idle capacity, whatever its load")
         if elastic["rdzvBackend"].text("c10d") != "c10d":
@@ -137,29 +137,29 @@ def read_tensorflow(manifest: Field) -> Fields:
     training.restart("Never", "restart_task")
     training.ends_with("chief", "master", "worker")
     spec["successPolicy"].choice("AllWorkers")
-    if spec["enableDynamicWorker"].flag():
+    if spec["enableDynamicWorker"].boolean():
         spec["enableDynamicWorker"].ignore("`muster scale` starts the job again at its new size")
     return training.finish()
 
 
 def read_xgboost(manifest: Field) -> Fields:
-    """The program starts the tracker, so it gets the operator's variables and no framework."""
+    """The program starts the tracker, so it gets the operator's `env` and no framework."""
     training = _Training(manifest, "xgbReplicaSpecs", ("Master", "Worker"), "xgboost")
     if "master" not in training.pods:
         raise training.spec["xgbReplicaSpecs"].error("needs a Master")
     training.restart("Never", "restart_job")
     training.ends_with("master")
     ports = {name: _xgboost_port(pod) for name, pod in training.pods.items()}
-    variables = {
+    env = {
         "MASTER_ADDR": "$(MUSTER_HOSTS_MASTER[0])",
         "MASTER_PORT": ports["master"],
         "WORLD_SIZE": "$(MUSTER_WORLD_SIZE)",
         "RANK": "$(MUSTER_RANK)",
     }
     if "worker" in ports:
-        variables |= {"WORKER_ADDRS": "$(MUSTER_HOSTS_WORKER)", "WORKER_PORT": ports["worker"]}
+        env |= {"WORKER_ADDRS": "$(MUSTER_HOSTS_WORKER)", "WORKER_PORT": ports["worker"]}
     for pod in training.pods.values():
-        pod.set_variables(**variables)
+        pod.add_env(**env)
     return training.finish()
 
 
@@ -175,7 +175,7 @@ def read_mpi(manifest: Field) -> Fields:
     if "launcher" not in pods:
         raise spec["mpiReplicaSpecs"].error("needs a Launcher")
     spec.skip("sshAuthMountPath", "launcherCreationPolicy", "mainContainer")
-    if spec["runLauncherAsWorker"].flag():
+    if spec["runLauncherAsWorker"].boolean():
         spec["runLauncherAsWorker"].refuse(
             "ranks run only in workers; add one to the Worker's replicas"
         )
@@ -185,7 +185,7 @@ def read_mpi(manifest: Field) -> Fields:
     training.restart(
         "OnFailure" if is_v2 else "Never", "restart_job", _MPI_BACKOFF_LIMIT if is_v2 else None
     )
-    slots = spec["slotsPerWorker"].whole(1, least=1)
+    slots = spec["slotsPerWorker"].integer(1, minimum=1)
     if (workers := pods.get("worker")) is None:
         return training.finish()
     launch = pods["launcher"].role["command"]
@@ -206,6 +206,6 @@ def read_mpi(manifest: Field) -> Fields:
             patched.pop(probe, None)
             workers.main[probe].ignore("the worker runs no sshd to probe")
     if slots != workers.role["resources"].get("gpu", 1):
-        workers.set_variables(**{MPI_SLOTS: str(slots)})
+        workers.add_env(**{MPI_SLOTS: str(slots)})
     training.job["framework"] = "mpi"
     return training.finish()

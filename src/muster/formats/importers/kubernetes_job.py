@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 
 from muster.formats.importers import cron, metadata
-from muster.formats.importers.assembly import reaction, replicas
+from muster.formats.importers.assembly import RETENTION, SUSPENDED, reaction, replicas
 from muster.formats.importers.metadata import KUEUE
 from muster.formats.importers.pods import Pod, job_with, read_pod
 from muster.formats.importers.pods.template import seconds
-from muster.formats.parsing.fields import Field, Fields, stated
+from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.job.array import write_ranges
 
 _BACKOFF_LIMIT = 6
@@ -28,69 +28,78 @@ def _job(owner: Field, job: Fields) -> Fields:
     spec = owner["spec"].required()
     # Muster finds its pods by labels of its own, and replaces one only when it is gone.
     spec.skip("selector", "manualSelector", "podReplacementPolicy", "managedBy")
-    spec["ttlSecondsAfterFinished"].ignore(cron.RETENTION)
-    if spec["suspend"].flag() and not owner["metadata"]["labels"][f"{KUEUE}queue-name"]:
-        spec["suspend"].refuse("a job starts active; remove this, then `muster suspend`")
+    spec["ttlSecondsAfterFinished"].ignore(RETENTION)
+    if spec["suspend"].boolean() and not owner["metadata"]["labels"][f"{KUEUE}queue-name"]:
+        spec["suspend"].refuse(SUSPENDED)
     pod = read_pod(spec["template"])
     if pod.restart_policy == "Always":
         raise pod.spec["restartPolicy"].error("a Job's pods end, so this is Never or OnFailure")
-    job = job | {"dialect": "kubernetes"} | stated(timeout=seconds(spec["activeDeadlineSeconds"]))
+    job = job | {"dialect": "kubernetes"} | compact(timeout=seconds(spec["activeDeadlineSeconds"]))
     job |= _size(spec, owner["metadata"]["annotations"], pod)
     is_gang = pod.role["replicas"] != 1
     job |= _retries(spec, pod, is_gang) | _success(spec["successPolicy"], is_gang)
     hosts = {}
     if spec["completionMode"].choice("Indexed", "NonIndexed") == "Indexed":
-        pod.set_variables(
-            **{_INDEX: "$(MUSTER_ARRAY_INDEX)" if "array" in job else "$(MUSTER_INDEX)"}
-        )
+        pod.add_env(**{_INDEX: "$(MUSTER_ARRAY_INDEX)" if "array" in job else "$(MUSTER_INDEX)"})
         if (domain := pod.spec["subdomain"].text()) and "array" not in job:
             hosts["worker"] = rf"{re.escape(job.get('name', ''))}-(\d+)\.{re.escape(domain)}"
     return job_with(job, {"worker": pod}, hosts)
 
 
-def _size(spec: Field, notes: Field, pod: Pod) -> Fields:
-    """Pods that all run at once are a gang. If they take turns, they are an array."""
-    parallel = spec["parallelism"].whole(1, least=1)
-    completions = spec["completions"].whole(parallel, least=1)
-    fewest = notes[f"{KUEUE}job-min-parallelism"]
-    shrinks = notes[f"{KUEUE}job-completions-equal-parallelism"].flag() or not spec["completions"]
-    if completions <= parallel and (shrinks or not fewest):
-        pod.role["replicas"] = replicas(fewest.whole(completions, least=1), completions)
+def _size(spec: Field, annotations: Field, pod: Pod) -> Fields:
+    """Pods that all run at once are a gang. Otherwise they are an array."""
+    parallel = spec["parallelism"].integer(1, minimum=1)
+    completions = spec["completions"].integer(parallel, minimum=1)
+    min_parallelism = annotations[f"{KUEUE}job-min-parallelism"]
+    shrinks = (
+        annotations[f"{KUEUE}job-completions-equal-parallelism"].boolean()
+        or not spec["completions"]
+    )
+    if completions <= parallel and (shrinks or not min_parallelism):
+        pod.role["replicas"] = replicas(
+            min_parallelism.integer(completions, minimum=1), completions
+        )
         return {}
-    fewest.ignore(
+    min_parallelism.ignore(
         f"each of the {completions} completions starts as soon as there is capacity for it"
     )
     pod.role["replicas"] = 1
     return {
-        "array": stated(count=completions, parallel=parallel if parallel < completions else None)
+        "array": compact(count=completions, parallel=parallel if parallel < completions else None)
     }
 
 
 def _retries(spec: Field, pod: Pod, is_gang: bool) -> Fields:
     limit, per_index = spec["backoffLimit"], spec["backoffLimitPerIndex"]
-    retries = per_index.whole(limit.whole(_BACKOFF_LIMIT))
+    retries = per_index.integer(limit.integer(_BACKOFF_LIMIT))
     if per_index:
         limit.ignore("backoffLimitPerIndex is taken")
-    elif limit and retries and max(spec["completions"].whole(1), spec["parallelism"].whole(1)) > 1:
+    elif (
+        limit
+        and retries
+        and max(spec["completions"].integer(1), spec["parallelism"].integer(1)) > 1
+    ):
         limit.warn("is counted for each task, not for all of them together")
-    job = stated(retries=retries or None)
+    job = compact(retries=retries or None)
     rules = []
-    again = "restart_task" if is_gang else "restart_job"
+    restart = "restart_task" if is_gang else "restart_job"
     for rule in spec["podFailurePolicy"]["rules"].items():
         action = rule["action"].required().choice("FailJob", "FailIndex", "Ignore", "Count")
         if rule["onPodConditions"]:
             _on_conditions(rule["onPodConditions"], action)
         elif action == "Ignore":
-            free = job.setdefault("exit_codes", {"transient": [], "permanent": []})["transient"]
-            free += _exit_codes(rule["onExitCodes"].required())
+            transient = job.setdefault("exit_codes", {"transient": [], "permanent": []})[
+                "transient"
+            ]
+            transient += _exit_codes(rule["onExitCodes"].required())
         else:
-            then = reaction("", again, retries) if action == "Count" else reaction("", "fail")
+            then = reaction("", restart, retries) if action == "Count" else reaction("", "fail")
             rules.append({"exit_codes": _exit_codes(rule["onExitCodes"].required())} | then)
     if is_gang:
-        rules.append(reaction(["failed", "lost"], again, None if retries else 0))
+        rules.append(reaction(["failed", "lost"], restart, None if retries else 0))
         if per_index:  # the other indexes run to their end
-            size = spec["completions"].whole(1)
-            tolerated = min(spec["maxFailedIndexes"].whole(size), size)
+            size = spec["completions"].integer(1)
+            tolerated = min(spec["maxFailedIndexes"].integer(size), size)
             pod.role["completion"] = {"min_failed": tolerated + 1, "min_succeeded": size}
     pod.role["on"] = rules
     return job
@@ -105,11 +114,11 @@ def _on_conditions(conditions: Field, action: str) -> None:
 
 def _exit_codes(rule: Field) -> list[int | str]:
     rule.skip("containerName")  # the task is the pod's one container
-    codes = {value.whole(0) for value in rule["values"].required().items()}
+    codes = {value.integer(0) for value in rule["values"].required().items()}
     if rule["operator"].required().choice("In", "NotIn") == "NotIn":
         codes = set(range(256)) - codes
     spans = write_ranges(sorted(codes - {0})).split(",")
-    return [rule.gives(int(span) if span.isdigit() else span) for span in spans]
+    return [rule.located(int(span) if span.isdigit() else span) for span in spans]
 
 
 def _success(policy: Field, is_gang: bool) -> Fields:
@@ -118,5 +127,5 @@ def _success(policy: Field, is_gang: bool) -> Fields:
         rule["succeededIndexes"].refuse("Muster counts tasks; make those a role of their own")
         if not is_gang:
             rule.refuse("an array runs all its members")
-        counts.append(rule["succeededCount"].required().whole(1, least=1))
+        counts.append(rule["succeededCount"].required().integer(1, minimum=1))
     return {"completion": {"min_succeeded": min(counts)}} if counts else {}

@@ -15,10 +15,10 @@ from muster.formats.importers import (
     volcano,
     yunikorn,
 )
-from muster.formats.importers.assembly import in_order, named_after
+from muster.formats.importers.assembly import name_from_file, ordered
 from muster.formats.parsed_file import Reading
 from muster.formats.parsing.document import Document
-from muster.formats.parsing.fields import Field, Fields, Reader, as_document
+from muster.formats.parsing.fields import Field, FieldReader, Fields, as_document
 from muster.model.errors import closest, quoted
 
 _Kind = tuple[str, str]  # an API group and a kind
@@ -52,27 +52,29 @@ class _Contents:
     formats: list[str] = field(default_factory=list)
     jobs: list[tuple[Field, Fields]] = field(default_factory=list)
     trees: list[tuple[Field, Fields]] = field(default_factory=list)
-    later: dict[_Kind, list[Field]] = field(
+    deferred: dict[_Kind, list[Field]] = field(
         default_factory=lambda: {_QUEUE: [], _FLOW: [], _TEMPLATE: []}
     )  # these refer to each other
 
 
 def convert(documents: list[Document]) -> Reading:
-    readers = [Reader(document) for document in documents]
+    readers = [FieldReader(document) for document in documents]
     found = _Contents()
     objects = [manifest for reader in readers for manifest in _objects(reader.root)]
     classes = [each for each in objects if each["kind"].text() == "PriorityClass"]
-    priorities = {c["metadata"]["name"].text(): c["value"].whole(0, least=None) for c in classes}
+    priorities = {
+        c["metadata"]["name"].text(): c["value"].integer(0, minimum=None) for c in classes
+    }
     for manifest in objects:
         manifest.reader.priorities = priorities
-        _take(manifest, found)
-    found.jobs += volcano.read_flows(found.later[_FLOW], found.later[_TEMPLATE])
-    if queues := found.later[_QUEUE]:
+        _convert_object(manifest, found)
+    found.jobs += volcano.read_flows(found.deferred[_FLOW], found.deferred[_TEMPLATE])
+    if queues := found.deferred[_QUEUE]:
         found.trees.append((queues[0], volcano.read_queues(queues)))
     if not found.jobs and not found.trees:
-        raise readers[0].root.error(f"the file has no job and no queue; {_kinds_read()}")
-    for place, _ in found.trees[1:]:
-        raise place.error("is a second tree of queues; apply one, or convert both and join them")
+        raise readers[0].root.error(f"the file has no job and no queue; {_supported_kinds()}")
+    for origin, _ in found.trees[1:]:
+        raise origin.error("is a second tree of queues; apply one, or convert both and join them")
     return Reading(
         documents[0].source,
         ", ".join(dict.fromkeys(found.formats)),
@@ -93,7 +95,7 @@ def _objects(root: Field) -> Iterator[Field]:
         yield root
 
 
-def _take(manifest: Field, found: _Contents) -> None:
+def _convert_object(manifest: Field, found: _Contents) -> None:
     if yunikorn.holds_queues(manifest):
         found.formats.append("YuniKorn queues")
         found.trees.append((manifest, yunikorn.read_queues(manifest)))
@@ -113,7 +115,7 @@ def _take(manifest: Field, found: _Contents) -> None:
         if kind in _JOBS:
             found.jobs.append((manifest, _JOBS[kind](manifest)))
         else:
-            found.later[kind].append(manifest)
+            found.deferred[kind].append(manifest)
 
 
 def _kind(manifest: Field) -> _Kind | None:
@@ -132,32 +134,32 @@ def _kind(manifest: Field) -> _Kind | None:
             f"{quoted(version)} is not known; Muster reads the {name} of {' or '.join(groups)}"
         )
         raise manifest["apiVersion"].error(message)
-    meant = closest(name, (known for group, known in _KNOWN if group == kind[0]))
-    hint = f"did you mean {meant!r}?" if meant else _kinds_read()
+    close = closest(name, (known for group, known in _KNOWN if group == kind[0]))
+    hint = f"did you mean {close!r}?" if close else _supported_kinds()
     raise manifest["kind"].error(f"the kind {quoted(name)} is not known; {hint}")
 
 
-def _kinds_read() -> str:
+def _supported_kinds() -> str:
     return f"Muster reads {', '.join(sorted({name for _, name in _KNOWN}))} and YuniKorn's queues"
 
 
 def _one_job(jobs: list[tuple[Field, Fields]], source: str) -> Document:
     """Several become a workflow, which is stored whole or not at all."""
     if len(jobs) == 1:
-        return as_document({"name": named_after(source)} | jobs[0][1], jobs[0][0])
+        return as_document({"name": name_from_file(source)} | jobs[0][1], jobs[0][0])
     members: dict[str, Fields] = {}
-    for place, job in jobs:
+    for origin, job in jobs:
         if "schedule" in job:
-            raise place.error(
+            raise origin.error(
                 "a schedule cannot be submitted with other jobs; give it its own file"
             )
         for member in job.get("jobs", [job]):
             name = stem = member.get("name", "job")
-            metadata = place.value.get("metadata")
+            metadata = origin.value.get("metadata")
             if name in members and isinstance(metadata, Mapping) and metadata.get("name"):
-                raise place["metadata"]["name"].error(f"an earlier job is called {name} too")
+                raise origin["metadata"]["name"].error(f"an earlier job is called {name} too")
             names = (f"{stem[:56]}-{number}" for number in count(2))
             while name in members:
                 name = next(names)
-            members[name] = in_order(member | {"name": name})
-    return as_document({"name": named_after(source), "jobs": list(members.values())}, jobs[0][0])
+            members[name] = ordered(member | {"name": name})
+    return as_document({"name": name_from_file(source), "jobs": list(members.values())}, jobs[0][0])

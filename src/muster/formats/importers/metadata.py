@@ -1,11 +1,11 @@
-"""An object's `metadata`, and the labels by which schedulers are told its queue and the like."""
+"""An object's `metadata`, with the labels and annotations that schedulers read."""
 
 from __future__ import annotations
 
 from itertools import takewhile
 
 from muster.formats.importers.assembly import job_name
-from muster.formats.parsing.fields import Field, Fields, stated
+from muster.formats.parsing.fields import Field, Fields, compact
 
 KUEUE = "kueue.x-k8s.io/"
 _QUEUES = (
@@ -14,13 +14,13 @@ _QUEUES = (
     "yunikorn.apache.org/queue",
     "queue",
 )
-_PROTECTIONS = ("volcano.sh/preemptable", "yunikorn.apache.org/allow-preemption")
+_PREEMPTIBLE = ("volcano.sh/preemptable", "yunikorn.apache.org/allow-preemption")
 _TOPOLOGIES = {
     f"{KUEUE}podset-required-topology": "within",
     f"{KUEUE}podset-preferred-topology": "prefer_within",
 }
 # What the API server and kubectl add, as in the output of `kubectl get -o yaml`.
-_BOOKKEEPING = (
+_SERVER_FIELDS = (
     "creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid",
 )  # fmt: skip
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -29,14 +29,14 @@ HOSTNAME_LABEL = "kubernetes.io/hostname"
 
 def name_of(manifest: Field) -> str:
     metadata = manifest["metadata"]
-    metadata.skip(*_BOOKKEEPING)
+    metadata.skip(*_SERVER_FIELDS)
     metadata["annotations"].skip(_LAST_APPLIED)
     field = metadata["name"] or metadata["generateName"]
     return job_name(field, field.text().rstrip("-")) if field else ""
 
 
 def owner_name(field: Field) -> str:
-    """Of the object that the field is in."""
+    """The name of the object that contains the field."""
     owner = field.reader.root
     for step in takewhile(lambda step: step != "spec", field.path):
         owner = owner[step] if isinstance(step, str) else owner.items()[step]
@@ -46,39 +46,39 @@ def owner_name(field: Field) -> str:
 def identity(manifest: Field) -> Fields:
     """The fields of a job that come from its object's metadata."""
     metadata = manifest["metadata"]
-    job = stated(name=name_of(manifest)) | scheduling(metadata)
+    job = compact(name=name_of(manifest)) | scheduling(metadata)
     namespace = metadata["namespace"].text()
     # The image's working directory is where such a job expects to start.
-    job["pod"] = stated(namespace=None if namespace == "default" else namespace, ship_code=False)
+    job["pod"] = compact(namespace=None if namespace == "default" else namespace, ship_code=False)
     return job
 
 
 def scheduling(metadata: Field) -> Fields:
     job: Fields = {}
-    for marks in (metadata["annotations"], metadata["labels"]):
+    for entries in (metadata["annotations"], metadata["labels"]):
         for key in reversed(_QUEUES):
-            if marks[key]:
-                job["queue"] = queue_path(marks[key])
-        if not all(marks[key].flag(True) for key in _PROTECTIONS):
+            if entries[key]:
+                job["queue"] = queue_path(entries[key])
+        if not all(entries[key].boolean(True) for key in _PREEMPTIBLE):
             job["preemptible"] = False
         for key, field in _TOPOLOGIES.items():
-            if marks[key]:
-                job[field] = place(marks[key])
-    return stated(**job)
+            if entries[key]:
+                job[field] = topology_key(entries[key])
+    return compact(**job)
 
 
 def queue_path(field: Field) -> str | None:
-    """`default` is where a job goes that names no queue, which Muster's rules decide."""
+    """None for `default`, so that Muster's queue rules choose."""
     path = field.text().removeprefix("root.")
-    return None if path in ("", "default") else field.gives(path)
+    return None if path in ("", "default") else field.located(path)
 
 
-def place(field: Field) -> str:
+def topology_key(field: Field) -> str:
     return "node" if field.text() == HOSTNAME_LABEL else field.text()
 
 
 def priority(field: Field) -> Fields:
     if field.text() in field.reader.priorities:
-        return {"priority": field.gives(int(field.reader.priorities[field.text()]))}
+        return {"priority": field.located(int(field.reader.priorities[field.text()]))}
     field.ignore("its PriorityClass is not in this file; add it, or give its value with --priority")
     return {}

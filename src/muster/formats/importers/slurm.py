@@ -1,34 +1,24 @@
-"""An sbatch script as a job. Each of its nodes is a task, and the first runs the script.
-
-Reads the `#SBATCH` lines of a script into a document, with one field for each option.
-"""
+"""An sbatch script as a job. Each of its nodes is a task, and the first runs the script."""
 
 from __future__ import annotations
-
-
-import re
-import shlex
-from pathlib import PurePath
-
-from muster.formats.importers.assembly import assemble, job_name, named_after
-
-from muster.formats.parsed_file import Reading
-from muster.formats.parsing.fields import Field, Fields, Reader, as_document, stated
-from muster.model.errors import quoted
-from muster.model.job.array import MAX_MEMBERS, write_ranges
-from muster.model.job.dialects import MPI_SLOTS
-from muster.model.units import MIB, format_bytes, format_duration
-
 
 import re
 import shlex
 from collections.abc import Iterator
+from pathlib import PurePath
 
+from muster.formats.importers.assembly import SUSPENDED, assemble, job_name, name_from_file
+from muster.formats.parsed_file import Reading
 from muster.formats.parsing.document import Document
+from muster.formats.parsing.fields import Field, FieldReader, Fields, as_document, compact
 from muster.model.errors import FieldPath, InvalidInput, Problem, quoted
+from muster.model.job.array import MAX_MEMBERS, write_ranges
+from muster.model.job.dialects import MPI_SLOTS
+from muster.model.units import MIB, format_bytes, format_duration
 
 _SIZES = {"K": 1024, "": MIB, "M": MIB, "G": 1024 * MIB, "T": 1024 * 1024 * MIB}
 _TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,7})(?::([0-9]{1,7}))?(?::([0-9]{1,7}))?")
+_GPU_OPTIONS = ("--gres", "--gpus-per-node", "--gpus-per-task", "--gpus")
 _DEPENDENCIES = {"afterok": "after", "afterany": "after_end", "afternotok": "after_failure"}
 _IGNORED = {
     "--output": "the output is in `muster logs`",
@@ -42,7 +32,7 @@ _IGNORED = {
 }
 _REFUSED = {
     "--begin": "use `schedule`, or submit it then",
-    "--hold": "a job starts active; remove this, then `muster suspend`",
+    "--hold": SUSPENDED,
     "--input": "a task's standard input is empty; redirect it in the script",
     "--wrap": "put the command in the script",
 }
@@ -50,7 +40,7 @@ _REFUSED = {
 
 def from_script(text: str, source: str) -> Reading:
     document, script, warnings = _read_directives(text, source)
-    reader = Reader(document)
+    reader = FieldReader(document)
     job = as_document(_job(reader.root, script, source), reader.root)
     return Reading(source, "sbatch script", job, warnings=(*reader.warnings(), *warnings))
 
@@ -64,15 +54,15 @@ def _job(options: Field, script: str, source: str) -> Fields:
     name, partitions = options["--job-name"], options["--partition"].text().split(",")
     if len(partitions) > 1:
         options["--partition"].warn(f"a job has one queue, so it goes to {partitions[0]}")
-    nodes, resources, variables = _allocation(options)
-    job = stated(
-        name=job_name(name, name.text()) if name else named_after(source),
-        queue=options["--partition"].gives(partitions[0]),
-        priority=-options["--nice"].whole(100, least=None) if options["--nice"] else None,
-        array=_array(options["--array"], variables),
+    nodes, resources, env = _allocation(options)
+    job = compact(
+        name=job_name(name, name.text()) if name else name_from_file(source),
+        queue=options["--partition"].located(partitions[0]),
+        priority=-options["--nice"].integer(100, minimum=None) if options["--nice"] else None,
+        array=_array(options["--array"], env),
         dialect="slurm",
         image=options["--container-image"].text().replace("#", "/"),
-        env=variables | _exported(options["--export"]),
+        env=env | _exported(options["--export"]),
         timeout=_time(options["--time"]),
         on=[{"event": ["lost", "preempted"], "do": "fail"}]
         if options["--no-requeue"].value is not None
@@ -83,7 +73,7 @@ def _job(options: Field, script: str, source: str) -> Fields:
     node = {"command": _command(options, script, source), "resources": resources}
     if nodes == 1:
         return assemble(job, {"worker": node})
-    job["env"][MPI_SLOTS] = str(-(-int(variables["SLURM_NTASKS"]) // nodes))
+    job["env"][MPI_SLOTS] = str(-(-int(env["SLURM_NTASKS"]) // nodes))
     others = {"replicas": nodes - 1, "resources": resources}
     return assemble(job | {"framework": "mpi"}, {"launcher": node, "worker": others})
 
@@ -94,23 +84,21 @@ def _command(options: Field, script: str, source: str) -> list[str]:
     body = (rest if interpreter else script).strip("\n") + "\n"
     if all(line.lstrip()[:1] in ("", "#") for line in body.split("\n")):
         raise options.error("has directives, but no command to run; it may have been cut short")
-    command = [*(interpreter or ["/bin/bash"]), "-c", options.gives(body)]
+    command = [*(interpreter or ["/bin/bash"]), "-c", options.located(body)]
     if not interpreter or re.search(r"\b(ba|da|k|z)?sh\b", first):
         command.append(PurePath(source).name)  # as $0
     elif "python" not in first:
         raise options.error(f"{quoted(first)} is not supported; use sh, bash, zsh or Python")
-    if folder := options["--chdir"].text():
-        return ["/bin/sh", "-c", f'cd {shlex.quote(folder)} && exec "$@"', "sbatch", *command]
+    if directory := options["--chdir"].text():
+        return ["/bin/sh", "-c", f'cd {shlex.quote(directory)} && exec "$@"', "sbatch", *command]
     return command
 
 
 def _allocation(options: Field) -> tuple[int, Fields, Fields]:
-    """The number of nodes, what each has, and the variables that describe that."""
-    per_node, per_task = (
-        options["--ntasks-per-node"].whole(least=1),
-        options["--cpus-per-task"].whole(least=1),
-    )
-    tasks = options["--ntasks"].whole(least=1)
+    """The number of nodes, the resources of each, and the SLURM_* variables for them."""
+    per_node = options["--ntasks-per-node"].integer(minimum=1)
+    per_task = options["--cpus-per-task"].integer(minimum=1)
+    tasks = options["--ntasks"].integer(minimum=1)
     nodes = _nodes(options["--nodes"]) or (-(-tasks // per_node) if tasks and per_node else 1)
     tasks = tasks or nodes * (per_node or 1)
     if per_node and tasks > nodes * per_node:
@@ -118,26 +106,26 @@ def _allocation(options: Field) -> tuple[int, Fields, Fields]:
     if tasks < nodes:
         options["--nodes"].warn(f"is taken as {tasks}, since there are only that many tasks")
         nodes = tasks
-    most = -(-tasks // nodes)
-    gpus = _gpus(options, nodes, most)
-    cpus = gpus * options["--cpus-per-gpu"].whole(0) or most * (per_task or 1)
+    node_tasks = -(-tasks // nodes)
+    gpus = _gpus(options, nodes, node_tasks)
+    cpus = gpus * options["--cpus-per-gpu"].integer(0) or node_tasks * (per_task or 1)
     memory = (
         _size(options["--mem"])
         or _size(options["--mem-per-cpu"]) * cpus
         or _size(options["--mem-per-gpu"]) * gpus
     )
-    resources = stated(
+    resources = compact(
         cpu=(
             options["--cpus-per-task"] or options["--ntasks"] or options["--ntasks-per-node"]
-        ).gives(cpus),
-        memory=(options["--mem"] or options["--mem-per-cpu"]).gives(format_bytes(memory))
+        ).located(cpus),
+        memory=(options["--mem"] or options["--mem-per-cpu"]).located(format_bytes(memory))
         if memory
         else None,
-        gpu=(options["--gres"] or options["--gpus"] or options["--gpus-per-node"]).gives(gpus)
+        gpu=(options["--gres"] or options["--gpus"] or options["--gpus-per-node"]).located(gpus)
         if gpus
         else None,
     )
-    counts = stated(
+    counts = compact(
         SLURM_NTASKS=tasks, SLURM_NTASKS_PER_NODE=per_node, SLURM_CPUS_PER_TASK=per_task
     )
     if options["--mem-per-cpu"]:
@@ -152,20 +140,17 @@ def _nodes(field: Field) -> int | None:
         raise field.error(f"expected a number of nodes such as 4, not {quoted(field.text())}")
     if match[2] not in (None, match[1]):
         field.warn(f"the job gets {match[1]}, the least of this range")
-    return field.gives(int(match[1]))
+    return field.located(int(match[1]))
 
 
 def _gpus(options: Field, nodes: int, tasks: int) -> int:
-    """On each node."""
+    """The GPUs per node."""
     for other in options["--gres"].text().split(","):
         if other and other != "none" and other.removeprefix("gres/").partition(":")[0] != "gpu":
             options["--gres"].refuse(
                 f"only GPUs are converted; add {quoted(other)} to `resources` afterwards"
             )
-    counts = [
-        _gpu_request(options[name])[1]
-        for name in ("--gres", "--gpus-per-node", "--gpus-per-task", "--gpus")
-    ]
+    counts = [_gpu_request(options[name])[1] for name in _GPU_OPTIONS]
     return counts[0] or counts[1] or counts[2] * tasks or -(-counts[3] // nodes)
 
 
@@ -178,23 +163,21 @@ def _gpu_request(field: Field) -> tuple[str, int]:
     )
     if match is None:
         raise field.error(f"expected GPUs like gpu:2 or gpu:a100:2, not {quoted(text)}")
-    return field.gives(match[1] or ""), int(match[2] or 1)
+    return field.located(match[1] or ""), int(match[2] or 1)
 
 
 def _placement(options: Field) -> Fields:
-    requests = (
-        options[name] for name in ("--gres", "--gpus-per-node", "--gpus-per-task", "--gpus")
-    )
+    requests = (options[name] for name in _GPU_OPTIONS)
     constraint = options["--constraint"]
     if not re.fullmatch(r"[\w.&,-]*", constraint.text()):
         constraint.refuse("only features joined by & are converted; use `select` with a list")
     select: Fields = {
-        constraint.gives(feature): "*" for feature in re.findall(r"[\w.-]+", constraint.text())
+        constraint.located(feature): "*" for feature in re.findall(r"[\w.-]+", constraint.text())
     }
-    return stated(
+    return compact(
         gpu_model=next((model for model, _ in map(_gpu_request, requests) if model), None),
-        select=select | stated(node=_hosts(options["--nodelist"])),
-        avoid=stated(node=_hosts(options["--exclude"])),
+        select=select | compact(node=_hosts(options["--nodelist"])),
+        avoid=compact(node=_hosts(options["--exclude"])),
     )
 
 
@@ -213,7 +196,7 @@ def _hosts(field: Field) -> list[str]:
                 f"{stem}{n:0{len(first)}}{end}" for n in range(int(first), int(last or first) + 1)
             ]
         hosts += [] if numbers else [stem]
-    return [field.gives(host) for host in hosts]
+    return [field.located(host) for host in hosts]
 
 
 def _size(field: Field) -> int:
@@ -235,10 +218,10 @@ def _time(field: Field) -> str | None:
     starts_with_hours = match[1] or match[4]
     rest = first * 3600 + second * 60 + third if starts_with_hours else first * 60 + second
     seconds = days * 86400 + rest
-    return field.gives(format_duration(seconds)) if seconds else None
+    return field.located(format_duration(seconds)) if seconds else None
 
 
-def _array(field: Field, variables: Fields) -> Fields | None:
+def _array(field: Field, env: Fields) -> Fields | None:
     if not field:
         return None
     spans, _, parallel = field.text().partition("%")
@@ -254,11 +237,11 @@ def _array(field: Field, variables: Fields) -> Fields | None:
         if (last := int(match[2] or match[1])) >= MAX_MEMBERS:
             raise field.error(f"an array's indices end at {MAX_MEMBERS - 1:,}")
         indices.update(range(int(match[1]), last + 1, int(match[3] or 1)))
-    facts = {"MIN": min(indices), "MAX": max(indices), "COUNT": len(indices)}
-    variables |= {f"SLURM_ARRAY_TASK_{name}": str(number) for name, number in facts.items()}
+    bounds = {"MIN": min(indices), "MAX": max(indices), "COUNT": len(indices)}
+    env |= {f"SLURM_ARRAY_TASK_{name}": str(number) for name, number in bounds.items()}
     count = max(indices) + 1
     only = write_ranges(sorted(indices)) if len(indices) < count else None
-    return stated(count=field.gives(count), only=only, parallel=int(parallel or 0) or None)
+    return compact(count=field.located(count), only=only, parallel=int(parallel or 0) or None)
 
 
 def _dependencies(field: Field) -> Fields:
@@ -267,20 +250,19 @@ def _dependencies(field: Field) -> Fields:
         kind, *jobs = part.split(":")
         if kind not in _DEPENDENCIES or not jobs or "?" in part:
             field.refuse(f"Muster has {', '.join(_DEPENDENCIES)}, each with jobs' names or ids")
-        found.setdefault(_DEPENDENCIES[kind], []).extend(map(field.gives, jobs))
+        found.setdefault(_DEPENDENCIES[kind], []).extend(map(field.located, jobs))
     return found
 
 
 def _exported(field: Field) -> Fields:
-    parts = [part for part in field.words().split(",") if part]
+    parts = [part for part in field.raw_text().split(",") if part]
     if parts and "ALL" not in map(str.upper, parts):
-        field.warn("a local task still gets all the shell's variables, and a pod none of them")
+        field.warn("a local task still gets all the shell's environment, and a pod none of them")
     pairs = (part.partition("=") for part in parts)
-    return {field.gives(name): field.gives(value) for name, equals, value in pairs if equals}
+    return {field.located(name): field.located(value) for name, equals, value in pairs if equals}
 
 
-
-_MARK = re.compile(r"#SBATCH(\s|$)")
+_DIRECTIVE = re.compile(r"#SBATCH(\s|$)")
 _SHORT = {
     "A": "account", "a": "array", "b": "begin", "C": "constraint", "c": "cpus-per-task",
     "D": "chdir", "d": "dependency", "e": "error", "G": "gpus", "H": "hold", "i": "input",
@@ -293,15 +275,15 @@ _SYNONYMS = {"tasks-per-node": "ntasks-per-node", "tasks": "ntasks", "workdir": 
 
 
 def _read_directives(text: str, source: str) -> tuple[Document, str, list[Problem]]:
-    """The options, the script without them, and warnings. A later option replaces an earlier."""
+    """The `#SBATCH` options, the script without them, and warnings. The last value wins."""
     options: dict[str, str] = {}
     lines: dict[FieldPath, int] = {(): 1}
-    body, warnings, has_begun = [], [], False
+    body, warnings, in_body = [], [], False
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1):
-        if not _MARK.match(line):
-            has_begun |= bool(line.strip()) and not line.lstrip().startswith("#")
+        if not _DIRECTIVE.match(line):
+            in_body |= bool(line.strip()) and not line.lstrip().startswith("#")
             body.append(line)
-        elif has_begun:
+        elif in_body:
             message = "is ignored, as by sbatch, since it comes after the first command"
             warnings.append(Problem(message, ("#SBATCH",), source, number))
             body.append(line)

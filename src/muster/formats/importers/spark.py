@@ -12,8 +12,10 @@ from dataclasses import dataclass, replace
 from muster.formats.importers import cron, metadata
 from muster.formats.importers.assembly import (
     NO_LIMIT,
-    in_order,
+    RETENTION,
+    SUSPENDED,
     job_name,
+    ordered,
     overlaid,
     reaction,
     replicas,
@@ -22,19 +24,19 @@ from muster.formats.importers.pods import Pod, container, job_with
 from muster.formats.importers.pods.template import from_parts, pull_policy, seconds
 from muster.formats.parsed_file import Reading
 from muster.formats.parsing.document import Document
-from muster.formats.parsing.fields import Field, Fields, Reader, as_document, stated
+from muster.formats.parsing.fields import Field, FieldReader, Fields, as_document, compact
 from muster.model.errors import quoted
 from muster.model.units import MIB, format_bytes
 
 _MIN_OVERHEAD = 384  # MiB, as Spark adds on Kubernetes
-_DAEMON = 384  # MiB for the master or worker that runs beside the driver or executor
+_DAEMON_MEMORY = 384  # MiB for the master or worker that runs beside the driver or executor
 _UNITS = {"k": 1 / 1024, "": 1, "m": 1, "g": 1024, "t": 1024**2}
 _DEPENDENCIES = {
     "jars": "--jars", "files": "--files", "pyFiles": "--py-files", "archives": "--archives",
     "packages": "--packages", "excludePackages": "--exclude-packages",
     "repositories": "--repositories",
 }  # fmt: skip
-_OPERATORS_ACCOUNTS = ("spark", "spark-operator-spark")
+_OPERATOR_SERVICE_ACCOUNTS = ("spark", "spark-operator-spark")
 _OWN_SETTINGS = ("spark.master", "spark.submit.deployMode", "spark.driver.host")
 _DYNAMIC = "spark.dynamicAllocation."
 
@@ -56,8 +58,8 @@ class _Side:
 
 
 def from_application(application: Mapping[str, object], source: str = "the request") -> Reading:
-    """For a SparkApplication that is data already. Only its `spec` is required."""
-    reader = Reader(Document(source, application, {}))
+    """For a SparkApplication that is already parsed. Only its `spec` is required."""
+    reader = FieldReader(Document(source, application, {}))
     reader.root.skip("apiVersion", "kind", "status")
     job = as_document(read_application(reader.root), reader.root)
     return Reading(source, "SparkApplication", job, warnings=tuple(reader.warnings()))
@@ -70,24 +72,24 @@ def read_application(manifest: Field) -> Fields:
 def read_scheduled(manifest: Field) -> Fields:
     spec = manifest["spec"].required()
     job = _job(spec["template"].required(), metadata.identity(manifest))
-    return in_order(job | {"schedule": cron.schedule(spec)})
+    return ordered(job | {"schedule": cron.schedule(spec)})
 
 
 def read_request(request: Field) -> Fields:
     """What the Batch Processing Gateway takes: a bare `spec`, with a name and a queue."""
     name = request["applicationName"]
-    job = stated(name=job_name(name, name.text()) if name else None, pod={"ship_code": False})
-    return _job(request, job | stated(queue=metadata.queue_path(request["queue"])))
+    job = compact(name=job_name(name, name.text()) if name else None, pod={"ship_code": False})
+    return _job(request, job | compact(queue=metadata.queue_path(request["queue"])))
 
 
 def _job(spec: Field, job: Fields) -> Fields:
     # These follow from the main file and the image, and Muster is the scheduler.
     spec.skip("type", "pythonVersion", "sparkVersion", "mode", "batchScheduler")
-    if spec["suspend"].flag():
-        spec["suspend"].refuse("a job starts active; remove this, then `muster suspend`")
+    if spec["suspend"].boolean():
+        spec["suspend"].refuse(SUSPENDED)
     spec["sparkConfigMap"].refuse("mount it as a volume, and set SPARK_CONF_DIR to its directory")
     spec["hadoopConfigMap"].refuse("mount it as a volume, and set HADOOP_CONF_DIR to its directory")
-    spec["timeToLiveSeconds"].ignore(cron.RETENTION)
+    spec["timeToLiveSeconds"].ignore(RETENTION)
     spec["sparkUIOptions"].ignore("`muster open` shows Spark's UI")
     options = spec["batchSchedulerOptions"]
     job |= metadata.priority(options["priorityClassName"])
@@ -97,12 +99,12 @@ def _job(spec: Field, job: Fields) -> Fields:
     settings: Fields = {}
     pods = {side.name: _pod(side, settings) for side in (driver, executor)}
     pods["executor"].role["replicas"] = _executors(executor)
-    pods["executor"].set_variables(
+    pods["executor"].add_env(
         SPARK_WORKER_CORES=settings["spark.executor.cores"],
         SPARK_WORKER_MEMORY=settings["spark.executor.memory"],
     )
     pods["driver"].role["command"] = _submit(spec, job.get("name"), settings)
-    job |= stated(queue=metadata.queue_path(options["queue"]), framework="spark")
+    job |= compact(queue=metadata.queue_path(options["queue"]), framework="spark")
     return job_with(job | _retries(spec["restartPolicy"], pods["driver"]), pods)
 
 
@@ -115,28 +117,28 @@ def _pod(side: _Side, settings: Fields) -> Pod:
         for mount in each["volumeMounts"].items()
     }
     pod = from_parts(own, own, own, inits, sidecars, unused, spec["volumes"])
-    role, extras = pod.role, pod.role["pod"]
+    role, pod_fields = pod.role, pod.role["pod"]
     role["image"] = (side["image"] or spec["image"] or _setting(spec, "container.image")).text()
     spec.skip("image")
     role["select"] = {k: v.text() for k, v in spec["nodeSelector"].entries().items()} | role.get(
         "select", {}
     )
-    role["env"] |= {name: value.words() for name, value in side["envVars"].entries().items()}
+    role["env"] |= {name: value.raw_text() for name, value in side["envVars"].entries().items()}
     role["resources"] = _resources(side, settings)
-    _secure(side, extras)
-    _mount(side, extras)
-    extras |= stated(pull_secrets=spec["imagePullSecrets"].texts())
-    in_main = stated(
+    _security(side, pod_fields)
+    _mount(side, pod_fields)
+    pod_fields |= compact(pull_secrets=spec["imagePullSecrets"].texts())
+    in_main = compact(
         imagePullPolicy=pull_policy(spec, role["image"]),
-        resources=stated(
-            limits=stated(cpu=side.setting("coreLimit", "spark.kubernetes.{}.limit.cores").text())
+        resources=compact(
+            limits=compact(cpu=side.setting("coreLimit", "spark.kubernetes.{}.limit.cores").text())
         ),
     )
     if in_main:
-        patched = extras.setdefault("patch", {}).setdefault("spec", {})
+        patched = pod_fields.setdefault("patch", {}).setdefault("spec", {})
         patched.setdefault("containers", [{"name": "main"}])[0].update(in_main)
     if side["javaOptions"]:
-        settings[f"spark.{side.name}.extraJavaOptions"] = side["javaOptions"].words()
+        settings[f"spark.{side.name}.extraJavaOptions"] = side["javaOptions"].raw_text()
     return _over_template(pod, side["template"], f"spark-kubernetes-{side.name}")
 
 
@@ -155,33 +157,35 @@ def _over_template(pod: Pod, template: Field, main_name: str) -> Pod:
     return replace(pod, role=overlaid(base.role, pod.role), job=base.job | pod.job)
 
 
-def _secure(side: _Side, extras: Fields) -> None:
-    if extras.get("service_account") in _OPERATORS_ACCOUNTS:
-        del extras["service_account"]
+def _security(side: _Side, pod_fields: Fields) -> None:
+    if pod_fields.get("service_account") in _OPERATOR_SERVICE_ACCOUNTS:
+        del pod_fields["service_account"]
         side["serviceAccount"].ignore(
             "Muster creates the executors, so the driver needs no account"
         )
     # Here `securityContext` is the container's, and the pod's has another name.
-    patched = extras.get("patch", {}).get("spec", {})
+    patched = pod_fields.get("patch", {}).get("spec", {})
     patched.pop("securityContext", None)
     if side["podSecurityContext"]:
-        patched = extras.setdefault("patch", {}).setdefault("spec", patched)
+        patched = pod_fields.setdefault("patch", {}).setdefault("spec", patched)
         patched["securityContext"] = side["podSecurityContext"].copy()
 
 
-def _mount(side: _Side, extras: Fields) -> None:
+def _mount(side: _Side, pod_fields: Fields) -> None:
     for key, source in (("configMaps", "config_map"), ("secrets", "secret")):
         for entry in side[key].items():
             if entry["secretType"].text("Generic") != "Generic":
                 entry["secretType"].refuse("use Generic, and name the file in a variable of `env`")
-            folder, name = entry["path"].required().text(), entry["name"].required().text()
-            extras.setdefault("volumes", {})[folder] = {source: name}
+            mount_path, name = entry["path"].required().text(), entry["name"].required().text()
+            pod_fields.setdefault("volumes", {})[mount_path] = {source: name}
     for variable, entry in side["envSecretKeyRefs"].entries().items():
-        extras.setdefault("secrets", {})[variable] = f"{entry['name'].text()}/{entry['key'].text()}"
+        pod_fields.setdefault("secrets", {})[variable] = (
+            f"{entry['name'].text()}/{entry['key'].text()}"
+        )
 
 
 def _resources(side: _Side, settings: Fields) -> Fields:
-    """Adds to `settings` what Spark itself is to be told."""
+    """Also adds Spark's own size settings to `settings`."""
     spec, cores, memory = side.spec, side.setting("cores"), side.setting("memory")
     request = side.setting("coreRequest", "spark.kubernetes.{}.request.cores")
     if "." in cores.text():  # early versions of the operator took a fraction here
@@ -197,18 +201,18 @@ def _resources(side: _Side, settings: Fields) -> Fields:
         int(heap * float(share)), _MIN_OVERHEAD
     )
     if side.name == "executor":
-        settings["spark.executor.cores"] = cores.whole(1, least=1)
+        settings["spark.executor.cores"] = cores.integer(1, minimum=1)
         overhead += _mebibytes(spec["sparkConf"]["spark.executor.pyspark.memory"], keep=True)
         overhead += _mebibytes(spec["sparkConf"]["spark.memory.offHeap.size"], keep=True)
     settings[f"spark.{side.name}.memory"] = f"{heap}m"
     amounts: Fields = {
-        "cpu": container.amount(request) if request else cores.whole(1, least=1),
-        "memory": memory.gives(format_bytes((heap + overhead + _DAEMON) * MIB)),
+        "cpu": container.amount(request) if request else cores.integer(1, minimum=1),
+        "memory": memory.located(format_bytes((heap + overhead + _DAEMON_MEMORY) * MIB)),
     }
     cores.skip()
     if gpu := side["gpu"]:
         kind = gpu["name"].required().text()
-        amounts["gpu" if kind == "nvidia.com/gpu" else kind] = gpu["quantity"].whole(1)
+        amounts["gpu" if kind == "nvidia.com/gpu" else kind] = gpu["quantity"].integer(1)
     return amounts
 
 
@@ -219,16 +223,16 @@ def _executors(executor: _Side) -> int | Fields:
         spec["sparkConf"].skip(_DYNAMIC + key)
         return spec["dynamicAllocation"][key] or spec["sparkConf"][_DYNAMIC + key]
 
-    if not dynamic("enabled").flag():
-        return instances.whole(1, least=1)
-    least = dynamic("minExecutors").whole(0)
-    initial = max(dynamic("initialExecutors").whole(0), instances.whole(0), least, 1)
-    most = dynamic("maxExecutors").whole(initial, least=max(least, 1))
-    limit = "" if dynamic("maxExecutors") else f", and with no maxExecutors stop at {most}"
+    if not dynamic("enabled").boolean():
+        return instances.integer(1, minimum=1)
+    minimum = dynamic("minExecutors").integer(0)
+    initial = max(dynamic("initialExecutors").integer(0), instances.integer(0), minimum, 1)
+    maximum = dynamic("maxExecutors").integer(initial, minimum=max(minimum, 1))
+    limit = "" if dynamic("maxExecutors") else f", and with no maxExecutors stop at {maximum}"
     dynamic("enabled").warn(
-        f"executors start at {least} and grow into idle capacity, whatever the backlog{limit}"
+        f"executors start at {minimum} and grow into idle capacity, whatever the backlog{limit}"
     )
-    return replicas(least, most)
+    return replicas(minimum, maximum)
 
 
 def _submit(spec: Field, name: str | None, settings: Fields) -> list[str]:
@@ -236,32 +240,27 @@ def _submit(spec: Field, name: str | None, settings: Fields) -> list[str]:
         if value.path in spec.reader.used:
             continue
         if key in _OWN_SETTINGS or key.startswith(("spark.kubernetes.", _DYNAMIC)):
-            _refuse_lost_provisions(key, value)
+            _refuse_pod_settings(key, value)
             value.ignore("Muster starts the driver and the executors itself")
         else:
-            settings[key] = value.words()
+            settings[key] = value.raw_text()
     for key, value in spec["hadoopConf"].entries().items():
-        settings[f"spark.hadoop.{key}"] = value.words()
+        settings[f"spark.hadoop.{key}"] = value.raw_text()
     command = ["spark-submit"]
-    for flag, text in stated(
-        **{
-            "--name": name,
-            "--class": spec["mainClass"].text(),
-            "--proxy-user": spec["proxyUser"].text(),
-        }
-    ).items():
-        command += [flag, text]
+    main_class, user = spec["mainClass"].text(), spec["proxyUser"].text()
+    for flag, text in (("--name", name), ("--class", main_class), ("--proxy-user", user)):
+        command += [flag, text] if text else []
     for key, flag in _DEPENDENCIES.items():
         if listed := spec["deps"][key].texts():
             command += [flag, ",".join(listed)]
     for key, value in settings.items():
         command += ["--conf", f"{key}={value}"]
     main = spec["mainApplicationFile"].required()
-    arguments = [argument.words() for argument in spec["arguments"].items()]
-    return [*command, main.gives(main.text().removeprefix("local://")), *arguments]
+    arguments = [argument.raw_text() for argument in spec["arguments"].items()]
+    return [*command, main.located(main.text().removeprefix("local://")), *arguments]
 
 
-def _refuse_lost_provisions(key: str, value: Field) -> None:
+def _refuse_pod_settings(key: str, value: Field) -> None:
     if re.search(r"\.(volumes|secrets|secretKeyRef|driverEnv)\.|podTemplateFile", key):
         value.refuse("write it as a field of the driver or executor")
 
@@ -273,12 +272,12 @@ def _retries(policy: Field, driver: Pod) -> Fields:
         policy[key].ignore("there is no separate submission that could fail")
     if kind == "Never":
         return {}
-    pause = policy["onFailureRetryInterval"]
-    job = stated(backoff=seconds(pause) if pause.whole() else None)
+    interval = policy["onFailureRetryInterval"]
+    job = compact(backoff=seconds(interval) if interval.integer() else None)
     if kind == "Always":
         driver.role["on"] = [reaction(["failed", "succeeded"], "restart_job", NO_LIMIT)]
         return job
-    return job | stated(retries=policy["onFailureRetries"].whole() or None)
+    return job | compact(retries=policy["onFailureRetries"].integer() or None)
 
 
 def _setting(spec: Field, key: str) -> Field:

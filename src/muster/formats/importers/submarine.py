@@ -12,7 +12,7 @@ from muster.formats.importers.assembly import assemble, job_name, reaction
 from muster.formats.importers.localization import Localizer
 from muster.formats.parsed_file import Reading
 from muster.formats.parsing.document import Document
-from muster.formats.parsing.fields import Field, Fields, Reader, as_document, stated
+from muster.formats.parsing.fields import Field, FieldReader, Fields, as_document, compact
 from muster.model.errors import FieldPath, Problem, quoted, suggestion
 from muster.model.units import MIB, format_bytes
 
@@ -20,8 +20,8 @@ _CHECKPOINTS = "$MUSTER_CHECKPOINT_DIR"
 _NAMES = {"vcores": "cpu", "yarn.io/gpu": "gpu", "memory-mb": "memory", "yarn.io/fpga": "fpga"}
 _AMOUNT = re.compile(r"([A-Za-z][\w./-]*)\s*=\s*([0-9]{1,12})\s*([MmGg]?)(?:i?[Bb]?)")
 _QUICKLINK = re.compile(r"([^=]+)=https?://([a-z]+)-([0-9]{1,6}):([0-9]{1,5})/?")
-_BOARD = "tensorboard"
-# `checkpoints_of` gives one variable a job. The board's own folder is there for a user with none.
+_TENSORBOARD = "tensorboard"
+# `checkpoints_of` sets one variable per job. TensorBoard's own directory covers a user with no job.
 _ALL_JOBS = rf"""own:{_CHECKPOINTS}$(env | sed -n 's/^JOB_DIR_\([^=]*\)=/,\1:/p' | tr -d '\n')"""
 
 
@@ -32,7 +32,7 @@ def is_job_file(root: Field) -> bool:
 def from_flags(
     given: Mapping[str, object], places: Mapping[str, tuple[str, ...]], file: Document | None
 ) -> tuple[Reading, bool]:
-    """`places` are those of all flags in the file. Also returns whether to wait for the job."""
+    """`places` has each flag's path in the file. Also returns whether to wait for the job."""
     data: Any = file.data if file else {}
     for flag, value in given.items():
         data = _with(data, places[flag], {} if flag == "--tensorboard" else value)
@@ -40,9 +40,9 @@ def from_flags(
         path: Problem("", source=flag) for flag, path in places.items() if flag in given or not file
     }
     written = Document(file.source if file else "", data, file.lines if file else {}, flagged)
-    reader = Reader(written)
+    reader = FieldReader(written)
     job = as_document(read_file(reader.root), reader.root)
-    waits = reader.root["configs"]["wait_job_finish"].flag()
+    waits = reader.root["configs"]["wait_job_finish"].boolean()
     return Reading(written.source, "Submarine job", job, warnings=tuple(reader.warnings())), waits
 
 
@@ -65,22 +65,22 @@ def read_file(root: Field) -> Fields:
     for setting in root["conf"].items():
         setting.ignore("it is a setting for TonY")
     framework = spec["framework"].choice("tensorflow", "pytorch", default="tensorflow")
-    files = Localizer()
-    roles = _roles(root, framework, files)
-    job = stated(
+    localizer = Localizer()
+    roles = _roles(root, framework, localizer)
+    job = compact(
         name=job_name(spec["name"], spec["name"].required().text()),
         queue=metadata.queue_path(root["scheduling"]["queue"]),
         framework=framework if "worker" in roles else None,
         dialect="submarine",
         env=dict(map(_variable, configs["envs"].items())),
-        inputs=files.inputs,
+        inputs=localizer.inputs,
     )
     if root["tensorBoard"].value is not None:
         if framework == "pytorch":
             root["tensorBoard"].warn(
                 "Submarine has no TensorBoard for PyTorch, but Muster starts it"
             )
-        roles[_BOARD] = _board(root, job, alone=not roles)
+        roles[_TENSORBOARD] = _tensorboard(root, job, alone=not roles)
     if not roles:
         raise root["roles"]["worker"]["replicas"].error("is 0, and there is no TensorBoard to run")
     if "master" in roles and len(roles) > 1:  # the job's result is the master's
@@ -92,14 +92,17 @@ def read_file(root: Field) -> Fields:
     return assemble(job, roles)
 
 
-def _roles(root: Field, framework: str, files: Localizer) -> dict[str, Fields]:
+def _roles(root: Field, framework: str, localizer: Localizer) -> dict[str, Fields]:
     written = root["roles"]
-    workers, servers = written["worker"]["replicas"].whole(1), written["ps"]["replicas"].whole(0)
+    workers, servers = (
+        written["worker"]["replicas"].integer(1),
+        written["ps"]["replicas"].integer(0),
+    )
     if servers and framework == "pytorch":
         raise written["ps"]["replicas"].error("PyTorch has no parameter servers")
     if servers and workers < 2:
         raise written["ps"]["replicas"].error("parameter servers need at least 2 workers")
-    steps = [_localized(each, files) for each in root["configs"]["localizations"].items()]
+    steps = [_localized(each, localizer) for each in root["configs"]["localizations"].items()]
     roles = {}
     for name, kind, count in (
         ("master", "worker", min(workers, 1)),
@@ -110,22 +113,22 @@ def _roles(root: Field, framework: str, files: Localizer) -> dict[str, Fields]:
             role, command = written[kind], written[kind]["launch_cmd"].required()
             roles[name] = {
                 "image": (role["docker_image"] or root["configs"]["docker_image"]).text(),
-                "command": files.before(command, steps, _filled(command, root["configs"])),
-                "replicas": role["replicas"].gives(count),
+                "command": localizer.before(command, steps, _substituted(command, root["configs"])),
+                "replicas": role["replicas"].located(count),
                 "resources": _resources(role["resources"].required()),
             }
     root["configs"].skip("docker_image", "input_path", "checkpoint_path", "saved_model_path")
     return roles
 
 
-def _filled(command: Field, configs: Field) -> str:
+def _substituted(command: Field, configs: Field) -> str:
     checkpoints = configs["checkpoint_path"].text(_CHECKPOINTS)
     values = {
         "%input_path%": configs["input_path"].text(),
         "%checkpoint_path%": checkpoints,
         "%saved_model_path%": configs["saved_model_path"].text(checkpoints),
     }
-    text = command.words()
+    text = command.raw_text()
     if "%input_path%" in text and not configs["input_path"]:
         raise configs["input_path"].error("is required, since a command has %input_path%")
     return re.sub("|".join(values), lambda found: values[found[0]], text)
@@ -139,27 +142,29 @@ def _resources(field: Field, default: str = "") -> Fields:
             raise field.error(f"{quoted(part)} is not like memory=8G, vcores=2 or gpu=1")
         name, count = _NAMES.get(match[1], match[1]), int(match[2])
         if name == "memory":
-            amounts[name] = field.gives(
+            amounts[name] = field.located(
                 format_bytes(count * MIB * (1024 if match[3] in ("G", "g") else 1))
             )
         elif count:
-            amounts[name] = field.gives(count)
+            amounts[name] = field.located(count)
     return amounts
 
 
-def _board(root: Field, job: Fields, *, alone: bool) -> Fields:
-    board, stated_path = root["tensorBoard"], root["configs"]["checkpoint_path"].text()
+def _tensorboard(root: Field, job: Fields, *, alone: bool) -> Fields:
+    board, checkpoint_path = root["tensorBoard"], root["configs"]["checkpoint_path"].text()
     board.skip()
-    shown = "--logdir " + (shlex.quote(stated_path) if stated_path else f'"{_CHECKPOINTS}"')
-    if alone and not stated_path:  # one board for all the user's jobs
-        job["checkpoints_of"], shown = {"JOB_DIR": "*"}, f'--logdir_spec "{_ALL_JOBS}"'
-    job["links"] = {_BOARD: {"role": _BOARD}}
+    logdir = "--logdir " + (
+        shlex.quote(checkpoint_path) if checkpoint_path else f'"{_CHECKPOINTS}"'
+    )
+    if alone and not checkpoint_path:  # one TensorBoard for all the user's jobs
+        job["checkpoints_of"], logdir = {"JOB_DIR": "*"}, f'--logdir_spec "{_ALL_JOBS}"'
+    job["links"] = {_TENSORBOARD: {"role": _TENSORBOARD}}
     listen = '--host "$MUSTER_LISTEN_HOST" --port "$MUSTER_PORT_TENSORBOARD"'
     return {
         "image": (board["docker_image"] or root["configs"]["docker_image"]).text(),
-        "command": f"tensorboard {shown} {listen}",
+        "command": f"tensorboard {logdir} {listen}",
         "resources": _resources(board["resources"], "memory=4G,vcores=1"),
-        "ports": {_BOARD: 0},
+        "ports": {_TENSORBOARD: 0},
     }
 
 
@@ -176,26 +181,26 @@ def _add_link(field: Field, job: Fields, roles: dict[str, Fields]) -> None:
         raise field.error(
             f"there is no task {role}-{index}; {suggestion(f'{role}-{index}', tasks)}"
         )
-    name = field.gives(re.sub(r"[^a-z0-9]+", "-", label.lower()).strip("-")[:32])
+    name = field.located(re.sub(r"[^a-z0-9]+", "-", label.lower()).strip("-")[:32])
     ports = roles[role].setdefault("ports", {})
     port = next((known for known, used in ports.items() if used == number), name)
-    ports[port] = field.gives(number)
-    job.setdefault("links", {})[name] = stated(
+    ports[port] = field.located(number)
+    job.setdefault("links", {})[name] = compact(
         role=role, index=index or None, port=None if port == name else port
     )
 
 
 def _variable(field: Field) -> tuple[str, str]:
-    name, equals, value = field.words().partition("=")
+    name, equals, value = field.raw_text().partition("=")
     if not equals:
         raise field.error(f"write NAME=VALUE, not {quoted(name)}")
-    return field.gives(name), field.gives(value)
+    return field.located(name), field.located(value)
 
 
-def _localized(field: Field, files: Localizer) -> str:
-    source, _, place = re.sub(r":rw$", "", field.text(), flags=re.IGNORECASE).rpartition(":")
-    if not source or place.startswith("//") or place.lower() == "ro":
+def _localized(field: Field, localizer: Localizer) -> str:
+    source, _, destination = re.sub(r":rw$", "", field.text(), flags=re.IGNORECASE).rpartition(":")
+    if not source or destination.startswith("//") or destination.lower() == "ro":
         raise field.error("write SOURCE:DESTINATION, as in hdfs:///data/vocab.txt:./vocab.txt")
-    if "/" in (name := place.removeprefix("./")):
+    if "/" in (name := destination.removeprefix("./")):
         field.refuse("a file can only be put in the working directory; write ./NAME")
-    return files.linked(field, source, "" if name == "." else name)
+    return localizer.linked(field, source, "" if name == "." else name)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from muster.formats.importers.pods.container import amount
 from muster.formats.parsing.document import parse_document
-from muster.formats.parsing.fields import Field, Fields, stated
+from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.errors import InvalidInput
 from muster.model.resources import Resources
 from muster.model.units import MIB
@@ -40,19 +40,19 @@ def read_queues(root: Field) -> Fields:
     top = partition["queues"].required().items()
     has_root = len(top) == 1 and top[0]["name"].text().lower() == "root"
     config = _top(top[0] if has_root else partition, partition)
-    placing = partition["nodesortpolicy"]
-    config |= stated(placement=_PLACEMENTS.get(placing["type"].choice(*_PLACEMENTS)))
-    if not partition["preemption"]["enabled"].flag(True):
-        config |= _never_evicted(partition["preemption"]["enabled"])
+    node_sort = partition["nodesortpolicy"]
+    config |= compact(placement=_PLACEMENTS.get(node_sort["type"].choice(*_PLACEMENTS)))
+    if not partition["preemption"]["enabled"].boolean(True):
+        config |= _no_preemption(partition["preemption"]["enabled"])
     queues = config.pop("queues")
     rules = [rule for each in partition["placementrules"].items() for rule in _rules(each, queues)]
     if any(queue["name"] == "default" and "queues" not in queue for queue in queues):
         rules.append({"queue": "default"})
-    return config | {"queues": queues} | stated(rules=rules)
+    return config | {"queues": queues} | compact(rules=rules)
 
 
 def _embedded(field: Field) -> Field:
-    """The file within the ConfigMap, whose lines go on counting from those above it."""
+    """The file within the ConfigMap, with the ConfigMap's line numbers."""
     outer = field.reader.document
     above = outer.lines.get(field.path, 0)
     try:
@@ -67,14 +67,14 @@ def _embedded(field: Field) -> Field:
 
 
 def _top(root: Field, partition: Field) -> Fields:
-    """Muster's file has no root queue, so what holds for the root is said of those below it."""
+    """Muster's file has no root queue, so the root's settings go to its children."""
     queues = _children(root, root["childtemplate"])
     root.skip("parent")
     template = _template(root["childtemplate"])
     limited = root["limits"] or partition["limits"]
     if root["limits"]:  # YuniKorn insists that the partition's are the same
         partition.skip("limits")
-    limits, admins = _limits(limited), _people(root["adminacl"])
+    limits, admins = _limits(limited), _acl(root["adminacl"])
     if limits and len(queues) != 1:
         limited.warn("these hold in each queue below the root, and not for all of them together")
     template["access"] = {}  # users get no queue of their own that an ACL does not give them
@@ -83,20 +83,16 @@ def _top(root: Field, partition: Field) -> Fields:
             queue[key] = value | queue.get(key, {})
         if admins:  # one at the top of Muster's file would run the whole server
             own = queue.setdefault("access", {}).get("admins", {})
-            queue["access"]["admins"] = stated(
-                **{
-                    k: [*dict.fromkeys(admins.get(k, []) + own.get(k, []))]
-                    for k in ("users", "groups")
-                }
-            )
+            both = {k: admins.get(k, []) + own.get(k, []) for k in ("users", "groups")}
+            queue["access"]["admins"] = {k: [*dict.fromkeys(v)] for k, v in both.items() if v}
     for queue in queues:
-        queue |= stated(queues=queue.pop("queues", None))
+        queue |= compact(queues=queue.pop("queues", None))
     policy = _properties(root)
     policy.pop("priority", None)  # added to every job, it would order none
     return (
         {"order": "priority"}
         | policy
-        | stated(access=stated(submitters=_people(root["submitacl"])), template=template)
+        | compact(access=compact(submitters=_acl(root["submitacl"])), template=template)
         | {"queues": queues}
     )
 
@@ -106,25 +102,23 @@ def _children(parent: Field, template: Field) -> list[Fields]:
     for written in parent["queues"].items():
         own_template = written["childtemplate"] or template
         below = _children(written, own_template)
-        is_parent = written["parent"].flag() or bool(below)
+        is_parent = written["parent"].boolean() or bool(below)
         name = written["name"].required()
-        access = stated(
-            submitters=_people(written["submitacl"]), admins=_people(written["adminacl"])
-        )
+        access = compact(submitters=_acl(written["submitacl"]), admins=_acl(written["adminacl"]))
         queues.append(
-            {"name": name.gives(name.text().lower())}
+            {"name": name.located(name.text().lower())}
             | _quota(written)
             | _limits(written["limits"])
             | _properties(written)
-            | stated(
+            | compact(
                 access=access, template=_template(own_template) if is_parent else None, queues=below
             )
         )
-    _weigh(queues)
+    _set_weights(queues)
     return queues
 
 
-def _weigh(siblings: list[Fields]) -> None:
+def _set_weights(siblings: list[Fields]) -> None:
     """YuniKorn has no weights: a queue's share is measured against its guarantee."""
     for name in ("gpu", "cpu", "memory"):
         try:
@@ -140,10 +134,10 @@ def _weigh(siblings: list[Fields]) -> None:
 
 
 def _quota(queue: Field) -> Fields:
-    return stated(
+    return compact(
         guaranteed=_amounts(queue["resources"]["guaranteed"]),
         max=_amounts(queue["resources"]["max"]),
-        max_running=queue["maxapplications"].whole() or None,
+        max_running=queue["maxapplications"].integer() or None,
     )
 
 
@@ -159,7 +153,7 @@ def _amounts(written: Field) -> Fields:
             field.warn(
                 f"is {value} bytes; before YuniKorn 1.0 it was {value}M, and vcore was in 1/1000"
             )
-            value = field.gives(f"{value}B")
+            value = field.located(f"{value}B")
         amounts[_NAMES.get(name, name)] = value
     return amounts
 
@@ -168,26 +162,24 @@ def _limits(limits: Field) -> Fields:
     found: Fields = {}
     for limit in limits.items():
         limit.skip("limit")  # a description
-        caps = stated(
+        quota = compact(
             max=_amounts(limit["maxresources"]),
-            max_running=limit["maxapplications"].whole() or None,
+            max_running=limit["maxapplications"].integer() or None,
         )
         for group in limit["groups"].texts():
-            found.setdefault("groups", {})[group] = caps
+            found.setdefault("groups", {})[group] = quota
         for user in limit["users"].texts():
             if user == "*":
-                found["per_user"] = caps
+                found["per_user"] = quota
             else:
-                found.setdefault("users", {})[user] = caps
+                found.setdefault("users", {})[user] = quota
     return found
 
 
 def _properties(queue: Field) -> Fields:
     properties = queue["properties"]
-    sorting, by_priority = (
-        properties["application.sort.policy"],
-        properties["application.sort.priority"],
-    )
+    sorting = properties["application.sort.policy"]
+    by_priority = properties["application.sort.priority"]
     found: Fields = {}
     if sorting or by_priority:
         is_fair = sorting.choice("fifo", "fair", "stateaware") == "fair"
@@ -203,24 +195,26 @@ def _properties(queue: Field) -> Fields:
     if (kind := preemption.choice("default", "fence", "disabled")) == "fence":
         preemption.ignore("a queue takes back its guarantee from any other")
     elif kind == "disabled":
-        found |= _never_evicted(preemption)
-    properties["preemption.delay"].ignore("Muster evicts at once; `min_runtime` protects new jobs")
-    return found | stated(priority=properties["priority.offset"].whole(least=None) or None)
+        found |= _no_preemption(preemption)
+    properties["preemption.delay"].ignore(
+        "Muster preempts at once; `min_runtime` protects new jobs"
+    )
+    return found | compact(priority=properties["priority.offset"].integer(minimum=None) or None)
 
 
-def _never_evicted(field: Field) -> Fields:
-    field.warn("jobs are not evicted, unless they state `checkpoints` or are elastic")
+def _no_preemption(field: Field) -> Fields:
+    field.warn("jobs are not preempted, unless they state `checkpoints` or are elastic")
     return {"max_evictions": 0}
 
 
-def _people(acl: Field) -> Fields:
+def _acl(acl: Field) -> Fields:
     """Users, then one space, then groups."""
     users, _, groups = acl.text().rstrip().partition(" ")
     if " " in groups:
         raise acl.error('has more than one space; write it like "ann,li staff,ops"')
     if "*" in (users, groups):
         return {"users": ["*"]}
-    return stated(
+    return compact(
         users=[*filter(None, users.split(","))], groups=[*filter(None, groups.split(","))]
     )
 
@@ -228,7 +222,7 @@ def _people(acl: Field) -> Fields:
 def _rules(rule: Field, queues: list[Fields]) -> Iterator[Fields]:
     kind = rule["name"].required().choice("provided", "user", "fixed", "tag")
     if kind == "provided":  # Muster's first rule in any case
-        if rule["create"].flag() or rule["parent"] or rule["filter"]:
+        if rule["create"].boolean() or rule["parent"] or rule["filter"]:
             rule.ignore("a job may name any queue that exists and admits it, by its whole path")
         return
     if kind == "tag" and rule["value"].required().text().lower() != "namespace":
@@ -249,10 +243,10 @@ def _rules(rule: Field, queues: list[Fields]) -> Iterator[Fields]:
         _create(queues, path, rule)
     else:
         path.append("{user}" if kind == "user" else "{namespace}")
-        if not rule["create"].flag():
+        if not rule["create"].boolean():
             rule.warn("Muster makes this queue on demand, as with `create: true`")
-    for who in _filters(rule["filter"]):
-        yield who | {"queue": rule.gives(".".join(path))}
+    for match in _filters(rule["filter"]):
+        yield match | {"queue": rule.located(".".join(path))}
 
 
 def _path(rule: Field) -> list[str]:
@@ -261,15 +255,15 @@ def _path(rule: Field) -> list[str]:
 
 
 def _create(queues: list[Fields], path: list[str], rule: Field) -> None:
-    for depth, step in enumerate(path if rule["create"].flag() else (), 1):
+    for depth, step in enumerate(path if rule["create"].boolean() else (), 1):
         if (queue := next((q for q in queues if q["name"] == step), None)) is None:
-            queues.append(queue := {"name": rule["value"].gives(step)})
+            queues.append(queue := {"name": rule["value"].located(step)})
         queues = queue.setdefault("queues", []) if depth < len(path) else []
 
 
 def _filters(written: Field) -> list[Fields]:
-    """A YuniKorn filter wants a user or a group, and a Muster rule both, so it may take two."""
-    lists = stated(users=written["users"].texts(), groups=written["groups"].texts())
+    """A YuniKorn filter matches a user or a group. A Muster rule needs both: one rule each."""
+    lists = compact(users=written["users"].texts(), groups=written["groups"].texts())
     if written["type"].choice("allow", "deny") == "deny" and lists:
         written["type"].refuse("a rule says whom it is for; put a rule for the others first")
     for key, names in lists.items():

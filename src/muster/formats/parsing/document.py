@@ -22,9 +22,11 @@ from muster.model.errors import FieldPath, InvalidInput, Problem, path_as_writte
 from muster.model.units import MIB, round_bytes
 
 MAX_FILE_SIZE = 4 * MIB
-DEEPEST_NESTING = 100
-UNRENDERED = "is this a template that has not been rendered? Fill it in, as `helm template` does"
-CUT_SHORT = "the file ends here, so it may have been cut short"
+MAX_DEPTH = 100
+UNRENDERED_HINT = (
+    "is this a template that has not been rendered? Fill it in, as `helm template` does"
+)
+TRUNCATED_HINT = "the file ends here, so it may have been cut short"
 _MAX_ALIASED_VALUES = 1_000_000
 _MAX_ALIASED_TEXT = 64 * MIB
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -66,28 +68,28 @@ class Document:
 
 
 def read_document(
-    path: str | Path, largest: int = MAX_FILE_SIZE, *, several_as: str | None = None
+    path: str | Path, max_size: int = MAX_FILE_SIZE, *, several_as: str | None = None
 ) -> Document:
     """Read a file, or standard input for `-`.
 
     With `several_as`, a file of several YAML documents reads as a list of them in that field.
     """
-    return parse_document(*read_source(path, largest), several_as)
+    return parse_document(*read_source(path, max_size), several_as)
 
 
-def read_source(path: str | Path, largest: int = MAX_FILE_SIZE) -> tuple[str, str]:
+def read_source(path: str | Path, max_size: int = MAX_FILE_SIZE) -> tuple[str, str]:
     """The text of a file, or of standard input for `-`, and its name in messages."""
     source = "<stdin>" if path == "-" else str(path)
     try:
         if path == "-":
-            raw = sys.stdin.buffer.read(largest + 1)
+            raw = sys.stdin.buffer.read(max_size + 1)
         else:
             with Path(path).open("rb") as file:
-                raw = file.read(largest + 1)
+                raw = file.read(max_size + 1)
     except OSError as error:
         raise _invalid(source, None, f"cannot read it: {error.strerror}") from None
-    if len(raw) > largest:
-        raise _invalid(source, None, f"is larger than the limit of {round_bytes(largest)}")
+    if len(raw) > max_size:
+        raise _invalid(source, None, f"is larger than the limit of {round_bytes(max_size)}")
     return decode(raw, source), source
 
 
@@ -107,7 +109,7 @@ def parse_document(text: str, source: str, several_as: str | None = None) -> Doc
 
 
 def parse_documents(text: str, source: str, *, several: bool = True) -> list[Document]:
-    """There is at least one."""
+    """Returns at least one document."""
     if _is_json(text):
         text = _json_as_yaml(text)
     builder = _Builder(source)
@@ -116,7 +118,7 @@ def parse_documents(text: str, source: str, *, several: bool = True) -> list[Doc
         for event in yaml.parse(text, Loader=_LOADER):
             builder.take(event)
             if several and isinstance(event, yaml.DocumentEndEvent):
-                documents += builder.hand_over()
+                documents += builder.finish_document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, source) from None
     except yaml.reader.ReaderError as error:
@@ -124,7 +126,7 @@ def parse_documents(text: str, source: str, *, several: bool = True) -> list[Doc
         line = text.count("\n", 0, max(text.find(chr(code)), 0)) + 1
         message = f"has the control character {code:#04x}; remove it, or save the file as UTF-8"
         raise _invalid(source, line, message) from None
-    documents += builder.hand_over()
+    documents += builder.finish_document()
     if not documents:
         raise _invalid(source, None, "is empty")
     return documents
@@ -150,13 +152,13 @@ def _is_json(text: str) -> bool:
 
 
 def _json_as_yaml(text: str) -> str:
-    """Respell, line for line, the JSON that YAML refuses: tabs and split surrogate pairs."""
+    """Rewrite the JSON that YAML refuses, tabs and surrogate pairs, and keep line numbers."""
 
-    def respell(match: re.Match[str]) -> str:
+    def rewrite(match: re.Match[str]) -> str:
         escaped = json.dumps(json.loads(match[0]), ensure_ascii=False)
         return re.sub(r"[^ -~]", lambda char: f"\\U{ord(char[0]):08x}", escaped)
 
-    return re.sub(r'"(?:[^"\\]++|\\.)*+"', respell, text).replace("\t", " ")
+    return re.sub(r'"(?:[^"\\]++|\\.)*+"', rewrite, text).replace("\t", " ")
 
 
 @dataclass(slots=True)
@@ -170,7 +172,7 @@ class _Value:
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCollection:
     """A list or mapping whose end has not been read yet."""
 
     value: _Value
@@ -188,7 +190,7 @@ class _Builder:
         self.lines: dict[FieldPath, int] = {}
         self._source = source
         self._line = 1
-        self._open: list[_Open] = []
+        self._open: list[_OpenCollection] = []
         self._anchors: dict[str, _Value] = {}
         self._aliased = _Value(None, 0)
 
@@ -211,7 +213,7 @@ class _Builder:
                 ended.value.data.setdefault(key, value)
             self._add(ended.value, ended.anchor)
 
-    def hand_over(self) -> list[Document]:
+    def finish_document(self) -> list[Document]:
         """The document that has been read, unless it is empty. The next may use its anchors."""
         document = Document(self._source, self.root, self.lines)
         self.root, self.lines = None, {}
@@ -219,9 +221,9 @@ class _Builder:
 
     def _begin(self, empty: dict[str, Any] | list[Any], anchor: str | None) -> None:
         if self._expects_key():
-            raise self._error(f"a field's name must be text; {UNRENDERED}")
+            raise self._error(f"a field's name must be text; {UNRENDERED_HINT}")
         self._check_depth(1)
-        self._open.append(_Open(_Value(empty, depth=1), self._mark_next(), anchor))
+        self._open.append(_OpenCollection(_Value(empty, depth=1), self._mark_next(), anchor))
 
     def _expand(self, anchor: str) -> _Value:
         if (value := self._anchors.get(anchor)) is None:
@@ -263,7 +265,7 @@ class _Builder:
                 parent.value.data[parent.key] = value.data
             parent.key = None
 
-    def _take_key(self, parent: _Open, key: object) -> None:
+    def _take_key(self, parent: _OpenCollection, key: object) -> None:
         if not isinstance(key, str):
             raise self._error("a field's name must be text")
         path = (*parent.path, key)
@@ -272,7 +274,7 @@ class _Builder:
         parent.key = key
         self.lines[path] = self._line
 
-    def _merge(self, parent: _Open, sources: object) -> None:
+    def _merge(self, parent: _OpenCollection, sources: object) -> None:
         for source in sources if isinstance(sources, list) else [sources]:
             if not isinstance(source, dict):
                 raise self._error("`<<` merges only mappings")
@@ -294,8 +296,8 @@ class _Builder:
         return parent is not None and isinstance(parent.value.data, dict) and parent.key is None
 
     def _check_depth(self, added: int) -> None:
-        if len(self._open) + added > DEEPEST_NESTING:
-            raise self._error(f"is nested deeper than the limit of {DEEPEST_NESTING} levels")
+        if len(self._open) + added > MAX_DEPTH:
+            raise self._error(f"is nested deeper than the limit of {MAX_DEPTH} levels")
 
     def _error(self, message: str, path: FieldPath = ()) -> InvalidInput:
         return InvalidInput(Problem(message, path, self._source, self._line))
@@ -311,7 +313,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Invali
     if error.context_mark and error.context_mark.line + 1 < line:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
     if any(re.search(r"\{\{|\{%", near) for near in nearby):
-        message += f"; {UNRENDERED}"
+        message += f"; {UNRENDERED_HINT}"
     elif re.match(r" *\t", written):
         message += "; indent with spaces, not tabs"
     elif written.lstrip().startswith("```"):
@@ -325,7 +327,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Invali
     elif "mapping values" in str(error.problem):
         message += "; check the indentation, and put text that contains `: ` in quotes"
     elif mark is not None and not text[mark.index :].strip():
-        message += f"; {CUT_SHORT}"
+        message += f"; {TRUNCATED_HINT}"
     return _invalid(source, line, message)
 
 

@@ -1,8 +1,7 @@
-"""Reads another system's file field by field, and keeps account of what was read.
+"""Reads another system's file field by field, and tracks which fields were read.
 
-Whatever a converter does not read is named in a warning, so nothing is dropped in silence. A value
-that it does read remembers its field, so that a fault which the model or the server finds later in
-the converted job is still shown at the line that the user wrote.
+A field that the importer does not read gets a warning, so nothing is dropped silently. A value that
+it does read remembers its field, so a later validation error points at the line in the file.
 """
 
 from __future__ import annotations
@@ -14,7 +13,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, TypeVar, cast, overload
 
-from muster.formats.parsing.document import CUT_SHORT, UNRENDERED, Document
+from muster.formats.parsing.document import TRUNCATED_HINT, UNRENDERED_HINT, Document
 from muster.model.errors import FieldPath, InvalidInput, Problem, quoted, suggestion
 
 T = TypeVar("T")
@@ -22,21 +21,22 @@ Fields = dict[str, Any]
 
 _PLACEHOLDER = re.compile(r"\{\{.*\}\}|\{%|\$\{\w+.*\}|<<?[A-Za-z][\w -]*>>?")
 _HELM = re.compile(r"\{\{-?\s*(\$?\.(Values|Release|Chart)\b|include\s)")
-_WHOLE = re.compile(r"[+-]?[0-9]{1,18}")
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-class _Traced:
+class _Located:
     origin: Field
 
 
-_TRACED: dict[type, type] = {
-    kind: type(f"Traced{kind.__name__.title()}", (_Traced, kind), {}) for kind in (str, int, float)
+_LOCATED: dict[type, type] = {
+    kind: type(f"Located{kind.__name__.title()}", (_Located, kind), {})
+    for kind in (str, int, float)
 }
 
 
-class Reader:
-    """The account of one document."""
+class FieldReader:
+    """Tracks the fields of one document that were read."""
 
     def __init__(self, document: Document) -> None:
         self.document = document
@@ -44,24 +44,24 @@ class Reader:
         self.root = Field(self, (), document.data)
         self.used: set[FieldPath] = set()
         self.asked: dict[FieldPath, set[str]] = defaultdict(set)
-        self.stated_warnings: list[Problem] = []
+        self.explicit_warnings: list[Problem] = []
 
     def warnings(self) -> list[Problem]:
         """In the order of the file, with one for each field that has not been read."""
         opened = {path[:n] for path in (*self.used, *self.asked) for n in range(len(path) + 1)}
-        found = dict.fromkeys((*self.stated_warnings, *self._left_over(self.root, opened)))
+        found = dict.fromkeys((*self.explicit_warnings, *self._unread(self.root, opened)))
         return sorted(found, key=lambda problem: problem.line or 0)
 
-    def _left_over(self, field: Field, opened: set[FieldPath]) -> Iterator[Problem]:
+    def _unread(self, field: Field, opened: set[FieldPath]) -> Iterator[Problem]:
         if field.path in self.used or not field:
             return
         if field.path in opened:
             for child in field.children():
-                yield from self._left_over(child, opened)
+                yield from self._unread(child, opened)
             return
         name, parent = str(field.path[-1]), field.path[:-1]
-        meant = get_close_matches(name[:100], sorted(self.asked[parent] - {name}), 1, 0.8)
-        hint = f"; did you mean {meant[0]!r}?" if meant else ""
+        close = get_close_matches(name[:100], sorted(self.asked[parent] - {name}), 1, 0.8)
+        hint = f"; did you mean {close[0]!r}?" if close else ""
         yield field.problem(f"has no counterpart in Muster, and is ignored{hint}")
 
 
@@ -69,7 +69,7 @@ class Reader:
 class Field:
     """A place in a document. It is false if nothing is written there."""
 
-    reader: Reader
+    reader: FieldReader
     path: FieldPath
     value: Any
 
@@ -86,7 +86,7 @@ class Field:
         lines, parent = self.reader.document.lines, self.path[:-1]
         last = max(lines, key=lambda path: (lines[path], len(path)), default=None)
         at_the_end = last is not None and last[: len(parent)] == parent
-        raise self.error("is required" + (f"; {CUT_SHORT}" if at_the_end else ""))
+        raise self.error("is required" + (f"; {TRUNCATED_HINT}" if at_the_end else ""))
 
     def children(self) -> list[Field]:
         keys: Any = self.value if isinstance(self.value, Mapping) else ()
@@ -101,50 +101,52 @@ class Field:
 
     def entries(self) -> dict[str, Field]:
         self.reader.asked.setdefault(self.path, set())
-        return {self[key].gives(key): self[key] for key in self._mapping()}
+        return {self[key].located(key): self[key] for key in self._mapping()}
 
-    def words(self) -> str:
+    def raw_text(self) -> str:
         """Free text, such as a command's."""
         if isinstance(self.value, Mapping | list | tuple):
             raise self.error(f"expected a single value, not {quoted(self.value)}")
         text = "" if self.value is None else str(self.value)
         text = text.lower() if isinstance(self.value, bool) else text
         if _HELM.search(text):
-            raise self.error(f"has {quoted(text)}; {UNRENDERED}")
-        return self.gives(text, used=True)
+            raise self.error(f"has {quoted(text)}; {UNRENDERED_HINT}")
+        return self.located(text, used=True)
 
     def text(self, default: str = "") -> str:
         """A name or an amount, in which a placeholder can only be a mistake."""
-        text = self.words()
+        text = self.raw_text()
         if found := _PLACEHOLDER.search(text):
-            raise self.error(f"has the placeholder {quoted(found[0])}; {UNRENDERED}")
+            raise self.error(f"has the placeholder {quoted(found[0])}; {UNRENDERED_HINT}")
         return text or default
 
     def texts(self) -> list[str]:
         return [item.text() for item in self.items()]
 
     @overload
-    def whole(self, default: int, least: int | None = 0, most: int = ...) -> int: ...
+    def integer(self, default: int, minimum: int | None = 0, maximum: int = ...) -> int: ...
     @overload
-    def whole(self, default: None = None, least: int | None = 0, most: int = ...) -> int | None: ...
-    def whole(
-        self, default: int | None = None, least: int | None = 0, most: int = 2**31 - 1
+    def integer(
+        self, default: None = None, minimum: int | None = 0, maximum: int = ...
+    ) -> int | None: ...
+    def integer(
+        self, default: int | None = None, minimum: int | None = 0, maximum: int = 2**31 - 1
     ) -> int | None:
         if not (text := self.text().removesuffix(".0")):
             return default
-        if not _WHOLE.fullmatch(text):
+        if not _INTEGER.fullmatch(text):
             raise self.error(f"expected a whole number, not {quoted(text)}")
-        if least is not None and int(text) < least:
-            raise self.error(f"must be at least {least}, not {text}")
-        if int(text) > most:
-            raise self.error(f"must be at most {most:,}, not {text}")
-        return self.gives(int(text))
+        if minimum is not None and int(text) < minimum:
+            raise self.error(f"must be at least {minimum}, not {text}")
+        if int(text) > maximum:
+            raise self.error(f"must be at most {maximum:,}, not {text}")
+        return self.located(int(text))
 
-    def flag(self, default: bool = False) -> bool:
+    def boolean(self, default: bool = False) -> bool:
         text = self.text()
-        if text and text.lower() not in _FLAGS:
+        if text and text.lower() not in _BOOLEANS:
             raise self.error(f"expected true or false, not {quoted(text)}")
-        return _FLAGS.get(text.lower(), default)
+        return _BOOLEANS.get(text.lower(), default)
 
     def choice(self, *known: str, default: str = "") -> str:
         """One of these, whatever its case."""
@@ -155,7 +157,7 @@ class Field:
         return match or ""
 
     def copy(self) -> Any:
-        """All of it as it is, to be passed on."""
+        """A deep copy, to pass on unchanged."""
         self.skip()
         if isinstance(self.value, Mapping):
             return {
@@ -163,28 +165,28 @@ class Field:
             }
         if isinstance(self.value, list | tuple):
             return [item.copy() for item in self.items()]
-        text = self.words()
+        text = self.raw_text()
         if text in ("true", "false"):
             return text == "true"
-        return self.gives(int(text)) if re.fullmatch(r"0|[1-9][0-9]{0,14}", text) else text
+        return self.located(int(text)) if re.fullmatch(r"0|[1-9][0-9]{0,14}", text) else text
 
-    def gives(self, value: T, *, used: bool = False) -> T:
-        """The value, which now remembers that it came from here."""
+    def located(self, value: T, *, used: bool = False) -> T:
+        """The value, marked with this field as its origin."""
         if used:
             self.skip()
-        kind = next((kind for kind in _TRACED if isinstance(value, kind)), None)
+        kind = next((kind for kind in _LOCATED if isinstance(value, kind)), None)
         if kind is None or isinstance(value, bool):
             return value
-        traced = _TRACED[kind](value)
-        traced.origin = self
-        return cast(T, traced)
+        located = _LOCATED[kind](value)
+        located.origin = self
+        return cast(T, located)
 
     def skip(self, *keys: str) -> None:
-        """For what Muster honours without being told: this field, or the named ones of its own."""
+        """Mark this field, or the named children, as read: Muster behaves that way anyway."""
         self.reader.used.update([(*self.path, key) for key in keys] or [self.path])
 
     def warn(self, message: str) -> None:
-        self.reader.stated_warnings.append(self.problem(message))
+        self.reader.explicit_warnings.append(self.problem(message))
 
     def ignore(self, why: str) -> None:
         """Name it in a warning, if it is written."""
@@ -209,39 +211,39 @@ class Field:
         return self.value or {}
 
 
-def stated(**fields: Any) -> Fields:
-    """Those that are not empty."""
+def compact(**fields: Any) -> Fields:
+    """The fields that are not empty."""
     return {key: value for key, value in fields.items() if value not in (None, "", {}, [], ())}
 
 
-def as_document(fields: Fields, whole: Field) -> Document:
-    """Plain data that locates each problem at the field it came from, or else at `whole`."""
+def as_document(fields: Fields, fallback: Field) -> Document:
+    """Plain data that locates each problem at the field it came from, or else at `fallback`."""
     origins: dict[FieldPath, Field] = {}
-    data = _untraced(fields, (), origins)
-    places = {path: origin.problem("") for path, origin in (origins | {(): whole}).items()}
-    return Document(whole.reader.document.source, data, {}, places)
+    data = _plain(fields, (), origins)
+    places = {path: origin.problem("") for path, origin in (origins | {(): fallback}).items()}
+    return Document(fallback.reader.document.source, data, {}, places)
 
 
-def _untraced(value: Any, at: FieldPath, origins: dict[FieldPath, Field]) -> Any:
-    if isinstance(value, _Traced):
+def _plain(value: Any, at: FieldPath, origins: dict[FieldPath, Field]) -> Any:
+    if isinstance(value, _Located):
         origins[at] = value.origin
-        return next(kind(value) for kind in _TRACED if isinstance(value, kind))
+        return next(kind(value) for kind in _LOCATED if isinstance(value, kind))
     if not isinstance(value, dict | list):
         return value
     pairs = list(value.items() if isinstance(value, dict) else enumerate(value))
     plain = {}
     for key, item in pairs:
         name = str(key) if isinstance(key, str) else key
-        plain[name] = _untraced(item, (*at, name), origins)
-        if isinstance(key, _Traced):
+        plain[name] = _plain(item, (*at, name), origins)
+        if isinstance(key, _Located):
             origins.setdefault((*at, name), key.origin)
     if inner := [origins[*at, key] for key in plain if (*at, key) in origins]:
-        origins[at] = _around(inner)
+        origins[at] = _common_ancestor(inner)
     return plain if isinstance(value, dict) else list(plain.values())
 
 
-def _around(fields: list[Field]) -> Field:
-    """The smallest field that holds all of these."""
+def _common_ancestor(fields: list[Field]) -> Field:
+    """The innermost field that contains all of these."""
     path = fields[0].path
     for other in fields:
         while other.path[: len(path)] != path:

@@ -1,4 +1,4 @@
-"""Writes Muster's fields as YAML that is good to read."""
+"""Writes Muster's fields as readable YAML."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ def _text(dumper: _Dumper, text: str) -> yaml.Node:
 
 
 def _fits_a_line(value: object) -> bool:
-    return len(spelt := repr(value)) <= _MAX_INLINE_LENGTH and "\\n" not in spelt
+    return len(text := repr(value)) <= _MAX_INLINE_LENGTH and "\\n" not in text
 
 
 def _mapping(dumper: _Dumper, mapping: dict[str, Any]) -> yaml.Node:
-    is_whole = bool(mapping.keys() & {"command", "roles", "queues", "name"})
-    inline = _fits_a_line(mapping) and not is_whole
+    is_top_level = bool(mapping.keys() & {"command", "roles", "queues", "name"})
+    inline = _fits_a_line(mapping) and not is_top_level
     return dumper.represent_mapping("tag:yaml.org,2002:map", mapping, flow_style=inline)
 
 

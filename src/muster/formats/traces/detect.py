@@ -1,4 +1,4 @@
-"""Tells by their content which trace a file or a folder holds, and reads it."""
+"""Detects which trace a file or directory holds, and reads it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from muster.formats.traces.table import read_start, resembles
 from muster.model.errors import InvalidInput, Problem
 from muster.model.simulation.workload import Workload
 
-_MAX_FILES = 500  # looked at in one folder
+_MAX_FILES = 500  # looked at in one directory
 
 
 class _Kind(Enum):
@@ -40,7 +40,7 @@ def is_trace(path: Path) -> bool:
 
 
 def read_trace(path: Path, nodes: Path | None = None, seed: int = openb.FIRST_SEED) -> Workload:
-    """Read a file of jobs, or the one in a folder. `nodes` defaults to the list beside it."""
+    """Read a file of jobs, or the one in a directory. `nodes` defaults to the list beside it."""
     jobs = _choose(path, _WITH_JOBS, "a trace", "name one") if path.is_dir() else path
     kind = _kind(jobs) or (_Kind.SWF if ".swf" in jobs.suffixes else None)
     if kind is _Kind.SWF:
@@ -74,19 +74,19 @@ def _kind_if_readable(path: Path) -> _Kind | None:
         return None
 
 
-def _choose(folder: Path, kinds: Sequence[_Kind], described: str, fix: str) -> Path:
-    """The one file of these kinds in a folder; of several, the one that is called the default."""
+def _choose(directory: Path, kinds: Sequence[_Kind], described: str, fix: str) -> Path:
+    """The one file of these kinds in a directory. One named `default` wins."""
     try:
-        files = sorted(path for path in folder.iterdir() if path.is_file())[:_MAX_FILES]
+        files = sorted(path for path in directory.iterdir() if path.is_file())[:_MAX_FILES]
     except OSError as error:
-        raise _invalid(folder, f"cannot read it: {error.strerror}") from None
+        raise _invalid(directory, f"cannot read it: {error.strerror}") from None
     found = [path for path in files if _kind_if_readable(path) in kinds]
     found = [path for path in found if "default" in path.name] or found
     if not found:
-        raise _invalid(folder, f"no file in this directory is {described}; {fix}")
+        raise _invalid(directory, f"no file in this directory is {described}; {fix}")
     if len(found) > 1:
         names = ", ".join(path.name for path in found[:10])
-        raise _invalid(folder, f"more than one file here is {described} ({names}); {fix}")
+        raise _invalid(directory, f"more than one file here is {described} ({names}); {fix}")
     return found[0]
 
 

@@ -46,7 +46,7 @@ def read_clusters(path: Path) -> dict[str, VirtualCluster]:
         except InvalidInput:
             message = f"{quoted(name)} is not allowed; use up to 63 letters, digits, '_' and '-'"
             raise row.error("vc", message) from None
-        clusters[name] = VirtualCluster(row.whole("nodes"), row.whole("gpus_per_node", 1, 1024))
+        clusters[name] = VirtualCluster(row.integer("nodes"), row.integer("gpus_per_node", 1, 1024))
         if (nodes := nodes + clusters[name].nodes) > MAX_NODES:
             raise row.error("nodes", f"makes more than the limit of {MAX_NODES:,} nodes")
     return clusters
@@ -64,7 +64,7 @@ def read_helios(jobs: Path, clusters: Mapping[str, VirtualCluster]) -> Workload:
             raise row.error("vc", message)
         dated = bool(_DATE.match(row.get("submit_time"))) if dated is None else dated
         at, runs = _date(row) if dated else row.number("submit_time"), row.number("duration")
-        if gpus := row.whole("gpu_num", 0, MAX_TASKS):
+        if gpus := row.integer("gpu_num", 0, MAX_TASKS):
             job = spec(vc, gpus, clusters[vc].gpus_per_node)
             arrivals.append(Arrival(name, job, submitter(row.text("user")), at, runs))
         else:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from muster.model.errors import InvalidInput, Problem
 from muster.model.simulation.history import History, PastJob
-from muster.model.simulation.workload import Action, Arrival, Incident, Workload
+from muster.model.simulation.workload import Action, Arrival, TimedAction, Workload
 from muster.model.state.job import Submitter
 from muster.model.units import counted
 
@@ -25,7 +25,9 @@ def replay(history: History) -> Workload:
         at = job.submitted_at - origin
         arrivals.append(Arrival(name, job.spec, submitter, at, _run_time(job), after))
         if job.ran is None and job.finished_at is not None:
-            cancellations.append(Incident(max(job.finished_at - origin, at), Action.CANCEL, name))
+            cancellations.append(
+                TimedAction(max(job.finished_at - origin, at), Action.CANCEL, name)
+            )
 
     notes = [
         "jobs run on today's nodes, all of them up",

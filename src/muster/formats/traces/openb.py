@@ -38,9 +38,9 @@ def read_nodes(path: Path) -> list[Node]:
     seen: dict[str, int] = {}
     for row in read_rows(path, NODE_COLUMNS):
         amounts = {
-            CPU: row.whole("cpu_milli", 1),
-            MEMORY: row.whole("memory_mib") * MIB,
-            GPU: row.whole("gpu", 0, _MAX_GPUS) * MILLI,
+            CPU: row.integer("cpu_milli", 1),
+            MEMORY: row.integer("memory_mib") * MIB,
+            GPU: row.integer("gpu", 0, _MAX_GPUS) * MILLI,
         }
         labels = {GPU_MODEL_LABEL: row.get("model")} if row.get("model") else {}
         nodes.append(Node(row.unique("sn", seen), Resources(amounts), labels))
@@ -62,12 +62,12 @@ def read_tasks(path: Path) -> list[Task]:
 
 
 def _request(row: Row) -> Resources:
-    count, share = row.whole("num_gpu", 0, _MAX_GPUS), row.whole("gpu_milli", 0, MILLI)
+    count, share = row.integer("num_gpu", 0, _MAX_GPUS), row.integer("gpu_milli", 0, MILLI)
     if count > 1 and share != MILLI:
         raise row.error("gpu_milli", f"must be {MILLI}, since only a single GPU can be shared")
     amounts = {
-        CPU: max(row.whole("cpu_milli"), 1),  # every task needs some
-        MEMORY: row.whole("memory_mib") * MIB,
+        CPU: max(row.integer("cpu_milli"), 1),  # every task needs some
+        MEMORY: row.integer("memory_mib") * MIB,
         GPU: count * share,
     }
     return Resources({name: amount for name, amount in amounts.items() if amount})
@@ -81,7 +81,7 @@ def packing_study(
     submitter = Submitter("openb")
     arrivals = [
         Arrival(name, task.spec, submitter, float(second), None)
-        for second, (name, task) in enumerate(_offers(tasks, target, random.Random(seed)))
+        for second, (name, task) in enumerate(_sample(tasks, target, random.Random(seed)))
     ]
     note = (
         f"a packing study with seed {seed}: tasks ask for {demand:.0%} of the GPUs, one each "
@@ -90,17 +90,17 @@ def packing_study(
     return Workload(nodes, QueueConfig(), arrivals, drop_waiting=True, notes=[note])
 
 
-def _offers(tasks: Sequence[Task], target: float, rng: random.Random) -> list[tuple[str, Task]]:
+def _sample(tasks: Sequence[Task], target: float, rng: random.Random) -> list[tuple[str, Task]]:
     """The tasks in random order, with copies added or some removed to meet a demand for GPUs."""
     originals = sorted(tasks, key=attrgetter("name"))
-    offers = [(task.name, task) for task in originals]
-    rng.shuffle(offers)
+    sample = [(task.name, task) for task in originals]
+    rng.shuffle(sample)
     total = sum(task.gpu for task in originals)
     if total > target:
         while total > target:
-            total -= offers.pop(rng.randrange(len(offers)))[1].gpu
+            total -= sample.pop(rng.randrange(len(sample)))[1].gpu
     elif total:
-        while len(offers) < MAX_JOBS and total + (task := rng.choice(originals)).gpu <= target:
-            offers.append((f"{task.name}#{len(offers)}", task))
+        while len(sample) < MAX_JOBS and total + (task := rng.choice(originals)).gpu <= target:
+            sample.append((f"{task.name}#{len(sample)}", task))
             total += task.gpu
-    return offers
+    return sample

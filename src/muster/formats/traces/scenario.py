@@ -1,4 +1,4 @@
-"""Expands a scenario into single nodes, jobs and incidents, and resolves the names in it."""
+"""Expands a scenario into single nodes, jobs and actions, and resolves the names in it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
 from muster.model.resources import CPU
 from muster.model.simulation.scenario import Scenario, numbered
-from muster.model.simulation.workload import Action, Arrival, Incident, Workload
+from muster.model.simulation.workload import Action, Arrival, TimedAction, Workload
 from muster.model.state.job import Submitter
 from muster.model.units import format_duration
 
@@ -35,7 +35,7 @@ def expand(scenario: Scenario) -> Workload:
         nodes,
         scenario.queue_config(),
         jobs.in_submission_order(),
-        list(_incidents(scenario, node_names, jobs)),
+        list(_actions(scenario, node_names, jobs)),
         scenario.drop_waiting,
         scenario.until,
         unmeasured=(CPU,) if no_cpu else (),
@@ -89,15 +89,17 @@ class _Jobs:
             for copy in copies:
                 for name in {copy.name, copy.name.partition("#")[0]} - {entry.name}:
                     self._named.setdefault(name, []).append((copy.at, position, [copy]))
-        for bearers in self._named.values():
-            bearers.sort(key=lambda bearer: bearer[:2])
+        for matches in self._named.values():
+            matches.sort(key=lambda match: match[:2])
 
-    def find(self, name: str, at: float, path: FieldPath, asker: int) -> tuple[int, list[Arrival]]:
-        """The entry and jobs that a name means at a time, for the entry at position `asker`."""
-        if (bearers := self._named.get(name)) is None:
+    def find(
+        self, name: str, at: float, path: FieldPath, referrer: int
+    ) -> tuple[int, list[Arrival]]:
+        """The entry and jobs that a name means at a time, for the entry at position `referrer`."""
+        if (matches := self._named.get(name)) is None:
             raise _unknown("job", name, (entry.name for entry in self._entries), path)
-        earlier = bisect.bisect_left(bearers, (at, asker), key=lambda bearer: bearer[:2])
-        _, position, jobs = bearers[max(earlier - 1, 0)]
+        earlier = bisect.bisect_left(matches, (at, referrer), key=lambda match: match[:2])
+        _, position, jobs = matches[max(earlier - 1, 0)]
         if jobs and jobs[-1].at > at:
             when = format_duration(jobs[-1].at)
             message = f"{jobs[-1].name} is not submitted until {when}; make `at` {when} or later"
@@ -135,9 +137,9 @@ class _Jobs:
         return sorted(rank, key=rank.__getitem__)
 
 
-def _incidents(
+def _actions(
     scenario: Scenario, nodes: Mapping[str, list[str]], jobs: _Jobs
-) -> Iterator[Incident]:
+) -> Iterator[TimedAction]:
     for position, event in enumerate(scenario.events):
         for action in Action:
             path = ("events", position, action.value)
@@ -149,7 +151,7 @@ def _incidents(
                     targets = nodes[name]
                 else:
                     raise _unknown("node", name, nodes, path)
-                yield from (Incident(event.at, action, target) for target in targets)
+                yield from (TimedAction(event.at, action, target) for target in targets)
 
 
 def _unknown(noun: str, name: str, known: Iterable[str], path: FieldPath) -> InvalidInput:

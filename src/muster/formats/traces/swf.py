@@ -30,7 +30,7 @@ _FIELDS = (
 )
 _COLUMNS = {name: position for position, name in enumerate(_FIELDS)}
 _UNKNOWN = -1
-_PARTS_OF_A_JOB = (2, 3, 4)  # statuses of extra lines; another line sums them up
+_PARTIAL_EXECUTIONS = (2, 3, 4)  # statuses of extra lines; another line sums them up
 _MAX_TIMEOUT = 10 * 365 * 86400  # logs write "no limit" as a huge number
 _SIZE = re.compile(r"^\s*;\s*(MaxProcs|MaxNodes)\s*:\s*(\d{1,9})\b", re.MULTILINE | re.IGNORECASE)
 _HEADER = re.compile(r"\s*;\s*(Version|Computer|MaxJobs|MaxProcs|MaxNodes)\s*:", re.IGNORECASE)
@@ -50,17 +50,17 @@ def read_swf(path: Path) -> Workload:
     seen: dict[str, int] = {}
     spec, submitter, never_ran, largest = cache(_spec), cache(_submitter), 0, 0
     for row in _rows(text, source):
-        if row.whole("status", _UNKNOWN) in _PARTS_OF_A_JOB:
+        if row.integer("status", _UNKNOWN) in _PARTIAL_EXECUTIONS:
             continue
         name, at = row.unique("job_number", seen), row.number("submit_time")
         runs, limit = row.number("run_time", _UNKNOWN), row.number("requested_time", _UNKNOWN)
-        processors = row.whole("allocated_processors", _UNKNOWN)
+        processors = row.integer("allocated_processors", _UNKNOWN)
         if processors <= 0:
-            processors = row.whole("requested_processors", _UNKNOWN)
+            processors = row.integer("requested_processors", _UNKNOWN)
         if runs < 0 or processors <= 0:
             never_ran += 1
             continue
-        user, group, program, queue = (row.whole(name, _UNKNOWN) for name in _FIELDS[11:15])
+        user, group, program, queue = (row.integer(name, _UNKNOWN) for name in _FIELDS[11:15])
         # A job that outlasted its limit was allowed to, so it is here too.
         timeout = max(limit, runs) if limit >= 1 else None
         job = spec(processors, timeout, program)

@@ -1,4 +1,4 @@
-"""Reads the text and tables of traces, however they were packed or saved."""
+"""Reads the text and tables of traces, compressed or not."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _LINES_BEFORE_HEADER = 30
 _DELIMITERS = ",;\t|"
 _AMBIGUOUS = re.compile(r"[1-9]\d?\d?[.,]\d{3}")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.IGNORECASE)
-_UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
@@ -34,7 +34,7 @@ _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 
 
 def read_text(path: Path) -> str:
-    """A file's text, unpacked if it is gzip, bzip2 or xz."""
+    """A file's text, decompressed if it is gzip, bzip2 or xz."""
     source, limit = str(path), round_bytes(MAX_TRACE_SIZE)
     raw = _read(path, MAX_TRACE_SIZE + 1)
     if len(raw) > MAX_TRACE_SIZE:
@@ -49,15 +49,17 @@ def read_start(path: Path) -> str:
     return raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
 
 
-def _read(path: Path, most: int) -> bytes:
+def _read(path: Path, size: int) -> bytes:
     try:
         with path.open("rb") as file:
             magic = file.peek(8)
-            unpack = next((u for mark, u in _UNPACKERS.items() if magic.startswith(mark)), None)
-            stream, chunks = unpack(file) if unpack else file, []
-            while most > 0 and (chunk := stream.read(min(most, 4 * MIB))):
+            decompress = next(
+                (u for mark, u in _DECOMPRESSORS.items() if magic.startswith(mark)), None
+            )
+            stream, chunks = decompress(file) if decompress else file, []
+            while size > 0 and (chunk := stream.read(min(size, 4 * MIB))):
                 chunks.append(chunk)
-                most -= len(chunk)
+                size -= len(chunk)
             return b"".join(chunks)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or "it is damaged or cut short"
@@ -84,7 +86,7 @@ class Row:
             return text
         raise self.error(column, "is empty; fill it in or remove the line")
 
-    def number(self, column: str, least: float = 0) -> float:
+    def number(self, column: str, minimum: float = 0) -> float:
         text = self.text(column)
         # Spreadsheets use semicolons where the comma is the decimal mark.
         if self.delimiter == ";" and _AMBIGUOUS.fullmatch(text):
@@ -93,26 +95,26 @@ class Row:
         try:
             number = float(text)
         except ValueError:
-            number = self._spelt_out(text)
+            number = self._localized_number(text)
         if math.isnan(number):
             message = f"expected a plain number such as 1500 or 2.5, not {quoted(text)}"
             raise self.error(column, message)
-        if not least <= number <= _MAX_NUMBER:
-            bound = f"at least {least:g}" if number < least else f"at most {_MAX_NUMBER:,.0f}"
+        if not minimum <= number <= _MAX_NUMBER:
+            bound = f"at least {minimum:g}" if number < minimum else f"at most {_MAX_NUMBER:,.0f}"
             raise self.error(column, f"must be {bound}, not {quoted(text)}")
         return number
 
-    def _spelt_out(self, text: str) -> float:
+    def _localized_number(self, text: str) -> float:
         """A number with groups of thousands or a decimal comma, or else NaN."""
         group, decimal = {",": (",", "."), ";": (".", ",")}.get(self.delimiter, (" ", "."))
         if not re.fullmatch(rf"(\d+|[1-9]\d?\d?([\s{group}]\d{{3}})+)([{decimal}]\d+)?", text):
             return math.nan
         return float(re.sub(rf"[\s{group}]", "", text).replace(decimal, "."))
 
-    def whole(self, column: str, least: int = 0, most: float = _MAX_NUMBER) -> int:
-        number = self.number(column, least)
-        if not number.is_integer() or number > most:
-            expected = f"at most {most:,}" if number > most else "a whole number"
+    def integer(self, column: str, minimum: int = 0, maximum: float = _MAX_NUMBER) -> int:
+        number = self.number(column, minimum)
+        if not number.is_integer() or number > maximum:
+            expected = f"at most {maximum:,}" if number > maximum else "a whole number"
             raise self.error(column, f"must be {expected}, not {quoted(self.get(column))}")
         return int(number)
 
@@ -183,12 +185,12 @@ class _Header:
 
 def _find_header(text: str, wanted: Collection[str]) -> _Header:
     """The early line, and the delimiter, that give most of the wanted columns."""
-    best, most = _Header(1, ",", [], []), 0
+    best, best_count = _Header(1, ",", [], []), 0
     lines = io.StringIO(text[: 64 * 1024], newline=None)
     for number, line in enumerate(islice(lines, _LINES_BEFORE_HEADER), 1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             names = [re.sub(r"[\s-]+", "_", cell.lstrip("#").strip().lower()) for cell in cells]
-            if (found := len(set(wanted) & set(names))) > most:
-                best, most = _Header(number, delimiter, cells, names), found
+            if (found := len(set(wanted) & set(names))) > best_count:
+                best, best_count = _Header(number, delimiter, cells, names), found
     return best

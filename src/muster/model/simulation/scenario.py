@@ -23,7 +23,7 @@ from muster.model.resources import CPU, GPU, Resources
 from muster.model.simulation.workload import MAX_JOBS, MAX_NODES, Action
 from muster.model.units import MILLI
 
-_PLENTY_OF_CPU = 1_000_000 * MILLI
+_UNLIMITED_CPU = 1_000_000 * MILLI
 _Texts = Annotated[tuple[Text, ...], BeforeValidator(one_or_many)]
 
 
@@ -47,14 +47,14 @@ class NodeGroup(Spec):
         return resources
 
     def nodes(self) -> list[Node]:
-        resources = Resources({CPU: _PLENTY_OF_CPU, **self.resources})
+        resources = Resources({CPU: _UNLIMITED_CPU, **self.resources})
         return [
             Node(name, resources, self.labels, self.cluster, taints=self.taints, data=self.data)
             for name in numbered(self.name, self.count)
         ]
 
 
-class _Particulars(Spec):
+class _PerJobFields(Spec):
     """What usually differs between the jobs of a long list."""
 
     name: Name = "job"
@@ -65,10 +65,10 @@ class _Particulars(Spec):
     user: Text = Field(default="user", min_length=1, max_length=256)
 
 
-_PARTICULARS = tuple(_Particulars.model_fields)
+_PER_JOB_FIELDS = tuple(_PerJobFields.model_fields)
 
 
-class ScenarioJob(_Particulars, JobSpec):
+class ScenarioJob(_PerJobFields, JobSpec):
     groups: _Texts = ()
     namespace: Name | None = None
     count: Whole | None = Field(default=None, ge=0, le=MAX_JOBS)
@@ -87,7 +87,7 @@ class ScenarioJob(_Particulars, JobSpec):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _like_an_earlier_job(
+    def _reuse_validated(
         cls, data: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo
     ) -> Self:
         """Validate each distinct request once, if the context has `requests` to keep them in."""
@@ -95,10 +95,10 @@ class ScenarioJob(_Particulars, JobSpec):
         if requests is None or not isinstance(data, dict):
             return validate(data)
         request = dict(data)
-        particulars = {name: request.pop(name) for name in _PARTICULARS if name in request}
+        per_job = {name: request.pop(name) for name in _PER_JOB_FIELDS if name in request}
         if earlier := requests.get(key := repr(request)):
             with suppress(ValidationError):  # validating the whole job says what is wrong
-                return earlier.model_copy(update=vars(_Particulars.model_validate(particulars)))
+                return earlier.model_copy(update=vars(_PerJobFields.model_validate(per_job)))
         requests[key] = validate(data)
         return requests[key]
 

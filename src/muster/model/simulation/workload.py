@@ -36,7 +36,7 @@ class Action(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Incident:
+class TimedAction:
     at: float
     action: Action
     target: str  # a job for CANCEL, else a node
@@ -47,7 +47,7 @@ class Workload:
     nodes: Sequence[Node]
     queues: QueueConfig
     arrivals: Sequence[Arrival]  # those of one instant are submitted in this order
-    incidents: Sequence[Incident] = ()
+    actions: Sequence[TimedAction] = ()
     drop_waiting: bool = False
     until: float | None = None
     origin: float = 0.0  # the date of its time 0, in seconds since the epoch, if it has one
@@ -55,7 +55,7 @@ class Workload:
     notes: Sequence[str] = ()  # what was assumed or left out in reading it
 
     def with_specs(self, change: Callable[[ResolvedJob], ResolvedJob]) -> Workload:
-        """The same jobs, each asking for something else. Those that shared a spec still do."""
+        """The same jobs, with changed specs. Jobs that shared a spec still do."""
         specs = {id(arrival.spec): arrival.spec for arrival in self.arrivals}
         changed = {key: change(spec) for key, spec in specs.items()}
         return replace(self, arrivals=[replace(a, spec=changed[id(a.spec)]) for a in self.arrivals])

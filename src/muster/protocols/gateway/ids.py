@@ -1,4 +1,4 @@
-"""Ids of the gateway's shape, from which a job's id can be read."""
+"""Ids in the gateway's format. Each encodes a job's id."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def application_id(job_id: str) -> str:
 
 
 def job_id(either_id: str) -> str | None:
-    """None if it is well formed and no job's."""
+    """None if the id is well formed but encodes no job's id."""
     if (found := _ID.fullmatch(either_id)) is None:
         raise InvalidInput(Problem(f"{quoted(either_id)} is no id that this server gave"))
     candidate = bytes.fromhex(found[1][:16]).decode("ascii", "replace")

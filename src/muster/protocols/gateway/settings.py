@@ -9,7 +9,7 @@ from muster.formats.parsing.document import read_document
 from muster.model.base import Text, Whole
 from muster.protocols.base import Lenient
 
-TWELVE_HOURS = 12 * 3600 * 1000
+DEFAULT_MAX_RUNNING_MILLIS = 12 * 3600 * 1000
 
 
 class SparkCluster(Lenient):
@@ -29,7 +29,7 @@ class SparkImage(Lenient):
 class GatewayQueue(Lenient):
     name: Text
     users: tuple[Text, ...] = ()
-    maxRunningMillis: Whole = TWELVE_HOURS
+    maxRunningMillis: Whole = DEFAULT_MAX_RUNNING_MILLIS
     maxExecutorInstances: Whole = 5000
     driverNodeLabelKey: Text = ""
     driverNodeLabelValues: tuple[Text, ...] = ()

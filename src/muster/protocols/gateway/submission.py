@@ -15,7 +15,7 @@ _Suffix = Annotated[
 
 
 class SparkSubmission(Spec):
-    """What is passed on is checked as part of the SparkApplication that it goes into."""
+    """Fields that are passed through are validated later, as part of the SparkApplication."""
 
     sparkVersion: Text
     mainApplicationFile: Text = Field(min_length=1)

@@ -1,42 +1,30 @@
-"""A submission as a SparkApplication, which `muster.formats.importers.spark` turns into a job.
-
-Finds a submission's queue, image and clusters. The scheduler chooses among the clusters.
-"""
+"""A submission as a SparkApplication, which `muster.formats.importers.spark` turns into a job."""
 
 from __future__ import annotations
 
-
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from muster.formats.importers.spark import from_application
 from muster.formats.parsing.document import Document
-from muster.model.errors import InvalidInput, Problem, Refused, quoted
+from muster.model.errors import InvalidInput, Problem, Refused, quoted, suggestion
 from muster.model.job.naming import as_job_name
 from muster.model.job.spec import JobSpec
 from muster.model.node import CLUSTER_LABEL
 from muster.protocols.base import s3_secrets
-
 from muster.protocols.gateway.settings import (
-    TWELVE_HOURS,
+    DEFAULT_MAX_RUNNING_MILLIS,
     GatewayQueue,
     GatewaySettings,
     SparkCluster,
 )
 from muster.protocols.gateway.submission import SparkSubmission
 
-
-from collections.abc import Iterable
-
-from muster.model.errors import Refused, quoted, suggestion
-from muster.protocols.gateway.settings import GatewayQueue, GatewaySettings, SparkCluster
-from muster.protocols.gateway.submission import SparkSubmission
-
 _TIME_LIMIT = "bpg.maxRunningMillis"
-_OWN_NAME = "{spark-application-resource-name}"
-_PASSED_ON = {
+_NAME_PLACEHOLDER = "{spark-application-resource-name}"
+_PASSTHROUGH = {
     "arguments", "deps", "driver", "executor", "imagePullPolicy", "mainApplicationFile",
     "mainClass", "pythonVersion", "restartPolicy", "sparkVersion", "volumes",
 }  # fmt: skip
@@ -45,8 +33,8 @@ _PASSED_ON = {
 @dataclass(frozen=True, slots=True)
 class Translation:
     job: JobSpec
-    document: Document  # leads from the job's fields to the request's
-    kept: dict[str, Any]  # what `views` needs
+    document: Document  # maps the job's fields to the request's
+    kept: dict[str, Any]  # stored with the job, for `views`
 
 
 def translate(
@@ -58,11 +46,11 @@ def translate(
     in_pods: bool,
     secrets: Collection[str],
 ) -> Translation:
-    """`unique` is a word that no other submission has. `secrets` are the names of the user's."""
+    """`unique` is a name that no other submission has. `secrets` are the user's secret names."""
     queue = _queue_for(request, settings, user)
     clusters = _clusters_for(request, settings, queue.name)
     conf, warnings = _spark_conf(request, settings, clusters, unique)
-    spec = request.model_dump(mode="json", include=_PASSED_ON, exclude_defaults=True)
+    spec = request.model_dump(mode="json", include=_PASSTHROUGH, exclude_defaults=True)
     spec |= {"type": request.language, "mode": "cluster", "sparkConf": conf}
     if image := _image_for(request, settings):
         spec["image"] = image
@@ -70,8 +58,8 @@ def translate(
         wanted = f"{request.language} and Spark {quoted(request.sparkVersion)}"
         raise Refused.at(("image",), f"the server's `sparkImages` has none for {wanted}; give one")
     with in_its_words():
-        reading = from_application({"spec": spec})
-    document = reading.only_job()
+        parsed = from_application({"spec": spec})
+    document = parsed.only_job()
     fields = document.data | {
         "name": as_job_name(request.applicationName or "") or "spark",
         "queue": queue.name or None,
@@ -87,7 +75,7 @@ def translate(
         raise Refused.at(("executor", "instances"), problem)
     for side in ("driver", "executor"):
         spec[side] = {key: value for key, value in spec[side].items() if key != "env"}
-    warnings += [str(_in_request(warning)) for warning in reading.warnings]
+    warnings += [str(_in_request(warning)) for warning in parsed.warnings]
     kept = {"spec": spec, "suffix": request.submissionIdSuffix, "warnings": warnings}
     return Translation(job, document, kept)
 
@@ -113,22 +101,22 @@ def _spark_conf(
     clusters: Sequence[SparkCluster],
     unique: str,
 ) -> tuple[dict[str, str], list[str]]:
-    """The cluster is chosen later, so only what all that may be chosen agree on can hold."""
-    stated = {key: text for cluster in clusters for key, text in cluster.sparkConf.items()}
-    agreed = {k: v for k, v in stated.items() if all(c.sparkConf.get(k) == v for c in clusters)}
-    defaults = settings.defaultSparkConf | agreed
-    conf = {key: text.replace(_OWN_NAME, unique) for key, text in defaults.items()}
+    """The cluster is chosen later, so only settings that all candidates share apply."""
+    configured = {key: text for cluster in clusters for key, text in cluster.sparkConf.items()}
+    common = {k: v for k, v in configured.items() if all(c.sparkConf.get(k) == v for c in clusters)}
+    defaults = settings.defaultSparkConf | common
+    conf = {key: text.replace(_NAME_PLACEHOLDER, unique) for key, text in defaults.items()}
     conf |= request.sparkConf | settings.fixedSparkConf
     conf |= {"spark.app.name": request.applicationName} if request.applicationName else {}
     conf.pop(_TIME_LIMIT, None)
-    lost = sorted(stated.keys() - conf.keys())
-    return conf, [f"{key} is left out, since its clusters differ on it" for key in lost]
+    dropped = sorted(configured.keys() - conf.keys())
+    return conf, [f"{key} is left out, since its clusters differ on it" for key in dropped]
 
 
 def _time_limit(request: SparkSubmission, queue: GatewayQueue) -> int:
     text = request.sparkConf.get(_TIME_LIMIT)
     if text is None:
-        return TWELVE_HOURS
+        return DEFAULT_MAX_RUNNING_MILLIS
     is_number = text.isascii() and text.isdecimal() and len(text) < 19
     if not (is_number and 0 < int(text) <= queue.maxRunningMillis):
         problem = f"must be from 1 to the queue's {queue.maxRunningMillis}, not {quoted(text)}"
@@ -153,23 +141,22 @@ def _place(
     select(job["roles"]["executor"], {queue.executorNodeLabelKey: executors})
 
 
-
-_USUAL_QUEUE = "poc"
+_DEFAULT_QUEUE = "poc"
 
 
 def _queue_for(request: SparkSubmission, settings: GatewaySettings, user: str) -> GatewayQueue:
-    """One with no name stands for the user's own."""
+    """A queue with no name stands for the user's own queue."""
     known = {queue.name: queue for queue in settings.queues}
     if name := ".".join(filter(None, request.queue.split("."))):
         return known.get(name) or GatewayQueue(name=name)
-    theirs = next((queue for queue in settings.queues if user in queue.users), None)
-    return theirs or known.get(_USUAL_QUEUE) or GatewayQueue(name="")
+    assigned = next((queue for queue in settings.queues if user in queue.users), None)
+    return assigned or known.get(_DEFAULT_QUEUE) or GatewayQueue(name="")
 
 
 def _clusters_for(
     request: SparkSubmission, settings: GatewaySettings, queue: str
 ) -> list[SparkCluster]:
-    """None at all if any will do."""
+    """The clusters that the scheduler may choose from. Empty if any will do."""
     clusters, version = list(settings.sparkClusters), request.sparkVersion
     if not clusters:
         return [SparkCluster(id=request.clusterId)] if request.clusterId else []
@@ -180,24 +167,24 @@ def _clusters_for(
         clusters = named
     else:
         top = queue.partition(".")[0]
-        clusters = [c for c in clusters if c.weight > 0 and (not top or _among(top, c.queues))]
+        clusters = [c for c in clusters if c.weight > 0 and (not top or _is_in(top, c.queues))]
         if not clusters:
             raise Refused.at(("queue",), f"no cluster takes the queue {quoted(queue)}")
-    if able := [each for each in clusters if _among(version, each.sparkVersions)]:
-        return able
+    if compatible := [each for each in clusters if _is_in(version, each.sparkVersions)]:
+        return compatible
     versions = ", ".join(sorted({version for each in clusters for version in each.sparkVersions}))
     problem = f"no cluster for this request has Spark {quoted(version)}; they have {versions}"
     raise Refused.at(("sparkVersion",), problem)
 
 
 def _image_for(request: SparkSubmission, settings: GatewaySettings) -> str | None:
-    fitting = (
+    matching = (
         image.name
         for image in settings.sparkImages
-        if _among(request.sparkVersion, [image.version]) and _among(request.language, image.types)
+        if _is_in(request.sparkVersion, [image.version]) and _is_in(request.language, image.types)
     )
-    return request.image or next(fitting, None)
+    return request.image or next(matching, None)
 
 
-def _among(word: str, words: Iterable[str]) -> bool:
+def _is_in(word: str, words: Iterable[str]) -> bool:
     return word.lower() in map(str.lower, words)

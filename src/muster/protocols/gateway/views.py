@@ -1,4 +1,4 @@
-"""A job as a submission. `kept` is what its translation left for this."""
+"""A job as a submission. `stored` is what `translate` saved of the request."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ _STATES = {
     JobState.FAILED: "FAILED",
     JobState.CANCELLED: "FAILED",
 }
-_ENDINGS = {Outcome.SUCCEEDED: "SUCCEEDING", Outcome.SUSPENDED: "SUSPENDING"}
+_TERMINATING_STATES = {Outcome.SUCCEEDED: "SUCCEEDING", Outcome.SUSPENDED: "SUSPENDING"}
 
 
 def state_of(job: Job) -> str:
     if job.ending is not None:
-        return _ENDINGS.get(job.ending, "FAILING")
+        return _TERMINATING_STATES.get(job.ending, "FAILING")
     return "PENDING_RERUN" if job.state is JobState.QUEUED and job.run else _STATES[job.state]
 
 
 def status(job: Job, now: float, page: str, *, stale: bool) -> dict[str, Any]:
-    """`page` is the job's in the web UI. It is `stale` while its cluster does not answer."""
+    """`page` is the job's URL in the web UI. `stale` means that its cluster does not answer."""
     state = state_of(job)
     return _without_nulls(
         creationTime=milliseconds(job.submitted_at),
@@ -44,15 +44,15 @@ def status(job: Job, now: float, page: str, *, stale: bool) -> dict[str, Any]:
     )
 
 
-def summary(job: Job, name: str, kept: Mapping[str, Any]) -> dict[str, Any]:
+def summary(job: Job, name: str, stored: Mapping[str, Any]) -> dict[str, Any]:
     """What a list shows besides the status."""
-    spec, executors = kept["spec"], job.spec.roles["executor"].replicas.min
+    spec, executors = stored["spec"], job.spec.roles["executor"].replicas.min
     command = job.spec.roles["driver"].command or ()
     conf = dict(word.partition("=")[::2] for word in reversed(command) if word.startswith("spark."))
     cores = _number(spec["driver"].get("cores")) or 1, _number(conf.get("spark.executor.cores"))
     driver, executor = (_number(conf.get(f"spark.{s}.memory")) for s in ("driver", "executor"))
     return _without_nulls(
-        submissionId=ids.submission_id(job.id, kept["suffix"]),
+        submissionId=ids.submission_id(job.id, stored["suffix"]),
         user=job.submitter.user,
         queue=f"root.{job.queue}",
         dagName=(spec["driver"].get("labels") or {}).get("dag_name"),
@@ -69,15 +69,15 @@ def summary(job: Job, name: str, kept: Mapping[str, Any]) -> dict[str, Any]:
     )
 
 
-def description(job: Job, kept: Mapping[str, Any], events: Sequence[Event], reason: str) -> str:
+def description(job: Job, stored: Mapping[str, Any], events: Sequence[Event], reason: str) -> str:
     """`reason` is why the job waits, if it does."""
 
     def line(at: float, kind: str, message: str) -> str:
         return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ} {kind} {message}"
 
-    lines = ["--- Spark Spec ---", to_yaml(kept["spec"]), "--- Spark Application Events ---"]
+    lines = ["--- Spark Spec ---", to_yaml(stored["spec"]), "--- Spark Application Events ---"]
     lines.append(line(job.submitted_at, "accepted", f"as Muster job {job.id}"))
-    lines += [line(job.submitted_at, "warning", warning) for warning in kept["warnings"]]
+    lines += [line(job.submitted_at, "warning", warning) for warning in stored["warnings"]]
     lines += [line(event.at, event.kind, event.message) for event in events]
     lines += [line(events[-1].at, "waiting", reason)] if reason and events else []
     lines.append("--- Spark Driver Events ---")
@@ -96,7 +96,7 @@ def milliseconds(seconds: float | None) -> int | None:
 
 
 def _number(value: object) -> int:
-    """Of cores, or of the MiB in which the job states memory."""
+    """A count of cores, or memory in MiB."""
     digits = str(value).removesuffix("m")
     return int(digits) if digits.isdecimal() else 0
 

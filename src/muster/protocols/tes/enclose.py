@@ -1,7 +1,7 @@
-"""Runs a local task's command with a folder as its root, so that the task has paths of its own.
+"""Runs a local task's command with a directory as its root, so that the task has paths of its own.
 
-Arguments: that folder, the task's own paths, `--`, and the command. Everything else of this machine
-is mounted into the folder, for the command alone. It keeps tasks' files apart, and is no sandbox.
+Arguments: that directory, the task's own paths, `--`, and the command. The rest of this machine is
+bind-mounted into it, in a private mount namespace. It keeps tasks' files apart, and is no sandbox.
 It runs as a script, and imports nothing of Muster's.
 """
 
@@ -27,7 +27,7 @@ def _mount(source: Path, target: Path, flag: int) -> None:
     _call("mount", bytes(source), bytes(target), None, ctypes.c_ulong(flag | _RECURSIVE), None)
 
 
-def _get_own_mounts() -> None:
+def _unshare_mounts() -> None:
     try:
         _call("unshare", _NEW_MOUNTS)
     except PermissionError:
@@ -39,21 +39,23 @@ def _get_own_mounts() -> None:
     _mount(Path("/"), Path("/"), _PRIVATE)  # or the mounts to come could show outside
 
 
-def _entries(folder: Path) -> list[Path]:
-    if folder == _TEMPORARY:  # as in a container it starts empty, but programs must stay in reach
+def _entries(directory: Path) -> list[Path]:
+    if (
+        directory == _TEMPORARY
+    ):  # as in a container it starts empty, but programs must stay in reach
         programs = [Path(entry) for entry in os.get_exec_path()]
-        return [folder / p.parts[2] for p in programs if folder in p.parents and p.exists()]
+        return [directory / p.parts[2] for p in programs if directory in p.parents and p.exists()]
     try:
-        return list(folder.iterdir())
+        return list(directory.iterdir())
     except OSError:
         return []
 
 
-def _mirror(root: Path, folder: Path, own: set[Path]) -> None:
-    """Show what the machine has in `folder`, beside what the task has there."""
-    inside = root / folder.relative_to("/")
-    taken = {folder / entry.name: entry for entry in inside.iterdir()}
-    for entry in {*_entries(folder)} - own - taken.keys():
+def _mirror(root: Path, directory: Path, own: set[Path]) -> None:
+    """Show what the machine has in `directory`, beside what the task has there."""
+    inside = root / directory.relative_to("/")
+    taken = {directory / entry.name: entry for entry in inside.iterdir()}
+    for entry in {*_entries(directory)} - own - taken.keys():
         stub = inside / entry.name
         with suppress(FileNotFoundError, PermissionError):
             if entry.is_symlink():
@@ -61,17 +63,17 @@ def _mirror(root: Path, folder: Path, own: set[Path]) -> None:
             else:
                 stub.mkdir() if entry.is_dir() else stub.touch()
                 _mount(entry, stub, _BIND)
-    for entry, made in taken.items():
-        if entry not in own and made.is_dir():
+    for entry, created in taken.items():
+        if entry not in own and created.is_dir():
             _mirror(root, entry, own)
 
 
 def _enter(root: Path, own: set[Path]) -> None:
     if sys.platform != "linux":
         raise OSError(0, "this is not Linux")
-    for folder in (_TEMPORARY, Path(HOST), Path("/muster/work"), *(path.parent for path in own)):
-        (root / folder.relative_to("/")).mkdir(parents=True, exist_ok=True)
-    _get_own_mounts()
+    for directory in (_TEMPORARY, Path(HOST), Path("/muster/work"), *(path.parent for path in own)):
+        (root / directory.relative_to("/")).mkdir(parents=True, exist_ok=True)
+    _unshare_mounts()
     _mount(Path("/"), root / HOST.lstrip("/"), _BIND)
     _mirror(root, Path("/"), own | {Path("/muster")})
     os.chroot(root)

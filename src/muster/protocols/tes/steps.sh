@@ -1,32 +1,32 @@
-# The steps of a TES task. script.py writes the calls, and transcript.py reads what they print.
-# Set above: `_busybox` in a pod, whose image may have no tools, and `_scratch`, a writable folder.
+# The steps of a TES task. script.py writes the calls, and views.py reads what they print.
+# Set above: `_busybox` in a pod, whose image may have no tools, and the directory `_scratch`.
 tool() { $_busybox "$@"; }
 say() { printf '\nmuster: %s\n' "$1"; }
-give_up() { say "the task cannot go on: $1"; exit 74; }
+fail() { say "the task cannot go on: $1"; exit 74; }
 trap '_stopping=1' TERM
 
-folder() {
-  tool mkdir -p "$_root$1" || give_up "cannot make $1; if the image's user may not, name it in volumes"
+make_directory() {
+  tool mkdir -p "$_root$1" || fail "cannot make $1; if the image's user may not, name it in volumes"
 }
 write() { # PATH TEXT
-  folder "${1%/*}/"
-  printf %s "$2" >"$_root$1" && tool chmod 755 "$_root$1" || give_up "cannot write the input $1"
+  make_directory "${1%/*}/"
+  printf %s "$2" >"$_root$1" && tool chmod 755 "$_root$1" || fail "cannot write the input $1"
 }
-bring() { # PATH SOURCE cp|mv
-  [ -e "$2" ] || give_up "the input $2 does not exist"
+copy_input() { # PATH SOURCE cp|mv
+  [ -e "$2" ] || fail "the input $2 does not exist"
   if [ -d "$2" ]; then
-    folder "$1"; tool cp -RL "$2/." "$_root$1"
+    make_directory "$1"; tool cp -RL "$2/." "$_root$1"
   else
-    folder "${1%/*}/"; tool "$3" "$2" "$_root$1"
-  fi || give_up "cannot copy the input $2 to $1"
+    make_directory "${1%/*}/"; tool "$3" "$2" "$_root$1"
+  fi || fail "cannot copy the input $2 to $1"
 }
 
 execute() { # NUMBER IGNORE_ERROR WORKDIR STDIN STDOUT STDERR EXPORTS COMMAND...
   [ -z "$_stopping" ] || exit 143
   _number=$1 _ignore=$2 _workdir=$3 _in=$4 _out=${5:-$_scratch/stdout} _err=$6 _exports=$7
   shift 7
-  for _each in "$_workdir" "${_out%/*}" "${_err%/*}"; do folder "$_each/"; done
-  [ -z "$_in" ] || [ -r "$_in" ] || give_up "cannot read $_in, the stdin of executor $_number"
+  for _each in "$_workdir" "${_out%/*}" "${_err%/*}"; do make_directory "$_each/"; done
+  [ -z "$_in" ] || [ -r "$_in" ] || fail "cannot read $_in, the stdin of executor $_number"
   _began=$(tool date +%s)
   say "executor $_number starts at $_began"
   (
@@ -50,31 +50,31 @@ execute() { # NUMBER IGNORE_ERROR WORKDIR STDIN STDOUT STDERR EXPORTS COMMAND...
   [ "$_code" = 0 ] || [ "$_ignore" ] || exit $((_code == 74 ? 1 : _code))
 }
 
-deliver() { # NUMBER PATH TARGET
+copy_output() { # NUMBER PATH TARGET
   [ -z "$_stopping" ] || exit 143
-  [ -e "$2" ] || give_up "no executor made the output $2"
+  [ -e "$2" ] || fail "no executor made the output $2"
   if [ -d "$2" ]; then
     tool mkdir -p "$_host$3" && tool cp -RL "$2/." "$_host$3"
   else
     tool mkdir -p "$_host${3%/*}" && tool cp -L "$2" "$_host${3%/}"
-  fi || give_up "cannot copy the output $2"
+  fi || fail "cannot copy the output $2"
   say "output $1 has"
   tool find -L "$2" -type f -exec $_busybox wc -c {} +
 }
-deliver_matches() { # NUMBER PATTERN PREFIX TARGET
+copy_output_matches() { # NUMBER PATTERN PREFIX TARGET
   IFS=
   for _match in $2; do
-    [ ! -e "$_match" ] || deliver "$1" "$_match" "$4/${_match#"$3"}"
+    [ ! -e "$_match" ] || copy_output "$1" "$_match" "$4/${_match#"$3"}"
   done
   unset IFS
 }
 
-hand_on() { # PATH...
+save_files() { # PATH...
   for _each; do shift; [ ! -e "$_each" ] || set -- "$@" ".$_each"; done
   [ $# = 0 ] || tool tar -c -f "$MUSTER_CHECKPOINT_DIR/files.tar" -C / "$@" ||
-    give_up "cannot keep its files for the next executor"
+    fail "cannot keep its files for the next executor"
 }
-take_over() {
+restore_files() {
   [ ! -e "$TES_EARLIER/files.tar" ] || tool tar -x -o -f "$TES_EARLIER/files.tar" -C / ||
-    give_up "cannot restore the files of the executor before"
+    fail "cannot restore the files of the executor before"
 }

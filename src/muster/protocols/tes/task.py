@@ -1,46 +1,37 @@
-"""A task, as a client sends it.
-
-Which of a job's `inputs` and `outputs` carry each file of a task.
-"""
+"""A task, as a client sends it, and the transfers of its files."""
 
 from __future__ import annotations
-
 
 import posixpath
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
+from urllib.parse import unquote
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from muster.model.base import FieldError, Text, Whole, matching, parse_text
-from muster.model.errors import quoted
+from muster.model.errors import FieldPath, InvalidInput, quoted
 from muster.model.job.pod import OWN_DIRECTORY
 from muster.protocols.base import Lenient
-
-
-from dataclasses import dataclass, field
-from typing import Self
-from urllib.parse import unquote
-
-from muster.model.errors import FieldPath, InvalidInput, quoted
 
 _WILDCARD = re.compile(r"[*?[]")
 
 
-def _folder(value: object) -> str:
+def _directory(value: object) -> str:
     text = parse_text(value)
     if not text.startswith("/") or not text.isprintable() or ".." in text.split("/"):
         raise ValueError(f"{quoted(text)} must be an absolute path without '..'")
     if len(text) > 4096:
         raise ValueError("is longer than the 4,096 characters that a path can have")
-    if f"{tidy(text)}/".startswith(f"{OWN_DIRECTORY}/"):
+    if f"{normalize(text)}/".startswith(f"{OWN_DIRECTORY}/"):
         raise ValueError(f"{OWN_DIRECTORY} is Muster's own; choose another directory")
     return text
 
 
 def _path(value: object) -> str:
-    if tidy(text := _folder(value)) == "/":
+    if normalize(text := _directory(value)) == "/":
         raise ValueError("must be below '/'")
     return text
 
@@ -49,7 +40,7 @@ def _without_nulls(value: object) -> object:
     return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
 
 
-def tidy(path: str) -> str:
+def normalize(path: str) -> str:
     return posixpath.normpath("/" + path.lstrip("/"))
 
 
@@ -92,7 +83,7 @@ class TesOutput(_File):
 
     @model_validator(mode="after")
     def _has_its_prefix(self) -> Self:
-        if self.is_pattern and not f"{self.folder}/".startswith(self.prefix):
+        if self.is_pattern and not f"{self.directory}/".startswith(self.prefix):
             raise FieldError(("path_prefix",), "must be the start of `path`, before any wildcard")
         return self
 
@@ -102,23 +93,25 @@ class TesOutput(_File):
         return bool(re.search(_WILDCARD if self.path_prefix else r"[*?]", self.path))
 
     @property
-    def folder(self) -> str:
-        """That in which the command makes it. Empty for the root."""
-        fixed = _WILDCARD.split(tidy(self.path))[0] if self.is_pattern else tidy(self.path)
+    def directory(self) -> str:
+        """The directory in which the command creates the output. Empty for the root."""
+        fixed = (
+            _WILDCARD.split(normalize(self.path))[0] if self.is_pattern else normalize(self.path)
+        )
         return fixed.rpartition("/")[0]
 
     @property
     def prefix(self) -> str:
         """What `url` stands for in the path of each file."""
         if not self.is_pattern:
-            return tidy(self.path)
-        return tidy(self.path_prefix or self.folder).rstrip("/") + "/"
+            return normalize(self.path)
+        return normalize(self.path_prefix or self.directory).rstrip("/") + "/"
 
 
 class TesExecutor(Lenient):
     image: Text = Field(min_length=1)
     command: tuple[Text, ...] = Field(min_length=1)
-    workdir: Annotated[str, BeforeValidator(lambda value: value and _folder(value))] = ""
+    workdir: Annotated[str, BeforeValidator(lambda value: value and _directory(value))] = ""
     stdin: _PathOrNone = ""
     stdout: _PathOrNone = ""
     stderr: _PathOrNone = ""
@@ -147,11 +140,11 @@ class TesTask(Lenient):
     tags: _Texts = Field(default_factory=dict)
 
     def own_paths(self) -> list[str]:
-        """Those where the task finds nothing but what it has put there."""
+        """The paths that are private to the task, and start empty."""
         paths = [*self.volumes, *(each.path for each in self.inputs)]
-        paths += [each.folder if each.is_pattern else each.path for each in self.outputs]
+        paths += [each.directory if each.is_pattern else each.path for each in self.outputs]
         paths += [path for each in self.executors for path in (each.stdout, each.stderr)]
-        return [*dict.fromkeys(tidy(path) for path in paths if path and path[:5] != "/dev/")]
+        return [*dict.fromkeys(normalize(path) for path in paths if path and path[:5] != "/dev/")]
 
 
 def has_tags(tags: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
@@ -159,11 +152,10 @@ def has_tags(tags: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
     return all(key in tags and value in ("", tags[key]) for key, value in wanted.items())
 
 
-
-
-
 @dataclass(slots=True)
 class Transfers:
+    """Which of a job's `inputs` and `outputs` carry each file of a task."""
+
     inputs: dict[str, str] = field(default_factory=dict)  # a name in the job, by location
     outputs: dict[str, str] = field(default_factory=dict)  # likewise
     fetched: dict[int, str] = field(default_factory=dict)  # one of those names, by input
@@ -173,22 +165,22 @@ class Transfers:
     @classmethod
     def of(cls, task: TesTask) -> Self:
         """Each is named for the first file that it carries, so that errors point at that."""
-        made = cls()
+        created = cls()
         for number, source in enumerate(each.source for each in task.inputs):
             if source is None:
                 continue
             if (location := _location(source, ("inputs", number, "url"))).startswith("/"):
-                made.in_place[number] = location
+                created.in_place[number] = location
             else:
-                made.fetched[number] = made.inputs.setdefault(location, f"n{number}")
+                created.fetched[number] = created.inputs.setdefault(location, f"n{number}")
         for number, each in enumerate(task.outputs):
             location, file = _location(each.url, at := ("outputs", number, "url")), ""
             if each.type == "FILE" and not each.is_pattern:
                 location, _, file = location.rpartition("/")
                 if file in ("", ".", "..") or location.endswith(":/"):
                     raise InvalidInput.at(at, f"{quoted(each.url)} must end in the file's name")
-            made.stored.append((made.outputs.setdefault(location or "/", f"n{number}"), file))
-        return made
+            created.stored.append((created.outputs.setdefault(location or "/", f"n{number}"), file))
+        return created
 
     @property
     def locations(self) -> list[str]:

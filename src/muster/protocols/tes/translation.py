@@ -13,8 +13,7 @@ from muster.model.job.naming import as_job_name
 from muster.model.job.spec import JobSpec
 from muster.protocols.base import s3_secrets
 from muster.protocols.tes import script
-from muster.protocols.tes.task import TesTask, tidy
-from muster.protocols.tes.task import Transfers
+from muster.protocols.tes.task import TesTask, Transfers, normalize
 
 PARAMETERS = ("gpu", "gpu_model", "priority", "queue", "retries", "secrets", "timeout")
 
@@ -22,7 +21,7 @@ _ZONE = "topology.kubernetes.io/zone"
 _DISK = "ephemeral-storage"
 _NO_LIMIT = "100Ti"
 # An empty volume here would hide what an image needs.
-_IN_IMAGES = frozenset({
+_IMAGE_DIRECTORIES = frozenset({
     "app", "bin", "dev", "etc", "home", "lib", "lib64", "media", "mnt", "opt", "proc", "root",
     "run", "sbin", "srv", "sys", "tmp", "usr", "var",
 })  # fmt: skip
@@ -32,12 +31,12 @@ _RESOURCES = {"cpu": "cpu_cores", "memory": "ram_gb", _DISK: "disk_gb"}
 @dataclass(frozen=True, slots=True)
 class Translation:
     job: JobSpec
-    task: TesTask  # as it is to be shown
+    task: TesTask  # as the API shows it
     warnings: tuple[str, ...]
 
 
 def translate(task: TesTask, *, in_pods: bool, secrets: Collection[str]) -> Translation:
-    """`secrets` are the names of those that the submitter has."""
+    """`secrets` are the submitter's secret names."""
     task, warnings = _with_known_parameters(task)
     transfers = Transfers.of(task)
     fields = _settings(task, in_pods)
@@ -49,7 +48,7 @@ def translate(task: TesTask, *, in_pods: bool, secrets: Collection[str]) -> Tran
         fields["pod"] = {"volumes": _volumes(task, transfers)}
         stages = [fields | stage for stage in _stages(task, transfers)]
     else:
-        stages = [fields | {"command": script.for_this_machine(task, transfers)}]
+        stages = [fields | {"command": script.for_local(task, transfers)}]
         warnings.append("the server has no cluster, so its own programs ran, and no image")
     stages[0] |= inputs
     stages[-1] |= outputs
@@ -125,15 +124,17 @@ def _stages(task: TesTask, transfers: Transfers) -> list[dict[str, Any]]:
         stage: dict[str, Any] = {"name": f"executor-{numbers[0]}", "image": image}
         if stages:
             before = stages[-1]["name"]
-            stage |= {"after": before, "checkpoints_of": {script.EARLIER: before}}
+            stage |= {"after": before, "checkpoints_of": {script.PREVIOUS_STAGE: before}}
         stages.append(stage | {"command": command})
     return stages
 
 
 def _volumes(task: TesTask, transfers: Transfers) -> dict[str, Any]:
-    """An image's user need not be root, and then could make no folder in `/`."""
+    """An image's user need not be root, and then could make no directory in `/`."""
     mounted = {path.split("/")[1] for path in transfers.locations if path.startswith("/")}
     tops = {path.split("/")[1] for path in task.own_paths() if path.count("/") > 1}
-    tops |= {each.folder.split("/")[1] for each in task.outputs if each.folder}
-    folders = {f"/{top}" for top in tops - _IN_IMAGES - mounted} | {*map(tidy, task.volumes)}
-    return {folder: {"scratch": _NO_LIMIT} for folder in sorted(folders)}
+    tops |= {each.directory.split("/")[1] for each in task.outputs if each.directory}
+    directories = {f"/{top}" for top in tops - _IMAGE_DIRECTORIES - mounted} | {
+        *map(normalize, task.volumes)
+    }
+    return {directory: {"scratch": _NO_LIMIT} for directory in sorted(directories)}

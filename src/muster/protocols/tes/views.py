@@ -1,26 +1,19 @@
-"""A job as a task.
-
-Reads what `steps.sh` has printed to a task's log.
-"""
+"""A job as a task."""
 
 from __future__ import annotations
 
-
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
+from itertools import pairwise
 from typing import Any
 
 from muster.model.state.job import Attempt, Job, JobState, Outcome
 from muster.protocols.tes.task import TesTask
 
-
-import re
-from dataclasses import dataclass, field
-from itertools import pairwise
-
-
-_SYSTEM_FAILURE = 74  # of the stager, and of `give_up` in steps.sh
+_SYSTEM_FAILURE = 74  # of the stager, and of `fail` in steps.sh
 
 Run = Sequence[tuple[Attempt, str]]  # each stage's attempt, with the end of its log
 
@@ -59,13 +52,13 @@ _STATES = {
 def state_of(job: Job) -> TesState:
     if job.ending is Outcome.CANCELLED and not job.state.finished:
         return TesState.CANCELING
-    if job.state is JobState.FAILED and _is_systems_fault(job):
+    if job.state is JobState.FAILED and _is_system_error(job):
         return TesState.SYSTEM_ERROR
     return _STATES[job.state]
 
 
 def job_states(state: TesState | None) -> list[JobState]:
-    """Those that a task in this state can have."""
+    """The job states that map to this task state."""
     if state is None:
         return list(JobState)
     if state is TesState.CANCELING:
@@ -79,56 +72,56 @@ def minimal(job: Job) -> dict[str, Any]:
 
 
 def detailed(
-    job: Job, sent: Mapping[str, Any], runs: Sequence[Run], remarks: Sequence[str], view: TesView
+    job: Job, sent: Mapping[str, Any], runs: Sequence[Run], warnings: Sequence[str], view: TesView
 ) -> dict[str, Any]:
-    """`sent` is the task as it was submitted, and `remarks` are for its last system log."""
+    """`sent` is the task as it was submitted, and `warnings` are for its last system log."""
     task = TesTask.parse(sent)
     logs = [_task_log(task, run, view) for run in runs] or [{"logs": [], "outputs": []}]
     shown = {**sent, **minimal(job), "creation_time": _time(job.submitted_at), "logs": logs}
     if view is TesView.FULL:
-        logs[-1]["system_logs"] = [*remarks, *logs[-1].get("system_logs", ())]
+        logs[-1]["system_logs"] = [*warnings, *logs[-1].get("system_logs", ())]
     elif "inputs" in sent:
         inputs = ({k: v for k, v in each.items() if k != "content"} for each in sent["inputs"])
         shown["inputs"] = list(inputs)
     return shown
 
 
-def _is_systems_fault(job: Job) -> bool:
+def _is_system_error(job: Job) -> bool:
     return job.started_at is None or job.losses > 0 or job.exit_code in (None, _SYSTEM_FAILURE)
 
 
 def _task_log(task: TesTask, run: Run, view: TesView) -> dict[str, Any]:
-    transcript = Transcript()
+    parsed = ParsedLog()
     for _, log in run:
-        transcript.read(log)
+        parsed.read(log)
     first, last = run[0][0], run[-1][0]
     entry: dict[str, Any] = {
         "start_time": _time(first.started_at or first.placed_at),
         "metadata": {"node": last.node},
-        "logs": [_executor_log(transcript, number, view) for number in sorted(transcript.ends)],
-        "outputs": _outputs(task, transcript) if last.outcome is Outcome.SUCCEEDED else [],
+        "logs": [_executor_log(parsed, number, view) for number in sorted(parsed.ends)],
+        "outputs": _outputs(task, parsed) if last.outcome is Outcome.SUCCEEDED else [],
     }
     if last.ended_at is not None:
         entry["end_time"] = _time(last.ended_at)
     if view is TesView.FULL:
-        entry["system_logs"] = [*transcript.problems, *filter(None, [last.message])]
+        entry["system_logs"] = [*parsed.problems, *filter(None, [last.message])]
     return entry
 
 
-def _executor_log(transcript: Transcript, number: int, view: TesView) -> dict[str, Any]:
-    start, end, code = transcript.ends[number]
+def _executor_log(parsed: ParsedLog, number: int, view: TesView) -> dict[str, Any]:
+    start, end, code = parsed.ends[number]
     entry = {"start_time": _time(start), "end_time": _time(end), "exit_code": code}
     streams = {
-        "stdout": transcript.stdout.get(number, ""),
-        "stderr": transcript.stderr.get(number, ""),
+        "stdout": parsed.stdout.get(number, ""),
+        "stderr": parsed.stderr.get(number, ""),
     }
     return entry | streams if view is TesView.FULL else entry
 
 
-def _outputs(task: TesTask, transcript: Transcript) -> list[dict[str, str]]:
+def _outputs(task: TesTask, parsed: ParsedLog) -> list[dict[str, str]]:
     found = []
     for number, output in enumerate(task.outputs):
-        for path, size in sorted(transcript.files.get(number, {}).items()):
+        for path, size in sorted(parsed.files.get(number, {}).items()):
             below = path.removeprefix(output.prefix).lstrip("/")
             url = f"{output.url.rstrip('/')}/{below}" if below else output.url
             found.append({"url": url, "path": path, "size_bytes": str(size)})
@@ -139,9 +132,8 @@ def _time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-
 _MAX_STREAM = 65536
-_SAID = re.compile(
+_MARKER = re.compile(
     r"\nmuster: (?:executor (?P<number>\d{1,3}) (?P<stream>starts at \d+|wrote)"
     r"|(?P<ends>executor \d+ ran from .*)"
     r"|output (?P<output>\d{1,5}) has"
@@ -152,8 +144,8 @@ _SIZE = re.compile(r"^ *(\d{1,18}) (/.*)$", re.MULTILINE)
 
 
 @dataclass(slots=True)
-class Transcript:
-    """All by the number of an executor, or of an output."""
+class ParsedLog:
+    """What `steps.sh` printed to a task's log, by executor number or output number."""
 
     ends: dict[int, tuple[int, int, int]] = field(default_factory=dict)  # start, end, exit code
     stdout: dict[int, str] = field(default_factory=dict)
@@ -163,18 +155,18 @@ class Transcript:
 
     def read(self, log: str) -> None:
         """`log` may have lost its beginning."""
-        marks = list(_SAID.finditer(log))
-        starts, ends = [0, *(m.end() for m in marks)], [*(m.start() for m in marks), len(log)]
+        markers = list(_MARKER.finditer(log))
+        starts, ends = [0, *(m.end() for m in markers)], [*(m.start() for m in markers), len(log)]
         between = [log[start:end] for start, end in zip(starts, ends, strict=True)]
-        for said, (before, after) in zip(marks, pairwise(between), strict=True):
-            if said["stream"] == "wrote":
-                self.stderr[int(said["number"])] = before[-_MAX_STREAM:]
-                self.stdout[int(said["number"])] = after[-_MAX_STREAM:]
-            elif said["ends"]:
-                for number, start, end, code in _END.findall(said["ends"]):
+        for marker, (before, after) in zip(markers, pairwise(between), strict=True):
+            if marker["stream"] == "wrote":
+                self.stderr[int(marker["number"])] = before[-_MAX_STREAM:]
+                self.stdout[int(marker["number"])] = after[-_MAX_STREAM:]
+            elif marker["ends"]:
+                for number, start, end, code in _END.findall(marker["ends"]):
                     self.ends[int(number)] = int(start), int(end), int(code)
-            elif said["output"]:
+            elif marker["output"]:
                 sizes = {path: int(size) for size, path in _SIZE.findall(after)}
-                self.files.setdefault(int(said["output"]), {}).update(sizes)
-            elif said["problem"]:
-                self.problems.append(said["problem"])
+                self.files.setdefault(int(marker["output"]), {}).update(sizes)
+            elif marker["problem"]:
+                self.problems.append(marker["problem"])

@@ -1,4 +1,4 @@
-"""Lays out a study's charts. Positions are percentages of the plot, from its top left corner.
+"""Lays out a report's charts. Positions are percentages of the plot, from its top left corner.
 
 No chart grows with the number of jobs, so the page stays small for any trace.
 """
@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from operator import add, attrgetter
 
 from muster.model.units import format_duration, round_duration
-from muster.simulation.report.data import Study
-from muster.simulation.report.tables import noun, percent
+from muster.simulation.report import Study
+from muster.simulation.report.tables import percent, resource_label
 from muster.simulation.result import JobResult, Result
 from muster.simulation.timeline import STEPS, Owner, Series
 
 _COLOURS = 7  # the page has this many, and grey for the rest
-_HINTS = 60  # columns of a chart that show their values under the pointer
+_TOOLTIPS = 60  # columns of a chart that show their values under the pointer
 _MAX_BARS = 60  # of one job
 _DAY = 86400
 _ROUND_TIMES = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 14400, 21600, 43200)
@@ -63,11 +63,11 @@ class Lanes:
     ticks: list[Tick]
 
 
-def charts(study: Study) -> Iterator[Chart]:
-    run, end = study.run, study.run.result.end
+def charts(report: Study) -> Iterator[Chart]:
+    run, end = report.run, report.run.result.end
     if not end:
         return
-    used = {noun(name): series.values() for name, series in run.timeline.used.items()}
+    used = {resource_label(name): series.values() for name, series in run.timeline.used.items()}
     busiest = heapq.nlargest(_COLOURS, used, key=lambda name: sum(used[name]))
     lines = {name: used[name] for name in busiest}
     yield _over_time("Utilisation", "Requested, as a part of all nodes.", end, lines, percent, 1)
@@ -77,19 +77,19 @@ def charts(study: Study) -> Iterator[Chart]:
     names = [queue.name for queue in queues]
     held = _by_queue(run.timeline.held, names)
     caption = "A task counts for its largest share of any resource, so the sum can pass 100%."
-    yield _over_time("Room held by queue", caption, end, held, percent, 1, filled=True)
+    yield _over_time("Allocation by queue", caption, end, held, percent, 1, filled=True)
 
     waiting = _by_queue(run.timeline.waiting, names)
     caption = "Those that wait for another job do not count."
     caption = caption if run.timeline.waiting else "No job waited."
     yield _over_time("Waiting jobs by queue", caption, end, waiting, _count, 1, filled=True)
-    yield _distributions(study)
+    yield _distributions(report)
 
 
-def lanes(result: Result, most: int) -> Lanes | None:
+def lanes(result: Result, limit: int) -> Lanes | None:
     jobs, title = [job for job in result.jobs if job.waits], "Jobs"
-    if len(jobs) > most:
-        jobs = [job for job in heapq.nlargest(most, jobs, key=attrgetter("delay")) if job.delay]
+    if len(jobs) > limit:
+        jobs = [job for job in heapq.nlargest(limit, jobs, key=attrgetter("delay")) if job.delay]
         jobs.sort(key=attrgetter("submitted"))
         title = f"The {len(jobs)} most delayed jobs"
     if not jobs or not result.end:
@@ -134,7 +134,7 @@ def _over_time(
     end: float,
     lines: Lines,
     show: Callable[[float], str],
-    least_top: float,
+    min_top: float,
     *,
     filled: bool = False,
 ) -> Chart:
@@ -143,7 +143,7 @@ def _over_time(
     for label, values in lines.items():
         heights[label] = list(map(add, floor, values))
         floor = heights[label] if filled else floor
-    highest = max([least_top, *(max(values) for values in heights.values())])
+    highest = max([min_top, *(max(values) for values in heights.values())])
     step = _round_above(highest / 5.001)
     step = max(step, 1) if show is _count else step
     top = step * math.ceil(highest / step - 0.001)
@@ -157,16 +157,16 @@ def _over_time(
         filled,
         _time_ticks(end),
         [(100 - 100 * n * step / top, show(n * step)) for n in range(round(top / step) + 1)],
-        _hints(lines, show, lambda at: f"at {round_duration(end * (at + 0.5) / STEPS)}"),
+        _tooltips(lines, show, lambda at: f"at {round_duration(end * (at + 0.5) / STEPS)}"),
     )
 
 
-def _distributions(study: Study) -> Chart:
-    jobs = study.run.result.jobs
+def _distributions(report: Study) -> Chart:
+    jobs = report.run.result.jobs
     samples = {"Wait": [job.wait for job in jobs], "Completion": [job.completion for job in jobs]}
-    if study.current is not None:
-        samples["Current wait"] = [job.wait for job in study.current.result.jobs]
-        samples["Current completion"] = [job.completion for job in study.current.result.jobs]
+    if report.current is not None:
+        samples["Current wait"] = [job.wait for job in report.current.result.jobs]
+        samples["Current completion"] = [job.completion for job in report.current.result.jobs]
     known = {label: sorted(t for t in times if t is not None) for label, times in samples.items()}
     known = {label: times for label, times in known.items() if times}
     span = math.log(max([10, *(times[-1] for times in known.values())])) * 1.02
@@ -187,7 +187,7 @@ def _distributions(study: Study) -> Chart:
         False,
         [tick for tick in ticks if tick[0] <= 100],
         [(100 - 20 * n, percent(n / 5)) for n in range(6)],
-        _hints(lines, percent, lambda at: f"within {round_duration(limits[at])}"),
+        _tooltips(lines, percent, lambda at: f"within {round_duration(limits[at])}"),
     )
 
 
@@ -201,8 +201,8 @@ def _staircase(values: Sequence[float], top: float, closed: bool) -> str:
     return path + ("H100V100H0Z" if closed else "H100")
 
 
-def _hints(lines: Lines, show: Callable[[float], str], where: Callable[[int], str]) -> list[str]:
-    stride = STEPS // _HINTS
+def _tooltips(lines: Lines, show: Callable[[float], str], where: Callable[[int], str]) -> list[str]:
+    stride = STEPS // _TOOLTIPS
     return [
         "\n".join([where(at), *(f"{name}: {show(v[at])}" for name, v in lines.items() if v[at])])
         for at in range(stride // 2, STEPS, stride)

@@ -5,16 +5,15 @@ from __future__ import annotations
 import jinja2
 
 from muster._version import __version__
-from muster.simulation.report import tables
+from muster.simulation.report import Study, tables
 from muster.simulation.report.charts import charts, lanes
-from muster.simulation.report.data import Study
 
 _MAX_ROWS = 200
 _MAX_REASONS = 30
 _MAX_LANES = 60
 
 
-def render_page(study: Study) -> str:
+def render_page(report: Study) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("muster.simulation.report"),
         autoescape=True,
@@ -22,15 +21,15 @@ def render_page(study: Study) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    run = study.run
+    run = report.run
     return templates.get_template("report.html").render(
-        title=study.title,
+        title=report.title,
         version=__version__,
         headline=tables.headline(run),
         notes=run.summary.notes,
-        figures=tables.figures(study),
-        changes=list(tables.change_tables(study, _MAX_ROWS)),
-        charts=list(charts(study)),
+        figures=tables.figures(report),
+        changes=list(tables.change_tables(report, _MAX_ROWS)),
+        charts=list(charts(report)),
         lanes=lanes(run.result, _MAX_LANES),
         tables=[
             *tables.group_tables(run.summary, _MAX_ROWS),

@@ -1,4 +1,4 @@
-"""A study's figures in words, for the terminal and the page alike."""
+"""A report's figures in words, for the terminal and the page alike."""
 
 from __future__ import annotations
 
@@ -11,10 +11,9 @@ from muster.model.resources import CPU, GPU
 from muster.model.state.job import JobState
 from muster.model.units import counted, round_duration
 from muster.simulation.comparison import Change
-from muster.simulation.report.data import Run
-from muster.simulation.report.data import Study
+from muster.simulation.report import Run, Study
 from muster.simulation.result import JobResult
-from muster.simulation.summary import Group, Spread, Summary
+from muster.simulation.summary import Distribution, Group, Summary
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,28 +48,34 @@ def headline(run: Run) -> str:
     return f"{text}: {counts}" if counts else text
 
 
-def figures(study: Study) -> list[Figure]:
-    main = GPU if (study.current or study.run).summary.utilisation.get(GPU) else CPU
-    shown = _figures(study.run.summary, main)
-    if study.current is None:
+def figures(report: Study) -> list[Figure]:
+    main = GPU if (report.current or report.run).summary.utilisation.get(GPU) else CPU
+    shown = _figures(report.run.summary, main)
+    if report.current is None:
         return shown
-    current = _figures(study.current.summary, main)
+    current = _figures(report.current.summary, main)
     return [replace(new, current=old.value) for new, old in zip(shown, current, strict=True)]
 
 
 def _figures(summary: Summary, main: str) -> list[Figure]:
-    others = [f"{noun(n)} {percent(part)}" for n, part in summary.utilisation.items() if n != main]
+    others = [
+        f"{resource_label(n)} {percent(part)}"
+        for n, part in summary.utilisation.items()
+        if n != main
+    ]
     if ending := summary.allocated_at_end.get(main):
-        others.append(f"{noun(main)} at the end {ending:.2%}")
+        others.append(f"{resource_label(main)} at the end {ending:.2%}")
     lost = [
-        f"{hours:,.{0 if hours >= 100 else 2}f} {noun(name)}-hours"
+        f"{hours:,.{0 if hours >= 100 else 2}f} {resource_label(name)}-hours"
         for name in (GPU, CPU)
         if (hours := summary.work_lost.get(name, 0) / 3600)
     ]
     return [
-        _spread_figure("Mean wait", summary.wait, "no job started"),
-        _spread_figure("Mean completion time", summary.completion, "no job succeeded"),
-        Figure(f"{noun(main)} utilisation", percent(summary.utilisation.get(main, 0)), others),
+        _distribution_figure("Mean wait", summary.wait, "no job started"),
+        _distribution_figure("Mean completion time", summary.completion, "no job succeeded"),
+        Figure(
+            f"{resource_label(main)} utilisation", percent(summary.utilisation.get(main, 0)), others
+        ),
         Figure("Fairness", percent(summary.fairness), ["of capacity in use went where it was due"]),
         Figure(
             "Work lost",
@@ -80,7 +85,7 @@ def _figures(summary: Summary, main: str) -> list[Figure]:
     ]
 
 
-def noun(resource: str) -> str:
+def resource_label(resource: str) -> str:
     return resource.upper() if resource in (CPU, GPU) else resource
 
 
@@ -88,34 +93,36 @@ def percent(part: float) -> str:
     return "<0.1%" if 0 < part < 0.0005 else f"{part:.1%}".replace(".0%", "%")
 
 
-def change_tables(study: Study, most: int) -> Iterator[Table]:
-    if study.comparison is None:
+def change_tables(report: Study, limit: int) -> Iterator[Table]:
+    if report.comparison is None:
         return
-    queues, users = study.comparison.queues, study.comparison.users
+    queues, users = report.comparison.queues, report.comparison.users
     for kind, changes in _distinct(queues, users):
         # A long list keeps both its ends: those who lose most and those who gain most.
-        shown = changes if len(changes) <= most else [*changes[: most // 2], *changes[-most // 2 :]]
+        shown = (
+            changes if len(changes) <= limit else [*changes[: limit // 2], *changes[-limit // 2 :]]
+        )
         columns = (kind, "Verdict", "Jobs", "Delay", "Proposed", "Sooner", "Later", "Never start")
         rows = [_change_row(change) for change in shown]
         yield Table(f"Gains and losses by {kind.lower()}", columns, rows, len(changes) - len(rows))
 
 
-def job_tables(run: Run, most: int) -> Iterator[Table]:
+def job_tables(run: Run, limit: int) -> Iterator[Table]:
     """Every job, if there are few enough to read."""
     columns = ("Job", "Queue", "State", "Submitted", "Started", "Finished", "Preempted")
-    if 0 < len(run.result.jobs) <= most:
+    if 0 < len(run.result.jobs) <= limit:
         yield Table("Jobs", columns, [_job_row(job) for job in run.result.jobs])
 
 
-def group_tables(summary: Summary, most: int) -> Iterator[Table]:
+def group_tables(summary: Summary, limit: int) -> Iterator[Table]:
     columns = ("Jobs", "Mean wait", "p99 wait", "Completion", "Share", "Due", "Preempted")
     for kind, groups in _distinct(summary.queues, summary.users):
-        largest = sorted(groups, key=lambda group: (-group.share, -group.jobs))[:most]
+        largest = sorted(groups, key=lambda group: (-group.share, -group.jobs))[:limit]
         rows = [_group_row(group) for group in largest]
         yield Table(f"By {kind.lower()}", (kind, *columns), rows, len(groups) - len(rows))
 
 
-def trouble_tables(run: Run, most: int) -> Iterator[Table]:
+def trouble_tables(run: Run, limit: int) -> Iterator[Table]:
     """Why jobs did not succeed, the commonest reason first."""
     counts: Counter[tuple[str, str]] = Counter()
     first: dict[tuple[str, str], str] = {}
@@ -125,7 +132,7 @@ def trouble_tables(run: Run, most: int) -> Iterator[Table]:
             first.setdefault((job.state, job.reason), job.name)
     rows = [
         (Cell(first[key] + (f" and {n - 1:,} more" if n > 1 else "")), Cell(key[0]), Cell(key[1]))
-        for key, n in counts.most_common(most)
+        for key, n in counts.most_common(limit)
     ]
     if rows:
         yield Table("Did not succeed", ("Job", "State", "Reason"), rows, len(counts) - len(rows))
@@ -142,12 +149,14 @@ def _distinct(queues: list[_Row], users: list[_Row]) -> list[tuple[str, list[_Ro
     return [(kind, rows) for kind, rows in both if rows]
 
 
-def _spread_figure(label: str, spread: Spread | None, otherwise: str) -> Figure:
-    if spread is None:
+def _distribution_figure(label: str, distribution: Distribution | None, otherwise: str) -> Figure:
+    if distribution is None:
         return Figure(label, "-", [otherwise])
-    median, p99, longest = map(round_duration, (spread.p50, spread.p99, spread.max))
+    median, p99, longest = map(
+        round_duration, (distribution.p50, distribution.p99, distribution.max)
+    )
     details = [f"median {median}", f"p99 {p99}", f"max {longest}"]
-    return Figure(label, round_duration(spread.mean), details)
+    return Figure(label, round_duration(distribution.mean), details)
 
 
 def _job_row(job: JobResult) -> Sequence[Cell]:

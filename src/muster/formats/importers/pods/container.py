@@ -1,18 +1,21 @@
-"""A container's command, variables and resources."""
+"""A container's command, environment variables, resources and volumes."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from muster.formats.parsing.fields import Field, Fields
+from muster.model.errors import quoted, suggestion
 from muster.model.job.dialects import ENTRYPOINT
 from muster.model.units import parse_bytes, parse_thousandths
 
 _GPUS = ("nvidia.com/gpu", "volcano.sh/vgpu-number", "volcano.sh/gpu-number")
-# Labels and annotations that other controllers put on a pod, and that its variables may read.
-_MARKS = {
+# Labels and annotations that other controllers put on a pod, and that its `env` may read.
+_DOWNWARD_API = {
     "batch.kubernetes.io/job-completion-index": "$(JOB_COMPLETION_INDEX)",
     "batch.kubernetes.io/job-name": "$(MUSTER_JOB_NAME)",
     "job-name": "$(MUSTER_JOB_NAME)",
@@ -26,27 +29,27 @@ _MARKS = {
 
 
 @dataclass(slots=True)
-class Variables:
+class Env:
     plain: Fields = field(default_factory=dict)
     secrets: Fields = field(default_factory=dict)
     patched: list[Fields] = field(default_factory=list)  # only the kubelet knows their values
 
 
 def command(container: Field) -> list[str]:
-    program = [word.words() for word in container["command"].items()]
-    arguments = [word.words() for word in container["args"].items()]
-    return [*(program or [container.gives(ENTRYPOINT)]), *arguments]
+    program = [word.raw_text() for word in container["command"].items()]
+    arguments = [word.raw_text() for word in container["args"].items()]
+    return [*(program or [container.located(ENTRYPOINT)]), *arguments]
 
 
-def variables(env: Field) -> Variables:
-    found, unknown = Variables(), set[str]()
+def read_env(env: Field) -> Env:
+    found, unknown = Env(), set[str]()
     for entry in env.items():
         name, source = entry["name"].required().text(), entry["valueFrom"]
         secret = source["secretKeyRef"]
-        value = _mark(source["fieldRef"]) if source else entry["value"].words()
-        if secret and not secret["optional"].flag():
+        value = _field_ref(source["fieldRef"]) if source else entry["value"].raw_text()
+        if secret and not secret["optional"].boolean():
             reference = f"{secret['name'].required().text()}/{secret['key'].required().text()}"
-            found.secrets[name] = secret.gives(reference)
+            found.secrets[name] = secret.located(reference)
             unknown.add(name)
         elif value is None or any(f"$({other})" in value for other in unknown):
             found.patched.append(entry.copy())
@@ -59,28 +62,28 @@ def variables(env: Field) -> Variables:
 
 
 def resources(written: Field) -> tuple[Fields, Fields]:
-    """The role's `resources`, and the limits that lie above them."""
+    """The role's `resources`, and the limits that exceed the requests."""
     requests, limits = written["requests"].entries(), written["limits"].entries()
-    amounts, higher = {}, {}
-    for name, stated in (limits | requests).items():  # a limit alone is also the request
-        text = stated.text()
+    amounts, higher_limits = {}, {}
+    for name, quantity in (limits | requests).items():  # a limit alone is also the request
+        text = quantity.text()
         if name in limits and not _same(name, text, limits[name].text()):
-            higher[name] = limits[name].text()
+            higher_limits[name] = limits[name].text()
         if text not in ("", "0"):
-            amounts[name] = amount(stated)
+            amounts[name] = amount(quantity)
     for name in _GPUS:
         if name in amounts:
             amounts["gpu"] = amounts.pop(name)
     if (cores := amounts.pop("volcano.sh/vgpu-cores", 100)) != 100 and amounts.get("gpu") == 1:
-        amounts["gpu"] = written.gives(int(cores) / 100 if str(cores).isdigit() else cores)
+        amounts["gpu"] = written.located(int(cores) / 100 if str(cores).isdigit() else cores)
     if megabytes := amounts.pop("volcano.sh/vgpu-memory", None):
         if isinstance(amounts.get("gpu"), float):
             written.warn("a share of a GPU is by its cores or by its memory; the cores are taken")
         else:
-            amounts["gpu_memory"] = written.gives(f"{megabytes}Mi")
+            amounts["gpu_memory"] = written.located(f"{megabytes}Mi")
             if amounts.get("gpu") == 1:
                 del amounts["gpu"]
-    return amounts, higher
+    return amounts, higher_limits
 
 
 def amount(quantity: Field) -> str | int | float:
@@ -88,7 +91,7 @@ def amount(quantity: Field) -> str | int | float:
     text = quantity.text()
     if not re.fullmatch(r"[0-9]{1,15}(\.[0-9]{1,3})?", text):
         return text
-    return quantity.gives(float(text) if "." in text else int(text))
+    return quantity.located(float(text) if "." in text else int(text))
 
 
 def _same(name: str, request: str, limit: str) -> bool:
@@ -98,10 +101,76 @@ def _same(name: str, request: str, limit: str) -> bool:
     return request == limit
 
 
-def _mark(reference: Field) -> str | None:
+def _field_ref(reference: Field) -> str | None:
     path = reference["fieldPath"].text()
-    mark = re.fullmatch(r"metadata\.(?:labels|annotations)\['(.*)'\]", path)
-    if mark is None or mark[1] not in _MARKS:
+    found = re.fullmatch(r"metadata\.(?:labels|annotations)\['(.*)'\]", path)
+    if found is None or found[1] not in _DOWNWARD_API:
         return None
     reference.skip()
-    return reference.gives(_MARKS[mark[1]])
+    return reference.located(_DOWNWARD_API[found[1]])
+
+
+_SIMPLE = {
+    "persistentVolumeClaim": ("claimName", "claim"),
+    "secret": ("secretName", "secret"),
+    "configMap": ("name", "config_map"),
+    "hostPath": ("path", "host_path"),
+    "emptyDir": ("sizeLimit", "scratch"),
+}
+_SHARED_MEMORY = "/dev/shm"
+
+
+@dataclass(slots=True)
+class Storage:
+    """Simple volumes become Muster's own, and the others go into the pod's patch."""
+
+    own: Fields = field(default_factory=dict)
+    shared_memory: str | None = None
+    mounts: list[Fields] = field(default_factory=list)
+    patched: list[Fields] = field(default_factory=list)
+
+
+def storage(
+    volumes: Field, main: Field, others: Sequence[Field], dropped: Collection[str] = ()
+) -> Storage:
+    by_name = {volume["name"].required().text(): volume for volume in volumes.items()}
+    mounts = [mount for each in (main, *others) for mount in each["volumeMounts"].items()]
+    uses = Counter(mount["name"].required().text() for mount in mounts)
+    found, converted = Storage(), set(dropped)
+    for mount in main["volumeMounts"].items():
+        name, mount_path = mount["name"].text(), mount["mountPath"].required().text()
+        if name not in by_name:
+            raise mount["name"].error(
+                f"there is no volume {quoted(name)}; {suggestion(name, by_name)}"
+            )
+        volume = by_name[name]
+        is_plain = uses[name] == 1 and mount.value.keys() <= {"name", "mountPath", "readOnly"}
+        if name in dropped:
+            mount.skip()
+        elif (
+            is_plain
+            and mount_path == _SHARED_MEMORY
+            and volume["emptyDir"]["medium"].text() == "Memory"
+        ):
+            found.shared_memory = volume["emptyDir"]["sizeLimit"].text()
+            converted.add(name)
+        elif is_plain and (source := _simple(volume)):
+            found.own[mount_path] = source | (
+                {"read_only": True} if mount["readOnly"].boolean() else {}
+            )
+            converted.add(name)
+        else:
+            found.mounts.append(mount.copy())
+    for name, volume in by_name.items():
+        if name not in converted:
+            written = volume.copy()
+            found.patched.append(written if len(written) > 1 else written | {"emptyDir": {}})
+        volume.skip()
+    return found
+
+
+def _simple(volume: Field) -> Fields | None:
+    for kind, (key, source) in _SIMPLE.items():
+        if volume[kind].entries().keys() == {key}:
+            return {source: volume[kind][key].text()}
+    return None

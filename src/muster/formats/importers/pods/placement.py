@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from muster.formats.importers.metadata import HOSTNAME_LABEL, owner_name, place
-from muster.formats.parsing.fields import Field, Fields, stated
+from muster.formats.importers.metadata import HOSTNAME_LABEL, owner_name, topology_key
+from muster.formats.parsing.fields import Field, Fields, compact
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -24,19 +24,19 @@ def placement(spec: Field, labels: Mapping[str, object]) -> tuple[Fields, Fields
     avoid: Fields = {}
     affinity = spec["affinity"]
     _require(affinity["nodeAffinity"][_REQUIRED]["nodeSelectorTerms"], select, avoid)
-    apart, away_from = _among_own(affinity["podAntiAffinity"][_REQUIRED], labels)
-    together, beside = _among_own(affinity["podAffinity"][_REQUIRED], labels)
+    spread_keys, anti_affinity = _pod_affinity(affinity["podAntiAffinity"][_REQUIRED], labels)
+    colocate_keys, role_affinity = _pod_affinity(affinity["podAffinity"][_REQUIRED], labels)
     spec["topologySpreadConstraints"].ignore("use `max_per` or `placement: spread`")
-    role = stated(
+    role = compact(
         select=select,
         avoid=avoid,
         prefer=_preferences(affinity["nodeAffinity"][_PREFERRED]),
         tolerate=list(dict.fromkeys(map(_toleration, spec["tolerations"].items()))),
-        max_per=dict.fromkeys(apart, 1),
-        affinity=beside,
-        anti_affinity=away_from,
+        max_per=dict.fromkeys(spread_keys, 1),
+        affinity=role_affinity,
+        anti_affinity=anti_affinity,
     )
-    return role, stated(within=next(iter(together), None))
+    return role, compact(within=next(iter(colocate_keys), None))
 
 
 def _require(terms: Field, select: Fields, avoid: Fields) -> None:
@@ -67,16 +67,16 @@ def _preferences(terms: Field) -> Fields:
             if rule["operator"].text() in ("In", "Exists"):
                 prefer[rule["key"].required().text()] = _values(rule)
             else:
-                rule.ignore("`prefer` takes only labels that a node had better have")
+                rule.ignore("`prefer` takes only labels that a node should have")
     return prefer
 
 
-def _among_own(terms: Field, labels: Mapping[str, object]) -> tuple[list[str], list[Fields]]:
-    """The places of the rules about all pods like this one, and the rules about one role."""
+def _pod_affinity(terms: Field, labels: Mapping[str, object]) -> tuple[list[str], list[Fields]]:
+    """The topology keys of terms that match all the job's pods, and the terms that name a role."""
     own = {**labels, **dict.fromkeys(_JOB_LABELS, owner_name(terms))}
-    places, rules = [], []
+    keys, rules = [], []
     for term in terms.items():
-        selector, per = term["labelSelector"], place(term["topologyKey"].required())
+        selector, per = term["labelSelector"], topology_key(term["topologyKey"].required())
         wanted = {key: [value.text()] for key, value in selector["matchLabels"].entries().items()}
         for rule in selector["matchExpressions"].items():
             is_in = rule["operator"].text() == "In"
@@ -85,11 +85,11 @@ def _among_own(terms: Field, labels: Mapping[str, object]) -> tuple[list[str], l
         if not (wanted or roles) or any(own.get(key) not in wanted[key] for key in wanted):
             term.refuse("Muster knows other jobs by name, not by label; see `affinity`")
         rules += [{"role": role, "per": per} for role in roles]
-        places += [] if roles else [per]
-    return places, rules
+        keys += [] if roles else [per]
+    return keys, rules
 
 
 def _toleration(toleration: Field) -> str:
     toleration.skip("effect", "operator")
     key, value = toleration["key"].text(), toleration["value"].text()
-    return toleration.gives(f"{key}={value}" if value else key or "*")
+    return toleration.located(f"{key}={value}" if value else key or "*")

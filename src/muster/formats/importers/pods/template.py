@@ -10,8 +10,7 @@ from muster.formats.importers import metadata
 from muster.formats.importers.assembly import assemble
 from muster.formats.importers.pods import container
 from muster.formats.importers.pods.placement import placement
-from muster.formats.importers.pods.volumes import storage
-from muster.formats.parsing.fields import Field, Fields, stated
+from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.job.spec import variable_suffix
 from muster.model.units import format_duration
 
@@ -24,12 +23,11 @@ _CONTAINER_FIELDS = (
     "envFrom", "livenessProbe", "readinessProbe", "securityContext", "startupProbe", "stdin", "tty",
     "volumeDevices", "workingDir",
 )  # fmt: skip
-_DEFAULTS = {
-    "dnsPolicy": "ClusterFirst", "hostIPC": False, "hostNetwork": False, "hostPID": False,
-    "terminationMessagePolicy": "File",
-}  # fmt: skip
+_DEFAULTS = {"dnsPolicy": "ClusterFirst", "hostIPC": False, "hostNetwork": False, "hostPID": False}
 _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
-_OF_CONTROLLERS = re.compile(r"(batch\.kubernetes\.io/)?(controller-uid|job-name)|muster\.dev/.*")
+_CONTROLLER_LABELS = re.compile(
+    r"(batch\.kubernetes\.io/)?(controller-uid|job-name)|muster\.dev/.*"
+)
 _BEFORE_A_HOST = r"(?:(?<=//)|(?<![\w./-]))"  # in a URL, but not in a path
 _AFTER_A_HOST = r"(?:\.[a-z0-9-]+\.svc(?:\.cluster\.local)?)?(?![\w-]|\.\w)"
 _NAMED_BY_MUSTER = "Muster names its tasks' hosts, and lists them in MUSTER_HOSTS_<ROLE>"
@@ -46,9 +44,9 @@ class Pod:
     def restart_policy(self) -> str:
         return self.spec["restartPolicy"].choice("Always", "OnFailure", "Never")
 
-    def set_variables(self, **variables: object) -> None:
-        """Those that the other system's controller adds. The template's own come after them."""
-        self.role["env"] = variables | self.role.get("env", {})
+    def add_env(self, **env: object) -> None:
+        """Add what the other system's controller sets. The template's own `env` overrides it."""
+        self.role["env"] = env | self.role.get("env", {})
 
 
 def read_pod(
@@ -60,7 +58,7 @@ def read_pod(
 ) -> Pod:
     """`main_name` is the container that is the task, if it is not the first.
 
-    `without` are init containers that Muster does the work of.
+    `without` lists init containers to drop, because Muster does their work.
     """
     spec = template.required()["spec"].required()
     template.skip("apiVersion", "kind")
@@ -77,7 +75,7 @@ def read_pod(
 
 
 def from_parts(
-    marks: Field,
+    object_meta: Field,
     spec: Field,
     main: Field,
     inits: list[Field],
@@ -86,52 +84,53 @@ def from_parts(
     volumes: Field | None = None,
 ) -> Pod:
     """All but the image and the command. The parts may lie anywhere, as they do for Spark."""
-    job = metadata.scheduling(marks)
-    labels = _unread(marks["labels"])
-    role, wishes = placement(spec, labels)
-    variables = container.variables(main["env"])
+    job = metadata.scheduling(object_meta)
+    labels = _unread(object_meta["labels"])
+    role, job_fields = placement(spec, labels)
+    env = container.read_env(main["env"])
     amounts, limits = container.resources(main["resources"])
     volumes = spec["volumes"] if volumes is None else volumes
-    mounted = storage(volumes, main, [*inits, *sidecars], without_volumes)
-    in_main = _passed_on(main, _CONTAINER_FIELDS) | stated(
+    mounted = container.storage(volumes, main, [*inits, *sidecars], without_volumes)
+    in_main = _passthrough(main, _CONTAINER_FIELDS) | compact(
         imagePullPolicy=pull_policy(main),
-        env=variables.patched,
-        resources=stated(limits=limits, claims=main["resources"]["claims"].copy()),
+        env=env.patched,
+        resources=compact(limits=limits, claims=main["resources"]["claims"].copy()),
         ports=_ports(main),
         volumeMounts=mounted.mounts,
-        lifecycle=stated(postStart=main["lifecycle"]["postStart"].copy()),
+        lifecycle=compact(postStart=main["lifecycle"]["postStart"].copy()),
     )
     main["lifecycle"]["preStop"].ignore("Muster sends SIGTERM to every process, so use a trap")
-    beside = [each.copy() | {"restartPolicy": "Always"} for each in sidecars]
-    in_spec = _passed_on(spec, _POD_FIELDS) | stated(
-        initContainers=[each.copy() for each in inits] + beside,
+    native_sidecars = [each.copy() | {"restartPolicy": "Always"} for each in sidecars]
+    in_spec = _passthrough(spec, _POD_FIELDS) | compact(
+        initContainers=[each.copy() for each in inits] + native_sidecars,
         containers=[{"name": "main"} | in_main] if in_main else None,
         volumes=mounted.patched,
     )
-    patch = stated(
-        metadata=stated(labels=labels, annotations=_unread(marks["annotations"])), spec=in_spec
+    patch = compact(
+        metadata=compact(labels=labels, annotations=_unread(object_meta["annotations"])),
+        spec=in_spec,
     )
     spec.skip("serviceAccount")
-    account = (spec["serviceAccountName"] or spec["serviceAccount"]).text()
-    role["pod"] = stated(
-        service_account=None if account == "default" else account,
+    service_account = (spec["serviceAccountName"] or spec["serviceAccount"]).text()
+    role["pod"] = compact(
+        service_account=None if service_account == "default" else service_account,
         pull_secrets=[secret["name"].text() for secret in spec["imagePullSecrets"].items()],
         volumes=mounted.own,
-        secrets=variables.secrets,
+        secrets=env.secrets,
         shared_memory=mounted.shared_memory,
         patch=patch,
     )
-    marks.skip("name", "creationTimestamp")  # a controller names its pods, whatever this says
+    object_meta.skip("name", "creationTimestamp")  # a controller names its pods, whatever this says
     main.skip("name", "terminationMessagePath", "terminationMessagePolicy")
     spec.skip("schedulerName")
     job |= metadata.priority(spec["priorityClassName"])
     spec["hostname"].ignore(_NAMED_BY_MUSTER)
     spec["subdomain"].ignore(_NAMED_BY_MUSTER)
-    job |= wishes | stated(
+    job |= job_fields | compact(
         grace=seconds(spec["terminationGracePeriodSeconds"]),
         timeout=seconds(spec["activeDeadlineSeconds"]),
     )
-    return Pod(role | {"resources": amounts, "env": variables.plain}, job, spec, main)
+    return Pod(role | {"resources": amounts, "env": env.plain}, job, spec, main)
 
 
 def job_with(
@@ -139,31 +138,31 @@ def job_with(
 ) -> Fields:
     """The whole job. `hosts` has, by role, a pattern for the other system's host names.
 
-    Its one group is the index. Where such a name is written out, it becomes that of Muster's task.
+    The pattern's one group is the task index. Literal matches become Muster's host names.
     """
-    wishes: Fields = {}
+    job_fields: Fields = {}
     for pod in pods.values():
         for key, value in pod.job.items():
-            if wishes.setdefault(key, value) != value:
+            if job_fields.setdefault(key, value) != value:
                 pod.spec.warn(
-                    f"a job has one `{key}`, so an earlier role's is taken: {wishes[key]}"
+                    f"a job has one `{key}`, so an earlier role's is taken: {job_fields[key]}"
                 )
         for role, pattern in (hosts or {}).items():
             _rename_hosts(pod, role, pattern)
-    return assemble(wishes | stated(**job), {name: pod.role for name, pod in pods.items()})
+    return assemble(job_fields | compact(**job), {name: pod.role for name, pod in pods.items()})
 
 
 def seconds(field: Field) -> str | None:
-    count = field.whole()
-    return None if count is None else field.gives(format_duration(count))
+    count = field.integer()
+    return None if count is None else field.located(format_duration(count))
 
 
 def pull_policy(main: Field, image: str = "") -> str | None:
-    """Unless it is Kubernetes' default for the image."""
+    """None if it is Kubernetes' default for the image."""
     last = (image or main["image"].text()).rpartition("/")[2]
-    usual = "Always" if last.endswith(":latest") or not {":", "@"} & set(last) else "IfNotPresent"
+    default = "Always" if last.endswith(":latest") or not {":", "@"} & set(last) else "IfNotPresent"
     policy = main["imagePullPolicy"].choice("Always", "IfNotPresent", "Never")
-    return None if policy == usual else policy
+    return None if policy == default else policy
 
 
 def _rename_hosts(pod: Pod, role: str, pattern: str) -> None:
@@ -172,28 +171,32 @@ def _rename_hosts(pod: Pod, role: str, pattern: str) -> None:
 
     def renamed(text: object) -> object:
         found = isinstance(text, str) and whole.search(text)
-        return pod.main.gives(whole.sub(reference, str(text))) if found else text
+        return pod.main.located(whole.sub(reference, str(text))) if found else text
 
     if "command" in pod.role:
         pod.role["command"] = list(map(renamed, pod.role["command"]))
     pod.role["env"] = {name: renamed(value) for name, value in pod.role["env"].items()}
 
 
-def _passed_on(owner: Field, keys: Collection[str]) -> Fields:
+def _passthrough(owner: Field, keys: Collection[str]) -> Fields:
     written = {key: owner[key].copy() for key in keys if owner[key]}
     return {key: value for key, value in written.items() if value != _DEFAULTS.get(key)}
 
 
-def _unread(marks: Field) -> Fields:
-    unread = {k: v for k, v in marks.entries().items() if v.path not in marks.reader.used}
-    marks.skip()
+def _unread(object_meta: Field) -> Fields:
+    unread = {
+        k: v for k, v in object_meta.entries().items() if v.path not in object_meta.reader.used
+    }
+    object_meta.skip()
     return {
-        key: value.words() for key, value in unread.items() if not _OF_CONTROLLERS.fullmatch(key)
+        key: value.raw_text()
+        for key, value in unread.items()
+        if not _CONTROLLER_LABELS.fullmatch(key)
     }
 
 
 def _ports(main: Field) -> list[Fields] | None:
-    """Every port of a pod can be reached, so only one that something refers to needs declaring."""
+    """All ports of a pod are reachable, so they are declared only for a probe or a hostPort."""
     ports = main["ports"]
     needed = any(main[probe] for probe in _PROBES) or any(p["hostPort"] for p in ports.items())
     declared: list[Fields] = ports.copy()

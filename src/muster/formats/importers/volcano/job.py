@@ -1,28 +1,18 @@
-"""A Volcano Job. What Volcano calls a task is a role here, and its pod is a task.
-
-A JobFlow, as a workflow of the JobTemplates that it names.
-"""
+"""Volcano's Job, CronJob and JobFlow. Volcano's task is a role here, and its pod is a task."""
 
 from __future__ import annotations
-
 
 import re
 from itertools import cycle
 
 from muster.formats.importers import cron, metadata
-from muster.formats.importers.assembly import replicas
+from muster.formats.importers.assembly import RETENTION, ordered, replicas
 from muster.formats.importers.pods import job_with, read_pod
 from muster.formats.importers.volcano import plugins, policies
-from muster.formats.importers.volcano.task import Task
-from muster.formats.parsing.fields import Field, Fields, stated
-from muster.model.job.spec import MAX_TASKS
-
-
-from muster.formats.importers import cron, metadata
-from muster.formats.importers.assembly import in_order
-
-from muster.formats.parsing.fields import Field, Fields, stated
+from muster.formats.importers.volcano.policies import VolcanoTask
+from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.errors import quoted
+from muster.model.job.spec import MAX_TASKS
 
 
 def read_job(manifest: Field) -> Fields:
@@ -36,17 +26,17 @@ def read_cron_job(manifest: Field) -> Fields:
 def _from_spec(owner: Field, job: Fields) -> Fields:
     spec = owner["spec"].required()
     spec.skip("schedulerName")
-    spec["ttlSecondsAfterFinished"].ignore(cron.RETENTION)
+    spec["ttlSecondsAfterFinished"].ignore(RETENTION)
     spec["runningEstimate"].ignore("Muster learns run times, or takes a job's `timeout`")
     job = job | metadata.priority(spec["priorityClassName"])
     _topology(spec["networkTopology"])
     tasks = _tasks(spec["tasks"].required())
     total = sum(task.replicas for task in tasks)
-    gang = spec["minAvailable"].whole(0) or sum(task.least for task in tasks) or 1
+    gang = spec["minAvailable"].integer(0) or sum(task.min_available for task in tasks) or 1
     if gang > total:
         raise spec["minAvailable"].error(f"is {gang}, but the tasks have only {total} replicas")
     _mount_volumes(spec["volumes"], tasks)
-    job = job | stated(queue=metadata.queue_path(spec["queue"]), dialect="volcano")
+    job = job | compact(queue=metadata.queue_path(spec["queue"]), dialect="volcano")
     job |= policies.apply(spec, tasks, gang)
     if plugins.apply(spec["plugins"], tasks, job) and gang < total:
         spec["minAvailable"].warn(f"is taken as {total}, since every rank needs all the others")
@@ -56,65 +46,66 @@ def _from_spec(owner: Field, job: Fields) -> Fields:
             f"{gang} of the {total} tasks make the gang; the others run if they fit before "
             "the job ends, and a task's host lists have those that are placed when it starts"
         )
-    for task, least in zip(tasks, _share_out(gang, tasks), strict=True):
-        task.pod.role["replicas"] = replicas(least, task.replicas)
+    for task, minimum in zip(tasks, _split_gang(gang, tasks), strict=True):
+        task.pod.role["replicas"] = replicas(minimum, task.replicas)
     name = re.escape(job.get("name", ""))
     hosts = {task.name: rf"{name}-{re.escape(task.name)}-(\d+)(?:\.{name})?" for task in tasks}
     return job_with(job, {task.name: task.pod for task in tasks}, hosts)
 
 
-def _tasks(written: Field) -> list[Task]:
-    tasks: dict[str, Task] = {}
+def _tasks(written: Field) -> list[VolcanoTask]:
+    tasks: dict[str, VolcanoTask] = {}
     for position, spec in enumerate(written.items()):
         name = spec["name"].text(f"default{position}")
         if name in tasks:
             raise spec["name"].error(f"another task is called {name}; give each its own name")
-        if not (count := spec["replicas"].whole(0, most=MAX_TASKS)):
+        if not (count := spec["replicas"].integer(0, maximum=MAX_TASKS)):
             spec.ignore("it has no replicas")
             continue
         partitions = spec["partitionPolicy"]
-        least = partitions["minPartitions"].whole(0) * partitions["partitionSize"].whole(0)
+        minimum = partitions["minPartitions"].integer(0) * partitions["partitionSize"].integer(0)
         partitions.ignore("the role's tasks are placed as one group")
-        least = spec["minAvailable"].whole(least or count)
-        if least > count:
+        minimum = spec["minAvailable"].integer(minimum or count)
+        if minimum > count:
             raise spec["minAvailable"].error(f"is more than the task's {count} replicas")
         spec["dependsOn"].ignore("a gang starts together, so a task must wait for those it needs")
         if spec["topologyPolicy"].text("none") != "none":
             spec["topologyPolicy"].ignore("Muster does not place by NUMA node")
-        tasks[name] = Task(name, spec, read_pod(spec["template"]), count, least)
+        tasks[name] = VolcanoTask(name, spec, read_pod(spec["template"]), count, minimum)
     if not tasks:
         raise written.error("no task has any `replicas`, so there is nothing to run")
     return list(tasks.values())
 
 
-def _share_out(gang: int, tasks: list[Task]) -> list[int]:
-    """Each role's part of the gang. Volcano ignores the roles' own if they add up to more."""
-    shares = [task.least for task in tasks]
+def _split_gang(gang: int, tasks: list[VolcanoTask]) -> list[int]:
+    """Each role's minimum. Volcano ignores the tasks' `minAvailable` if they exceed the job's."""
+    shares = [task.min_available for task in tasks]
     if sum(shares) > gang:
         shares = [0] * len(tasks)
-    turns = cycle(sorted(range(len(tasks)), key=lambda at: not tasks[at].completes_job))
+    round_robin = cycle(sorted(range(len(tasks)), key=lambda at: not tasks[at].completes_job))
     missing = gang - sum(shares)
     while missing:
-        if shares[at := next(turns)] < tasks[at].replicas:
+        if shares[at := next(round_robin)] < tasks[at].replicas:
             shares[at] += 1
             missing -= 1
     return shares
 
 
-def _mount_volumes(volumes: Field, tasks: list[Task]) -> None:
+def _mount_volumes(volumes: Field, tasks: list[VolcanoTask]) -> None:
     for volume in volumes.items():
         volume["volumeClaim"].refuse("create the claim first, and give its `volumeClaimName`")
-        folder, claim = volume["mountPath"].required().text(), volume["volumeClaimName"].required()
+        mount_path, claim = (
+            volume["mountPath"].required().text(),
+            volume["volumeClaimName"].required(),
+        )
         for task in tasks:
-            task.pod.role["pod"].setdefault("volumes", {})[folder] = {"claim": claim.text()}
+            task.pod.role["pod"].setdefault("volumes", {})[mount_path] = {"claim": claim.text()}
 
 
 def _topology(topology: Field) -> None:
     if topology and topology["mode"].choice("hard", "soft", default="hard") == "hard":
         topology.refuse("Muster has no HyperNodes; convert without it, then add `within: LABEL`")
     topology.ignore("Muster has no HyperNodes; use `prefer_within: LABEL`")
-
-
 
 
 def read_flows(flows: list[Field], templates: list[Field]) -> list[tuple[Field, Fields]]:
@@ -134,7 +125,7 @@ def read_flows(flows: list[Field], templates: list[Field]) -> list[tuple[Field, 
 def _workflow(flow: Field, templates: dict[str, Field]) -> Fields:
     spec, name = flow["spec"].required(), metadata.name_of(flow)
     flow["metadata"].skip("namespace")  # its templates have the same
-    spec["jobRetainPolicy"].ignore(cron.RETENTION)
+    spec["jobRetainPolicy"].ignore(RETENTION)
     jobs = []
     for step in spec["flows"].required().items():
         if (template := templates.get(wanted := step["name"].required().text())) is None:
@@ -145,9 +136,9 @@ def _workflow(flow: Field, templates: dict[str, Field]) -> Fields:
         step["patch"].ignore("Volcano ignores it too")
         step["dependsOn"]["probe"].ignore("Volcano ignores it too")
         after = [
-            target.gives(f"{name}-{target.text()}")
+            target.located(f"{name}-{target.text()}")
             for target in step["dependsOn"]["targets"].items()
         ]
-        own = stated(name=step["name"].gives(f"{name}-{wanted}"), after=after)
-        jobs.append(in_order(_from_spec(template, metadata.identity(template) | own)))
-    return stated(name=name, jobs=jobs)
+        own = compact(name=step["name"].located(f"{name}-{wanted}"), after=after)
+        jobs.append(ordered(_from_spec(template, metadata.identity(template) | own)))
+    return compact(name=name, jobs=jobs)

@@ -4,34 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from muster.formats.importers.volcano.task import Task
+from muster.formats.importers.volcano.policies import VolcanoTask
 from muster.formats.parsing.fields import Field, Fields
 from muster.model.errors import quoted, suggestion
 from muster.model.job.spec import variable_suffix
 
-_OF_FIXED_SIZE = ("mpi", "pytorch", "tensorflow")
+_FIXED_SIZE_PLUGINS = ("mpi", "pytorch", "tensorflow")
 
 
 class _Flags:
     """A plugin's `--name=value` arguments."""
 
-    def __init__(self, plugin: Field, tasks: list[Task]) -> None:
+    def __init__(self, plugin: Field, tasks: list[VolcanoTask]) -> None:
         self.plugin = plugin
         self.tasks = tasks
         self.unread: dict[str, tuple[Field, str]] = {}
         for item in plugin.items():
-            name, _, value = item.words().lstrip("-").replace(" ", "=", 1).partition("=")
+            name, _, value = item.raw_text().lstrip("-").replace(" ", "=", 1).partition("=")
             self.unread[name] = item, value or "true"
 
     def take(self, name: str, default: str) -> str:
         item, value = self.unread.pop(name, (self.plugin, default))
-        return item.gives(value)
+        return item.located(value)
 
-    def task(self, flag: str) -> Task | None:
+    def task(self, flag: str) -> VolcanoTask | None:
         name = self.take(flag, flag)
         return next((task for task in self.tasks if task.name == name), None)
 
-    def required_task(self, flag: str) -> Task:
+    def required_task(self, flag: str) -> VolcanoTask:
         if task := self.task(flag):
             return task
         raise self.plugin.error(f"needs a task called {flag}, or --{flag}=NAME of one of the job's")
@@ -46,7 +46,7 @@ class _Flags:
             item.refuse(why)
 
 
-def apply(plugins: Field, tasks: list[Task], job: Fields) -> bool:
+def apply(plugins: Field, tasks: list[VolcanoTask], job: Fields) -> bool:
     """Changes the tasks and the job. Returns whether the job needs all its tasks at once."""
     for name, plugin in plugins.entries().items():
         if name not in _PLUGINS:
@@ -55,7 +55,7 @@ def apply(plugins: Field, tasks: list[Task], job: Fields) -> bool:
         _PLUGINS[name](flags, job)
         for unknown in list(flags.unread):
             flags.ignore(unknown, "Muster does not know this flag")
-    return any(name in _OF_FIXED_SIZE for name in plugins.entries())
+    return any(name in _FIXED_SIZE_PLUGINS for name in plugins.entries())
 
 
 def _svc(flags: _Flags, job: Fields) -> None:
@@ -75,7 +75,7 @@ def _ssh(flags: _Flags, job: Fields) -> None:
 def _mpi(flags: _Flags, job: Fields) -> None:
     master, worker = flags.required_task("master"), flags.task("worker")
     flags.take("port", "")  # it only declares the port
-    master.pod.set_variables(MPI_HOST=_hosts(worker) if worker else "")
+    master.pod.add_env(MPI_HOST=_hosts(worker) if worker else "")
     job["pod"] = {"ssh_keys": "/root/.ssh"} | job["pod"]
 
 
@@ -94,7 +94,7 @@ def _pytorch(flags: _Flags, job: Fields) -> None:
         return
     port, size = flags.take("port", "23456"), sum(task.replicas for task in ranks)
     for task in ranks:  # the other roles are no part of the world
-        task.pod.set_variables(
+        task.pod.add_env(
             MASTER_ADDR=_hosts(master, "[0]"),
             MASTER_PORT=port,
             WORLD_SIZE=str(size),
@@ -112,11 +112,8 @@ def _tensorflow(flags: _Flags, job: Fields) -> None:
 
 
 def _ray(flags: _Flags, job: Fields) -> None:
-    head, worker, port = (
-        flags.required_task("head"),
-        flags.task("worker"),
-        flags.take("port", "6379"),
-    )
+    head, worker = flags.required_task("head"), flags.task("worker")
+    port = flags.take("port", "6379")
     for name in ("headContainer", "workerContainer"):
         flags.take(name, "")  # the task is its first container
     start = ["ray", "start", "--block"]
@@ -133,7 +130,7 @@ def _ray(flags: _Flags, job: Fields) -> None:
     flags.plugin.warn("Muster makes no Service for the head; `muster status` shows its host")
 
 
-def _hosts(task: Task, index: str = "") -> str:
+def _hosts(task: VolcanoTask, index: str = "") -> str:
     return f"$(MUSTER_HOSTS_{variable_suffix(task.name)}{index})"
 
 

@@ -1,12 +1,12 @@
-"""Volcano's lifecycle policies, and its pods' restart policies, as reactions."""
+"""Volcano's tasks, with their lifecycle and restart policies as reactions."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
 from muster.formats.importers.assembly import NO_LIMIT, reaction
-from muster.formats.importers.volcano.task import Task
-from muster.formats.parsing.fields import Field, Fields, stated
+from muster.formats.importers.pods import Pod
+from muster.formats.parsing.fields import Field, Fields, compact
 
 _RUNS_BY_DEFAULT = 3
 _EXIT = "exitCode"
@@ -26,38 +26,50 @@ _APPROXIMATE = {
 }
 
 
+@dataclass(slots=True)
+class VolcanoTask:
+    """One entry of a Volcano Job's `tasks`."""
+
+    name: str
+    spec: Field
+    pod: Pod
+    replicas: int
+    min_available: int
+    completes_job: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class _Policy:
     event: str
     action: str
-    place: Field
+    origin: Field
     exit_code: int | None = None
 
 
-def apply(spec: Field, tasks: list[Task], gang: int) -> Fields:
+def apply(spec: Field, tasks: list[VolcanoTask], gang: int) -> Fields:
     """Gives the tasks' roles their reactions, and returns the job's fields."""
     # `maxRetry` counts runs, the first included.
-    retries = spec["maxRetry"].gives((spec["maxRetry"].whole(0) or _RUNS_BY_DEFAULT) - 1)
+    retries = spec["maxRetry"].located((spec["maxRetry"].integer(0) or _RUNS_BY_DEFAULT) - 1)
     shared = _read(spec["policies"])
     lists = [_read(task.spec["policies"]) + shared for task in tasks]
     for task, policies in zip(tasks, lists, strict=True):
         task.completes_job = _completes(policies)
-    deciders = [task for task in tasks if task.completes_job]
-    total, successes = sum(task.replicas for task in tasks), spec["minSuccess"].whole(least=1)
+    completing = [task for task in tasks if task.completes_job]
+    total, successes = sum(task.replicas for task in tasks), spec["minSuccess"].integer(minimum=1)
     # Without a policy a failed pod stays failed, and the others run on.
-    counts_failures = gang < total and not deciders and not successes
+    counts_failures = gang < total and not completing and not successes
     for task, policies in zip(tasks, lists, strict=True):
-        fatal = total == 1 or (task.completes_job and len(deciders) == 1 and not successes)
+        fatal = total == 1 or (task.completes_job and len(completing) == 1 and not successes)
         otherwise = "fail" if fatal else None if counts_failures else "ignore"
         task.pod.role["on"] = _on_failure(task, policies, retries, otherwise)
         _add_on_loss(task.pod.role["on"], policies, retries)
 
-    completion = stated(min_succeeded=successes)
+    completion = compact(min_succeeded=successes)
     ignoring = any(rule["do"] == "ignore" for task in tasks for rule in task.pod.role["on"])
-    if len(deciders) == 1 and not successes:
-        completion["roles"] = [deciders[0].name]
-    elif deciders:
-        for task in deciders:
+    if len(completing) == 1 and not successes:
+        completion["roles"] = [completing[0].name]
+    elif completing:
+        for task in completing:
             task.pod.role["completion"] = {"min_succeeded": task.replicas}
     elif counts_failures and any(task.pod.restart_policy == "Never" for task in tasks):
         completion["min_failed"] = total - gang + 1
@@ -66,7 +78,7 @@ def apply(spec: Field, tasks: list[Task], gang: int) -> Fields:
     restarts = any(p.action.startswith("restart") for policies in lists for p in policies)
     evicted = _first(shared, "PodEvicted")
     ends = evicted and evicted.action in ("fail", "complete")
-    return stated(
+    return compact(
         retries=retries if restarts and retries else None,
         on=[reaction("preempted", evicted.action)] if evicted and ends else None,
         completion=completion,
@@ -86,7 +98,9 @@ def _read(written: Field) -> list[_Policy]:
         if bool(events) == bool(policy[_EXIT]):
             raise policy.error("give either an `event` or an `exitCode`")
         if policy[_EXIT]:
-            policies.append(_Policy(_EXIT, _ACTIONS[name], policy, policy[_EXIT].whole(least=1)))
+            policies.append(
+                _Policy(_EXIT, _ACTIONS[name], policy, policy[_EXIT].integer(minimum=1))
+            )
         for field in events:
             if (event := field.choice(*_EVENTS)) in ("PodPending", "Unknown"):
                 field.ignore("a job that waits has no pods, and a gang is never partly placed")
@@ -102,19 +116,21 @@ def _first(policies: list[_Policy], event: str) -> _Policy | None:
 def _completes(policies: list[_Policy]) -> bool:
     policy = _first(policies, "TaskCompleted")
     if policy and policy.action != "complete" and policy.event != "*":
-        policy.place.refuse("a role's success can only complete the job; use CompleteJob")
+        policy.origin.refuse("a role's success can only complete the job; use CompleteJob")
     return policy is not None and policy.action == "complete"
 
 
 def _on_failure(
-    task: Task, policies: list[_Policy], retries: int, otherwise: str | None
+    task: VolcanoTask, policies: list[_Policy], retries: int, otherwise: str | None
 ) -> list[Fields]:
     restart = task.pod.restart_policy
     in_place = _restart_in_place(task, _first(policies, "TaskFailed"), restart)
     if restart in ("Always", "OnFailure"):
         for policy in policies:
             if policy.event in ("PodFailed", _EXIT):
-                policy.place.warn(f"never happens to {task.name}, whose restartPolicy is {restart}")
+                policy.origin.warn(
+                    f"never happens to {task.name}, whose restartPolicy is {restart}"
+                )
         return [in_place]
     rules = []
     for policy in policies:
@@ -130,15 +146,15 @@ def _on_failure(
     return rules + ([reaction("failed", otherwise)] if otherwise and needed else [])
 
 
-def _restart_in_place(task: Task, limit: _Policy | None, restart: str) -> Fields:
+def _restart_in_place(task: VolcanoTask, limit: _Policy | None, restart: str) -> Fields:
     """As the kubelet does: for ever, unless a policy waits for the task's `maxRetry`."""
     events: str | list[str] = ["failed", "succeeded"] if restart == "Always" else "failed"
     if limit is None or restart == "Never":
         task.spec["maxRetry"].ignore("it counts only restarts in place, for a TaskFailed policy")
         return reaction(events, "restart_task", NO_LIMIT)
     if limit.action == "complete":
-        limit.place.refuse("a job does not succeed by running out of restarts")
-    allowed = task.spec["maxRetry"].whole(0, least=-1) or _RUNS_BY_DEFAULT
+        limit.origin.refuse("a job does not succeed by running out of restarts")
+    allowed = task.spec["maxRetry"].integer(0, minimum=-1) or _RUNS_BY_DEFAULT
     rule = reaction(events, "restart_task", NO_LIMIT if allowed < 0 else allowed)
     return rule if limit.action == "fail" else rule | {"then": "restart_job"}
 
@@ -157,4 +173,4 @@ def _add_on_loss(rules: list[Fields], policies: list[_Policy], retries: int) -> 
 def _reaction(event: str, policy: _Policy, retries: int) -> Fields:
     # A reaction takes the job's `retries`, unless that is 0.
     none_left = policy.action.startswith("restart") and not retries
-    return reaction(event, policy.place.gives(policy.action), 0 if none_left else None)
+    return reaction(event, policy.origin.located(policy.action), 0 if none_left else None)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from muster.formats.importers import metadata
 from muster.formats.importers.pods.container import amount
-from muster.formats.parsing.fields import Field, Fields, stated
+from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.errors import quoted, suggestion
 
 _HIERARCHY, _WEIGHTS = "volcano.sh/hierarchy", "volcano.sh/hierarchy-weights"
@@ -32,11 +32,11 @@ def read_queues(manifests: list[Field]) -> Fields:
             siblings = queue.setdefault("queues", [])
             if (queue := next((q for q in siblings if q["name"] == step), {})) == {}:
                 siblings.append(queue := {"name": step})
-            queue |= stated(weight=None if weight == 1 else weight)
+            queue |= compact(weight=None if weight == 1 else weight)
         is_own_path = [step for step, _ in steps] == [name]
         below = queue.pop("queues", None)
-        queue |= stated(alias=None if is_own_path else name) | _settings(manifest)
-        queue |= stated(queues=below)
+        queue |= compact(alias=None if is_own_path else name) | _settings(manifest)
+        queue |= compact(queues=below)
         if name == "default" and is_own_path:
             tree["rules"] = [{"queue": name}]
     return {"queues": tree.pop("queues", [])} | tree
@@ -45,16 +45,15 @@ def read_queues(manifests: list[Field]) -> Fields:
 def _steps(name: str, by_name: dict[str, Field]) -> list[tuple[str, int | None]]:
     """The queues from the top down to this one, each with its weight if that is stated here."""
     manifest = by_name[name]
-    notes, weight = (
-        manifest["metadata"]["annotations"],
-        manifest["spec"]["weight"].whole(1, least=1),
-    )
-    if notes[_HIERARCHY]:
-        names, weights = notes[_HIERARCHY].text().split("/"), notes[_WEIGHTS].text().split("/")
+    annotations = manifest["metadata"]["annotations"]
+    weight = manifest["spec"]["weight"].integer(1, minimum=1)
+    if hierarchy := annotations[_HIERARCHY]:
+        shares = annotations[_WEIGHTS]
+        names, weights = hierarchy.text().split("/"), shares.text().split("/")
         if len(names) < 2 or len(names) != len(weights) or not all(map(str.isdecimal, weights)):
-            raise notes[_WEIGHTS].error("needs a number for each step from the root, as in 1/2/8")
+            raise shares.error("needs a number for each step from the root, as in 1/2/8")
         steps = zip(names[1:], weights[1:], strict=True)
-        return [(notes[_HIERARCHY].gives(n), notes[_WEIGHTS].gives(int(w[:9]))) for n, w in steps]
+        return [(hierarchy.located(n), shares.located(int(w[:9]))) for n, w in steps]
     path = [name]
     while (parent := (field := by_name[path[0]]["spec"]["parent"]).text("root")) != "root":
         if parent in path:
@@ -64,27 +63,27 @@ def _steps(name: str, by_name: dict[str, Field]) -> list[tuple[str, int | None]]
                 f"queue {quoted(parent)} is not in this file; {suggestion(parent, by_name)}"
             )
         path.insert(0, parent)
-    names = [manifest["metadata"]["name"].gives(step.replace(".", "-")) for step in path]
+    names = [manifest["metadata"]["name"].located(step.replace(".", "-")) for step in path]
     return [*((step, None) for step in names[:-1]), (names[-1], weight)]
 
 
 def _settings(manifest: Field) -> Fields:
     spec = manifest["spec"]
     strict = spec["dequeueStrategy"].choice("fifo", "traverse") == "fifo"
-    if not (reclaimable := spec["reclaimable"].flag(True)):
+    if not (reclaimable := spec["reclaimable"].boolean(True)):
         spec["reclaimable"].warn(
-            "its jobs are not evicted, unless they state `checkpoints` or are elastic"
+            "its jobs are not preempted, unless they state `checkpoints` or are elastic"
         )
     groups = spec["affinity"]
     groups["nodeGroupAntiAffinity"][_REQUIRED].refuse(
         "a queue can only `select`; list the groups to use"
     )
     allowed = groups["nodeGroupAffinity"][_REQUIRED].texts()
-    return stated(
+    return compact(
         guaranteed=_amounts(spec["deserved"]),
         kept=_amounts(spec["guarantee"]["resource"]),
         max=_amounts(spec["capability"]),
-        priority=spec["priority"].whole() or None,
+        priority=spec["priority"].integer() or None,
         max_evictions=None if reclaimable else 0,
         order="fifo" if strict else None,
         backfill=False if strict else None,
