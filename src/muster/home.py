@@ -1,4 +1,4 @@
-"""The folder where a private server keeps its state, and how clients find that server."""
+"""The directory where a private server keeps its state, and how clients find that server."""
 
 from __future__ import annotations
 
@@ -15,29 +15,29 @@ from typing import Self
 from muster.model.errors import Conflict, Unavailable
 from muster.model.state.job import Attempt
 
-_CARD_SIZE = 4096
-_OCCUPY_TIMEOUT = 2.0
+_RECORD_SIZE = 4096
+_LOCK_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True, slots=True)
 class ServerCard:
-    """What a server says of itself in the file that it keeps locked."""
+    """What a server writes about itself in its lock file."""
 
     pid: int = 0
     url: str = ""  # empty until it serves
     version: str = ""
     resources: str = ""  # the MUSTER_LOCAL_RESOURCES that it started with
-    port: int = 0  # handed from server to server, so that an address stays good across restarts
+    port: int = 0  # handed from server to server, so that the address is stable across restarts
     replica: str = ""  # its id, if it is one
 
 
 class Home:
     def __init__(self, path: Path, workplace: Path | None = None) -> None:
         self.path = path.expanduser().absolute()
-        self.workplace = workplace or self.path  # has the folders that local tasks write to
+        self.workplace = workplace or self.path  # the root of what local tasks write
         self.database = self.path / "muster.db"
         self.jobs = self.path / "jobs"
-        self.shells = self.path / "shells"  # of the unfinished jobs that have local tasks
+        self.shells = self.path / "shells"  # the submit contexts of unfinished local jobs
         self.server_log = self.path / "server.log"
         self.start_lock = self.path / "start.lock"  # held by a client while it starts a server
         self._replicas_mark = self.path / "used-by-replicas"
@@ -50,7 +50,7 @@ class Home:
         return cls(Path(os.environ.get("MUSTER_HOME") or "~/.muster"))
 
     def create(self) -> None:
-        """Make the folder, or check that no other account could swap the files in it."""
+        """Make the directory, or check that no other account could swap the files in it."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             status = self.path.stat()
@@ -70,7 +70,7 @@ class Home:
         return self.workplace / "jobs" / job
 
     def dedicate(self, *, shared: bool) -> None:
-        """A private server would run a shared one's waiting jobs under its own account."""
+        """Mark a shared server's home: a private server would run its jobs as the wrong account."""
         if shared:
             self._shared_mark.touch(0o600)
             if self.workplace != self.path:  # its users have accounts on this machine
@@ -93,14 +93,14 @@ class Home:
         return self.token()
 
     def running_server(self) -> ServerCard | None:
-        """The live server. A dead one's port may be someone else's now, and gets no token."""
-        card, is_alive = self._last_server()
-        return card if is_alive else None
+        """The live server. A dead one's port may be someone else's, who must not get the token."""
+        record, is_alive = self._last_server()
+        return record if is_alive else None
 
     def dead_server(self) -> ServerCard | None:
         """The last server here, if its process has certainly ended."""
-        card, is_alive = self._last_server()
-        return None if is_alive else card
+        record, is_alive = self._last_server()
+        return None if is_alive else record
 
     @property
     def is_for_replicas(self) -> bool:
@@ -109,102 +109,104 @@ class Home:
     def give_to_replicas(self) -> None:
         self._replicas_mark.touch(0o600)
 
-    def occupy(self) -> Tenancy:
-        """Become this folder's one server, until the process ends."""
+    def occupy(self) -> HomeLock:
+        """Become this directory's one server, until the process ends."""
         if self.is_for_replicas:  # it would take their jobs' files for leftovers
             raise Conflict(
                 f"{self.path} belongs to servers that use PostgreSQL; set MUSTER_URL or "
                 f"MUSTER_DATABASE, or else delete {self._replicas_mark} once their jobs have ended"
             )
-        return self._lock(_OCCUPY_TIMEOUT)
+        return self._lock(_LOCK_TIMEOUT)
 
-    def share(self) -> JointTenancy:
-        """Become one of the replicas that use this folder."""
-        if (card := self.running_server()) and not self.is_for_replicas:
+    def share(self) -> ReplicaHomeLock:
+        """Become one of the replicas that use this directory."""
+        if (record := self.running_server()) and not self.is_for_replicas:
             raise Conflict(
-                f"a server (process {card.pid}) uses {self.path} with SQLite; "
+                f"a server (process {record.pid}) uses {self.path} with SQLite; "
                 "run `muster server stop`, or set MUSTER_HOME to another directory"
             )
         self.give_to_replicas()
-        return JointTenancy(lambda: self._lock(0))
+        return ReplicaHomeLock(lambda: self._lock(0))
 
     def _last_server(self) -> tuple[ServerCard | None, bool]:
-        """With whether it still holds the lock."""
+        """The last server's record, and whether that server still holds the lock."""
         try:
             with self._server_lock.open("rb") as lock:
                 try:
                     fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 except BlockingIOError:
-                    return _read_card(lock.fileno()), True
-                return _read_card(lock.fileno()), False
+                    return _read_record(lock.fileno()), True
+                return _read_record(lock.fileno()), False
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return None, False
 
-    def _lock(self, patience: float) -> Tenancy:
+    def _lock(self, timeout: float) -> HomeLock:
         fd = os.open(self._server_lock, os.O_RDWR | os.O_CREAT, 0o600)
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while True:
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:  # perhaps only by a client that is looking
+            except BlockingIOError:  # perhaps only a client is reading it
                 if time.monotonic() >= deadline:
-                    pid = _read_card(fd).pid
+                    pid = _read_record(fd).pid
                     os.close(fd)
                     raise Conflict(f"a server (process {pid}) already uses {self.path}") from None
                 time.sleep(0.01)
             else:
-                return Tenancy(self._server_lock, fd)
+                return HomeLock(self._server_lock, fd)
 
 
-class Tenancy:
+class HomeLock:
+    """The lock that makes a process the server of its home."""
+
     CHECK_EVERY = 5.0
 
     def __init__(self, path: Path, fd: int) -> None:
         self._path = path
         self._fd = fd
-        self.previous_port = _read_card(fd).port
+        self.previous_port = _read_record(fd).port
         self.announce(ServerCard(os.getpid(), port=self.previous_port))
 
-    def announce(self, card: ServerCard) -> None:
+    def announce(self, record: ServerCard) -> None:
         # In place and at a fixed size, so that a server can restart on a full disk.
-        os.pwrite(self._fd, json.dumps(asdict(card)).ljust(_CARD_SIZE).encode(), 0)
+        os.pwrite(self._fd, json.dumps(asdict(record)).ljust(_RECORD_SIZE).encode(), 0)
 
     def holds(self) -> bool:
-        """False once the folder has been deleted, when another server could take its place."""
+        """False once the home has been deleted, since another server could then take the lock."""
         try:
             return os.path.samestat(os.fstat(self._fd), self._path.stat())
         except FileNotFoundError:
             return False
 
 
-class JointTenancy:
+class ReplicaHomeLock:
     """Whichever replica gets the lock is the one that this account's commands find."""
 
     CHECK_EVERY = 1.0
     previous_port = 0
 
-    def __init__(self, lock: Callable[[], Tenancy]) -> None:
+    def __init__(self, lock: Callable[[], HomeLock]) -> None:
         self._lock = lock
-        self._tenancy: Tenancy | None = None
+        self._held: HomeLock | None = None
 
-    def announce(self, card: ServerCard) -> None:
-        self._card = card
+    def announce(self, record: ServerCard) -> None:
+        self._record = record
         self.holds()
 
     def holds(self) -> bool:
-        """False once the folder has been deleted."""
+        """False once the directory has been deleted."""
         try:
-            if self._tenancy is None:
-                self._tenancy = self._lock()
-                self._tenancy.announce(self._card)
+            if self._held is None:
+                self._held = self._lock()
+                self._held.announce(self._record)
         except (Conflict, FileNotFoundError) as error:
             return isinstance(error, Conflict)
-        return self._tenancy.holds()
+        return self._held.holds()
 
 
-def _read_card(fd: int) -> ServerCard:
+def _read_record(fd: int) -> ServerCard:
     try:
-        written = json.loads(os.pread(fd, _CARD_SIZE, 0))
+        written = json.loads(os.pread(fd, _RECORD_SIZE, 0))
         known = (field.name for field in fields(ServerCard))
         return ServerCard(**{name: written[name] for name in known if name in written})
     except (ValueError, TypeError):
@@ -217,13 +219,13 @@ def open_private(path: str, flags: int) -> int:
 
 
 def write_private(path: Path, content: bytes) -> None:
-    """Write an owner-only file, whole or not at all, so that it survives a power cut."""
-    draft = path.with_name(f"{path.name}.new")
+    """Write an owner-only file atomically and durably."""
+    temporary = path.with_name(f"{path.name}.new")
     try:
-        with open(draft, "wb", opener=open_private) as file:
+        with open(temporary, "wb", opener=open_private) as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        temporary.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

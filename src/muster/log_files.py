@@ -17,21 +17,21 @@ DEFAULT_LIMIT = 1024 * MIB
 _SEGMENTS = 8
 _PREFIX = "log."
 _BOOKMARK = "bookmark"
-_DISK_FLOOR = 16 * MIB  # left free, so that a talkative task cannot keep the server from storing
+_MIN_FREE_DISK = 16 * MIB  # left free, so that a task's output cannot fill the database's disk
 _CHECK_DISK_EVERY = MIB
 
 
 class LogWriter:
     """Never fails and never blocks the task: what the disk cannot take is dropped and counted."""
 
-    def __init__(self, folder: Path, limit: int) -> None:
+    def __init__(self, directory: Path, limit: int) -> None:
         self.lost = 0  # bytes that were dropped because of the disk
-        self._folder = folder
+        self._directory = directory
         self._limit = limit
         self._segment_size = segment_size(limit)
-        self._segments = _starts(folder)  # it goes on where an earlier writer stopped
+        self._segments = _starts(directory)  # resume where an earlier writer stopped
         self._fd: int | None = None
-        self.offset = size(folder)
+        self.offset = size(directory)
         self._next_disk_check = _CHECK_DISK_EVERY
 
     def write(self, data: bytes) -> None:
@@ -51,32 +51,32 @@ class LogWriter:
         fd, self._fd = self._fd, None
         with suppress(OSError):
             if os.fstat(fd).st_size == 0:
-                _segment(self._folder, self._segments.pop()).unlink()
+                _segment(self._directory, self._segments.pop()).unlink()
         with suppress(OSError):
             os.close(fd)
 
     def _append(self, data: bytes) -> int:
         if self.offset >= self._next_disk_check:
-            self._make_room()
+            self._free_disk_space()
             self._next_disk_check = self.offset + _CHECK_DISK_EVERY
-        room = self._segment_size - self.offset % self._segment_size
-        if self._fd is None or room == self._segment_size:
+        space = self._segment_size - self.offset % self._segment_size
+        if self._fd is None or space == self._segment_size:
             self._open_segment()
         assert self._fd is not None
         # Not appended: a deposed leader may copy the same pod's log, and must write the same bytes.
-        return os.pwrite(self._fd, data[:room], self.offset - self._segments[-1])
+        return os.pwrite(self._fd, data[:space], self.offset - self._segments[-1])
 
-    def _make_room(self) -> None:
-        while shutil.disk_usage(self._folder).free < _DISK_FLOOR:
+    def _free_disk_space(self) -> None:
+        while shutil.disk_usage(self._directory).free < _MIN_FREE_DISK:
             if len(self._segments) <= 2:
                 raise OSError("the disk is nearly full")
             self._drop(self._segments[1])
 
     def _open_segment(self) -> None:
         self.close()
-        goes_on = self.offset % self._segment_size and self.offset <= size(self._folder)
-        start = self._segments[-1] if goes_on and self._segments else self.offset
-        path = _segment(self._folder, start)
+        continues = self.offset % self._segment_size and self.offset <= size(self._directory)
+        start = self._segments[-1] if continues and self._segments else self.offset
+        path = _segment(self._directory, start)
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
         if start not in self._segments:
             self._segments.append(start)
@@ -86,7 +86,7 @@ class LogWriter:
 
     def _drop(self, start: int) -> None:
         self._segments.remove(start)
-        _segment(self._folder, start).unlink(missing_ok=True)
+        _segment(self._directory, start).unlink(missing_ok=True)
 
 
 def segment_size(limit: int) -> int:
@@ -99,27 +99,33 @@ def dropped(size: int, limit: int) -> range:
     return range(segment, ((size - 1) // segment - _SEGMENTS + 2) * segment)
 
 
-def read(folder: Path, offset: int, limit: int) -> tuple[int, bytes]:
-    starts = _starts(folder)
+def read(directory: Path, offset: int, limit: int) -> tuple[int, bytes]:
+    starts = _starts(directory)
     holding = [start for start in starts if start <= offset][-1:]
     for start in holding + [start for start in starts if start > offset]:
-        with suppress(FileNotFoundError), _segment(folder, start).open("rb", buffering=0) as file:
+        with (
+            suppress(FileNotFoundError),
+            _segment(directory, start).open("rb", buffering=0) as file,
+        ):
             if data := os.pread(file.fileno(), limit, max(offset - start, 0)):
                 return max(offset, start), data
     return offset, b""
 
 
-def size(folder: Path) -> int:
-    for start in reversed(_starts(folder)):
+def size(directory: Path) -> int:
+    for start in reversed(_starts(directory)):
         with suppress(FileNotFoundError):
-            return start + _segment(folder, start).stat().st_size
+            return start + _segment(directory, start).stat().st_size
     return 0
 
 
-def tail(folder: Path, limit: int) -> bytes:
+def tail(directory: Path, limit: int) -> bytes:
     data, following = b"", None
-    for start in reversed(_starts(folder)):
-        with suppress(FileNotFoundError), _segment(folder, start).open("rb", buffering=0) as file:
+    for start in reversed(_starts(directory)):
+        with (
+            suppress(FileNotFoundError),
+            _segment(directory, start).open("rb", buffering=0) as file,
+        ):
             length = os.fstat(file.fileno()).st_size
             if following not in (None, start + length) or len(data) >= limit:
                 break
@@ -128,71 +134,74 @@ def tail(folder: Path, limit: int) -> bytes:
     return data
 
 
-def holds(folder: Path, offset: int) -> bool:
-    start, data = read(folder, offset, 1)
+def holds(directory: Path, offset: int) -> bool:
+    start, data = read(directory, offset, 1)
     return start == offset and bool(data)
 
 
-def stored(folder: Path) -> int:
+def stored(directory: Path) -> int:
     """How many bytes it takes on the disk."""
-    return sum(_segment(folder, start).stat().st_size for start in _starts(folder))
+    return sum(_segment(directory, start).stat().st_size for start in _starts(directory))
 
 
-def any_below(job_folder: Path) -> bool:
-    return any(job_folder.glob(f"*.*/{_PREFIX}*"))
+def any_below(job_directory: Path) -> bool:
+    return any(job_directory.glob(f"*.*/{_PREFIX}*"))
 
 
-def delete(folder: Path) -> None:
-    """With the folder and its job's, unless they hold anything else."""
-    for path in (*(_segment(folder, start) for start in _starts(folder)), folder / _BOOKMARK):
+def delete(directory: Path) -> None:
+    """Delete the log, and then the attempt's and the job's directories if they are empty."""
+    for path in (
+        *(_segment(directory, start) for start in _starts(directory)),
+        directory / _BOOKMARK,
+    ):
         path.unlink(missing_ok=True)
     with suppress(OSError):
-        folder.rmdir()
-        folder.parent.rmdir()
+        directory.rmdir()
+        directory.parent.rmdir()
 
 
-def bookmark(folder: Path) -> tuple[str, int]:
+def bookmark(directory: Path) -> tuple[str, int]:
     """A pod's latest second, and the offset at which the output of that second begins."""
     try:
-        second, offset = (folder / _BOOKMARK).read_text().split()
+        second, offset = (directory / _BOOKMARK).read_text().split()
         return second, int(offset)
     except (FileNotFoundError, ValueError):
         return "", 0
 
 
-def set_bookmark(folder: Path, second: str, offset: int) -> None:
-    if second < bookmark(folder)[0]:  # another writer is further
+def set_bookmark(directory: Path, second: str, offset: int) -> None:
+    if second < bookmark(directory)[0]:  # another writer is further
         return
-    draft = folder / f"{_BOOKMARK}.new"
-    draft.write_text(f"{second} {offset}")
-    draft.replace(folder / _BOOKMARK)
+    temporary = directory / f"{_BOOKMARK}.new"
+    temporary.write_text(f"{second} {offset}")
+    temporary.replace(directory / _BOOKMARK)
 
 
-def position(folder: Path) -> tuple[int, str]:
+def position(directory: Path) -> tuple[int, str]:
     """A size and a bookmark that belong together, even while the log is being written."""
-    reached = size(folder)  # first: all that lies between a later bookmark and this is its second's
-    second, offset = bookmark(folder)
+    reached = size(directory)  # read first, so that the bookmark is at least as new
+    second, offset = bookmark(directory)
     return max(reached, offset), f"{second} {offset}" if second else ""
 
 
-def skip_to(folder: Path, offset: int, mark: str) -> None:
-    """Go on from the `position` of another server's copy, unless this one is further."""
-    if offset > size(folder):
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
+def skip_to(directory: Path, offset: int, mark: str) -> None:
+    """Resume from the `position` of another server's copy, unless this one is further."""
+    if offset > size(directory):
+        directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        directory.mkdir(mode=0o700, exist_ok=True)
         second, begins = mark.split()
-        set_bookmark(folder, second, int(begins))
-        _segment(folder, offset).touch(0o600)
+        set_bookmark(directory, second, int(begins))
+        _segment(directory, offset).touch(0o600)
 
 
-def _starts(folder: Path) -> list[int]:
+def _starts(directory: Path) -> list[int]:
     try:
-        names = os.listdir(folder)  # noqa: PTH208 (each supervisor would compile a glob's pattern)
+        names = os.listdir(directory)  # noqa: PTH208 (each supervisor would compile a glob's pattern)
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return []
     offsets = (name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX))
     return sorted(int(offset) for offset in offsets if offset.isdecimal())
 
 
-def _segment(folder: Path, start: int) -> Path:
-    return folder / f"{_PREFIX}{start:015d}"
+def _segment(directory: Path, start: int) -> Path:
+    return directory / f"{_PREFIX}{start:015d}"

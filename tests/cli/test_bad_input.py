@@ -129,5 +129,5 @@ def test_validate_reports_every_problem_of_every_file_with_no_server(install):
         ({"MUSTER_URL": "localhost:8700"}, "MUSTER_URL: "),
     ],
 )
-def test_a_wrong_variable(install, variables, message):
+def test_a_wrong_environment_variable(install, variables, message):
     assert message in install().run("ls", env=variables, code=2).stderr

@@ -60,7 +60,7 @@ def test_status_as_json_has_the_state_the_reason_and_the_tasks(muster):
     assert [(task["name"], task["exit_code"]) for task in status["tasks"]] == [("worker-0", 3)]
 
 
-def test_a_name_stands_for_the_newest_job_and_a_slip_gets_a_suggestion(muster):
+def test_a_name_stands_for_the_newest_job_and_a_typo_gets_a_suggestion(muster):
     for word in ("old", "new"):
         muster.finish(f"echo {word}", name="repeated")
     assert muster.run("logs", "repeated").stdout == "new\n"
@@ -118,8 +118,8 @@ def test_the_newest_job_is_the_default_and_shows_where_a_new_one_can_resume(must
 
 
 def test_a_sweep_whose_variable_no_shell_would_expand_is_pointed_out(muster):
-    def remarks(*command):
+    def warnings(*command):
         return muster.run("run", "--dry-run", "--grid", "LR=1,2", "--", *command).stderr
 
-    assert "$LR stays as it is" in remarks("python", "train.py", "--lr=$LR")
-    assert not remarks("sh", "-c", "python train.py --lr=$LR")
+    assert "$LR stays as it is" in warnings("python", "train.py", "--lr=$LR")
+    assert not warnings("sh", "-c", "python train.py --lr=$LR")

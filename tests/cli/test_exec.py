@@ -26,7 +26,7 @@ def test_exec_pipes_through_a_chosen_task_and_exits_with_its_code(muster):
     assert (done.stdout, done.stderr) == (data, b"1\n")
 
 
-def test_exec_on_a_terminal_opens_a_shell_in_the_tasks_folder(muster):
+def test_exec_on_a_terminal_opens_a_shell_in_the_tasks_directory(muster):
     job = muster.until_state(muster.submit(HOLD), "running")
     ours, theirs = os.openpty()
     with os.fdopen(ours, "r+b", buffering=0) as terminal:

@@ -74,7 +74,7 @@ def test_a_waiting_job_says_why_and_then_runs(muster):
     assert (run.stdout.read(), run.wait()) == ("started\n", 0)
 
 
-def test_a_failed_gang_ends_with_the_culprits_last_lines(muster):
+def test_a_failed_gang_ends_with_the_log_tail_of_its_first_failure(muster):
     script = 'if [ $MUSTER_RANK = 1 ]; then echo "disk quota"; exit 5; fi; sleep 600'
     done = muster.run("run", "-n", "3", "--", "sh", "-c", script, code=5)
     assert "worker-1 failed first" in done.stderr

@@ -17,7 +17,7 @@ jobs:
 
 @pytest.fixture
 def muster(install):
-    """One CPU and no server yet, in a folder that has `s.yaml`."""
+    """One CPU and no server yet, in a directory that has `s.yaml`."""
     installation = install("cpu=1,memory=1Gi")
     installation.write("s.yaml", SCENARIO)
     return installation

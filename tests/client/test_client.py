@@ -46,7 +46,7 @@ def test_errors_have_types_and_fields(muster):
 
 
 def test_listing_goes_through_every_page(muster, monkeypatch):
-    monkeypatch.setattr("muster.client.jobs._PAGE", 2)
+    monkeypatch.setattr("muster.client.jobs._PAGE_SIZE", 2)
     submitted = [muster.submit("true", name="listed").id for _ in range(5)]
     assert [job.id for job in muster.client.jobs(name="listed")] == submitted[::-1]
     assert [job.id for job in muster.client.jobs(name="listed", limit=3)] == submitted[:1:-1]

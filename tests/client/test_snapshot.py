@@ -9,14 +9,14 @@ from muster.client import snapshot
 from muster.model.errors import InvalidInput
 
 
-def make(folder, files):
+def make(directory, files):
     for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text(text)
 
 
-def shipped(folder):
-    with tarfile.open(fileobj=io.BytesIO(snapshot.pack(folder))) as tar:
+def shipped(directory):
+    with tarfile.open(fileobj=io.BytesIO(snapshot.pack(directory))) as tar:
         return sorted(entry.name for entry in tar if not entry.isdir())
 
 
@@ -37,7 +37,7 @@ def test_it_ships_what_git_would_not_ignore(tmp_path, start):
     assert shipped(tmp_path / start) == sorted(by_git)
 
 
-def test_musterignore_has_the_last_word_and_environments_stay_behind(tmp_path):
+def test_musterignore_takes_precedence_and_virtual_environments_are_left_out(tmp_path):
     rules = {".gitignore": "*.bin\n", ".musterignore": "!weights.bin\ndocs/\n"}
     make(tmp_path, rules | dict.fromkeys(("weights.bin", "x.bin", "docs/a", "env/pyvenv.cfg"), ""))
     os.mkfifo(tmp_path / "pipe")
@@ -53,7 +53,7 @@ def test_the_same_files_give_the_same_bytes(tmp_path):
     assert snapshot.pack(tmp_path) == before
 
 
-def test_too_large_a_folder_is_refused_with_what_is_large(tmp_path):
+def test_too_large_a_directory_is_refused_with_what_is_large(tmp_path):
     make(tmp_path, {"data/big": "", "a.py": ""})
     os.truncate(tmp_path / "data/big", 2**30)
 
@@ -61,7 +61,7 @@ def test_too_large_a_folder_is_refused_with_what_is_large(tmp_path):
         snapshot.pack(tmp_path)
 
 
-def test_a_home_folder_is_never_shipped(tmp_path, monkeypatch):
+def test_a_home_directory_is_never_shipped(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
 
     with pytest.raises(InvalidInput, match="--no-code"):

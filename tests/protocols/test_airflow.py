@@ -16,7 +16,7 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1800)]
 
 RUN = "/dags/jobs/dagRuns/first"
-PATIENCE = 600
+TIMEOUT = 600
 
 
 @pytest.fixture
@@ -45,8 +45,8 @@ def airflow(muster, tmp_path):
         "AIRFLOW__CORE__PARALLELISM": "3",
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS": "true",
-        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": str(PATIENCE),
-        "AIRFLOW__DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": str(PATIENCE),
+        "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": str(TIMEOUT),
+        "AIRFLOW__DAG_PROCESSOR__DAG_FILE_PROCESSOR_TIMEOUT": str(TIMEOUT),
         "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
         "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "120",
     }
@@ -59,8 +59,8 @@ def airflow(muster, tmp_path):
             with suppress(httpx.TransportError):
                 return api.get("http://127.0.0.1:8080/auth/token").json()["access_token"]
 
-        api.headers["Authorization"] = f"Bearer {until(token, 'Airflow', PATIENCE)}"
-        until(lambda: api.get("/dags/jobs").is_success, "the DAG", PATIENCE)
+        api.headers["Authorization"] = f"Bearer {until(token, 'Airflow', TIMEOUT)}"
+        until(lambda: api.get("/dags/jobs").is_success, "the DAG", TIMEOUT)
         yield api
 
 
@@ -71,7 +71,7 @@ def test_tasks_defer_retry_reattach_and_cancel(muster, airflow, tmp_path):
             assert wanted == "failed" or found["state"] != "failed", log_of(task)
             return (found["state"], found["try_number"]) == (wanted, tries)
 
-        until(look, f"{task} to be {wanted}", PATIENCE)
+        until(look, f"{task} to be {wanted}", TIMEOUT)
 
     def log_of(task):
         return "".join(f.read_text() for f in tmp_path.glob(f"logs/*/*/task_id={task}/*"))
@@ -82,10 +82,10 @@ def test_tasks_defer_retry_reattach_and_cancel(muster, airflow, tmp_path):
     start = {"dag_run_id": "first", "logical_date": None}
     airflow.post("/dags/jobs/dagRuns", json=start).raise_for_status()
 
-    until(lambda: "is running" in log_of("killed"), "the triggerer", PATIENCE)
+    until(lambda: "is running" in log_of("killed"), "the triggerer", TIMEOUT)
     mark = {"url": f"{RUN}/taskInstances/killed", "json": {"new_state": "failed"}}
-    until(lambda: airflow.patch(**mark).is_success, "Airflow's busy SQLite", PATIENCE)
-    until(lambda: "runs this as job" in log_of("orphaned"), "the worker", PATIENCE)
+    until(lambda: airflow.patch(**mark).is_success, "Airflow's busy SQLite", TIMEOUT)
+    until(lambda: "runs this as job" in log_of("orphaned"), "the worker", TIMEOUT)
     worker = psutil.Process(airflow.get(f"{RUN}/taskInstances/orphaned").json()["pid"])
     assert worker in muster.processes()
     worker.kill()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from muster import InvalidInput
 from muster.accounting import advice, reports, shares
-from muster.accounting.shares import Claim
+from muster.accounting.shares import Demand
 from muster.model.queue.prices import Prices
 from muster.model.resources import Resources
 from muster.model.server_settings import Settings
@@ -22,19 +22,19 @@ from muster.model.views.usage import Amounts, Grouping
 from tests.support.jobs import resolved
 
 GIB = 2**30
-CLAIMS = st.builds(Claim, st.integers(1, 5), st.integers(0, 50), st.integers(0, 100))
+DEMANDS = st.builds(Demand, st.integers(1, 5), st.integers(0, 50), st.integers(0, 100))
 
 
-@given(st.integers(0, 300), st.lists(CLAIMS, max_size=6))
-def test_a_division_uses_the_room_keeps_guarantees_and_follows_weights(room, claims):
-    parts = list(zip(shares.divide(room, claims), claims, strict=True))
-    assert sum(p for p, _ in parts) == pytest.approx(min(room, sum(c.wanted for c in claims)))
-    assert all(0 <= part <= claim.wanted for part, claim in parts)
-    if sum(min(c.guaranteed, c.wanted) for c in claims) <= room:
+@given(st.integers(0, 300), st.lists(DEMANDS, max_size=6))
+def test_a_division_uses_the_capacity_keeps_guarantees_and_follows_weights(capacity, demands):
+    parts = list(zip(shares.divide(capacity, demands), demands, strict=True))
+    assert sum(p for p, _ in parts) == pytest.approx(min(capacity, sum(c.wanted for c in demands)))
+    assert all(0 <= part <= demand.wanted for part, demand in parts)
+    if sum(min(c.guaranteed, c.wanted) for c in demands) <= capacity:
         assert all(part >= min(c.guaranteed, c.wanted) - 1e-9 for part, c in parts)
-    hungry = [part / c.weight for part, c in parts if part < c.wanted - 1e-9]
+    unsatisfied = [part / c.weight for part, c in parts if part < c.wanted - 1e-9]
     above_guarantee = [part / c.weight for part, c in parts if part > c.guaranteed + 1e-9]
-    assert max(above_guarantee, default=0) <= min(hungry, default=math.inf) + 1e-9
+    assert max(above_guarantee, default=0) <= min(unsatisfied, default=math.inf) + 1e-9
 
 
 def test_fair_shares_go_down_the_tree():

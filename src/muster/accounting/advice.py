@@ -7,30 +7,30 @@ from collections.abc import Iterator
 
 from muster.model.state.job import Job
 from muster.model.units import MIB, MILLI, counted, round_bytes
-from muster.model.usage.measurements import Measurements, Tally
+from muster.model.usage.measurements import Measurements, UsageStats
 from muster.model.views.usage import Amounts, RoleUsage
 
-JUDGED_AFTER = 60.0  # seconds; a job that has ended has shown all its needs
-JUDGED_RUNNING_AFTER = 600.0  # one that runs may still be loading its data
-_FAR_ABOVE = 4
+MIN_RUNTIME = 60.0  # seconds; a job that has ended has shown all its needs
+MIN_RUNTIME_UNFINISHED = 600.0  # one that runs may still be loading its data
+_OVERSIZE_FACTOR = 4
 _HEADROOM = 1.5
 _MEMORY_STEP = 256 * MIB
-_MEMORY_WORTH_SAVING = 1024 * MIB
+_MIN_MEMORY_SAVING = 1024 * MIB
 _IDLE_GPU = 0.1
 
 
 def roles(measurements: Measurements) -> tuple[RoleUsage, ...]:
-    return tuple(_role(name, tally) for name, tally in measurements.roles.items())
+    return tuple(_role(name, stats) for name, stats in measurements.roles.items())
 
 
 def is_old_enough(job: Job, now: float) -> bool:
-    return job.started_at is not None and (job.finished_at or now) - job.started_at >= JUDGED_AFTER
+    return job.started_at is not None and (job.finished_at or now) - job.started_at >= MIN_RUNTIME
 
 
 def advise(job: Job, measurements: Measurements) -> tuple[str, ...]:
     """A job that failed or was cancelled early may never have reached its real work."""
-    least = JUDGED_AFTER if job.state == "succeeded" else JUDGED_RUNNING_AFTER
-    judged = (role for role in roles(measurements) if role.measured_for >= least)
+    min_seconds = MIN_RUNTIME if job.state == "succeeded" else MIN_RUNTIME_UNFINISHED
+    judged = (role for role in roles(measurements) if role.measured_for >= min_seconds)
     return tuple(line for role in judged for line in _about(job, role))
 
 
@@ -41,13 +41,13 @@ def _about(job: Job, role: RoleUsage) -> Iterator[str]:
     each = " a task" if spec.replicas.max > 1 else ""
     cpu, memory = spec.resources.get("cpu", 0) / MILLI, spec.resources.get("memory", 0)
     enough = max(math.ceil(role.busiest_cpu * _HEADROOM), 1)
-    if cpu >= role.busiest_cpu * _FAR_ABOVE and cpu > enough:
+    if cpu >= role.busiest_cpu * _OVERSIZE_FACTOR and cpu > enough:
         yield (
             f"{who} asks for {cpu:g} CPUs{each}, and used {role.busiest_cpu:.1f} on average; "
             f"try cpu: {enough}"
         )
     enough = math.ceil(role.peak_memory * _HEADROOM / _MEMORY_STEP) * _MEMORY_STEP
-    if 0 < role.peak_memory * _FAR_ABOVE <= memory and memory - enough >= _MEMORY_WORTH_SAVING:
+    if 0 < role.peak_memory * _OVERSIZE_FACTOR <= memory and memory - enough >= _MIN_MEMORY_SAVING:
         yield (
             f"{who} asks for {round_bytes(memory)} of memory{each}, and used at most "
             f"{round_bytes(role.peak_memory)}; try memory: {round_bytes(enough)}"
@@ -58,17 +58,19 @@ def _about(job: Job, role: RoleUsage) -> Iterator[str]:
         yield f"{who} asks for {held}{each}, {role.gpu / gpus:.0%} busy on average"
 
 
-def _role(name: str, tally: Tally) -> RoleUsage:
-    time = tally.task_seconds
-    asked = Amounts(tally.cpu_asked / time, tally.memory_asked / time, tally.gpu_asked / time)
+def _role(name: str, stats: UsageStats) -> RoleUsage:
+    time = stats.task_seconds
+    asked = Amounts(
+        stats.cpu_requested / time, stats.memory_requested / time, stats.gpu_requested / time
+    )
     return RoleUsage(
         name=name,
-        measured_for=tally.seconds,
+        measured_for=stats.seconds,
         requested=asked,
-        cpu=tally.cpu / time,
-        busiest_cpu=tally.busiest_cpu / tally.seconds,
-        memory=tally.memory / time,
-        peak_memory=tally.peak_memory,
-        gpu=asked.gpu * tally.gpu / tally.gpu_measured if tally.gpu_measured else None,
-        peak_gpu_memory=tally.peak_gpu_memory if tally.gpu_measured else None,
+        cpu=stats.cpu / time,
+        busiest_cpu=stats.busiest_cpu / stats.seconds,
+        memory=stats.memory / time,
+        peak_memory=stats.peak_memory,
+        gpu=asked.gpu * stats.gpu / stats.gpu_measured if stats.gpu_measured else None,
+        peak_gpu_memory=stats.peak_gpu_memory if stats.gpu_measured else None,
     )

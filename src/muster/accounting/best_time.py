@@ -14,7 +14,7 @@ from muster.model.views.usage import BestTime, GoodTime, QueueHistory, WeekHour
 WEEK = 168  # hours
 
 _MIN_JOBS = 3
-_APART = 6  # hours between two suggestions
+_MIN_GAP = 6  # hours between two suggestions
 _SUGGESTIONS = 3
 _SAME_WAIT = 60.0  # waits that differ by less are told apart by load
 
@@ -29,7 +29,7 @@ def best_time(
     zone: ZoneInfo,
     now: float,
 ) -> BestTime:
-    """`history` is the whole installation's, by the hour. The usual `resource` is GPUs, if any."""
+    """`history` is the whole installation's, by the hour. `resource` defaults to GPUs, if any."""
     resource = resource or ("gpu" if any(history.capacity.gpu) else "cpu")
     loads = list(_loads(history, resource, now))
     load_by_hour, waits_by_hour = _fold(loads, zone), _fold(waits, zone)
@@ -73,7 +73,7 @@ def _position(at: float, zone: ZoneInfo) -> int:
 
 
 def _hour(at: int, loads: Sequence[float], waits: Sequence[list[float]]) -> WeekHour:
-    """One hour has few jobs, most of all a quiet one, so its neighbours count too."""
+    """A single hour has few jobs, so the waits of the hours beside it count too."""
     near = sorted(waits[at - 1] + waits[at] + waits[(at + 1) % WEEK])
     enough = len(near) >= _MIN_JOBS
     return WeekHour(
@@ -96,10 +96,10 @@ def _coming(now: float, zone: ZoneInfo) -> dict[int, float]:
 
 
 def _best(hours: Sequence[WeekHour], coming: dict[int, float]) -> list[GoodTime]:
-    """Where hardly anybody has submitted, the wait is guessed from hours of a like load."""
+    """For an hour with too few jobs, the wait is that of the hour nearest in load."""
     measured = [(h.load, h.wait) for h in hours if h.load is not None and h.wait is not None]
 
-    def badness(at: int) -> tuple[float, float]:
+    def rank(at: int) -> tuple[float, float]:
         load, wait = hours[at].load, hours[at].wait
         if wait is None and load is not None and measured:
             wait = min(measured, key=lambda pair: abs(pair[0] - load))[1]
@@ -107,8 +107,8 @@ def _best(hours: Sequence[WeekHour], coming: dict[int, float]) -> list[GoodTime]
 
     known = [at for at in coming if hours[at].load is not None or hours[at].wait is not None]
     chosen: list[int] = []
-    for at in sorted(known, key=badness):
-        if all(_APART <= (at - other) % WEEK <= WEEK - _APART for other in chosen):
+    for at in sorted(known, key=rank):
+        if all(_MIN_GAP <= (at - other) % WEEK <= WEEK - _MIN_GAP for other in chosen):
             chosen.append(at)
     return [
         GoodTime(day=at // 24, hour=at % 24, next_at=datetime.fromtimestamp(coming[at], UTC))

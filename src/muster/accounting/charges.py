@@ -1,4 +1,4 @@
-"""What a turn adds to the ledger."""
+"""What an iteration of the control loop adds to the ledger."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from muster.model.usage.ledger import Charge
 
 
 def of(changes: Changes) -> list[Charge]:
-    """Room is held from the placing on, so the time to pull an image counts."""
+    """A task is charged from its placement, so the time to pull an image counts."""
     charges = []
     for job, attempt, request in changes.ended:
         amount = request.get

@@ -1,4 +1,4 @@
-"""Sums up what running tasks hold as they come and go, so that a report need not visit each."""
+"""Running totals of what tasks are allocated, so that a report need not visit each task."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from muster.lifecycle import Changes
 from muster.model.state.job import Job
 from muster.model.usage.ledger import DAY, MICROSECOND, Held, Holding, LedgerKey, floor
 
-_FIRST_SEEN_AT_ONCE = 1000  # jobs, so that the control loop can take turns in between
+_FIRST_SEEN_AT_ONCE = 1000  # jobs, so that the control loop can run in between
 
 
 class Holdings:
-    """A changed job is only noted at first, since many have ended before anybody looks."""
+    """Changed jobs are summed lazily, since many have ended before anybody asks."""
 
     def __init__(self, jobs: Iterable[Job], gpu_models: Mapping[str, str]) -> None:
         self.gpu_models = gpu_models  # by node
@@ -30,23 +30,23 @@ class Holdings:
         self._changed.update(self._unseen[-_FIRST_SEEN_AT_ONCE:])
         del self._unseen[-_FIRST_SEEN_AT_ONCE:]
         for job in self._changed:
-            for account, part in self._parts.pop(job, ()):
-                self._add(account, Holding._make(map(neg, part)))
+            for key, part in self._parts.pop(job, ()):
+                self._add(key, Holding._make(map(neg, part)))
             if parts := [*self._parts_of(job)]:
                 self._parts[job] = parts
-                for account, part in parts:
-                    self._add(account, part)
+                for key, part in parts:
+                    self._add(key, part)
         self._changed.clear()
 
     def held(self, now: float) -> Held | None:
-        """None until it has been called often enough to see all the jobs that it began with."""
+        """None until all the initial jobs are summed, which may take several calls."""
         self.catch_up()
         return None if self._unseen else Held(now, self._sums.copy())
 
-    def _add(self, account: LedgerKey, part: Holding) -> None:
-        before = self._sums.pop(account, None)
+    def _add(self, key: LedgerKey, part: Holding) -> None:
+        before = self._sums.pop(key, None)
         if any(total := before.plus(part) if before else part):
-            self._sums[account] = total
+            self._sums[key] = total
 
     def _parts_of(self, job: Job) -> Iterator[tuple[LedgerKey, Holding]]:
         live = (attempt for attempt in job.attempts.values() if attempt.outcome is None)
@@ -54,7 +54,8 @@ class Holdings:
             amount = job.spec_of(attempt).roles[attempt.role].request.get
             cpu, memory, gpu = amount("cpu", 0), amount("memory", 0), amount("gpu", 0)
             day = floor(attempt.placed_at, DAY)
-            late = round((attempt.placed_at - day) / MICROSECOND)
+            since_midnight = round((attempt.placed_at - day) / MICROSECOND)
             model = self.gpu_models.get(attempt.node, "") if gpu else ""
-            part = Holding(position == 0, cpu, memory, gpu, cpu * late, memory * late, gpu * late)
+            offsets = cpu * since_midnight, memory * since_midnight, gpu * since_midnight
+            part = Holding(position == 0, cpu, memory, gpu, *offsets)
             yield LedgerKey(day, job.submitter.user, job.queue, model), part

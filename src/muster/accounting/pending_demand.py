@@ -1,4 +1,4 @@
-"""What the jobs that wait for room need, kept up job by job."""
+"""What the jobs that wait for capacity request, updated job by job."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ def waits_for_capacity(job: Job) -> bool:
 
 
 def began_to_wait(job: Job, now: float) -> float:
-    """As far as its record tells."""
+    """The submission time, or `now` if the job has run before or had dependencies."""
     return now if job.run or any(job.spec.dependencies()) else job.submitted_at
 
 

@@ -14,38 +14,38 @@ _MAX_LABELS = 30
 _SAMPLE = 200  # nodes that are looked at for their labels
 
 
-def node_map(found: Sequence[Occupancy], ordered: Mapping[str, str], by: str | None) -> NodeMap:
-    """`ordered` has the state of each node that is draining or set aside."""
+def node_map(found: Sequence[Occupancy], drains: Mapping[str, str], by: str | None) -> NodeMap:
+    """`drains` has the state of each node that is draining or quarantined."""
     labels = _grouping_labels([each.node for each in found[:: len(found) // _SAMPLE + 1]])
     by = by or next((k for word in ("rack", "zone") for k in labels if word in k.lower()), "rack")
     groups: dict[tuple[str, str], list[Occupancy]] = defaultdict(list)
     for each in found:
         groups[each.node.cluster, each.node.labels.get(by, "")].append(each)
     places = sorted(groups, key=lambda place: (place[0], _natural(place[1])))
-    return NodeMap(by=by, labels=labels, racks=[_rack(*p, groups[p], ordered) for p in places])
+    return NodeMap(by=by, labels=labels, racks=[_rack(*p, groups[p], drains) for p in places])
 
 
-def state_of(node: Node, ordered: Mapping[str, str]) -> str:
+def state_of(node: Node, drains: Mapping[str, str]) -> str:
     if not node.ready:
         return "down"
-    return ordered.get(node.name) or ("cordoned" if node.cordoned else "ready")
+    return drains.get(node.name) or ("cordoned" if node.cordoned else "ready")
 
 
-def _rack(cluster: str, name: str, members: list[Occupancy], ordered: Mapping[str, str]) -> Rack:
+def _rack(cluster: str, name: str, members: list[Occupancy], drains: Mapping[str, str]) -> Rack:
     members.sort(key=lambda each: _natural(each.node.name))
     return Rack(
         cluster=cluster,
         name=name,
         nodes=[each.node.name for each in members],
-        states=[state_of(each.node, ordered) for each in members],
+        states=[state_of(each.node, drains) for each in members],
         gpus=[each.gpus for each in members],
-        cpu=[*map(_cpu_taken, members)],
+        cpu=[*map(_cpu_percent, members)],
         held=[position for position, each in enumerate(members) if each.held],
         gpu_models=sorted({each.node.labels.get(GPU_MODEL_LABEL, "") for each in members} - {""}),
     )
 
 
-def _cpu_taken(each: Occupancy) -> int:
+def _cpu_percent(each: Occupancy) -> int:
     return 100 - 100 * each.idle_cpu // (each.node.resources.get("cpu") or 1)
 
 

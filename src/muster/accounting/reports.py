@@ -32,11 +32,11 @@ def report(
     """With a `depth`, a queue is counted towards its ancestor at that depth."""
     groups: dict[_Key, list[tuple[str, Sums]]] = defaultdict(list)
     by_day, by_queue, by_user = Grouping.DAY in by, Grouping.QUEUE in by, Grouping.USER in by
-    for account, each in sums.items():
-        day = datetime.fromtimestamp(account.at, UTC).date() if by_day else None
-        queue = ".".join(account.queue.split(".")[:depth]) if by_queue else None
-        user = account.user if by_user else None
-        groups[day, user, queue].append((account.gpu_model, each))
+    for key, each in sums.items():
+        day = datetime.fromtimestamp(key.at, UTC).date() if by_day else None
+        queue = ".".join(key.queue.split(".")[:depth]) if by_queue else None
+        user = key.user if by_user else None
+        groups[day, user, queue].append((key.gpu_model, each))
     rows = [_row(key, group, prices) for key, group in sorted(groups.items())]
     rows.sort(
         key=lambda row: (row.day or date.min, -(row.cost or 0), -row.gpu_hours, -row.cpu_hours)
@@ -66,15 +66,15 @@ def of_job(
         at=[*map(float, moments)],
         used=Curves(
             [round(p.cpu / p.seconds, 3) for p in points],
-            [p.most_memory for p in points],
+            [p.peak_total_memory for p in points],
             [round(p.gpu / p.seconds, 3) if p.gpu_measured else None for p in points],
         ),
         requested=Curves(
-            [round(p.cpu_asked / p.seconds, 3) for p in points],
-            [round(p.memory_asked / p.seconds) for p in points],
-            [round(p.gpu_asked / p.seconds, 3) for p in points],
+            [round(p.cpu_requested / p.seconds, 3) for p in points],
+            [round(p.memory_requested / p.seconds) for p in points],
+            [round(p.gpu_requested / p.seconds, 3) for p in points],
         ),
-        gpu_memory=[p.most_gpu_memory if p.gpu_measured else None for p in points],
+        gpu_memory=[p.peak_total_gpu_memory if p.gpu_measured else None for p in points],
     )
 
 
@@ -96,11 +96,11 @@ def _cell(value: object) -> object:
         return value
     # A spreadsheet would run a name like a formula. Some split a line at semicolons and tabs too.
     for separator in ";\t\r\n":
-        value = separator.join(map(_defused, value.split(separator)))
+        value = separator.join(map(_escape_formula, value.split(separator)))
     return value
 
 
-def _defused(text: str) -> str:
+def _escape_formula(text: str) -> str:
     return f"'{text}" if text.lstrip(' "').startswith(_FORMULA_STARTS) else text
 
 

@@ -1,4 +1,4 @@
-"""What each queue has, against what it is promised and what would be fair."""
+"""Each queue's usage, beside its guaranteed quota and its fair share."""
 
 from __future__ import annotations
 
@@ -13,32 +13,32 @@ from muster.model.views.usage import RESOURCES, Amounts, QueueShare
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class Demand:
     weight: float
     guaranteed: float
     wanted: float
 
 
-def divide(room: float, claims: Sequence[Claim]) -> list[float]:
-    """Shares by weight, where none gets more than it wants or, if it wants it, less than its
-    guarantee. If the guarantees cannot be kept, each falls short by the same part."""
-    floors = [min(claim.guaranteed, claim.wanted) for claim in claims]
-    if sum(claim.wanted for claim in claims) <= room:
-        return [claim.wanted for claim in claims]
-    if (promised := sum(floors)) >= room:
-        return [floor * room / promised if floor else 0.0 for floor in floors]
-    # As the level rises, a claim grows from where it passes its floor to where it has enough.
-    turns = [(floor / c.weight, c.weight) for floor, c in zip(floors, claims, strict=True)]
-    turns += [(claim.wanted / claim.weight, -claim.weight) for claim in claims]
+def divide(available: float, demands: Sequence[Demand]) -> list[float]:
+    """Weighted max-min fair shares. No demand gets more than it wants, or less than it wants of
+    its guarantee. If the guarantees do not fit, all are scaled down by the same factor."""
+    floors = [min(demand.guaranteed, demand.wanted) for demand in demands]
+    if sum(demand.wanted for demand in demands) <= available:
+        return [demand.wanted for demand in demands]
+    if (promised := sum(floors)) >= available:
+        return [floor * available / promised if floor else 0.0 for floor in floors]
+    # Water-filling: a share grows from the level of its floor to the level that satisfies it.
+    breakpoints = [(floor / c.weight, c.weight) for floor, c in zip(floors, demands, strict=True)]
+    breakpoints += [(demand.wanted / demand.weight, -demand.weight) for demand in demands]
     level, given, growth = 0.0, promised, 0.0
-    for at, change in sorted(turns):
-        if given + growth * (at - level) >= room:
-            level += (room - given) / growth
+    for at, change in sorted(breakpoints):
+        if given + growth * (at - level) >= available:
+            level += (available - given) / growth
             break
         given, level, growth = given + growth * (at - level), at, growth + change
     return [
-        min(max(level * claim.weight, floor), claim.wanted)
-        for floor, claim in zip(floors, claims, strict=True)
+        min(max(level * demand.weight, floor), demand.wanted)
+        for floor, demand in zip(floors, demands, strict=True)
     ]
 
 
@@ -53,19 +53,19 @@ def of_queues(
     """
     children: dict[str, list[QueueStatus]] = defaultdict(list)
     for queue in queues:
-        children[_parent(queue.name)].append(queue)
+        children[parent_of(queue.name)].append(queue)
     used: dict[str, dict[str, int]] = defaultdict(dict)
     needed: dict[str, dict[str, int]] = defaultdict(dict)
     fair: dict[str, dict[str, int]] = defaultdict(dict)
     for resource in RESOURCES:
         own = {name: needs.get(resource, 0) for name, needs in waiting.items()}
-        for name, amount in _with_those_below(queues, own).items():
+        for name, amount in _with_descendants(queues, own).items():
             needed[name][resource] = amount
         for queue in queues:
             used[queue.name][resource] = queue.used.get(resource, 0)
         used[""][resource] = sum(queue.used.get(resource, 0) for queue in children[""])
-        room = capacity.get(resource, 0)
-        for name, part in _fair(queues, children, resource, own, room).items():
+        available = capacity.get(resource, 0)
+        for name, part in _fair(queues, children, resource, own, available).items():
             fair[name][resource] = round(part)
 
     def share(name: str, running: int, jobs: int, guaranteed: Mapping[str, int]) -> QueueShare:
@@ -86,10 +86,10 @@ def of_queues(
     return [whole, *(share(q.name, q.running, q.waiting, q.guaranteed) for q in queues)]
 
 
-def _with_those_below(queues: Sequence[QueueStatus], own: Mapping[str, int]) -> dict[str, int]:
+def _with_descendants(queues: Sequence[QueueStatus], own: Mapping[str, int]) -> dict[str, int]:
     sums = {"": 0} | {queue.name: own.get(queue.name, 0) for queue in queues}
     for queue in reversed(queues):
-        sums[_parent(queue.name)] += sums[queue.name]
+        sums[parent_of(queue.name)] += sums[queue.name]
     return sums
 
 
@@ -100,23 +100,23 @@ def _fair(
     waiting: Mapping[str, int],
     capacity: int,
 ) -> dict[str, float]:
-    claims: dict[str, Claim] = {}
-    own: dict[str, float] = {}  # what the jobs want that are in the queue itself
+    demands: dict[str, Demand] = {}
+    own: dict[str, float] = {}  # the demand of the queue's own jobs, without its children
     for queue in reversed(queues):
         below = children.get(queue.name, ())
         held = queue.used.get(resource, 0) - sum(child.used.get(resource, 0) for child in below)
         own[queue.name] = held + waiting.get(queue.name, 0)
-        wanted = own[queue.name] + sum(claims[child.name].wanted for child in below)
+        wanted = own[queue.name] + sum(demands[child.name].wanted for child in below)
         limit, guaranteed = queue.max.get(resource, math.inf), queue.guaranteed.get(resource, 0)
-        claims[queue.name] = Claim(queue.weight, guaranteed, min(wanted, limit))
-    fair = {"": min(float(capacity), sum(claims[queue.name].wanted for queue in children[""]))}
+        demands[queue.name] = Demand(queue.weight, guaranteed, min(wanted, limit))
+    fair = {"": min(float(capacity), sum(demands[queue.name].wanted for queue in children[""]))}
     for parent in ("", *(queue.name for queue in queues)):
         if below := children.get(parent, ()):
-            rivals = [*(claims[child.name] for child in below), Claim(1, 0, own.get(parent, 0))]
-            parts = divide(fair[parent], rivals)
+            siblings = [*(demands[child.name] for child in below), Demand(1, 0, own.get(parent, 0))]
+            parts = divide(fair[parent], siblings)
             fair.update(zip((child.name for child in below), parts, strict=False))
     return fair
 
 
-def _parent(queue: str) -> str:
+def parent_of(queue: str) -> str:
     return queue.rpartition(".")[0]

@@ -92,10 +92,10 @@ class MusterOperator(BaseOperator):
     def _start(self, context: Context) -> str:
         task, job = context["ti"], self.job
         if isinstance(job, str):
-            reading = parse(job, source="job")
-            for warning in reading.warnings:
+            parsed = parse(job, source="job")
+            for warning in parsed.warnings:
                 self.log.warning("%s", warning)
-            job = reading.only_job().data
+            job = parsed.only_job().data
         named = {"name": as_job_name(f"{task.dag_id}.{task.task_id}") or "airflow", **job}
         # Clearing a task raises its `max_tries`, and a run that is made anew has another start.
         began = str(context["dag_run"].start_date)

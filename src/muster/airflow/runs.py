@@ -1,4 +1,4 @@
-"""Ties the tries of an orchestrator's task to jobs, with no state but the server's."""
+"""Maps the tries of an Airflow task to jobs. The only state is the server's."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from muster.client import Client
-from muster.client.fields import with_fields
+from muster.client.calls import with_fields
 from muster.model.errors import Conflict
 from muster.model.state.job import JobState
 from muster.model.views.jobs import JobStatus
@@ -37,7 +37,7 @@ class TaskClient(Client):
 
     def _submit_once(self, key: str, job: Mapping[str, Any], directory: str | None) -> JobStatus:
         """Unlike `submit`, it sends nothing of the worker's environment, which has its secrets."""
-        body = self._body_without_variables(with_fields(job, {}), directory)
+        body = self._body_without_env(with_fields(job, {}), directory)
         try:
             headers = {"Idempotency-Key": key}
             return self._call("POST", "/jobs", JobStatus, body=body, headers=headers)

@@ -11,11 +11,11 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from muster.airflow.hook import DEFAULT_CONNECTION, MusterHook
 from muster.model.errors import Throttled, Unavailable
 
-_TIMEOUT_TO_CANCEL = 20.0  # Airflow gives `on_kill` 30 s
+_CANCEL_TIMEOUT = 20.0  # Airflow gives `on_kill` 30 s
 
 
 class MusterTrigger(BaseTrigger):
-    """Fires once the job has finished. Between two looks it holds no thread."""
+    """Fires once the job has finished. Between two polls it holds no thread."""
 
     def __init__(
         self,
@@ -35,23 +35,23 @@ class MusterTrigger(BaseTrigger):
         return f"{__name__}.MusterTrigger", {name: getattr(self, name) for name in fields}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        told = None
+        shown = None
         with await MusterHook(self.muster_conn_id).aget_conn(patience=0) as client:
             while True:
                 try:
                     job = await asyncio.to_thread(client.status, self.job_id)
                 except (Unavailable, Throttled) as error:  # the job runs on
-                    news = f"{error}; trying again"
+                    message = f"{error}; trying again"
                 else:
                     if job.state.finished:
                         break
-                    news = ": ".join(filter(None, [f"job {job.id} is {job.state}", job.reason]))
-                if news != told:
-                    self.log.info("%s", told := news)
+                    message = ": ".join(filter(None, [f"job {job.id} is {job.state}", job.reason]))
+                if message != shown:
+                    self.log.info("%s", shown := message)
                 await asyncio.sleep(self.poll_interval)
         yield TriggerEvent({"job_id": job.id, "state": job.state.value})
 
     async def on_kill(self) -> None:
         if self.cancel_on_kill:
-            with await MusterHook(self.muster_conn_id).aget_conn(_TIMEOUT_TO_CANCEL) as client:
+            with await MusterHook(self.muster_conn_id).aget_conn(_CANCEL_TIMEOUT) as client:
                 await asyncio.to_thread(client.cancel, self.job_id)

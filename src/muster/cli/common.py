@@ -1,8 +1,9 @@
-"""The arguments and the connection that commands share."""
+"""What commands share: arguments, the connection, and opening a browser."""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from muster._version import __version__
-from muster.cli.output import remark
+from muster.cli.output import remark, say
 from muster.home import Home
 from muster.model.errors import InvalidInput, MusterError, Problem
 from muster.model.units import parse_duration
@@ -24,26 +25,26 @@ INTERRUPTED = 130  # the exit code after Ctrl-C
 def connect() -> Client:
     from muster.client import Client, logins
 
-    if not logins.chosen(Home.from_environment()):
-        warn_of_stale_server(Home.from_environment())
+    if not logins.chosen(home := Home.from_environment()):
+        warn_of_stale_server(home)
     return Client()
 
 
 def warn_of_stale_server(home: Home) -> None:
     """A private server keeps the code and the settings that it started with."""
-    card, wanted = home.running_server(), os.environ.get("MUSTER_LOCAL_RESOURCES", "")
-    if card is None or not card.url:
+    record, wanted = home.running_server(), os.environ.get("MUSTER_LOCAL_RESOURCES", "")
+    if record is None or not record.url:
         return
-    fix = "run `muster server stop` to have it restart; jobs run on"
-    if card.version != __version__:
-        remark(f"the server runs Muster {card.version}, not {__version__}; {fix}", "yellow")
-    elif wanted and wanted != card.resources:
+    fix = "run `muster server stop` to have it restart; jobs keep running"
+    if record.version != __version__:
+        remark(f"the server runs Muster {record.version}, not {__version__}; {fix}", "yellow")
+    elif wanted and wanted != record.resources:
         remark(f"the server started without this MUSTER_LOCAL_RESOURCES; {fix}", "yellow")
 
 
 @contextmanager
-def flagged(**arguments: str) -> Iterator[None]:
-    """Name each of the server's problems by the flag, or by the given argument, for its field."""
+def flag_errors(**arguments: str) -> Iterator[None]:
+    """Report a problem with a request's field under its flag, or under the name in `arguments`."""
 
     def source(problem: Problem) -> str:
         field = str(problem.path[0]) if problem.path else ""
@@ -83,14 +84,14 @@ def complete_job(_: click.Context, __: click.Parameter, incomplete: str) -> list
 
 
 def duration(_: click.Context, option: click.Parameter, text: str | None) -> float | None:
-    """The callback of a flag whose time the command itself needs, in seconds."""
+    """A flag's callback that parses a duration into seconds."""
     try:
         return None if text is None else parse_duration(text)
     except ValueError as error:
         raise InvalidInput(Problem(str(error), source=option.opts[0])) from None
 
 
-FILE = click.Path(readable=False, allow_dash=True)  # for completion; readers report its faults
+FILE = click.Path(readable=False, allow_dash=True)  # for completion; its reader reports errors
 
 job_argument = click.argument("job", shell_complete=complete_job)
 optional_job = click.argument("job", required=False, shell_complete=complete_job)
@@ -99,3 +100,20 @@ job_arguments = click.argument(
 )
 optional_jobs = click.argument("jobs", metavar="[JOB]...", nargs=-1, shell_complete=complete_job)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+no_browser_flag = click.option("--no-browser", is_flag=True, help="Only print the address.")
+
+
+def browse(url: str, only_print: bool) -> None:
+    say(url)
+    if not only_print and has_desktop():
+        import webbrowser
+
+        webbrowser.open(url)
+
+
+def has_desktop() -> bool:
+    """Without one, a text browser would take over the terminal and use up the sign-in URL."""
+    shown = sys.platform == "darwin" or any(
+        os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY")
+    )
+    return bool(os.environ.get("BROWSER")) or (shown and sys.stdout.isatty())

@@ -1,4 +1,4 @@
-"""Prints a job's stream: tasks' bytes as they are, with a prefix where several share the screen."""
+"""Prints a job's output byte for byte, with a prefix on each line if it has several tasks."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from muster.model.views.stream import Closed, Happened, Output, Record, Waiting
 
 _COLOURS = ("cyan", "green", "magenta", "yellow", "blue")
 _MAX_LINE_LENGTH = 4 * MIB  # a longer one is broken, so that memory stays bounded
-_NOTEWORTHY = (
+_SHOWN_EVENTS = (
     "stopping",
     "requeued",
     "grown",
@@ -59,7 +59,7 @@ class Printer:
                 self._output(record)
             case Closed(task, attempt):
                 self._finish_line((task, attempt))
-            case Happened(_, kind, message) if self._following and kind in _NOTEWORTHY:
+            case Happened(_, kind, message) if self._following and kind in _SHOWN_EVENTS:
                 remark(message)
             case Waiting(reason):
                 remark(f"waiting: {reason}")

@@ -1,4 +1,4 @@
-"""How commands print. Results go to standard output, and Muster's own remarks to standard error."""
+"""How commands print. Results go to standard output, and messages to standard error."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import click
 
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
-_NARROWEST_FOLD = 12
+T = TypeVar("T")
+
+RESOURCE_LABELS = {"gpu": "GPUs", "cpu": "CPUs", "memory": "Memory"}
+_MIN_FOLD_WIDTH = 12
 _COLOURS = {
     **dict.fromkeys(("running", "starting", "ready", "open", "healthy"), "cyan"),
     **dict.fromkeys(("queued", "stopping", "preempted", "cordoned", "draining"), "yellow"),
@@ -33,7 +36,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2
 
 
 def plain(text: str) -> str:
-    """Users' text without the codes by which it could drive the terminal."""
+    """Remove colours and escape control characters, so that text cannot drive the terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _COLOUR_CODE.sub("", text))
 
 
@@ -74,8 +77,24 @@ def print_yaml(value: object) -> None:
     print(yaml.safe_dump(value, sort_keys=False, default_flow_style=None, width=100), end="")
 
 
+def print_list(
+    items: Sequence[T],
+    as_json: bool,
+    headings: str,
+    row: Callable[[T], Sequence[object]],
+    empty: str,
+) -> None:
+    """Print JSON, or a table with these one-word `headings`, or else the message `empty`."""
+    if as_json:
+        print_json(items)
+    elif items:
+        print_table(headings.split(), map(row, items))
+    else:
+        remark(empty)
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Only the last column gives way on a narrow terminal, and nothing does in a pipe."""
+    """On a narrow terminal only the last column wraps. In a pipe, none does."""
     from rich.console import Console
     from rich.table import Table
 
@@ -85,18 +104,18 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     for row in rows:
         table.add_row(*map(_cell, headings, row))
     # Rich would cut cells and drop columns to fit. Long lines are better than wrong numbers.
-    if sys.stdout.isatty() and _least_width(table) <= (terminal := Console()).width:
+    if sys.stdout.isatty() and _min_width(table) <= (terminal := Console()).width:
         terminal.print(table)
         return
     for line in Console(width=1_000_000).render_lines(table, pad=False):
         print("".join(segment.text for segment in line).rstrip())
 
 
-def _least_width(table: Table) -> int:
+def _min_width(table: Table) -> int:
     from rich.cells import cell_len
 
     widths = [max(cell_len(str(cell)) for cell in (c.header, *c.cells)) for c in table.columns]
-    return sum(width + 2 for width in widths[:-1]) + min(widths[-1], _NARROWEST_FOLD)
+    return sum(width + 2 for width in widths[:-1]) + min(widths[-1], _MIN_FOLD_WIDTH)
 
 
 def _cell(heading: str, value: object) -> Text:
@@ -124,7 +143,7 @@ def clock(moment: datetime) -> str:
     return local.strftime("%H:%M:%S" if today else "%Y-%m-%d %H:%M:%S")
 
 
-def exact(resources: Mapping[str, int]) -> dict[str, str]:
+def format_amounts(resources: Mapping[str, int]) -> dict[str, str]:
     from muster.model.resources import show_amount
 
     return {name: show_amount(name, amount) for name, amount in resources.items()}

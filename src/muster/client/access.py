@@ -1,4 +1,4 @@
-"""The SDK's calls for tokens, signing in and the audit trail."""
+"""The SDK's calls for tokens, signing in, secrets and the audit log."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from muster.client.calls import Calls
+from muster.client.calls import Calls, fits_in_path
 from muster.model.errors import NotFound, quoted
+from muster.model.secrets import SecretInfo
 
 # Methods import what only they need, so that other commands start no slower for it.
 if TYPE_CHECKING:
     from muster.model.auth.identity import AuditEntry, Identity, NewToken, TokenInfo
 
-_PAGE = 1000
+_PAGE_SIZE = 1000
 
 
 class AccessCalls(Calls):
@@ -45,7 +46,7 @@ class AccessCalls(Calls):
         return self._call("POST", "/tokens", NewToken, body=body)
 
     def revoke_token(self, token_id: str) -> None:
-        if not (token_id.isascii() and token_id.isalnum()):  # it may be the token: keep it quiet
+        if not (token_id.isascii() and token_id.isalnum()):  # it may be a token: show little
             shown = quoted(token_id[:12])
             raise NotFound(f"{shown} is no token's id; `muster tokens` lists them")
         self._connection.request("DELETE", f"/tokens/{quote(token_id)}")
@@ -55,11 +56,11 @@ class AccessCalls(Calls):
         return self._call("DELETE", "/tokens", int, query={"user": user})
 
     def sign_out(self) -> None:
-        """End this login. A token from `create_token` stays good."""
+        """End this login. A token from `create_token` stays valid."""
         self._connection.request("DELETE", "/session")
 
     def browser_url(self, next: str = "/") -> str:
-        """An address that signs one browser in as you, and leads on to the path `next`."""
+        """A URL that signs one browser in as you, and then redirects to the path `next`."""
         from muster.model.auth.identity import BrowserTicket
 
         ticket = self._call("POST", "/tickets", BrowserTicket, body={"next": next})
@@ -73,14 +74,27 @@ class AccessCalls(Calls):
         target: str | None = None,
         since: datetime | None = None,
     ) -> Iterator[AuditEntry]:
-        """Changes and attempts at them, newest first. Only an admin sees others'."""
+        """The audit log, newest first. Only an admin sees other users' entries."""
         from muster.model.auth.identity import AuditPage
 
-        query = {"user": user, "action": action, "target": target, "limit": _PAGE}
-        moment, cursor = since.timestamp() if since else None, None
+        query: dict[str, object] = {"user": user, "action": action, "target": target}
+        query |= {"since": since.timestamp() if since else None, "limit": _PAGE_SIZE}
+        cursor = None
         while True:
-            more = {"since": moment, "cursor": cursor}
-            page = self._call("GET", "/audit", AuditPage, query={**query, **more})
+            page = self._call("GET", "/audit", AuditPage, query=query | {"cursor": cursor})
             yield from page.entries
             if (cursor := page.next) is None:
                 return
+
+    def secrets(self) -> list[SecretInfo]:
+        """The names of your secrets. No call returns a value."""
+        return self._call("GET", "/secrets", list[SecretInfo])
+
+    def set_secret(self, name: str, value: str) -> SecretInfo:
+        """Add or replace a secret, which your jobs can then name in `secrets`."""
+        return self._call("PUT", "/secrets", SecretInfo, body={"name": name, "value": value})
+
+    def remove_secret(self, name: str) -> None:
+        if not fits_in_path(name):
+            raise NotFound(f"you have no secret {quoted(name)}; `muster secrets` lists them")
+        self._connection.request("DELETE", f"/secrets/{quote(name)}")

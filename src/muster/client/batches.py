@@ -1,4 +1,4 @@
-"""Cuts any number of jobs into batches that a server takes."""
+"""Splits any number of jobs into batches that a server accepts."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from muster.model.errors import InvalidInput, MusterError, Problem
 from muster.model.job.batch import MAX_BATCH_SIZE
 from muster.model.units import MIB
 
-_MAX_BYTES = 4 * MIB  # half of a request, which also has the environment
+_MAX_BYTES = 4 * MIB  # half the limit of a request, which also carries the environment
 
 
 def cut(jobs: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    """Always at the same places, so that a second try repeats the same requests."""
+    """Splits at the same places every time, so that a retry repeats the same requests."""
     remaining = iter(jobs)
     while some := list(islice(remaining, MAX_BATCH_SIZE)):
         yield from _small_enough(some)
 
 
-def after(submitted: int, error: MusterError) -> MusterError:
-    """A batch's error as that of the whole list, of which some jobs have been submitted."""
+def whole_list_error(submitted: int, error: MusterError) -> MusterError:
+    """Restate a batch's error for the whole list, whose first jobs have been `submitted`."""
     if not submitted:
         return error
     note = f"the first {submitted:,} jobs were submitted"

@@ -1,4 +1,4 @@
-"""`Client`, which joins the groups of calls, and finds the server that they go to."""
+"""`Client`, which combines the groups of calls and finds the server."""
 
 from __future__ import annotations
 
@@ -8,34 +8,25 @@ from typing import Self
 
 from muster.client import logins
 from muster.client.access import AccessCalls
+from muster.client.admin import AdminCalls
 from muster.client.connection import Connection
 from muster.client.interactive import InteractiveCalls
-from muster.client.operations import OperatorCalls
-from muster.client.schedules import ScheduleCalls
-from muster.client.secrets import SecretCalls
 from muster.client.services import ServiceCalls
 from muster.client.usage import UsageCalls
 from muster.home import Home
 
 
-class Client(
-    AccessCalls,
-    InteractiveCalls,
-    OperatorCalls,
-    ScheduleCalls,
-    SecretCalls,
-    ServiceCalls,
-    UsageCalls,
-):
+class Client(AccessCalls, InteractiveCalls, AdminCalls, ServiceCalls, UsageCalls):
     """A connection to Muster, safe to share between threads.
 
         with muster.Client() as client:
             job = client.submit(command=["python", "train.py"], replicas=2, framework="pytorch")
             print(client.wait(job).state, client.logs(job))
 
-    With no `url`, MUSTER_URL or `muster login`, it uses the private server of MUSTER_HOME (or
-    `~/.muster`), as it does that of a `home`, and starts that server whenever none runs. A call
-    outlasts a server's absence for `patience` seconds, and then raises Unavailable.
+    The server is `url`, or else MUSTER_URL, or else the one of `muster login`. With none of these,
+    or with only a `home`, it is the private server of that directory (by default MUSTER_HOME or
+    `~/.muster`), which starts on demand. While the server is unreachable, a call retries for
+    `patience` seconds and then raises Unavailable.
     """
 
     def __init__(
@@ -47,12 +38,12 @@ class Client(
         patience: float = 60.0,
         ca_file: str | None = None,
     ) -> None:
-        folder = Home.from_environment() if home is None else Home(Path(home))
-        if (url or home is None) and (login := logins.chosen(folder, url, token)):
+        local = Home.from_environment() if home is None else Home(Path(home))
+        if (url or home is None) and (login := logins.chosen(local, url, token)):
             ca_file = ca_file or login.ca_file
-            self._connection = Connection(login.url, login.token, folder, patience, ca_file)
+            self._connection = Connection(login.url, login.token, local, patience, ca_file)
         else:
-            self._connection = Connection(None, None, folder, patience)
+            self._connection = Connection(None, None, local, patience)
 
     def __enter__(self) -> Self:
         return self
@@ -61,5 +52,5 @@ class Client(
         self.close()
 
     def close(self) -> None:
-        """Jobs and the server run on."""
+        """Jobs and the server keep running."""
         self._connection.close()

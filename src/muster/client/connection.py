@@ -23,27 +23,27 @@ from muster.model.views.stream import HEARTBEAT_EVERY
 
 MAX_POLL = 30.0
 _TIMEOUT = httpx.Timeout(MAX_POLL + 60, connect=5)
-_SILENCE = 2.5 * HEARTBEAT_EVERY  # after this, a stream's server or one of several counts as away
+_SILENCE_TIMEOUT = 2.5 * HEARTBEAT_EVERY  # for a stream, or when there is another replica to try
 _FIRST_CONTACT_TIMEOUT = 1.0  # a server that never answered is more likely a wrong address
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-class Outage:
-    """Paces the retries while a server is away."""
+class Backoff:
+    """Exponential backoff between retries, until a timeout."""
 
-    def __init__(self, patience: float) -> None:
-        self.patience = patience
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
         self._began: float | None = None
-        self._pause = 0.02
+        self._delay = 0.02
 
-    def endure(self, problem: str | MusterError, at_least: float = 0) -> None:
-        """Pause before the next try, or give up."""
+    def wait(self, problem: str | MusterError, min_delay: float = 0) -> None:
+        """Sleep until the next try, or raise `problem` if that would be past the timeout."""
         now = time.monotonic()
         self._began = now if self._began is None else self._began
-        if now + at_least - self._began >= self.patience:
+        if now + min_delay - self._began >= self.timeout:
             raise (Unavailable(problem) if isinstance(problem, str) else problem) from None
-        time.sleep(at_least + self._pause * random.uniform(0.5, 1))  # so that clients do not bunch
-        self._pause = min(self._pause * 2, 2.0)
+        time.sleep(min_delay + self._delay * random.uniform(0.5, 1))  # with jitter
+        self._delay = min(self._delay * 2, 2.0)
 
 
 class Connection:
@@ -52,7 +52,7 @@ class Connection:
         url: str | None,
         token: str | None,
         home: Home,
-        patience: float,
+        retry_timeout: float,
         ca_file: str | None = None,
         root: str = "/v1",
     ) -> None:
@@ -61,7 +61,7 @@ class Connection:
         self.url = self._urls[0] if self._urls else None  # the one that is in use
         self.home = home
         self._root = root
-        self.patience = patience
+        self.retry_timeout = retry_timeout
         self._token = None if token is None else _checked_token(token)
         self._has_answered = self.url is None
         remote = httpx.URL(self.url or "http://localhost")
@@ -115,18 +115,18 @@ class Connection:
     ) -> httpx.Response:
         content = body if body is None or isinstance(body, bytes) else as_json(body)
         parameters = {name: value for name, value in query.items() if value is not None}
-        patience = self.patience if self._has_answered else _FIRST_CONTACT_TIMEOUT
-        outage = Outage(min(patience, self.patience))
+        limit = self.retry_timeout if self._has_answered else _FIRST_CONTACT_TIMEOUT
+        backoff = Backoff(min(limit, self.retry_timeout))
         timeout, untried = self._timeout(query, stream), len(self._urls)
         while True:
             url, token = self._locate()
-            sign_in = {"Authorization": f"Bearer {token}"} if token else {}
+            authorization = {"Authorization": f"Bearer {token}"} if token else {}
             request = self._http.build_request(
                 method,
                 f"{url}{self._root}{path}",
                 content=content,
                 params=parameters or None,
-                headers={"Content-Type": "application/json", **sign_in, **headers},
+                headers={"Content-Type": "application/json", **authorization, **headers},
                 timeout=timeout,
             )
             try:
@@ -136,33 +136,39 @@ class Connection:
                     return response
                 response.read()
             except httpx.TransportError as error:
-                if _was_cut_off(error):  # the request may have been taken, so find out
-                    outage.patience = self.patience
-                self._turn_from(url)
+                if _was_disconnected(
+                    error
+                ):  # the server may have acted on it, so retry to find out
+                    backoff.timeout = self.retry_timeout
+                self._fail_over(url)
                 if (untried := untried - 1) > 0:
                     continue
                 hint = "check MUSTER_URL" if self.url else f"see {self.home.server_log}"
                 if "CERTIFICATE_VERIFY_FAILED" in str(error):
                     hint = "if a private authority signed it, name its file in MUSTER_CA_FILE"
-                outage.endure(f"cannot reach the server at {url}: {error}; {hint}")
+                backoff.wait(f"cannot reach the server at {url}: {error}; {hint}")
                 continue
-            refusal, pause = _read_error(response), _retry_after(response)
+            api_error, pause = _read_error(response), _retry_after(response)
             problem = f"{url} answered {response.status_code} {response.reason_phrase}"
             if pause is not None:
-                outage.patience = self.patience
-            elif refusal or response.status_code not in (502, 503, 504):  # a proxy's, in a restart
-                raise refusal or Unavailable(f"{problem}; is it a Muster server?")
+                backoff.timeout = self.retry_timeout
+            elif api_error or response.status_code not in (
+                502,
+                503,
+                504,
+            ):  # a proxy's, in a restart
+                raise api_error or Unavailable(f"{problem}; is it a Muster server?")
             if response.is_server_error:
-                self._turn_from(url)
-            outage.endure(refusal or problem, pause or 0)
+                self._fail_over(url)
+            backoff.wait(api_error or problem, pause or 0)
 
     def _timeout(self, query: Mapping[str, Any], stream: bool) -> httpx.Timeout:
         if stream or len(self._urls) > 1:
-            return httpx.Timeout(_SILENCE + (query.get("wait") or 0), connect=_TIMEOUT.connect)
+            return httpx.Timeout(_SILENCE_TIMEOUT + (query.get("wait") or 0), connect=5)
         return _TIMEOUT
 
-    def _turn_from(self, url: str) -> None:
-        """Use the next replica, unless another thread has just turned to it."""
+    def _fail_over(self, url: str) -> None:
+        """Use the next replica, unless another thread has just switched."""
         if url == self.url:
             self.url = self._urls[(self._urls.index(url) + 1) % len(self._urls)]
 
@@ -183,8 +189,8 @@ def as_json(body: object) -> bytes:
     return json.dumps(body, default=plain).encode()  # its escapes carry bytes that are not UTF-8
 
 
-def _was_cut_off(error: httpx.TransportError) -> bool:
-    """As by a server's death. Something that is not HTTP would have answered with nonsense."""
+def _was_disconnected(error: httpx.TransportError) -> bool:
+    """True if the connection broke, as when a server dies. False for a reply that is not HTTP."""
     return isinstance(error, httpx.ReadError | httpx.WriteError) or "disconnected" in str(error)
 
 

@@ -20,10 +20,10 @@ class InteractiveCalls(JobCalls):
     def links(self, job: JobRef) -> list[LinkStatus]:
         from muster.model.views.endpoints import LinkStatus
 
-        return self._about(job, "GET", "/links", list[LinkStatus])
+        return self._job_call(job, "GET", "/links", list[LinkStatus])
 
     def open(self, job: JobRef, link: str | None = None, timeout: float | None = None) -> Ticket:
-        """An address that signs one browser in to a job's link, once its task answers there.
+        """A URL that signs one browser in to a job's link. Waits until the task answers.
 
         The default is the job's first link. Raises Conflict if the job ends first.
         """
@@ -38,37 +38,37 @@ class InteractiveCalls(JobCalls):
             raise NotFound(f"{job.name} ({job.id}) has no link {quoted(link)}; {hint}")
         path = f"/links/{quote(link or names[0])}/tickets"
         for query in long_polls(timeout):
-            ticket = self._about(job, "POST", path, Ticket, query=query)
+            ticket = self._job_call(job, "POST", path, Ticket, query=query)
             if ticket.ready:
                 return ticket
         raise WaitTimeout(f"{job.name} ({job.id}) does not answer at {ticket.link} yet")
 
     def notebook(self, **fields: Any) -> JobStatus:
         """Submit JupyterLab. `fields` are as for `submit`, such as `resources` and `idle`."""
-        from muster.client import recipes
+        from muster.client import job_templates
 
-        return self.submit(recipes.notebook(), **fields)
+        return self.submit(job_templates.notebook_job(), **fields)
 
     def tensorboard(
         self, jobs: JobRef | Iterable[JobRef] = (), *, logdir: str | None = None, **fields: Any
     ) -> JobStatus:
-        """A TensorBoard for a folder, or for these jobs' checkpoint folders, or else for all yours.
+        """Submit TensorBoard for `logdir`, or the checkpoints of `jobs`, or of all your jobs.
 
-        If one already shows just that, it is returned instead of a new one.
+        If an identical TensorBoard job is already unfinished, that job is returned instead.
         """
-        from muster.client import recipes
+        from muster.client import job_templates
 
         shown = [self.status(job) for job in ([jobs] if isinstance(jobs, JobRef) else jobs)]
         if shown and logdir:
             raise InvalidInput(Problem("name jobs or a directory, not both"))
-        recipe = recipes.tensorboard(shown, logdir)
-        # A relative folder means another one in each directory.
-        if not logdir and (running := self._running_as(recipe, fields)):
+        template = job_templates.tensorboard_job(shown, logdir)
+        # The same relative `logdir` may name different directories, so it is never reused.
+        if not logdir and (running := self._running_as(template, fields)):
             return running
-        return self.submit(recipe, **fields)
+        return self.submit(template, **fields)
 
     def _running_as(self, job: Mapping[str, Any], fields: Mapping[str, Any]) -> JobStatus | None:
         without_key = {name: value for name, value in fields.items() if name != "key"}
         wanted, user = self.check(job, **without_key), self.server().user
-        namesakes = self.jobs(state=UNFINISHED, name=wanted["name"], user=user)
-        return next((s for s in map(self.status, namesakes) if s.spec == wanted), None)
+        same_name = self.jobs(state=UNFINISHED, name=wanted["name"], user=user)
+        return next((s for s in map(self.status, same_name) if s.spec == wanted), None)

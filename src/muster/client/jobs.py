@@ -1,4 +1,4 @@
-"""The SDK's calls that submit, read and steer jobs."""
+"""The SDK's calls that submit, read and change jobs and schedules."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from muster.client import batches, execution, following, submit_context
-from muster.client.calls import Calls, JobRef, job_path, long_polls
-from muster.client.fields import with_fields
+from muster.client import batches, streams, submit_context
+from muster.client.calls import Calls, JobRef, job_path, long_polls, with_fields
 from muster.model.errors import InvalidInput, MusterError, WaitTimeout, quoted
 from muster.model.job.batch import MAX_BATCH_SIZE, Accepted
 from muster.model.state.job import JobState
 from muster.model.state.maintenance import Extension
 from muster.model.views.exec import Input
-from muster.model.views.jobs import JobPage, JobStatus, JobSummary, Why
+from muster.model.views.jobs import JobPage, JobStatus, JobSummary, ScheduleStatus, Why
 from muster.model.views.stream import Output, Record
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_PAGE = 1000
+_PAGE_SIZE = 1000
 
 
 class JobCalls(Calls):
@@ -61,11 +60,11 @@ class JobCalls(Calls):
         key, ids = _checked_key(key), list[str]()
         try:
             for batch in batches.cut(with_fields(job, {}) for job in jobs):
-                body = {"jobs": batch, "shell": self._shell_for(batch, directory)}
+                body = {"jobs": batch, "shell": self._context_for(batch, directory)}
                 headers = {"Idempotency-Key": f"{key}/{len(ids)}"}
                 ids += self._call("POST", "/jobs/batch", Accepted, body=body, headers=headers).ids
         except MusterError as error:
-            raise batches.after(len(ids), error) from None
+            raise batches.whole_list_error(len(ids), error) from None
         return ids
 
     def rerun(
@@ -105,13 +104,13 @@ class JobCalls(Calls):
         search: str | None = None,
         limit: int | None = None,
     ) -> Iterator[JobSummary]:
-        """Jobs, newest first, fetched a page at a time. With `of`, that job's members."""
+        """Jobs, newest first, fetched a page at a time. With `of`, that parent's members."""
         states = [str(one) for one in ([state] if isinstance(state, str) else state)]
         wanted = {"state": states, "name": name, "user": user, "queue": queue, "search": search}
         wanted["of"] = of if of is None or isinstance(of, str) else of.id
         cursor, left = None, float("inf") if limit is None else limit
         while left > 0:
-            query = wanted | {"cursor": cursor, "limit": min(left, _PAGE)}
+            query = wanted | {"cursor": cursor, "limit": min(left, _PAGE_SIZE)}
             page = self._call("GET", "/jobs", JobPage, query=query)
             yield from page.jobs
             if (cursor := page.next) is None:
@@ -119,10 +118,10 @@ class JobCalls(Calls):
             left -= len(page.jobs)
 
     def status(self, job: JobRef) -> JobStatus:
-        return self._about(job, "GET", "", JobStatus)
+        return self._job_call(job, "GET", "", JobStatus)
 
     def states(self, ids: Sequence[str]) -> dict[str, JobState]:
-        """Those of many jobs, in one request for each 1,000. Unknown ids are left out."""
+        """The states of many jobs, in one request for each 1,000. Unknown ids are left out."""
         found: dict[str, JobState] = {}
         for start in range(0, len(ids), MAX_BATCH_SIZE):
             body = {"ids": ids[start : start + MAX_BATCH_SIZE]}
@@ -130,38 +129,37 @@ class JobCalls(Calls):
         return found
 
     def wait(self, job: JobRef, timeout: float | None = None) -> JobStatus:
-        """Return once the job has finished, however it did, or raise WaitTimeout."""
+        """Return once the job has finished, in any state, or raise WaitTimeout."""
         for query in long_polls(timeout):
-            job = status = self._about(job, "GET", "", JobStatus, query=query)
+            job = status = self._job_call(job, "GET", "", JobStatus, query=query)
             if status.state.finished:
                 return status
         raise WaitTimeout(f"{status.name} ({status.id}) is still {status.state}")
 
     def cancel(self, job: JobRef) -> JobStatus:
         """Begin to stop a job. `wait` returns once its last process is gone."""
-        return self._steer(job, "cancel", JobStatus)
+        return self._act(job, "cancel", JobStatus)
 
     def suspend(self, job: JobRef) -> JobStatus:
-        """Begin to stop its tasks. It then holds no room until it is resumed."""
-        return self._steer(job, "suspend", JobStatus)
+        """Begin to stop its tasks. It then holds no resources until it is resumed."""
+        return self._act(job, "suspend", JobStatus)
 
     def resume(self, job: JobRef) -> JobStatus:
-        return self._steer(job, "resume", JobStatus)
+        return self._act(job, "resume", JobStatus)
 
     def scale(
         self, job: JobRef, replicas: int | str | Mapping[str, Any], *, role: str | None = None
     ) -> JobStatus:
         """`replicas` is as in a job file: a number, or `{"min": 2, "max": 8}`."""
-        return self._steer(job, "scale", JobStatus, {"replicas": replicas, "role": role})
+        return self._act(job, "scale", JobStatus, {"replicas": replicas, "role": role})
 
     def extend(self, job: JobRef, time: float | str) -> Extension:
         """Ask to stay on draining nodes for this long from now."""
-        return self._steer(job, "extend", Extension, {"time": time})
+        return self._act(job, "extend", Extension, {"time": time})
 
     def why(self, job: JobRef, *, forecast: bool = True) -> Why:
         """Why a job waits, what would start it now, and when it should start."""
-        query = {"forecast": forecast}
-        return self._about(job, "GET", "/why", Why, query=query)
+        return self._job_call(job, "GET", "/why", Why, query={"forecast": forecast})
 
     def stream(
         self,
@@ -175,7 +173,7 @@ class JobCalls(Calls):
         """A job's output, byte for byte, and its events. `task` may also name a role."""
         job = self.status(job) if isinstance(job, str) else job
         selection = {"follow": follow, "task": task, "attempt": attempt, "tail": tail}
-        return following.records(self._connection, f"{job_path(job)}/stream", selection)
+        return streams.records(self._connection, f"{job_path(job)}/stream", selection)
 
     def logs(
         self,
@@ -206,7 +204,25 @@ class JobCalls(Calls):
         """
         argv = ["sh", "-c", command] if isinstance(command, str) else list(command)
         request = {"command": argv, "task": task, "tty": tty}
-        return execution.execute(self._connection, job_path(job), request, stdin, write)
+        return streams.execute(self._connection, job_path(job), request, stdin, write)
+
+    def schedules(self) -> list[ScheduleStatus]:
+        """The unfinished schedules. To make one, `submit` a job that has a `schedule`."""
+        return self._call("GET", "/schedules", list[ScheduleStatus])
+
+    def pause_schedule(self, schedule: JobRef) -> JobStatus:
+        return self._change_schedule("POST", schedule, "/pause")
+
+    def resume_schedule(self, schedule: JobRef) -> JobStatus:
+        return self._change_schedule("POST", schedule, "/resume")
+
+    def remove_schedule(self, schedule: JobRef) -> JobStatus:
+        """Make no more runs. Unfinished ones continue; `cancel` stops those too."""
+        return self._change_schedule("DELETE", schedule, "")
+
+    def _change_schedule(self, method: str, schedule: JobRef, action: str) -> JobStatus:
+        path = f"/schedules/{self.status(schedule).id}{action}"
+        return self._call(method, path, JobStatus)
 
     def _create(
         self,
@@ -217,10 +233,10 @@ class JobCalls(Calls):
         directory: str | os.PathLike[str] | None,
     ) -> JobStatus:
         headers = {"Idempotency-Key": _checked_key(key)}
-        body = {**body, "shell": self._shell_for([written], directory)}
+        body = {**body, "shell": self._context_for([written], directory)}
         return self._call("POST", path, JobStatus, body=body, headers=headers)
 
-    def _shell_for(
+    def _context_for(
         self, jobs: Iterable[Mapping[str, Any]], directory: str | os.PathLike[str] | None
     ) -> dict[str, Any]:
         own = submit_context.of_this_process(directory)
@@ -231,21 +247,18 @@ class JobCalls(Calls):
         shipped = submit_context.for_pods(self._connection, in_pods, own["directory"])
         return shipped if len(in_pods) == len(parts) else own | shipped
 
-    def _body_without_variables(
+    def _body_without_env(
         self, written: Mapping[str, Any], directory: str | os.PathLike[str] | None
     ) -> dict[str, Any]:
-        """The job and, for pods, the code of a `directory` that is given."""
+        """A request with no environment variables. Pods get the code of `directory`, if given."""
         if directory is None or not (submit_context.wants_pods(written) and self.clusters()):
             return {"job": written}
-        folder = submit_context.of_this_process(directory)["directory"]
-        return {
-            "job": written,
-            "shell": submit_context.for_pods(self._connection, [written], folder),
-        }
+        path = submit_context.of_this_process(directory)["directory"]
+        return {"job": written, "shell": submit_context.for_pods(self._connection, [written], path)}
 
-    def _steer(self, job: JobRef, action: str, kind: type[T], body: object = None) -> T:
+    def _act(self, job: JobRef, action: str, kind: type[T], body: object = None) -> T:
         job = self.status(job) if isinstance(job, str) else job  # a retry must mean the same job
-        return self._about(job, "POST", f"/{action}", kind, body=body)
+        return self._job_call(job, "POST", f"/{action}", kind, body=body)
 
 
 def _checked_key(key: str | None) -> str:

@@ -20,7 +20,7 @@ class Login:
 
 
 def chosen(home: Home, url: str | None = None, token: str | None = None) -> Login | None:
-    """The shared server to use, if any. A remembered token goes only to its own server."""
+    """The shared server to use, if any. A saved token is sent only to its own server."""
     url = url or os.environ.get("MUSTER_URL") or None
     token = token or os.environ.get("MUSTER_TOKEN") or None
     try:
@@ -48,10 +48,10 @@ def remembered(home: Home) -> Login | None:
     raise InvalidInput(Problem("is damaged; run `muster login URL` again", source=str(path)))
 
 
-def remember(home: Home, login: Login) -> None:
+def save(home: Home, login: Login) -> None:
     home.create()
     write_private(home.path / _FILE, json.dumps(asdict(login)).encode())
 
 
-def forget(home: Home) -> None:
+def delete(home: Home) -> None:
     (home.path / _FILE).unlink(missing_ok=True)

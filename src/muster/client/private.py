@@ -1,4 +1,4 @@
-"""Starts and stops the private server of a home folder."""
+"""Starts and stops the private server of a home directory."""
 
 from __future__ import annotations
 
@@ -20,49 +20,49 @@ _STOP_TIMEOUT = 15.0
 
 def ensure_running(home: Home, port: int = 0) -> ServerCard:
     """However many processes call this at once, one server starts."""
-    if card := _serving(home):
-        return card
+    if record := _serving(home):
+        return record
     if _inside_task_of(home):
         # A server started here would descend from the task, and end with it.
         _wait_until(lambda: _serving(home) is not None, 30)
     else:
-        with _sole_starter(home):
-            if _settled(home) is None:
+        with _start_lock(home):
+            if _after_startup(home) is None:
                 _spawn(home, port)
-    if card := _serving(home):
-        return card
+    if record := _serving(home):
+        return record
     raise Unavailable(f"no server runs in {home.path}; see {home.server_log}")
 
 
 def stop(home: Home) -> ServerCard | None:
-    """Stop the server, if there is one, and return once it is gone. Its tasks run on."""
-    _wait_until(lambda: not (card := home.running_server()) or bool(card.pid), _STOP_TIMEOUT)
-    card = home.running_server()
-    if card is None or not card.pid:
+    """Stop the server, if there is one, and return once it is gone. Its tasks keep running."""
+    _wait_until(lambda: not (record := home.running_server()) or bool(record.pid), _STOP_TIMEOUT)
+    record = home.running_server()
+    if record is None or not record.pid:
         return None
     for number in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError):
-            os.kill(card.pid, number)
+            os.kill(record.pid, number)
         if _wait_until(
-            lambda: not (c := home.running_server()) or c.pid != card.pid, _STOP_TIMEOUT
+            lambda: not (c := home.running_server()) or c.pid != record.pid, _STOP_TIMEOUT
         ):
-            return card
-    raise Unavailable(f"the server (process {card.pid}) does not stop")
+            return record
+    raise Unavailable(f"the server (process {record.pid}) does not stop")
 
 
 def _serving(home: Home) -> ServerCard | None:
-    card = home.running_server()
-    return card if card and card.url else None
+    record = home.running_server()
+    return record if record and record.url else None
 
 
-def _settled(home: Home) -> ServerCard | None:
+def _after_startup(home: Home) -> ServerCard | None:
     """The server, once one that is starting has either come up or given up."""
-    _wait_until(lambda: not (card := home.running_server()) or bool(card.url), 60)
+    _wait_until(lambda: not (record := home.running_server()) or bool(record.url), 60)
     return home.running_server()
 
 
 @contextmanager
-def _sole_starter(home: Home) -> Iterator[None]:
+def _start_lock(home: Home) -> Iterator[None]:
     home.create()
     try:
         with open(home.start_lock, "ab", opener=open_private) as lock:
@@ -73,7 +73,7 @@ def _sole_starter(home: Home) -> Iterator[None]:
 
 
 def _spawn(home: Home, port: int) -> None:
-    # The server runs elsewhere, so a relative entry would mean another folder.
+    # The server runs elsewhere, so a relative entry would mean another directory.
     path = os.pathsep.join(os.path.abspath(entry) for entry in _python_path())  # noqa: PTH100
     with open(home.server_log, "ab", opener=open_private) as log:
         try:
@@ -93,7 +93,7 @@ def _spawn(home: Home, port: int) -> None:
     word, _, problem = answer.partition(" ")
     if word == "invalid":
         raise InvalidInput(Problem(problem))
-    if word != "ready" and _settled(home) is None:
+    if word != "ready" and _after_startup(home) is None:
         raise Unavailable(problem or f"the server did not start; see {home.server_log}")
 
 
@@ -105,8 +105,8 @@ def _inside_task_of(home: Home) -> bool:
     return os.environ.get("MUSTER_CHECKPOINT_DIR", "").startswith(f"{home.jobs}{os.sep}")
 
 
-def _wait_until(condition: Callable[[], bool], patience: float) -> bool:
-    deadline = time.monotonic() + patience
+def _wait_until(condition: Callable[[], bool], timeout: float) -> bool:
+    deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
             return False

@@ -7,12 +7,12 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from muster.client.calls import UNFINISHED, JobRef, long_polls
-from muster.client.fields import with_fields
+from muster.client.calls import UNFINISHED, JobRef, long_polls, with_fields
 from muster.client.jobs import JobCalls
 from muster.model.errors import Conflict, InvalidInput, Problem, WaitTimeout
 from muster.model.state.job import JobState
 
+# Methods import what only they need, so that other commands start no slower for it.
 if TYPE_CHECKING:
     from muster.model.job.spec import JobSpec
     from muster.model.views.endpoints import ServiceStatus
@@ -24,7 +24,7 @@ MODEL_VARIABLE = "MODEL_DIR"
 
 class ServiceCalls(JobCalls):
     def services(self) -> list[ServiceStatus]:
-        """The unfinished ones. `submit` makes one of a job whose roles have `service`."""
+        """The unfinished services. To make one, `submit` a job whose roles have `service`."""
         from muster.model.views.endpoints import ServiceStatus
 
         return self._call("GET", "/services", list[ServiceStatus])
@@ -53,16 +53,16 @@ class ServiceCalls(JobCalls):
         directory: str | os.PathLike[str] | None = None,
         **fields: Any,
     ) -> ServiceStatus:
-        """Begin a rolling update: to `spec`, or else to the present job with these `fields`.
+        """Begin a rolling update: to `spec`, or else to the current job with these `fields`.
 
         Tasks in pods get a copy of `directory` if one is given, and otherwise keep their code.
         With `restart`, the tasks are replaced even if nothing has changed.
         """
-        present = self.status(self.service(job).id)
-        written = with_fields(present.spec if spec is None else spec, fields)
-        body = self._body_without_variables(written, directory)
+        current = self.status(self.service(job).id)
+        written = with_fields(current.spec if spec is None else spec, fields)
+        body = self._body_without_env(written, directory)
         query, headers = {"restart": restart}, {"Idempotency-Key": uuid.uuid4().hex}
-        return self._service_call(present, "PUT", query=query, body=body, headers=headers)
+        return self._service_call(current, "PUT", query=query, body=body, headers=headers)
 
     def rollback(self, job: ServiceRef, to: int | None = None) -> ServiceStatus:
         """Begin to go back to a revision that was healthy: by default, the last such."""
@@ -84,7 +84,7 @@ class ServiceCalls(JobCalls):
         directory: str | os.PathLike[str] | None = None,
         **fields: Any,
     ) -> ServiceStatus:
-        """Run `command` as a service, with MODEL_DIR set to the checkpoint folder of `job`.
+        """Run `command` as a service, with MODEL_DIR set to the checkpoint directory of `job`.
 
         If a service of that name runs, it is updated instead, and `command` may be left out.
         """
@@ -98,9 +98,9 @@ class ServiceCalls(JobCalls):
         fields |= {"command": command} if command else {}
         model = {"checkpoints_of": {MODEL_VARIABLE: trained.id}}
         if running:
-            present = self.status(self.service(running).id).spec
-            role = next(iter(present["roles"].values()))
-            fields = _over(present | role, fields | model | {"service": service or {}})
+            current = self.status(self.service(running).id).spec
+            role = next(iter(current["roles"].values()))
+            fields = _merged(current | role, fields | model | {"service": service or {}})
             shipped = (directory or ".") if command else directory
             return self.update(running, directory=shipped, **fields)
         if not command:
@@ -112,19 +112,17 @@ class ServiceCalls(JobCalls):
     def _service_call(
         self, job: ServiceRef, method: str, action: str = "", **request: Any
     ) -> ServiceStatus:
-        from muster.model.views.endpoints import (
-            ServiceStatus,  # or every command would start slower
-        )
+        from muster.model.views.endpoints import ServiceStatus
 
         job_id = job if isinstance(job, str) else job.id
-        return self._about(job_id, method, f"/service{action}", ServiceStatus, **request)
+        return self._job_call(job_id, method, f"/service{action}", ServiceStatus, **request)
 
 
-def _over(present: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """The changes, with what they leave out of each mapping, such as `env`, filled in."""
+def _merged(current: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The changes, with each nested mapping, such as `env`, merged into the current one."""
     return {
-        key: {**old, **_over(old, new)}
-        if isinstance(new, Mapping) and isinstance(old := present.get(key), Mapping)
+        key: {**old, **_merged(old, new)}
+        if isinstance(new, Mapping) and isinstance(old := current.get(key), Mapping)
         else new
         for key, new in changes.items()
     }

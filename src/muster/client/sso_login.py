@@ -1,7 +1,7 @@
-"""The command line's part in signing in at the server's identity provider.
+"""The client's side of single sign-on (SSO).
 
-The browser ends up with a one-time code that is good only with a secret that never left this
-process. It hands the code over on loopback or, across SSH, the user pastes it.
+The browser receives a one-time code, which is valid only with this process's PKCE verifier. The
+browser delivers the code to a loopback port or, over SSH, the user pastes it.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from muster.model.errors import Unavailable, WaitTimeout
 _TIMEOUT = 900.0
 
 
-class SignIn:
+class SsoLogin:
     def __init__(self, url: str, ca_file: str | None, home: Home) -> None:
         self._connection = Connection(url, None, home, 30, ca_file, root="/auth")
         self._verifier = secrets.token_urlsafe(48)
@@ -36,7 +36,7 @@ class SignIn:
         self.is_offered = (self._login_url or "").startswith(("https://", "http://"))
 
     def address(self, port: int | None = None) -> str:
-        """For the browser. With a `port`, it brings the code there."""
+        """The URL for the browser. With a `port`, the code is delivered there."""
         query = {"challenge": challenge_of(self._verifier)} | ({"port": str(port)} if port else {})
         return f"{self._login_url}?{urlencode(query)}"
 
@@ -47,7 +47,7 @@ class SignIn:
 
 
 @contextmanager
-def code_catcher() -> Iterator[tuple[int, Callable[[], str]]]:
+def code_listener() -> Iterator[tuple[int, Callable[[], str]]]:
     """A port on loopback, and a function that waits for a code to arrive there."""
     codes: queue.SimpleQueue[str] = queue.SimpleQueue()
 
@@ -62,7 +62,7 @@ def code_catcher() -> Iterator[tuple[int, Callable[[], str]]]:
                 codes.put(found[0])
 
         def log_message(self, *_: object) -> None:
-            """The line would show the code."""
+            """Log nothing, since the request line has the code."""
 
     def wait() -> str:
         try:

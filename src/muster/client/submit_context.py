@@ -1,4 +1,4 @@
-"""What a job takes along from the process that submits it: its folder, variables and code."""
+"""What a job gets from the process that submits it: a directory, an environment and code."""
 
 from __future__ import annotations
 
@@ -12,21 +12,21 @@ from typing import Any
 from muster.client.connection import Connection
 from muster.model.errors import InvalidInput, NotFound, Problem
 
-_NO = ("false", "no", "off", "f", "n", "0")  # as the server will read them
+_FALSE = ("false", "no", "off", "f", "n", "0")  # what the server reads as false
 _umask_lock = threading.Lock()
 
 
 def of_this_process(directory: str | os.PathLike[str] | None) -> dict[str, Any]:
     try:
-        folder = Path(directory or ".").absolute()
+        path = Path(directory or ".").absolute()
     except FileNotFoundError:
         raise InvalidInput(Problem("the current directory has been deleted; change it")) from None
     env = {name: value for name, value in os.environ.items() if name and "=" not in name}
-    return {"directory": str(folder), "env": env, "umask": _umask()}
+    return {"directory": str(path), "env": env, "umask": _umask()}
 
 
 def parts(job: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """A workflow's jobs with its defaults, or else the job itself. The server judges the rest."""
+    """A workflow's jobs with its defaults, or else the job itself. The server validates them."""
     jobs = job.get("jobs")
     if not isinstance(jobs, list | tuple):
         return [job]
@@ -34,28 +34,28 @@ def parts(job: Mapping[str, Any]) -> list[Mapping[str, Any]]:
 
 
 def wants_pods(job: Mapping[str, Any]) -> bool:
-    """It gets them if the server has a cluster."""
+    """True if the job runs in pods when the server has a cluster."""
     return bool(job.get("image") and not job.get("container"))
 
 
 def for_pods(
-    connection: Connection, jobs: Iterable[Mapping[str, Any]], folder: str
+    connection: Connection, jobs: Iterable[Mapping[str, Any]], directory: str
 ) -> dict[str, Any]:
-    """Pods get none of the variables, and a snapshot of the folder unless they decline it."""
+    """Pods get no environment variables, and a snapshot unless `ship_code` is false."""
     wanted = any(map(_ships_code, jobs))
-    return {"directory": folder, "code": _upload(connection, folder) if wanted else None}
+    return {"directory": directory, "code": _upload(connection, directory) if wanted else None}
 
 
 def _ships_code(job: Mapping[str, Any]) -> bool:
     pod = job.get("pod")
-    return not (isinstance(pod, Mapping) and str(pod.get("ship_code")).lower() in _NO)
+    return not (isinstance(pod, Mapping) and str(pod.get("ship_code")).lower() in _FALSE)
 
 
-def _upload(connection: Connection, folder: str) -> str:
+def _upload(connection: Connection, directory: str) -> str:
     """Returns the snapshot's digest."""
     from muster.client import snapshot
 
-    archive = snapshot.pack(Path(folder))
+    archive = snapshot.pack(Path(directory))
     digest = hashlib.sha256(archive).hexdigest()
     try:
         connection.request("GET", f"/code/{digest}")

@@ -1,6 +1,6 @@
-"""TensorBoard for the proxy alone. Its text is a task's program, so it imports none of Muster.
+"""TensorBoard that answers only the proxy. A task runs this file's text, so it imports no Muster.
 
-It shows the folders that the LOGS variables name, or the one that is its argument.
+It shows its argument, or else the directories in the LOGS_OF environment variables.
 """
 
 import hmac
@@ -32,9 +32,9 @@ def main() -> None:
         server_class=lambda app, flags: program.WerkzeugServer(guarded(app), flags)
     )
     with tempfile.TemporaryDirectory() as together:
-        for name, folder in os.environ.items():
+        for name, directory in os.environ.items():
             if name.startswith("LOGS_OF_"):
-                Path(together, name.removeprefix("LOGS_OF_")).symlink_to(folder)
+                Path(together, name.removeprefix("LOGS_OF_")).symlink_to(directory)
         board.configure(
             logdir=sys.argv[1] if len(sys.argv) > 1 else together,
             host="127.0.0.1",

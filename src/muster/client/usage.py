@@ -40,7 +40,7 @@ class UsageCalls(Calls):
         """What a job has held, and its measured use against its request over time."""
         from muster.model.views.usage import JobUsage
 
-        return self._about(job, "GET", "/usage", JobUsage)
+        return self._job_call(job, "GET", "/usage", JobUsage)
 
     def queue_shares(self) -> list[QueueShare]:
         """The whole installation, which has no name, and then each queue."""

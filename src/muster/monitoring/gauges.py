@@ -1,4 +1,4 @@
-"""How things stand at the moment of a scrape."""
+"""The gauges, which are computed at each scrape."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from prometheus_client.core import GaugeMetricFamily
 
+from muster.accounting.racks import state_of
+from muster.accounting.shares import parent_of
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
 from muster.model.state.maintenance import DrainState
 from muster.model.usage.ledger import amounts
 from muster.model.views.jobs import ClusterStatus
 from muster.model.views.usage import RESOURCES, QueueShare
-from muster.monitoring import queues
-from muster.monitoring.queues import OTHER
+from muster.monitoring.metrics import OTHER, label_of, labelled_queues
 
 _NODE_STATES = ("ready", "cordoned", "draining", "set_aside", "down")
 _AMOUNTS = {
@@ -25,15 +26,15 @@ _AMOUNTS = {
 }
 
 
-def gauge(name: str, meaning: str, *labels: str, value: float | None = None) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"muster_{name}", meaning, value, labels or None)
+def gauge(name: str, doc: str, *labels: str, value: float | None = None) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"muster_{name}", doc, value, labels or None)
 
 
 def of_queues(
     shares: Sequence[QueueShare], config: QueueConfig, waits: Mapping[str, float]
 ) -> Iterator[GaugeMetricFamily]:
-    """Each queue with those below it. `waits` has each one's longest, without those below it."""
-    named = queues.labelled(config)
+    """A queue's series include its descendants. `waits` has the longest of its own jobs."""
+    named = labelled_queues(config)
     parts: dict[str, list[QueueShare]] = {label: [] for label in (*named, OTHER)}
     for share in shares:
         if share.name in named:
@@ -42,7 +43,7 @@ def of_queues(
             parts[OTHER].append(share)
 
     def labels(queue: str, *more: str) -> list[str]:
-        return [queue, queues.parent_of(queue), *more]
+        return [queue, parent_of(queue), *more]
 
     jobs = gauge("queue_jobs", "Its unfinished jobs.", "queue", "parent", "state")
     for queue, summed in parts.items():
@@ -50,8 +51,8 @@ def of_queues(
         jobs.add_metric(labels(queue, "waiting"), sum(share.waiting_jobs for share in summed))
     yield jobs
 
-    for field, meaning in _AMOUNTS.items():
-        family = _resource_gauge(f"queue_{field}", meaning, "queue", "parent")
+    for field, doc in _AMOUNTS.items():
+        family = _resource_gauge(f"queue_{field}", doc, "queue", "parent")
         for queue, summed in parts.items():
             for resource in RESOURCES:
                 total = sum(getattr(getattr(share, field), resource) for share in summed)
@@ -66,11 +67,11 @@ def of_queues(
 
     longest = dict.fromkeys(parts, 0.0)
     for queue, wait in waits.items():
-        label = queues.label_of(queue, named)
+        label = label_of(queue, named)
         while label:
-            longest[label], label = max(longest[label], wait), queues.parent_of(label)
-    meaning = "How long the oldest pending job has waited for capacity."
-    family = gauge("queue_longest_wait_seconds", meaning, "queue", "parent")
+            longest[label], label = max(longest[label], wait), parent_of(label)
+    doc = "How long the oldest pending job has waited for capacity."
+    family = gauge("queue_longest_wait_seconds", doc, "queue", "parent")
     for queue, wait in longest.items():
         family.add_metric(labels(queue), wait)
     yield family
@@ -80,18 +81,19 @@ def of_nodes(
     nodes: Iterable[Node], orders: Mapping[str, DrainState]
 ) -> Iterator[GaugeMetricFamily]:
     states: dict[str, Counter[str]] = defaultdict(Counter)
-    room: dict[str, Counter[str]] = defaultdict(Counter)
+    offered: dict[str, Counter[str]] = defaultdict(Counter)
+    drains = {name: order.state for name, order in orders.items()}
     for node in nodes:
-        states[node.cluster][_state(node, orders.get(node.name))] += 1
+        states[node.cluster][state_of(node, drains)] += 1
         if node.ready:
-            room[node.cluster].update(node.resources)
+            offered[node.cluster].update(node.resources)
     counts = gauge("nodes", "Nodes.", "cluster", "state")
     capacity = _resource_gauge("capacity", "What the nodes offer that are not down", "cluster")
     for cluster, counted in states.items():
         for state in _NODE_STATES:
             counts.add_metric([cluster, state], counted[state])
         for resource in RESOURCES:
-            capacity.add_metric([cluster, resource], getattr(amounts(room[cluster]), resource))
+            capacity.add_metric([cluster, resource], getattr(amounts(offered[cluster]), resource))
     yield from (counts, capacity)
 
 
@@ -104,11 +106,5 @@ def of_clusters(clusters: Iterable[ClusterStatus]) -> Iterator[GaugeMetricFamily
     yield from (reachable, tasks)
 
 
-def _resource_gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
-    return gauge(name, f"{meaning}, in cores, bytes or GPUs.", *labels, "resource")
-
-
-def _state(node: Node, order: DrainState | None) -> str:
-    if not node.ready:
-        return "down"
-    return order.state if order else "cordoned" if node.cordoned else "ready"
+def _resource_gauge(name: str, doc: str, *labels: str) -> GaugeMetricFamily:
+    return gauge(name, f"{doc}, in cores, bytes or GPUs.", *labels, "resource")

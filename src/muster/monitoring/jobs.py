@@ -10,7 +10,7 @@ from muster.accounting.pending_demand import began_to_wait, waits_for_capacity
 from muster.lifecycle import Changes
 from muster.model.queue.spec import QueueConfig, QueueSpec
 from muster.model.state.job import Event, Job, JobState, Outcome
-from muster.monitoring import metrics, queues
+from muster.monitoring import metrics
 
 _FINISHED = tuple(state.value for state in JobState if state.finished)
 _WARNINGS = ("hung", "idle_gpu", "overdue")
@@ -84,12 +84,12 @@ class JobMeter:
                 metrics.TASKS_PREEMPTED.labels(self._label(job.queue)).inc()
 
     def _label(self, queue: str) -> str:
-        return queues.label_of(queue, self._named)
+        return metrics.label_of(queue, self._named)
 
     def _relabel(self, config: QueueConfig) -> None:
-        self._config, self._named = config, queues.labelled(config)
-        wanted = {*self._named, queues.OTHER}
-        # An earlier term's meter may have left some too.
+        self._config, self._named = config, metrics.labelled_queues(config)
+        wanted = {*self._named, metrics.OTHER}
+        # Remove stale series, including those from an earlier term as leader.
         samples = (s for family in metrics.JOBS_SUBMITTED.collect() for s in family.samples)
         for gone in {sample.labels["queue"] for sample in samples} - wanted:
             for metric in _BY_QUEUE:

@@ -11,7 +11,7 @@ from muster.model.errors import InvalidInput, Problem, quoted, suggestion
 
 LEVELS = ("debug", "info", "warning", "error")
 
-_USUAL_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
 
 class _Json(logging.Formatter):
@@ -21,7 +21,7 @@ class _Json(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),
-            **{name: value for name, value in vars(record).items() if name not in _USUAL_FIELDS},
+            **{name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS},
         }
         if record.exc_info:
             line["exception"] = self.formatException(record.exc_info)
@@ -52,8 +52,10 @@ def configure(environment: Mapping[str, str]) -> logging.Handler:
     return handler
 
 
-def _choice(environment: Mapping[str, str], name: str, choices: Collection[str], usual: str) -> str:
-    chosen = environment.get(name, "").strip().lower() or usual
+def _choice(
+    environment: Mapping[str, str], name: str, choices: Collection[str], default: str
+) -> str:
+    chosen = environment.get(name, "").strip().lower() or default
     if chosen not in choices:
         message = f"{quoted(chosen)} is unknown; {suggestion(chosen, choices)}"
         raise InvalidInput(Problem(message, source=name))

@@ -1,6 +1,6 @@
 """The stager's process.
 
-`local` talks on its standard streams, and `pod FOLDER PLAN` on two pipes that it makes there.
+`local` talks on its standard streams, and `pod DIRECTORY PLAN` on two pipes that it makes there.
 `check` tells the server which of a new job's locations cannot be used.
 """
 
@@ -37,8 +37,8 @@ def _serve(plan: Plan, requests: TextIO, replies: TextIO) -> None:
         waiting.put(Request(line.strip()))
 
 
-def _become_task() -> Any:
-    """Take on the task's surroundings, which could have kept this Python from starting.
+def _adopt_task_environment() -> Any:
+    """Adopt the task's environment and umask. Set earlier, they could keep Python from starting.
 
     fsspec reads its settings from the environment, and so is imported only after this.
     """
@@ -51,14 +51,14 @@ def _become_task() -> Any:
 
 def _local() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    _serve(Plan.from_fields(_become_task()), sys.stdin, sys.stdout)
+    _serve(Plan.from_fields(_adopt_task_environment()), sys.stdin, sys.stdout)
 
 
-def _pod(folder: str, plan: str) -> None:
+def _pod(directory: str, plan: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # process 1 ignores it by default
     os.umask(0)  # the task may run as any user
-    requests, replies = Path(folder, "requests"), Path(folder, "replies")
-    served = Path(folder, "served")
+    requests, replies = Path(directory, "requests"), Path(directory, "replies")
+    served = Path(directory, "served")
     if not served.exists():  # or this is a restart, and the task knows of our death
         for pipe in (requests, replies):
             if not pipe.exists():
@@ -70,7 +70,7 @@ def _pod(folder: str, plan: str) -> None:
 
 
 def _check() -> None:
-    locations = _become_task()
+    locations = _adopt_task_environment()
     from muster.staging.storage import Place, StorageError, explained
 
     for position, (location, need) in enumerate(locations):
@@ -79,7 +79,7 @@ def _check() -> None:
                 if need == Need.INPUT:
                     Place(location).require()
                 else:
-                    Place(location).require_reachable(as_folder=need == Need.FOLDER)
+                    Place(location).require_reachable(as_directory=need == Need.FOLDER)
         except StorageError as error:
             print(json.dumps([position, error.fault, str(error)]), flush=True)
 

@@ -1,4 +1,4 @@
-"""Keeps a copy of a task's checkpoint folder in storage that outlives its node."""
+"""Keeps a copy of a task's checkpoint directory in storage that outlives its node."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from muster.staging.progress import Progress, Say
 from muster.staging.protocol import Fault
 from muster.staging.storage import Changed, Place, StorageError
 
-_SETTLING_TIME = 0.5
+_QUIET_PERIOD = 0.5
 
 
 class Checkpoints:
@@ -20,13 +20,13 @@ class Checkpoints:
 
     def __init__(self, copy: Copy, say: Say) -> None:
         self._location = copy.location
-        self._folder = Path(copy.path)
+        self._directory = Path(copy.path)
         self._place = Place(copy.location)
         self._say = say
         self._stored: dict[str, tuple[int, int, int]] = {}
 
     def restore(self) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self._directory.mkdir(parents=True, exist_ok=True)
         self._place.require_writable()
         try:
             sizes = self._place.sizes()
@@ -37,20 +37,22 @@ class Checkpoints:
         if sizes:
             progress = Progress(self._say, "checkpoints", sizes.values())
             progress.begin(f"restoring from {self._location}")
-            directories.fetch(self._place, sizes, self._folder, progress)
+            directories.fetch(self._place, sizes, self._directory, progress)
             progress.end("restored")
-        self._stored = {name: _version(s) for name, s in directories.files_in(self._folder).items()}
+        self._stored = {
+            name: _version(s) for name, s in directories.files_in(self._directory).items()
+        }
 
     def save(self, *, running: bool) -> None:
-        """In the order of writing, so that a file that names the latest follows what it names."""
-        files = directories.files_in(self._folder)
+        """Oldest first, so that a file such as `latest` is stored after the file that it names."""
+        files = directories.files_in(self._directory)
         new = [name for name in files if _version(files[name]) != self._stored.get(name)]
         new.sort(key=lambda name: files[name].st_mtime_ns)
-        # A program's own output should not be interrupted for what is routine.
+        # Routine saves stay out of the program's own output.
         say = self._say if new and not running else lambda _: None
         progress = Progress(say, "checkpoints", [files[name].st_size for name in new])
         if new and running:
-            time.sleep(_SETTLING_TIME)
+            time.sleep(_QUIET_PERIOD)
         progress.begin(f"saving to {self._location}")
         complete = [self._store(name, files[name], progress) for name in new]
         if all(complete):  # an old checkpoint goes only once the one that replaces it is safe
@@ -62,7 +64,7 @@ class Checkpoints:
     def _store(self, name: str, seen: os.stat_result, progress: Progress) -> bool:
         """False for a file that is being written. One that was replaced by renaming is whole."""
         try:
-            source = (self._folder / name).open("rb")
+            source = (self._directory / name).open("rb")
         except FileNotFoundError:
             return False
         with source:

@@ -1,4 +1,4 @@
-"""Copies whole folders in and out."""
+"""Copies whole directories in and out."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _FILES_AT_ONCE = 4
 
 
 def fetch_input(copy: Copy, say: Say) -> None:
-    """Tasks that share a folder fetch it once, and the next one takes over from one that died."""
+    """Tasks that share a directory fetch an input once. If that task dies, another takes over."""
     place, target, subject = Place(copy.location), Path(copy.path), f"input {copy.name}"
     if copy.path == copy.location:
         place.require()
@@ -35,39 +35,39 @@ def fetch_input(copy: Copy, say: Say) -> None:
             fcntl.flock(lock, fcntl.LOCK_EX)
         if target.exists():
             return
-        drafts = target.parent.with_suffix(".draft")
-        shutil.rmtree(drafts, ignore_errors=True)
+        partial = target.parent.with_suffix(".draft")
+        shutil.rmtree(partial, ignore_errors=True)
         sizes = place.sizes()
         progress = Progress(say, subject, sizes.values())
         progress.begin(f"fetching {copy.location}")
-        fetch(place, sizes, drafts / target.name, progress)
-        (drafts / target.name).rename(target)
-        drafts.rmdir()
+        fetch(place, sizes, partial / target.name, progress)
+        (partial / target.name).rename(target)
+        partial.rmdir()
         progress.end("fetched")
 
 
 def fetch(place: Place, sizes: dict[str, int], target: Path, progress: Progress) -> None:
-    folder = target.parent if "" in sizes else target
-    folder.mkdir(parents=True, exist_ok=True)
-    if (needed := sum(sizes.values())) > (free := shutil.disk_usage(folder).free):
-        message = f"it takes {round_bytes(needed)}, and {folder} has {round_bytes(free)} free"
+    directory = target.parent if "" in sizes else target
+    directory.mkdir(parents=True, exist_ok=True)
+    if (needed := sum(sizes.values())) > (free := shutil.disk_usage(directory).free):
+        message = f"it takes {round_bytes(needed)}, and {directory} has {round_bytes(free)} free"
         raise StorageError(Fault.PASSING, message)
     _each(lambda name: place.fetch(name, target / name, progress.advance), sizes)
 
 
 def store_output(copy: Copy, say: Say) -> None:
     """Adds to what is there, since other tasks may store their parts in the same place."""
-    folder, place = Path(copy.path), Place(copy.location)
-    files = files_in(folder)
-    for link in (path for path in folder.rglob("*") if path.is_symlink() and not path.is_file()):
-        name = link.relative_to(folder)
+    directory, place = Path(copy.path), Place(copy.location)
+    files = files_in(directory)
+    for link in (path for path in directory.rglob("*") if path.is_symlink() and not path.is_file()):
+        name = link.relative_to(directory)
         if not link.exists():  # as in a pod, where the stager does not see the task's image
             raise StorageError(Fault.UNUSABLE, f"{name} links to nothing in reach; copy the file")
         say(f"output {copy.name}: leaving out {name}, which is a link to a directory")
     progress = Progress(say, f"output {copy.name}", [file.st_size for file in files.values()])
 
     def store(name: str) -> None:
-        with (folder / name).open("rb") as source:
+        with (directory / name).open("rb") as source:
             place.store(name, source, progress.advance)
 
     progress.begin(f"storing in {copy.location}")
@@ -75,19 +75,19 @@ def store_output(copy: Copy, say: Say) -> None:
     progress.end("stored")
 
 
-def files_in(folder: Path) -> dict[str, os.stat_result]:
-    """By relative path. A link to a file counts as that file; one to a folder is not followed."""
+def files_in(directory: Path) -> dict[str, os.stat_result]:
+    """By relative path. Links to files are followed, and links to directories are not."""
 
     def unless_gone(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
             raise error
 
     found = {}
-    for parent, _, names in os.walk(folder, onerror=unless_gone):
+    for parent, _, names in os.walk(directory, onerror=unless_gone):
         for path in (Path(parent, name) for name in names):
             with suppress(FileNotFoundError):
                 if stat.S_ISREG((status := path.stat()).st_mode):
-                    found[path.relative_to(folder).as_posix()] = status
+                    found[path.relative_to(directory).as_posix()] = status
     return found
 
 

@@ -48,7 +48,7 @@ class Plan:
 
 
 def plan_for(launch: Launch, directory: str, shared: str, own: str) -> Plan:
-    """The task runs in `directory`. Its peers may fetch into `shared` too, but `own` is its own."""
+    """The task runs in `directory`. Its peers use `shared` too, and only it uses `own`."""
     spec = launch.job.spec
 
     def located(written: str) -> str:
@@ -73,7 +73,7 @@ def is_url(location: str) -> bool:
 
 
 def resolved(written: str, variables: Mapping[str, str], directory: str) -> str:
-    """A URL or an absolute path. A `${NAME}` that is not among the variables stays."""
+    """A URL or an absolute path. A `${NAME}` that is not in `variables` is left as it is."""
     location = VARIABLE.sub(lambda found: variables.get(found[1], found[0]), written)
     return location if is_url(location) else posixpath.normpath(posixpath.join(directory, location))
 

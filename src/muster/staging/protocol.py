@@ -27,7 +27,7 @@ class Reply(StrEnum):
 
 
 class Need(StrEnum):
-    """What a new job asks of a location."""
+    """How a new job will use a location."""
 
     INPUT = "input"
     LATER_INPUT = "later_input"  # which may be made while the job waits

@@ -30,8 +30,8 @@ class Stager:
             else:
                 self._save(running=request is Request.SAVE)
         except StorageError as error:
-            lasting = request is Request.PREPARE and error.fault is not Fault.PASSING
-            self._send(f"{Reply.REFUSED if lasting else Reply.FAILED} {request} {error}")
+            permanent = request is Request.PREPARE and error.fault is not Fault.PASSING
+            self._send(f"{Reply.REFUSED if permanent else Reply.FAILED} {request} {error}")
         else:
             self._send(f"{Reply.DONE} {request}")
 

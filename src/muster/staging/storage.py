@@ -1,4 +1,4 @@
-"""A file or folder in any storage that fsspec reaches, and what can go wrong with it."""
+"""A file or directory in any storage that fsspec reaches, and what can go wrong with it."""
 
 from __future__ import annotations
 
@@ -22,9 +22,9 @@ Advance = Callable[[int], None]
 
 _PART = 16 * MIB
 _MAX_PARTS = 9000  # S3 allows 10,000
-_DRAFT = ".muster-draft"
+_TEMP_SUFFIX = ".muster-draft"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "hdfs": "hdfs", "webhdfs": "hdfs"}
-_OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "abfs", "az")  # where an upload shows whole or not
+_OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "abfs", "az")  # uploads to these are atomic
 
 
 class StorageError(Exception):
@@ -39,7 +39,7 @@ class Changed(Exception):
 
 @contextmanager
 def explained(action: str) -> Iterator[None]:
-    """Each storage library has errors of its own. `action` is such as "read input data"."""
+    """Turn any storage library's error into a StorageError. `action` is like "read input data"."""
     try:
         yield
     except StorageError as error:
@@ -63,7 +63,7 @@ def _is_answer(error: FileNotFoundError) -> bool:
 
 
 class Place:
-    """Files below it are named by relative paths. If it is a file itself, that name is empty."""
+    """A path or URL. Files below it have relative names; if it is a file, its name is empty."""
 
     def __init__(self, location: str, **options: Any) -> None:
         if unknown := VARIABLE.search(location):
@@ -79,28 +79,28 @@ class Place:
         """Find out before the work is done that its results could not be stored."""
         if self._scheme not in _OBJECT_STORES:
             self._fs.makedirs(self._root, exist_ok=True)
-        probe = self._path(f".{secrets.token_hex(8)}{_DRAFT}")
+        probe = self._path(f".{secrets.token_hex(8)}{_TEMP_SUFFIX}")
         self._fs.pipe_file(probe, b"")
         with suppress(PermissionError):  # some may add to a bucket, and not delete
             self._fs.rm_file(probe)
 
-    def require_reachable(self, *, as_folder: bool) -> None:
+    def require_reachable(self, *, as_directory: bool) -> None:
         """For a place that need not exist yet. It writes nothing."""
         if self._scheme in _OBJECT_STORES:
             with suppress(PermissionError):  # the right to write can come without that to list
                 self._fs.info(self._root.partition("/")[0])
             return
         with suppress(FileNotFoundError):
-            if self._fs.info(self._root)["type"] == "file" and as_folder:
+            if self._fs.info(self._root)["type"] == "file" and as_directory:
                 raise StorageError(Fault.UNUSABLE, "it is a file, and must be a directory")
 
     def sizes(self) -> dict[str, int]:
-        """Raises FileNotFoundError if there is neither a file nor a folder."""
+        """Raises FileNotFoundError if there is neither a file nor a directory."""
         self._fs.invalidate_cache()
         if (info := self._fs.info(self._root))["type"] == "file":
             return {"": info["size"] or 0}
         found = {}
-        # By default fsspec passes over a folder that it cannot list.
+        # By default fsspec passes over a directory that it cannot list.
         strictly = {} if self._scheme in _OBJECT_STORES else {"on_error": "raise"}
         for path, entry in self._fs.find(self._root, detail=True, **strictly).items():
             name = path.removeprefix(self._root).lstrip("/")
@@ -108,16 +108,16 @@ class Place:
                 raise StorageError(
                     Fault.UNUSABLE, f"{quoted(path)} would land outside the directory"
                 )
-            if name and entry["type"] == "file" and not name.endswith(("/", _DRAFT)):
+            if name and entry["type"] == "file" and not name.endswith(("/", _TEMP_SUFFIX)):
                 found[name] = entry["size"]
         return found
 
     def fetch(self, name: str, target: Path, advance: Advance) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        self._fs.get_file(self._path(name), str(target), callback=_Advancing(advance))
+        self._fs.get_file(self._path(name), str(target), callback=_ProgressCallback(advance))
 
     def store(self, name: str, source: BinaryIO, advance: Advance) -> None:
-        """Whole or not at all. Raises Changed, and stores nothing, if the source is written to."""
+        """Store atomically. Raises Changed, and stores nothing, if the source is written to."""
         before = os.fstat(source.fileno())
 
         def pieces() -> Iterator[bytes]:
@@ -156,30 +156,30 @@ class Place:
         upload.commit()
 
     def _store_by_renaming(self, path: str, pieces: Iterator[bytes]) -> None:
-        folder = posixpath.dirname(path)
-        draft = f"{folder}/.{secrets.token_hex(8)}{_DRAFT}"
-        self._fs.makedirs(folder, exist_ok=True)
+        directory = posixpath.dirname(path)
+        temporary = f"{directory}/.{secrets.token_hex(8)}{_TEMP_SUFFIX}"
+        self._fs.makedirs(directory, exist_ok=True)
         try:
-            with self._fs.open(draft, "wb") as file:
+            with self._fs.open(temporary, "wb") as file:
                 for piece in pieces:
                     file.write(piece)
         except BaseException:
             with suppress(OSError):
-                self._fs.rm_file(draft)
+                self._fs.rm_file(temporary)
             raise
         if self._scheme == "file":
-            Path(draft).replace(path)
+            Path(temporary).replace(path)
             return
         if self._fs.exists(path):  # HDFS does not rename over a file
             self._fs.rm_file(path)
-        self._fs.mv(draft, path)
+        self._fs.mv(temporary, path)
         self._fs.info(path)  # WebHDFS tells of a failed rename in a reply that fsspec drops
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._root, name) if name else self._root
 
 
-class _Advancing(Callback):  # type: ignore[misc]
+class _ProgressCallback(Callback):  # type: ignore[misc]
     def __init__(self, advance: Advance) -> None:
         super().__init__()
         self._advance = advance

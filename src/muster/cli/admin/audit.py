@@ -8,7 +8,7 @@ from itertools import islice
 import click
 
 from muster.cli.common import connect, duration, examples, json_flag
-from muster.cli.output import clock, print_json, print_table, remark
+from muster.cli.output import clock, print_list
 
 
 @click.command(
@@ -30,15 +30,13 @@ from muster.cli.output import clock, print_json, print_table, remark
 )
 @json_flag
 def audit(since: float | None, limit: int, as_json: bool, **wanted: str | None) -> None:
-    """Show who changed what, newest first. Only an admin sees others' entries."""
+    """Show who changed what, newest first. Only an admin sees other users' entries."""
     start = None if since is None else datetime.now(UTC) - timedelta(seconds=since)
     entries = list(islice(connect().audit(since=start, **wanted), limit))
-    if as_json:
-        print_json(entries)
-    elif entries:
-        rows = (
-            (clock(e.at), e.user, e.action, e.target or None, e.outcome, e.detail) for e in entries
-        )
-        print_table(("TIME", "USER", "ACTION", "TARGET", "OUTCOME", "DETAILS"), rows)
-    else:
-        remark("nothing like that is on record")
+    print_list(
+        entries,
+        as_json,
+        "TIME USER ACTION TARGET OUTCOME DETAILS",
+        lambda e: (clock(e.at), e.user, e.action, e.target or None, e.outcome, e.detail),
+        "nothing like that is on record",
+    )

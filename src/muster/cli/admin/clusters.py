@@ -1,4 +1,4 @@
-"""`muster clusters`."""
+"""`muster clusters` and `muster doctor`."""
 
 from __future__ import annotations
 
@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from muster.cli.common import FILE, connect, examples, json_flag
-from muster.cli.output import amounts, elapsed, print_json, print_table, print_yaml, remark, say
+from muster.cli.output import amounts, elapsed, print_json, print_list, print_yaml, remark, say
 from muster.model.errors import InvalidInput, Problem, quoted
 from muster.model.units import counted
 
 if TYPE_CHECKING:
     from muster.model.views.jobs import ClusterStatus
 
+
 _name = click.argument("name")
 _label = click.option(
-    "--label", "labels", metavar="KEY=VALUE", multiple=True, help="For its nodes."
+    "--label", "labels", metavar="KEY=VALUE", multiple=True, help="A label for its nodes."
 )
 _weight = click.option("--weight", metavar="N", help="Its share of jobs that fit on several.")
 _namespace = click.option("--namespace", metavar="NAME", help="Where pods go. Default: default.")
@@ -35,16 +36,10 @@ _evict = click.option("--evict", is_flag=True, help="Preempt its jobs, to start 
 @click.pass_context
 def clusters(ctx: click.Context, as_json: bool) -> None:
     """Show the Kubernetes clusters, or change them. Jobs with an image run on them."""
-    if ctx.invoked_subcommand:
-        return
-    found = connect().clusters()
-    if as_json:
-        print_json(found)
-    elif found:
-        headings = ("CLUSTER", "STATE", "VERSION", "NODES", "TASKS", "WEIGHT", "LABELS", "REASON")
-        print_table(headings, map(_row, found))
-    else:
-        remark("no clusters; jobs run on this machine. Add one: muster clusters add NAME")
+    if not ctx.invoked_subcommand:
+        headings = "CLUSTER STATE VERSION NODES TASKS WEIGHT LABELS REASON"
+        empty = "no clusters; jobs run on this machine. Add one: muster clusters add NAME"
+        print_list(connect().clusters(), as_json, headings, _row, empty)
 
 
 def _row(cluster: ClusterStatus) -> tuple[object, ...]:
@@ -63,7 +58,7 @@ def _row(cluster: ClusterStatus) -> tuple[object, ...]:
 )
 @_name
 @click.option("--kubeconfig", type=FILE, help="On the server. Default: as kubectl finds it.")
-@click.option("--context", metavar="NAME", help="Default: the kubeconfig's current one, for good.")
+@click.option("--context", metavar="NAME", help="Default: the one that is current now.")
 @click.option("--in-cluster", is_flag=True, help="Use the service account of the server's pod.")
 @_namespace
 @_weight
@@ -100,7 +95,7 @@ def set_(name: str, labels: tuple[str, ...], **fields: Any) -> None:
 @clusters.command(epilog=examples("muster clusters apply east.yaml"))
 @click.argument("file", type=FILE)
 def apply(file: str) -> None:
-    """Add a cluster from a file, or replace its settings. Its jobs run on."""
+    """Add a cluster from a file, or replace its settings. Its jobs keep running."""
     from muster.formats.parsing.document import read_document
     from muster.model.cluster import ClusterSpec
 
@@ -137,7 +132,7 @@ def resume(name: str) -> None:
 @_evict
 @click.option("--force", is_flag=True, help="For a dead cluster: count its tasks as lost.")
 def remove(name: str, evict: bool, force: bool) -> None:
-    """Forget a cluster, and leave nothing on it."""
+    """Remove a cluster, and delete Muster's objects from it."""
     connect().remove_cluster(name, evict=evict, force=force)
     say(f"removed {name}")
 
@@ -148,7 +143,7 @@ def remove(name: str, evict: bool, force: bool) -> None:
 @click.option("--context", metavar="NAME")
 @click.confirmation_option(prompt="Stop every Muster job in these namespaces?")
 def purge(namespaces: tuple[str, ...], kubeconfig: str | None, context: str | None) -> None:
-    """Remove all that any Muster made in these namespaces. For when its server is gone for good."""
+    """Delete every Muster object in these namespaces. Use it when their server is gone for good."""
     import asyncio
 
     from muster.backends.router import kubernetes_backend
@@ -178,3 +173,20 @@ def _describe(cluster: ClusterStatus, done: str) -> None:
     say(f"{done} {cluster.name}: {nodes}, {counted(cluster.tasks, 'task')}")
     if cluster.reason:
         remark(f"it is unreachable: {cluster.reason}; see `muster doctor`", "yellow")
+
+
+@click.command(epilog=examples("muster doctor"))
+@json_flag
+def doctor(as_json: bool) -> None:
+    """Check each cluster and Muster's permissions on it. Exits 1 if something is missing."""
+    findings = connect().doctor()
+    if as_json:
+        print_json(findings)
+    elif not findings:
+        say("no clusters, so nothing to check; jobs run on this machine")
+    for finding in () if as_json else findings:
+        mark = "ok" if not finding.problem else "FAIL" if finding.required else "warn"
+        say(f"{mark:<4}  {finding.cluster}: {finding.problem or finding.check}")
+        if finding.problem and finding.remedy:
+            say(f"      {finding.remedy}")
+    raise SystemExit(any(finding.problem and finding.required for finding in findings))

@@ -26,7 +26,7 @@ _database_option = click.option(
     help="This PostgreSQL. Default: MUSTER_DATABASE, or else SQLite in MUSTER_HOME.",
 )
 _replace_flag = click.option(
-    "--replace", is_flag=True, help="Even if Muster has used that database, whose jobs are lost."
+    "--replace", is_flag=True, help="Overwrite a database that Muster has used, and its jobs."
 )
 
 
@@ -39,21 +39,21 @@ _replace_flag = click.option(
     ),
 )
 def db() -> None:
-    """Back up, restore or move the database. Run it where the server runs, with its variables."""
+    """Back up, restore or move the database. Run it in the server's environment."""
 
 
 @db.command(epilog=examples("muster db backup /backups/muster-$(date +%F).backup"))
 @_file_argument
 @_database_option
-@click.option("--replace", is_flag=True, help="Even if the file exists.")
+@click.option("--replace", is_flag=True, help="Overwrite the file if it exists.")
 def backup(file: Path, database: str | None, replace: bool) -> None:
-    """Write the database, as of one moment, to a file. The server may run meanwhile."""
+    """Write a consistent snapshot of the database to a file. The server may keep running."""
     from muster.store.db import backups
 
-    location = _url(database) or _own_file(Home.from_environment())
+    location = _url(database) or _sqlite_file(Home.from_environment())
     if file.exists() and not replace:
         raise Conflict(f"{file} exists; name another file, or add --replace")
-    _tell("backed up", backups.back_up(location, file))
+    _report("backed up", backups.back_up(location, file))
 
 
 @db.command(epilog=examples("muster server stop && muster db restore --replace muster.backup"))
@@ -61,12 +61,12 @@ def backup(file: Path, database: str | None, replace: bool) -> None:
 @_database_option
 @_replace_flag
 def restore(file: Path, database: str | None, replace: bool) -> None:
-    """Put a backup of either kind of database in place. Stop the servers first."""
+    """Restore a backup of SQLite or PostgreSQL. Stop the servers first."""
     from muster.store.db import backups
 
-    location = _url(database) or _occupied(Home.from_environment()).database
+    location = _url(database) or _locked(Home.from_environment()).database
     copied = backups.restore(file, location, replace=replace)
-    _tell("restored", copied)
+    _report("restored", copied)
     if copied.set_aside:
         say(f"the database that was there is now {copied.set_aside}")
     if copied.unfinished:
@@ -77,17 +77,17 @@ def restore(file: Path, database: str | None, replace: bool) -> None:
 @click.argument("url")
 @_replace_flag
 def move(url: str, replace: bool) -> None:
-    """Move SQLite in MUSTER_HOME to PostgreSQL. Stop the server first; tasks run on."""
+    """Move SQLite in MUSTER_HOME to PostgreSQL. Stop the server first; tasks keep running."""
     from muster.store.db import backups
 
     if not url.startswith(("postgresql", "postgres://")) or "://" not in url:
         raise InvalidInput(Problem("give postgresql://user@host/database", source="URL"))
     home = Home.from_environment()
-    file = _own_file(home)
-    _occupied(home)
+    file = _sqlite_file(home)
+    _locked(home)
     copied = backups.restore(file, url, replace=replace)
     home.give_to_replicas()  # or a server on the old file would start the same jobs
-    _tell("moved", copied)
+    _report("moved", copied)
     say(f"the old file is now {backups.set_aside(file, 'moved')}")
     say("set MUSTER_DATABASE to that URL, and start the server with the same MUSTER_HOME")
 
@@ -99,7 +99,7 @@ def _url(given: str | None) -> str | None:
     return replicated.database if replicated else None
 
 
-def _own_file(home: Home) -> Path:
+def _sqlite_file(home: Home) -> Path:
     if home.is_for_replicas:
         raise Conflict(f"the servers of {home.path} use PostgreSQL, so it has no SQLite database")
     if not home.database.exists():
@@ -108,16 +108,16 @@ def _own_file(home: Home) -> Path:
     return home.database
 
 
-def _occupied(home: Home) -> Home:
-    """No server starts there until this command ends."""
-    if (card := home.running_server()) and not home.is_for_replicas:
-        fix = "run `muster server stop` first; tasks run on"
-        raise Conflict(f"a server (process {card.pid}) uses {home.path}; {fix}")
+def _locked(home: Home) -> Home:
+    """Lock the home, so that no server starts there until this command ends."""
+    if (record := home.running_server()) and not home.is_for_replicas:
+        fix = "run `muster server stop` first; tasks keep running"
+        raise Conflict(f"a server (process {record.pid}) uses {home.path}; {fix}")
     home.create()
     home.occupy()
     return home
 
 
-def _tell(done: str, copied: Copied) -> None:
+def _report(done: str, copied: Copied) -> None:
     jobs = f"{counted(copied.jobs, 'job')} ({copied.unfinished:,} unfinished)"
     say(f"{done} {jobs} from {copied.source} to {copied.target}")

@@ -9,11 +9,10 @@ from pathlib import Path
 
 import click
 
-from muster.cli.browser import has_desktop
-from muster.cli.common import FILE, connect, examples, json_flag
+from muster.cli.common import FILE, connect, examples, has_desktop, json_flag
 from muster.cli.output import clock, print_json, remark, say
 from muster.client import Client, logins
-from muster.client.sso_login import SignIn, code_catcher
+from muster.client.sso_login import SsoLogin, code_listener
 from muster.home import Home
 from muster.model.errors import InvalidInput, MusterError, Problem, Unauthorized
 
@@ -44,16 +43,16 @@ def login(url: str | None, with_token: bool, no_browser: bool, ca_file: str | No
         ca_file = str(Path(ca_file).absolute())
     elif before:
         ca_file = before.ca_file
-    sign_in = None if with_token else SignIn(url, ca_file, home)
-    if sign_in and sign_in.is_offered:
-        token = sign_in.finish(_code(sign_in, paste=no_browser or not has_desktop()))
+    sso = None if with_token else SsoLogin(url, ca_file, home)
+    if sso and sso.is_offered:
+        token = sso.finish(_code(sso, paste=no_browser or not has_desktop()))
     else:
-        if sign_in:
+        if sso:
             remark("this server has no identity provider; its operator can make you a token")
-        token = _answer("Token")
+        token = _prompt("Token")
     with Client(url, token, home=home.path, ca_file=ca_file) as client:
         identity = client.whoami()
-    logins.remember(home, logins.Login(url, token, ca_file))
+    logins.save(home, logins.Login(url, token, ca_file))
     until = f", until {clock(identity.expires_at)}" if identity.expires_at else ""
     say(f"signed in to {url} as {identity.user}{until}")
     if os.environ.get("MUSTER_TOKEN") or os.environ.get("MUSTER_URL", url).rstrip("/") != url:
@@ -71,8 +70,10 @@ def logout() -> None:
         with suppress(Unauthorized):  # it has ended already
             Client(saved.url, saved.token, ca_file=saved.ca_file, patience=5).sign_out()
     except MusterError as error:
-        remark(f"the server was not told, so the token is good until it expires: {error}", "yellow")
-    logins.forget(home)
+        remark(
+            f"the server was not told, so the token is valid until it expires: {error}", "yellow"
+        )
+    logins.delete(home)
     say("signed out")
 
 
@@ -97,23 +98,23 @@ def whoami(as_json: bool) -> None:
         say(f"{label:9}{fact}")
 
 
-def _code(sign_in: SignIn, *, paste: bool) -> str:
+def _code(sso: SsoLogin, *, paste: bool) -> str:
     if paste:
         remark("open this address in any browser, and paste the code that it leads to:")
-        print(sign_in.address(), flush=True)
-        return _answer("Code")
+        print(sso.address(), flush=True)
+        return _prompt("Code")
     import threading
     import webbrowser
 
-    with code_catcher() as (port, wait):
+    with code_listener() as (port, wait):
         remark("sign in in your browser; if it is on another machine, use --no-browser")
-        print(address := sign_in.address(port), flush=True)
+        print(address := sso.address(port), flush=True)
         # Some browsers return only when they are closed.
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
         return wait()
 
 
-def _answer(question: str) -> str:
+def _prompt(question: str) -> str:
     if sys.stdin.isatty():
         return str(click.prompt(question, hide_input=True, err=True)).strip()
     line = sys.stdin.buffer.readline(4096).decode("utf-8-sig", errors="replace").strip()

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from muster.cli.common import connect, examples, flagged, json_flag
-from muster.cli.output import amounts, clock, exact, print_json, print_table, say
+from muster.cli.common import connect, examples, flag_errors, json_flag
+from muster.cli.output import amounts, clock, format_amounts, print_json, print_table, say
 
 if TYPE_CHECKING:
     from muster.model.state.maintenance import Downtime
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @json_flag
 @click.pass_context
 def nodes(ctx: click.Context, as_json: bool) -> None:
-    """Show the nodes and how much of each is taken, or drain one."""
+    """Show the nodes and what is allocated, or drain one."""
     if ctx.invoked_subcommand:
         return
     found = connect().nodes()
@@ -34,8 +34,8 @@ def nodes(ctx: click.Context, as_json: bool) -> None:
 
 
 def _node_row(node: NodeStatus) -> tuple[object, ...]:
-    used = exact({name: node.used.get(name, 0) for name in node.resources})
-    use = {name: f"{used[name]}/{total}" for name, total in exact(node.resources).items()}
+    used = format_amounts({name: node.used.get(name, 0) for name in node.resources})
+    use = {name: f"{used[name]}/{total}" for name, total in format_amounts(node.resources).items()}
     use.pop("gpu_memory", None)  # the size of one device, not a total
     return node.name, node.cluster, node.state, node.tasks, amounts(use), amounts(node.labels)
 
@@ -49,12 +49,12 @@ def _node_row(node: NodeStatus) -> tuple[object, ...]:
 @click.option("--reason", metavar="TEXT", help="Shown with the node, and to the jobs it preempts.")
 @json_flag
 def drain(node: str, as_json: bool, **terms: str | None) -> None:
-    """Empty a node, losing as little work as can be.
+    """Drain a node, losing as little work as possible.
 
     Batch jobs may end by themselves, and services move. Until the deadline the node takes only jobs
     that will have ended by then. With no deadline it takes none, and preempts none.
     """
-    with flagged():
+    with flag_errors():
         _show(connect().drain_node(node, **terms), as_json)
 
 
@@ -71,7 +71,7 @@ def check(node: str, as_json: bool) -> None:
 @nodes.command(epilog=examples("muster nodes resume gpu-7"))
 @click.argument("node")
 def resume(node: str) -> None:
-    """Put back a node that was drained, or set aside for failing jobs."""
+    """Return a drained or quarantined node to service."""
     connect().resume_node(node)
     say(f"{node} takes jobs again")
 

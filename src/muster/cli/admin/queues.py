@@ -9,9 +9,9 @@ import click
 from muster.cli.common import FILE, connect, examples, json_flag
 from muster.cli.output import (
     amounts,
-    exact,
+    format_amounts,
     print_json,
-    print_table,
+    print_list,
     print_yaml,
     remark,
     say,
@@ -30,21 +30,15 @@ if TYPE_CHECKING:
 @click.pass_context
 def queues(ctx: click.Context, as_json: bool) -> None:
     """Show the queues and what they use, or change them."""
-    if ctx.invoked_subcommand:
-        return
-    found = connect().queues()
-    if as_json:
-        print_json(found)
-    elif found:
-        headings = ("QUEUE", "STATE", "WEIGHT", "RUNNING", "WAITING", "SHARE", "USED", "GUARANTEED")
-        print_table((*headings, "MAX"), map(_queue_row, found))
-    else:
-        remark("no queues yet; each user gets one with their first job")
+    if not ctx.invoked_subcommand:
+        headings = "QUEUE STATE WEIGHT RUNNING WAITING SHARE USED GUARANTEED MAX"
+        empty = "no queues yet; each user gets one with their first job"
+        print_list(connect().queues(), as_json, headings, _queue_row, empty)
 
 
 def _queue_row(queue: QueueStatus) -> tuple[object, ...]:
     used = {name: amount for name, amount in queue.used.items() if amount}
-    limits = (amounts(exact(limit)) for limit in (used, queue.guaranteed, queue.max))
+    limits = (amounts(format_amounts(limit)) for limit in (used, queue.guaranteed, queue.max))
     counts = f"{queue.weight:g}", queue.running, queue.waiting, f"{queue.share:.0%}"
     return queue.name, queue.state, *counts, *limits
 
@@ -52,7 +46,7 @@ def _queue_row(queue: QueueStatus) -> tuple[object, ...]:
 @queues.command(epilog=examples("muster queues apply queues.yaml"))
 @click.argument("file", type=FILE)
 def apply(file: str) -> None:
-    """Replace the queue tree, all or nothing. Running jobs go on.
+    """Replace the queue tree, all or nothing. Running jobs are not stopped.
 
     To see first who would gain and lose: muster simulate --history --queues FILE
     """
@@ -61,13 +55,11 @@ def apply(file: str) -> None:
     from muster.model.queue.spec import QueueConfig
     from muster.model.units import counted
 
-    reading = read(file)
+    parsed = read(file)
     # A file of Muster's own that has neither queues nor rules may still hold settings.
-    document = (
-        reading.job if reading.format == OWN_FORMAT and reading.job else reading.only_queues()
-    )
-    warn_of(reading.warnings)
-    if reading.job and reading.queues:
+    document = parsed.job if parsed.format == OWN_FORMAT and parsed.job else parsed.only_queues()
+    warn_of(parsed.warnings)
+    if parsed.job and parsed.queues:
         remark("the file's jobs are not submitted; `muster run` does that", "yellow")
     with document.locating():
         config = QueueConfig.parse(document.data)

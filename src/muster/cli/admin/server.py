@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from muster.cli.common import FILE, connect, examples, json_flag, warn_of_stale_server
-from muster.cli.output import print_json, print_table, remark, say
+from muster.cli.output import print_json, print_list, remark, say
 from muster.home import Home
 from muster.model.errors import InvalidInput, Problem
 
@@ -39,10 +39,10 @@ _port_option = click.option(
     ),
 )
 @_port_option
-@click.option("--listen", metavar="ADDRESS", help="Be a shared server, for many users.")
+@click.option("--listen", metavar="ADDRESS", help="Run a shared server, for many users.")
 @click.option(
     "--local",
-    metavar="FOLDER",
+    metavar="DIRECTORY",
     help="With --listen, as root: run local tasks too, each under its submitter's Unix account, "
     "with their files in this directory.",
 )
@@ -51,12 +51,10 @@ _port_option = click.option(
 @click.option("--tls-key", type=FILE, help="With --listen: that certificate's private key.")
 @click.option("--cluster", type=FILE, multiple=True, help="With --listen: a cluster file to apply.")
 @click.option(
-    "--database", metavar="URL", help="Be a replica on this PostgreSQL. Or set MUSTER_DATABASE."
+    "--database", metavar="URL", help="Run a replica on this PostgreSQL. Or set MUSTER_DATABASE."
 )
 @click.option("--advertise", metavar="HOST", help="The address by which other replicas reach it.")
-@click.option(
-    "--simulate", type=FILE, help="Run jobs on this scenario's nodes, and nothing for real."
-)
+@click.option("--simulate", type=FILE, help="Simulate jobs on this scenario's nodes.")
 @click.pass_context
 def server(
     ctx: click.Context,
@@ -140,17 +138,17 @@ def start(port: int, as_json: bool) -> None:
 
     home = Home.from_environment()
     warn_of_stale_server(home)
-    card = private.ensure_running(home, port)
-    _describe(card.pid, card.url, card.version, as_json=as_json)
+    record = private.ensure_running(home, port)
+    _describe(record.pid, record.url, record.version, as_json=as_json)
 
 
 @server.command(epilog=examples("muster server stop"))
 def stop() -> None:
-    """Stop the server. Tasks run on, and the next server adopts them."""
+    """Stop the server. Tasks keep running, and the next server adopts them."""
     from muster.client import private
 
-    if card := private.stop(Home.from_environment()):
-        say(f"stopped the server (process {card.pid}); tasks run on, but no more start")
+    if record := private.stop(Home.from_environment()):
+        say(f"stopped the server (process {record.pid}); tasks keep running, but no more start")
     else:
         say("the server was not running")
 
@@ -164,8 +162,8 @@ def status(as_json: bool) -> None:
     if login := logins.chosen(Home.from_environment()):
         info = connect().server()
         _describe(info.pid, login.url, info.version, as_json=as_json)
-    elif (card := Home.from_environment().running_server()) and card.url:
-        _describe(card.pid, card.url, card.version, as_json=as_json)
+    elif (record := Home.from_environment().running_server()) and record.url:
+        _describe(record.pid, record.url, record.version, as_json=as_json)
     else:
         if as_json:
             print_json({"running": False, "pid": None, "url": None, "version": None})
@@ -177,15 +175,14 @@ def status(as_json: bool) -> None:
 @server.command(epilog=examples("muster server replicas"))
 @json_flag
 def replicas(as_json: bool) -> None:
-    """List the servers that share the database, and say which leads."""
-    found = connect().replicas()
-    if as_json:
-        print_json(found)
-    elif found:
-        rows = [(r.id, "leads" if r.leads else "follows", r.url, r.version, r.pid) for r in found]
-        print_table(("REPLICA", "ROLE", "URL", "VERSION", "PID"), rows)
-    else:
-        remark("this server uses SQLite, and so has no replicas")
+    """List the servers that share the database, and say which is the leader."""
+    print_list(
+        connect().replicas(),
+        as_json,
+        "REPLICA ROLE URL VERSION PID",
+        lambda r: (r.id, "leads" if r.leads else "follows", r.url, r.version, r.pid),
+        "this server uses SQLite, and so has no replicas",
+    )
 
 
 def _describe(pid: int, url: str, version: str, *, as_json: bool) -> None:

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import click
 
-from muster.cli.common import connect, examples, flagged, json_flag
-from muster.cli.output import clock, print_json, print_table, remark, say
+from muster.cli.common import connect, examples, flag_errors, json_flag
+from muster.cli.output import clock, print_json, print_list, remark, say
 from muster.model.errors import InvalidInput, Problem
 from muster.model.units import counted
+
+if TYPE_CHECKING:
+    from muster.model.auth.identity import TokenInfo
 
 
 @click.group(
@@ -23,32 +28,27 @@ from muster.model.units import counted
 @click.pass_context
 def tokens(context: click.Context, everyone: bool, as_json: bool) -> None:
     """List your tokens, logins and browser sessions."""
-    if context.invoked_subcommand:
-        return
-    found = connect().tokens(everyone=everyone)
-    if as_json:
-        print_json(found)
-    elif found:
-        rows = (
-            (t.id, t.user, t.kind, clock(t.expires_at), t.used_at and clock(t.used_at), t.name)
-            for t in found
-        )
-        print_table(("ID", "USER", "KIND", "EXPIRES", "USED", "NAME"), rows)
-    else:
-        remark("there are none" if everyone else "you have none; --all lists everyone's")
+    if not context.invoked_subcommand:
+        found = connect().tokens(everyone=everyone)
+        empty = "there are none" if everyone else "you have none; --all lists everyone's"
+        print_list(found, as_json, "ID USER KIND EXPIRES USED NAME", _row, empty)
+
+
+def _row(t: TokenInfo) -> tuple[object, ...]:
+    return t.id, t.user, t.kind, clock(t.expires_at), t.used_at and clock(t.used_at), t.name
 
 
 @tokens.command(epilog=examples("MUSTER_TOKEN=$(muster tokens create nightly)"))
 @click.argument("name", default="")
-@click.option("--expires", metavar="TIME", help="How long it is good for. Default: 30d.")
-@click.option("--user", metavar="NAME", help="Whom it stands for. Only the operator may say.")
+@click.option("--expires", metavar="TIME", help="How long it is valid. Default: 30d.")
+@click.option("--user", metavar="NAME", help="The token's user. For the operator only.")
 @click.option("--group", "groups", metavar="NAME", multiple=True, help="A group of that user.")
 @json_flag
 def create(
     name: str, expires: str | None, user: str | None, groups: tuple[str, ...], as_json: bool
 ) -> None:
     """Make a token, and print it this once. NAME says what it is for."""
-    with flagged(name="NAME", groups="--group"):
+    with flag_errors(name="NAME", groups="--group"):
         made = connect().create_token(name, expires=expires, user=user, groups=groups)
     if as_json:
         print_json(made)
@@ -63,7 +63,7 @@ def create(
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @click.option("--user", metavar="NAME", help="All of this user's, for an admin.")
 def revoke(ids: tuple[str, ...], user: str | None) -> None:
-    """End tokens, and those that were made with them. Jobs run on."""
+    """Revoke tokens, and those that were created with them. Jobs keep running."""
     if not (ids or user):
         raise InvalidInput(Problem("give a token's id, or --user; `muster tokens` lists them"))
     client = connect()

@@ -1,4 +1,4 @@
-"""`muster convert`."""
+"""`muster convert` and `muster schema`."""
 
 from __future__ import annotations
 
@@ -16,26 +16,38 @@ from muster.cli.output import print_json, remark, warn_of
     )
 )
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
-@click.option("--queues", is_flag=True, help="Of a file with both, print the queues.")
+@click.option("--queues", is_flag=True, help="If a file has jobs too, print its queues.")
 @json_flag
 def convert(files: tuple[str, ...], queues: bool, as_json: bool) -> None:
     """Print another system's file as a Muster file, with no server.
 
     It reads the files of Volcano, YuniKorn, FrameworkController, FrameworkLauncher, Submarine,
     Kubeflow and the Spark operator, Kubernetes Jobs and CronJobs, and sbatch scripts. Several files
-    are read as one. What cannot be honoured is named on standard error.
+    are read as one. Unsupported fields are listed on standard error.
     """
     from muster.cli.files.validate import check
     from muster.formats.files import read
     from muster.formats.parsing.writing import to_yaml
 
-    reading = read(*files)
-    document = reading.only_queues() if queues or reading.job is None else reading.job
+    parsed = read(*files)
+    document = parsed.only_queues() if queues or parsed.job is None else parsed.job
     check(document)
-    warn_of(reading.warnings)
-    if reading.queues and reading.job and not queues:
+    warn_of(parsed.warnings)
+    if parsed.queues and parsed.job and not queues:
         remark("the file also has queues; --queues prints those", "yellow")
     if as_json:
         print_json(document.data)
     else:
         print(to_yaml(document.data), end="")
+
+
+@click.command(epilog=examples("muster schema job > job.schema.json"))
+@click.argument("kind", type=click.Choice(["job", "queues", "cluster"]))
+def schema(kind: str) -> None:
+    """Print a file's JSON Schema, for an editor or a linter.
+
+    Many editors use it for a YAML file that begins: # yaml-language-server: $schema=job.schema.json
+    """
+    from muster.formats.parsing.schema import schema_of
+
+    print_json(schema_of(kind))

@@ -30,7 +30,7 @@ _FLAGS = {
     "ps_docker_image": ("REF", "roles.ps.docker_image", "Their image."),
     "tensorboard_resources": ("AMOUNTS", "tensorBoard.resources", "Default: memory=4G,vcores=1."),
     "tensorboard_docker_image": ("REF", "tensorBoard.docker_image", "TensorBoard's image."),
-    "env": ("NAME=VALUE", "configs.envs", "A variable for all tasks."),
+    "env": ("NAME=VALUE", "configs.envs", "An environment variable for all tasks."),
     "quicklink": ("LABEL=URL", "configs.quicklinks", "Such as Notebook=http://master-0:8080."),
     "localization": ("FROM:TO", "configs.localizations", "A file or directory for each task."),
     "conf": ("NAME=VALUE", "conf", "Ignored, with a warning."),
@@ -84,9 +84,9 @@ def run(file: str | None, dry_run: bool, **flags: Any) -> None:
 
     places = {f"--{name}": tuple(place.split(".")) for name, (_, place, _) in _FLAGS.items()}
     given = {f"--{name}": value for name, value in flags.items() if value not in (None, (), False)}
-    reading, waits = submarine.from_flags(given, places, read_document(file) if file else None)
-    document = reading.only_job()
-    warn_of(reading.warnings)
+    parsed, waits = submarine.from_flags(given, places, read_document(file) if file else None)
+    document = parsed.only_job()
+    warn_of(parsed.warnings)
     if dry_run:
         check(document)
         print(to_yaml(document.data), end="")

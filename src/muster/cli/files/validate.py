@@ -11,20 +11,20 @@ import click
 from muster.cli.common import FILE, examples, json_flag
 from muster.cli.output import print_json, remark, say, warn_of
 from muster.model.errors import InvalidInput, Problem
-from muster.model.job.resolve import resolve
-from muster.model.job.resolved import ResolvedJob
 from muster.model.units import counted
 
 if TYPE_CHECKING:
     from muster.formats.parsing.document import Document
+    from muster.model.job.resolved import ResolvedJob
 
 
 @click.command(epilog=examples("muster validate job.yaml queues.yaml"))
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
 @json_flag
 def validate(files: tuple[str, ...], as_json: bool) -> None:
-    """Check job, queue and scenario files, and those that `convert` reads, with no server.
+    """Check job, queue and scenario files, with no server.
 
+    It also checks the files that `convert` reads.
     To check also that a job fits the nodes and its queue: muster run --dry-run FILE
     """
     from muster.formats.files import read
@@ -35,11 +35,11 @@ def validate(files: tuple[str, ...], as_json: bool) -> None:
         problems: tuple[Problem, ...] = ()
         warnings: tuple[Problem, ...] = ()
         try:
-            reading = read(file)
-            warn_of(warnings := reading.warnings)
-            parts = filter(None, (reading.job, reading.queues))
+            parsed = read(file)
+            warn_of(warnings := parsed.warnings)
+            parts = filter(None, (parsed.job, parsed.queues))
             description = " and ".join(map(check, parts))
-            description += "" if reading.format == OWN_FORMAT else f" (from {reading.format})"
+            description += "" if parsed.format == OWN_FORMAT else f" (from {parsed.format})"
         except InvalidInput as error:
             problems = error.problems
             remark(str(error), "red")
@@ -59,6 +59,7 @@ def _listed(problems: tuple[Problem, ...]) -> list[dict[str, object]]:
 def check(document: Document) -> str:
     from muster import frameworks, plugins
     from muster.formats.files import is_queue_file
+    from muster.model.job.resolve import resolve
     from muster.model.job.spec import JobSpec
     from muster.model.queue.spec import QueueConfig
     from muster.simulation import read_scenario

@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from muster.cli.common import connect, examples, flagged, json_flag
-from muster.cli.output import has_colour, print_json, print_table, remark, say
+from muster.cli.common import connect, examples, flag_errors, json_flag
+from muster.cli.output import RESOURCE_LABELS, has_colour, print_json, print_table, remark, say
 from muster.model.units import counted, round_duration
 
 if TYPE_CHECKING:
     from muster.model.views.usage import BestTime, WeekHour
 
-_SHADES = ((0.5, "green"), (0.8, "yellow"), (2, "red"))  # by the load that each is below
-_NOUNS = {"gpu": "GPUs", "cpu": "CPUs", "memory": "Memory"}
+_SHADES = ((0.5, "green"), (0.8, "yellow"), (2, "red"))  # each for loads below that bound
 
 
 @click.command(
@@ -26,13 +25,15 @@ _NOUNS = {"gpu": "GPUs", "cpu": "CPUs", "memory": "Memory"}
     epilog=examples("muster best-time", "muster best-time --queue research --timezone Asia/Tokyo"),
 )
 @click.option("--queue", metavar="PATH", help="The waits of this queue and those below it.")
-@click.option("--resource", type=click.Choice(list(_NOUNS)), help="Default: GPUs, or else CPUs.")
+@click.option(
+    "--resource", type=click.Choice(list(RESOURCE_LABELS)), help="Default: GPUs, or else CPUs."
+)
 @click.option("--timezone", metavar="ZONE", help="Such as Europe/Paris. Default: this machine's.")
 @json_flag
 def best_time(queue: str | None, resource: str | None, timezone: str | None, as_json: bool) -> None:
-    """Say at which hours of the week jobs start soonest, from the last four weeks."""
-    with flagged():
-        week = connect().best_time(queue, resource=resource, timezone=timezone or _own_zone())
+    """Say at which hours of the week jobs start soonest. It reads the last four weeks."""
+    with flag_errors():
+        week = connect().best_time(queue, resource=resource, timezone=timezone or _local_zone())
     if as_json:
         print_json(week)
     elif week.since is None:
@@ -45,7 +46,7 @@ def best_time(queue: str | None, resource: str | None, timezone: str | None, as_
 
 
 def _print_week(week: BestTime) -> None:
-    say(f"{_NOUNS[week.resource]} taken, in per cent, by the hour in {week.timezone}:\n")
+    say(f"{RESOURCE_LABELS[week.resource]} taken, in per cent, by the hour in {week.timezone}:\n")
     say("   " + "".join(f"{hour:>3}" for hour in range(24)))
     for day in range(7):
         print(calendar.day_abbr[day] + "".join(map(_cell, week.hours[day * 24 : day * 24 + 24])))
@@ -78,8 +79,8 @@ def _print_advice(week: BestTime) -> None:
     print_table(("WHEN", "HOUR", "LOAD", "EXPECTED WAIT", "9 IN 10 WITHIN"), rows)
 
 
-def _own_zone() -> str:
-    """Python knows this machine's offset, but not the name of its rules."""
+def _local_zone() -> str:
+    """Python knows this machine's offset, but not the name of its time zone."""
     from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
     setting = os.environ.get("TZ", "").lstrip(":") or str(Path("/etc/localtime").resolve())

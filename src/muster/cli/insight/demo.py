@@ -9,8 +9,7 @@ from pathlib import Path
 
 import click
 
-from muster.cli.browser import browse, no_browser_flag
-from muster.cli.common import examples
+from muster.cli.common import browse, examples, no_browser_flag
 from muster.cli.output import remark
 from muster.home import Home
 from muster.model.units import counted
@@ -21,7 +20,11 @@ from muster.model.units import counted
     "--port", metavar="N", default=0, type=click.IntRange(0, 65535), help="Default: any free one."
 )
 @click.option(
-    "--days", metavar="N", default=14, type=click.IntRange(1, 28), help="Of history. Default: 14."
+    "--days",
+    metavar="N",
+    default=14,
+    type=click.IntRange(1, 28),
+    help="Days of history. Default: 14.",
 )
 @no_browser_flag
 def demo(port: int, days: int, no_browser: bool) -> None:
@@ -43,8 +46,10 @@ def demo(port: int, days: int, no_browser: bool) -> None:
         browse(address, no_browser)
         sys.stdout.flush()
 
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the folder goes in any case
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the directory is always removed
         signal.signal(number, lambda *_: sys.exit(0))
-    with tempfile.TemporaryDirectory(prefix="muster-demo-", ignore_cleanup_errors=True) as folder:
-        home = Home(Path(folder))
+    with tempfile.TemporaryDirectory(
+        prefix="muster-demo-", ignore_cleanup_errors=True
+    ) as directory:
+        home = Home(Path(directory))
         running.run(home, port, days, announce)

@@ -27,7 +27,9 @@ _MAX_ROWS = 20
 _MAX_REASONS = 5
 
 
-def _some_time(ctx: click.Context, option: click.Parameter, text: str | None) -> float | None:
+def _positive_duration(
+    ctx: click.Context, option: click.Parameter, text: str | None
+) -> float | None:
     if (seconds := duration(ctx, option, text)) is not None and seconds < 0.001:
         raise _bad_flag(option.opts[0], "must be at least 1ms")
     return seconds
@@ -43,16 +45,18 @@ def _some_time(ctx: click.Context, option: click.Parameter, text: str | None) ->
 @click.argument("source", metavar="[SCENARIO]", required=False, type=FILE)
 @click.option("--history", is_flag=True, help="Replay this installation's own jobs instead.")
 @click.option(
-    "--since", metavar="TIME", callback=_some_time, help="How much history. Default: 30d."
+    "--since", metavar="TIME", callback=_positive_duration, help="How much history. Default: 30d."
 )
 @click.option("--queues", metavar="FILE", type=FILE, help="Also run under this file, and compare.")
 @click.option(
     "--checkpoints",
     metavar="TIME",
-    callback=_some_time,
-    help="Suppose that every job saves its work this often.",
+    callback=_positive_duration,
+    help="Assume that every job saves its work this often.",
 )
-@click.option("--until", metavar="TIME", callback=_some_time, help="Stop at this virtual time.")
+@click.option(
+    "--until", metavar="TIME", callback=_positive_duration, help="Stop at this virtual time."
+)
 @click.option(
     "--nodes", metavar="FILE", type=FILE, help="A trace's nodes, if they are not beside its jobs."
 )
@@ -76,7 +80,7 @@ def simulate(
     Runs the real scheduler, changes nothing, and reports wait, completion time, utilisation,
     fairness and work lost.
 
-    SCENARIO is a scenario file (- for standard input), an SWF log, or the file or folder of an
+    SCENARIO is a scenario file (- for standard input), an SWF log, or the file or directory of an
     openb or Helios trace.
     """
     from muster.formats.parsing.document import read_document
@@ -96,7 +100,7 @@ def simulate(
 
     # Most objects live to the end, so frequent collections would only slow the run.
     gc.set_threshold(100_000)
-    workload = _supposing(_read(source, since, nodes, seed), checkpoints, until)
+    workload = _with_overrides(_read(source, since, nodes, seed), checkpoints, until)
     title = _title(source)
     if proposal is None:
         study = Study(title, _run(workload, "Simulating"))
@@ -138,7 +142,7 @@ def _title(source: str | None) -> str:
     return "Scenario" if source == "-" else Path(source).resolve().name
 
 
-def _supposing(workload: Workload, checkpoints: float | None, until: float | None) -> Workload:
+def _with_overrides(workload: Workload, checkpoints: float | None, until: float | None) -> Workload:
     if checkpoints is not None:
         note = f"every job is taken to save its work every {round_duration(checkpoints)}"
         saving = workload.with_specs(lambda s: s.replace(checkpoints=checkpoints))
@@ -191,7 +195,7 @@ def _print_report(study: Study) -> None:
 
 
 def _check_output(name: str, *inputs: str | None) -> None:
-    """Find the common slips before a long run rather than after it."""
+    """Find common mistakes before a long run rather than after it."""
     path = Path(name)
     if name == "-" or path.is_dir():
         raise _bad_flag("--html", f"{path} is not a file; name one, such as report.html")

@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from muster.cli.common import connect, duration, examples, flagged, json_flag
+from muster.cli.common import connect, duration, examples, flag_errors, json_flag
 from muster.cli.output import print_json
 from muster.model.errors import InvalidInput, Problem, Throttled, Unavailable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from muster.cli.insight.top_screen import Look
+    from muster.cli.insight.top_screen import Snapshot
     from muster.client import Client
 
-_QUICKEST, _SLOWEST = 0.2, 3600
+_MIN_INTERVAL, _MAX_INTERVAL = 0.2, 3600
 _JOBS_ONCE = 50  # running ones, and as many that wait
 
 
@@ -34,42 +34,42 @@ _JOBS_ONCE = 50  # running ones, and as many that wait
     metavar="TIME",
     default="2s",
     callback=duration,
-    help="How often to look. Default: 2s.",
+    help="The refresh interval. Default: 2s.",
 )
 @click.option("--once", is_flag=True, help="Print it once, as in a pipe.")
 @json_flag
 def top(queue: str | None, user: str | None, every: float, once: bool, as_json: bool) -> None:
-    """Watch the load, the queues and the jobs. Press q to leave."""
+    """Watch the load, the queues and the jobs. Press q to quit."""
     from rich.console import Console
 
     from muster.cli.insight.top_screen import screen
 
-    if not _QUICKEST <= every <= _SLOWEST:
+    if not _MIN_INTERVAL <= every <= _MAX_INTERVAL:
         raise InvalidInput(Problem("must be from 200ms to 1h", source="--every"))
     client, console = connect(), Console(highlight=False)
-    with flagged():
-        look = _look(client, queue, user, _JOBS_ONCE)
+    with flag_errors():
+        snapshot = _fetch(client, queue, user, _JOBS_ONCE)
     if as_json:
-        print_json(look)
+        print_json(snapshot)
     elif once or not sys.stdout.isatty():
         console.width = console.width if sys.stdout.isatty() else 160
-        console.print(screen(look, console.width))
+        console.print(screen(snapshot, console.width))
     else:
         with suppress(KeyboardInterrupt):
-            _watch(console, look, user, every)
+            _watch(console, snapshot, user, every)
 
 
-def _look(client: Client, queue: str | None, user: str | None, most: int) -> Look:
-    from muster.cli.insight.top_screen import Look
+def _fetch(client: Client, queue: str | None, user: str | None, limit: int) -> Snapshot:
+    from muster.cli.insight.top_screen import Snapshot
 
     running, waiting = (
-        list(client.jobs(state=states, queue=queue, user=user, limit=most))
+        list(client.jobs(state=states, queue=queue, user=user, limit=limit))
         for states in (("starting", "running"), ("queued", "suspended"))
     )
-    return Look(client.server(), queue or "", client.queue_shares(), running, waiting)
+    return Snapshot(client.server(), queue or "", client.queue_shares(), running, waiting)
 
 
-def _watch(console: Console, look: Look, user: str | None, every: float) -> None:
+def _watch(console: Console, snapshot: Snapshot, user: str | None, every: float) -> None:
     from rich.live import Live
 
     from muster.cli.insight.top_screen import screen
@@ -78,11 +78,11 @@ def _watch(console: Console, look: Look, user: str | None, every: float) -> None
     client, problem = Client(patience=0), ""  # so that an outage shows, and keys still work
     with _single_keys(), Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
-            live.update(screen(look, console.width, console.height, problem), refresh=True)
-            if _asked_to_leave(every):
+            live.update(screen(snapshot, console.width, console.height, problem), refresh=True)
+            if _wait_for_quit(every):
                 return
             try:
-                look, problem = _look(client, look.queue or None, user, console.height), ""
+                snapshot, problem = _fetch(client, snapshot.queue or None, user, console.height), ""
             except (Unavailable, Throttled) as error:
                 problem = f"Out of date, and trying again: {error}"
 
@@ -103,10 +103,10 @@ def _single_keys() -> Iterator[None]:
         termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
 
 
-def _asked_to_leave(patience: float) -> bool:
+def _wait_for_quit(timeout: float) -> bool:
     """Any other key ends the wait too."""
     if not sys.stdin.isatty():
-        time.sleep(patience)
+        time.sleep(timeout)
         return False
-    ready, _, _ = select.select([sys.stdin], [], [], patience)
+    ready, _, _ = select.select([sys.stdin], [], [], timeout)
     return bool(ready) and os.read(sys.stdin.fileno(), 64).lower() in (b"", b"q", b"\x04", b"\x1b")

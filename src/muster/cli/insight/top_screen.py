@@ -9,20 +9,19 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from muster.cli.output import amounts, elapsed, plain
+from muster.cli.output import RESOURCE_LABELS, amounts, elapsed, plain
 from muster.model.auth.visibility import is_within
 from muster.model.units import round_bytes
 from muster.model.views.jobs import JobSummary, ServerInfo
 from muster.model.views.usage import QueueShare
 
-_NOUNS = {"gpu": "GPUs", "cpu": "CPUs", "memory": "Memory"}
 _COLOURS = {"running": "cyan", "starting": "cyan"}
-_ROOM_FOR_REASONS = 110  # columns
+_MIN_WIDTH_FOR_QUEUE = 110  # a narrower screen drops that column, to show the details
 _MAX_ROWS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class Snapshot:
     server: ServerInfo
     queue: str
     shares: list[QueueShare]
@@ -30,16 +29,20 @@ class Look:
     waiting: list[JobSummary]
 
 
-def screen(look: Look, width: int, height: int = _MAX_ROWS, problem: str = "") -> RenderableType:
+def screen(
+    snapshot: Snapshot, width: int, height: int = _MAX_ROWS, problem: str = ""
+) -> RenderableType:
     """The queues get up to a third of the rows, and waiting jobs up to half of the rest."""
-    whole, *shares = look.shares
-    head = [_title(look, whole), *_meters(whole, width), _line(problem, "bold red")]
-    queues = [share for share in shares if not look.queue or is_within(share.name, look.queue)]
-    if len(queues) > (most := max(height // 3, 1)):
-        queues = [share for share in queues if share.running or share.waiting_jobs][:most]
-    room = max(height - len(head) - len(queues) - 3, 0)
-    waiting = look.waiting[: max(room // 2, room - len(look.running))]
-    jobs = [*look.running[: room - len(waiting)], *waiting]
+    whole, *shares = snapshot.shares
+    head = [_title(snapshot, whole), *_meters(whole, width), _line(problem, "bold red")]
+    queues = [
+        share for share in shares if not snapshot.queue or is_within(share.name, snapshot.queue)
+    ]
+    if len(queues) > (limit := max(height // 3, 1)):
+        queues = [share for share in queues if share.running or share.waiting_jobs][:limit]
+    rows = max(height - len(head) - len(queues) - 3, 0)
+    waiting = snapshot.waiting[: max(rows // 2, rows - len(snapshot.running))]
+    jobs = [*snapshot.running[: rows - len(waiting)], *waiting]
     resource = "gpu" if whole.guaranteed.gpu else "cpu"
     tree: list[RenderableType] = [_queues(queues, resource), Text()] if queues else []
     return Group(
@@ -49,16 +52,16 @@ def screen(look: Look, width: int, height: int = _MAX_ROWS, problem: str = "") -
     )
 
 
-def _title(look: Look, whole: QueueShare) -> Text:
+def _title(snapshot: Snapshot, whole: QueueShare) -> Text:
     title = _line("Muster", "bold")
-    if look.server.simulated:
+    if snapshot.server.simulated:
         title.append(" (simulated)", "magenta")
     return title.append(f"  {whole.running:,} running, {whole.waiting_jobs:,} waiting", "not bold")
 
 
 def _meters(whole: QueueShare, width: int) -> Iterator[Text]:
     length = max(min(width - 44, 50), 5)
-    for resource, noun in _NOUNS.items():
+    for resource, noun in RESOURCE_LABELS.items():
         used, capacity, waiting = (
             getattr(each, resource) for each in (whole.used, whole.guaranteed, whole.waiting)
         )
@@ -71,7 +74,7 @@ def _meters(whole: QueueShare, width: int) -> Iterator[Text]:
 
 
 def _queues(queues: Sequence[QueueShare], resource: str) -> Table:
-    table, noun = _table("QUEUE"), _NOUNS[resource].upper()
+    table, noun = _table("QUEUE"), RESOURCE_LABELS[resource].upper()
     for heading in ("RUNNING", "WAITING", noun, "GUARANTEED", "FAIR", "BORROWED"):
         table.add_column(heading, justify="right", no_wrap=True)
     for share in queues:
@@ -94,7 +97,7 @@ def _jobs(jobs: Sequence[JobSummary], width: int) -> Table:
             elapsed(job.started_at if runs else job.submitted_at),
             _line(detail, "dim" if runs else ""),
         )
-    if width < _ROOM_FOR_REASONS:
+    if width < _MIN_WIDTH_FOR_QUEUE:
         del table.columns[3]
     return table
 

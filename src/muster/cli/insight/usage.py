@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.common import complete_job, connect, examples, flagged, json_flag
+from muster.cli.common import connect, examples, flag_errors, json_flag, optional_job
 from muster.cli.output import print_json, print_table, remark, say
 from muster.model.errors import quoted, suggestion
 from muster.model.units import parse_duration, round_bytes, round_duration
@@ -56,7 +56,7 @@ def _groups(_: click.Context, __: click.Parameter, written: tuple[str, ...]) -> 
         "muster usage train",
     )
 )
-@click.argument("job", required=False, shell_complete=complete_job)
+@optional_job
 @click.option(
     "--since", metavar="TIME", callback=_moment, help="Such as 7d or 2026-03-15. Default: 30d."
 )
@@ -68,7 +68,7 @@ def _groups(_: click.Context, __: click.Parameter, written: tuple[str, ...]) -> 
     metavar="LIST",
     multiple=True,
     callback=_groups,
-    help="Of user, queue and day. Default: user,queue.",
+    help="Group by user, queue or day. Default: user,queue.",
 )
 @click.option("--user", metavar="NAME", help="Only this user's.")
 @click.option("--queue", metavar="PATH", help="Only this queue's, and those below it.")
@@ -76,17 +76,17 @@ def _groups(_: click.Context, __: click.Parameter, written: tuple[str, ...]) -> 
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @json_flag
 def usage(job: str | None, as_csv: bool, as_json: bool, **wanted: Any) -> None:
-    """Report resource hours and cost, or one job's use against its request."""
+    """Report resource hours and cost. With JOB, compare that job's usage with its request."""
     if as_csv and as_json:
         raise click.UsageError("give --csv or --json, not both")
     if job is not None:
         if flags := [name for name, value in (wanted | {"csv": as_csv}).items() if value]:
             raise click.UsageError(f"--{flags[0]} is for a report; leave out JOB")
-        with flagged(job="JOB"):
+        with flag_errors(job="JOB"):
             (print_json if as_json else _print_job)(connect().job_usage(job))
         return
     wanted["by"] = wanted["by"] or ["user", "queue"]
-    with flagged():
+    with flag_errors():
         if as_csv:
             sys.stdout.buffer.write(connect().usage_csv(**wanted).encode())
         elif as_json:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from muster.cli.common import connect, examples, flagged, job_argument, job_arguments, json_flag
+from muster.cli.common import connect, examples, flag_errors, job_argument, job_arguments, json_flag
 from muster.cli.output import clock, elapsed, print_json, say
 from muster.model.errors import InvalidInput, Problem
 
@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 @job_arguments
 @json_flag
 def suspend(jobs: tuple[str, ...], as_json: bool) -> None:
-    """Stop jobs and free their room, until they are resumed.
+    """Stop jobs and release their resources until resumed.
 
-    Tasks get TERM and the job's grace period to save their work. It costs no retry.
+    Tasks get SIGTERM and the job's grace period to save their work. It does not count as a retry.
     """
     client = connect()
     _show([client.suspend(job) for job in [client.status(job) for job in jobs]], as_json)
@@ -50,15 +50,15 @@ def scale(
 ) -> None:
     """Change how many tasks a role has.
 
-    SIZE is a number, or MIN-MAX for a role that grows into idle room. The other tasks run on,
-    unless the framework needs a fixed set of peers: then the job starts again, at no cost.
+    SIZE is a number, or MIN-MAX for an elastic role. The other tasks keep running. If the
+    framework needs a fixed set of peers, the job restarts instead, which does not count as a retry.
     """
     if (size is None) == (replicas is None):
         raise InvalidInput(Problem(f"give the new size once: muster scale {job} 8"))
     named, _, written = (size or replicas or "").rpartition("=")
-    least, dash, most = written.partition("-")
-    wanted = {"min": least, "max": most} if least and dash else written
-    with flagged(replicas="SIZE"):
+    low, dash, high = written.partition("-")
+    wanted = {"min": low, "max": high} if low and dash else written
+    with flag_errors(replicas="SIZE"):
         _show([connect().scale(job, wanted, role=named or role)], as_json)
 
 
@@ -69,11 +69,11 @@ def scale(
 def extend(time: str, job: str | None, as_json: bool) -> None:
     """Ask for more time on nodes that are being drained.
 
-    TIME counts from now. Exits with 1 if the operator's bound allows less.
+    TIME counts from now. Exits with 1 if the operator's limit allows less.
     """
     if not (job := job or os.environ.get("MUSTER_JOB")):
         raise InvalidInput(Problem(f"name the job: muster extend {time} JOB"))
-    with flagged(time="TIME"):
+    with flag_errors(time="TIME"):
         answer = connect().extend(job, time)
     if as_json:
         print_json(answer)

@@ -11,7 +11,7 @@ from muster.cli.common import (
     connect,
     duration,
     examples,
-    flagged,
+    flag_errors,
     job_arguments,
     json_flag,
     named_or_newest,
@@ -42,7 +42,7 @@ _UNFINISHED_SHOWN, _FINISHED_SHOWN = 200, 20
 @click.option("--name", metavar="NAME", help="Only jobs with this name.")
 @click.option("--of", metavar="JOB", help="The members of this array, workflow or schedule.")
 @click.option("--limit", metavar="N", type=click.IntRange(1), help="The newest this many.")
-@click.option("-a", "--all", "everything", is_flag=True, help="Leave none out.")
+@click.option("-a", "--all", "everything", is_flag=True, help="Show every job.")
 @json_flag
 def ls(
     state: tuple[JobState, ...],
@@ -60,18 +60,20 @@ def ls(
     """
     client = connect()
 
-    def fetch(states: Iterable[JobState], most: int | None) -> list[JobSummary]:
-        return list(client.jobs(state=states, queue=queue, user=user, name=name, of=of, limit=most))
+    def fetch(states: Iterable[JobState], count: int | None) -> list[JobSummary]:
+        return list(
+            client.jobs(state=states, queue=queue, user=user, name=name, of=of, limit=count)
+        )
 
     left_out = False
     if as_json or everything or limit:
         jobs = fetch(state, limit)
     else:
         jobs = []
-        for finished, most in ((False, _UNFINISHED_SHOWN), (True, _FINISHED_SHOWN)):
+        for finished, count in ((False, _UNFINISHED_SHOWN), (True, _FINISHED_SHOWN)):
             if states := [one for one in state or JobState if one.finished == finished]:
-                found = fetch(states, most + 1)
-                jobs, left_out = jobs + found[:most], left_out or len(found) > most
+                found = fetch(states, count + 1)
+                jobs, left_out = jobs + found[:count], left_out or len(found) > count
         jobs = list({job.id: job for job in jobs}.values())  # one may have finished meanwhile
         jobs.sort(key=lambda job: job.submitted_at, reverse=True)
     if as_json:
@@ -103,7 +105,7 @@ def _row(job: JobSummary) -> tuple[object, ...]:
     epilog=examples("muster logs -f train", "muster logs train --task worker-0 --attempt 1")
 )
 @optional_job
-@click.option("-f", "--follow", is_flag=True, help="Go on until the job has finished.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the job has finished.")
 @click.option("--task", metavar="TASK", help="A task such as worker-0, or a role.")
 @click.option("--attempt", metavar="N", type=click.IntRange(1), help="One attempt. Default: all.")
 @click.option("--tail", metavar="N", type=click.IntRange(0), help="Each task's last N lines.")
@@ -128,7 +130,7 @@ def logs(
     records = client.stream(status, follow=follow, task=task, attempt=attempt, tail=tail)
     several = status.max_tasks > 1 and (task is None or task in status.spec["roles"])
     as_text = Printer(prefixed=several or status.members is not None, following=follow)
-    with flagged():
+    with flag_errors():
         (JsonPrinter(following=follow) if as_json else as_text).print(records)
     if not follow and status.started_at is None and not status.earlier_attempts:
         remark(f"{status.name} ({status.id}) is {status.state}: {status.reason}")
@@ -167,11 +169,11 @@ def wait(jobs: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
 def cancel(jobs: tuple[str, ...], until_gone: bool, as_json: bool) -> None:
     """Cancel jobs.
 
-    Their processes get TERM, and KILL after the job's grace period.
+    Their processes get SIGTERM, and SIGKILL after the job's grace period.
     """
     client = connect()
     found = [client.status(job) for job in jobs]
-    # Waiting jobs first, or one would start in the room of one cancelled just before it.
+    # Waiting jobs first, or one would start on the capacity that another has just freed.
     by_age = sorted(found, key=lambda job: (job.state is JobState.QUEUED, job.submitted_at))
     cancelled = {job.id: client.cancel(job) for job in reversed(by_age)}
     results = [client.wait(job) if until_gone else cancelled[job.id] for job in found]

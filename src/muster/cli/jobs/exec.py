@@ -30,7 +30,7 @@ _STDIN = 0
 @click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
 @click.option("--task", metavar="TASK", help="A task such as worker-1, or a role. Default: any.")
 def exec(job: str, command: tuple[str, ...], task: str | None) -> None:
-    """Run a command with a task's variables and files, and exit with its exit code.
+    """Run a command in a task's environment, and exit with its exit code.
 
     Without a command it opens a shell. It gets a terminal if input and output are one.
     """

@@ -1,4 +1,4 @@
-"""Stays with a submitted job: shows its output, handles Ctrl-C, and says how it ended."""
+"""Follows a submitted job: shows its output, handles Ctrl-C, and says how it ended."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _follow(client: Client, job: JobStatus, *, show_output: bool) -> JobStatus:
             Printer(prefixed=several, following=True).print(client.stream(job))
         job = client.wait(job)
     except KeyboardInterrupt:
-        _leave(client, job)
+        _detach_on_interrupt(client, job)
         raise SystemExit(INTERRUPTED) from None
     except BrokenPipeError:
         remark(f"{job.id} keeps running; `muster cancel {job.id}` stops it")
@@ -50,7 +50,7 @@ def _follow(client: Client, job: JobStatus, *, show_output: bool) -> JobStatus:
     return job
 
 
-def _leave(client: Client, job: JobStatus) -> None:
+def _detach_on_interrupt(client: Client, job: JobStatus) -> None:
     print(file=sys.stderr)
     remark(
         f"{job.name} ({job.id}) was not cancelled, and keeps running in the background\n"

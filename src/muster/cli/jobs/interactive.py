@@ -6,10 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.browser import browse, no_browser_flag
-from muster.cli.common import complete_job, connect, examples, json_flag, optional_jobs
+from muster.cli.common import (
+    browse,
+    connect,
+    examples,
+    json_flag,
+    no_browser_flag,
+    optional_job,
+    optional_jobs,
+)
 from muster.cli.jobs.follow import report_end
-from muster.cli.jobs.job_builder import JobRequest
+from muster.cli.jobs.job_builder import JobBuilder
 from muster.cli.jobs.job_flags import apply_flags, detach_flag, name_flag, queue_flag, task_flags
 from muster.cli.output import print_json, print_table, remark
 from muster.model.errors import Conflict, InvalidInput, Problem, WaitTimeout
@@ -19,7 +26,7 @@ if TYPE_CHECKING:
     from muster.model.views.jobs import JobStatus
 
 
-_BEFORE_REMARK = 3.0
+_PROGRESS_INTERVAL = 3.0
 _idle = click.option("--idle", metavar="TIME", help="End it once unused this long. Default: 1h.")
 
 
@@ -33,7 +40,7 @@ _idle = click.option("--idle", metavar="TIME", help="End it once unused this lon
         'curl -Lb "" "$(muster open train --no-browser)"',
     ),
 )
-@click.argument("job", required=False, shell_complete=complete_job)
+@optional_job
 @click.argument("link", required=False)
 @click.option("-l", "--list", "only_list", is_flag=True, help="List the job's links.")
 @no_browser_flag
@@ -76,7 +83,7 @@ def open(
 @task_flags
 @_idle
 @click.option("--timeout", metavar="TIME", help="End it after this long, used or not.")
-@click.option("--preemptible", is_flag=True, default=None, help="Let other jobs evict it.")
+@click.option("--preemptible", is_flag=True, default=None, help="Let other jobs preempt it.")
 @detach_flag
 @no_browser_flag
 @json_flag
@@ -86,10 +93,10 @@ def notebook(*, detach: bool, no_browser: bool, as_json: bool, **flags: Any) -> 
     It starts in this directory, or in a pod with a copy of it. It is idle while nobody uses its
     page and no kernel is busy. `muster open` opens it again, and `muster cancel` ends it.
     """
-    client, request = connect(), JobRequest(None)
-    apply_flags(request, flags)
-    with request.locating():
-        job = client.notebook(**request.fields)
+    client, builder = connect(), JobBuilder(None)
+    apply_flags(builder, flags)
+    with builder.locating():
+        job = client.notebook(**builder.fields)
     _announce(client, job, detach, no_browser, as_json)
 
 
@@ -101,7 +108,7 @@ def notebook(*, detach: bool, no_browser: bool, as_json: bool, **flags: Any) -> 
     )
 )
 @optional_jobs
-@click.option("--logdir", metavar="FOLDER", help="Show this directory instead of jobs.")
+@click.option("--logdir", metavar="DIRECTORY", help="Show this directory instead of jobs.")
 @name_flag
 @queue_flag
 @task_flags
@@ -123,10 +130,10 @@ def tensorboard(
     It shows what these jobs wrote under MUSTER_CHECKPOINT_DIR; with no JOB, what all yours did.
     For jobs that ran in pods, give an --image that has TensorBoard.
     """
-    client, request = connect(), JobRequest(None)
-    apply_flags(request, flags)
-    with request.locating():
-        job = client.tensorboard(jobs, logdir=logdir, **request.fields)
+    client, builder = connect(), JobBuilder(None)
+    apply_flags(builder, flags)
+    with builder.locating():
+        job = client.tensorboard(jobs, logdir=logdir, **builder.fields)
     _announce(client, job, detach, no_browser, as_json)
 
 
@@ -144,14 +151,14 @@ def _announce(
 def _show(
     client: Client, job: JobStatus, link: str | None, no_browser: bool, as_json: bool
 ) -> None:
-    ticket, told = None, ""
+    ticket, shown = None, ""
     while ticket is None:
         try:
-            ticket = client.open(job, link, _BEFORE_REMARK)
+            ticket = client.open(job, link, _PROGRESS_INTERVAL)
         except WaitTimeout:
             job = client.status(job)
-            if (news := _holdup(job)) != told:
-                remark(told := news)
+            if (message := _waiting_message(job)) != shown:
+                remark(shown := message)
         except Conflict:
             if not (job := client.status(job)).state.finished:
                 raise
@@ -160,7 +167,7 @@ def _show(
     print_json(ticket) if as_json else browse(ticket.url, no_browser)
 
 
-def _holdup(job: JobStatus) -> str:
+def _waiting_message(job: JobStatus) -> str:
     if job.state == "running":
         return f"waiting for {job.name} to answer on 127.0.0.1 at its port"
     return f"{job.name} is {job.state}" + (f": {job.reason}" if job.reason else "")

@@ -1,4 +1,4 @@
-"""Builds a job from a file and flags, and points each problem at the one that caused it."""
+"""Builds a job from a file and flags, and reports each problem at its line or flag."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ _SHORT_FOR = {"array": "count", "schedule": "cron"}
 _SCRIPT = re.compile(r"[^-].*\.(py|sh|R|r|jl|js|rb|pl)")
 
 
-class JobRequest:
-    """The server judges the result, so that one set of rules holds for every client."""
+class JobBuilder:
+    """The server validates the result, so that every client gets the same rules."""
 
     def __init__(self, file: str | None) -> None:
         self._document = None if file is None else _read(file)
@@ -57,7 +57,7 @@ class JobRequest:
         else:
             self.set_field((flag.removeprefix("--").replace("-", "_"),), value, flag)
 
-    def sweep(self, assignment: str) -> None:
+    def add_grid(self, assignment: str) -> None:
         name, equals, values = assignment.partition("=")
         if not equals:
             raise InvalidInput(Problem(f"write NAME=A,B,C, not {quoted(name)}", source="--grid"))
@@ -73,7 +73,7 @@ class JobRequest:
         self._name_after(_program(command))
 
     def add_links(self, names: Sequence[str]) -> None:
-        """A command that has no ports gets one for each."""
+        """Without a file or `--port`, each link also gets a port of its name."""
         self.set_field(("links",), list(names), "--link")
         if self._document is None and "ports" not in self.fields:
             self.set_field(("ports",), list(names), "--link")
@@ -81,7 +81,7 @@ class JobRequest:
     def ship_no_code(self) -> None:
         self.set_field(("pod", "ship_code"), False, "--no-code")
 
-    def set_variable(self, assignment: str) -> None:
+    def set_env(self, assignment: str) -> None:
         name, equals, value = assignment.partition("=")
         if not equals and name not in os.environ:
             message = f"{quoted(name)} is not set in this shell; write NAME=VALUE"
@@ -134,7 +134,7 @@ class JobRequest:
 
 
 def _program(command: Sequence[str]) -> str:
-    """The word that tells this command from others: `train`, not `python`."""
+    """The word to name the job after: `train`, not `python`."""
     if script := next((word for word in command[:8] if _SCRIPT.fullmatch(word)), None):
         return PurePath(script).stem
     program = PurePath(command[0]).name
@@ -158,12 +158,12 @@ def _read(file: str) -> Document:
         text = source = ""
     if is_script and not is_batch_script(text):
         raise InvalidInput(Problem(message, source=file))
-    reading = parse(text, source)
-    document = reading.only_job()
+    parsed = parse(text, source)
+    document = parsed.only_job()
     if not isinstance(document.data, Mapping):
         message = f"expected fields such as `command: python train.py`, not {quoted(document.data)}"
         raise InvalidInput(document.locate(Problem(message)))
-    warn_of(reading.warnings)
-    if reading.queues:
+    warn_of(parsed.warnings)
+    if parsed.queues:
         warn_of([f"{source}: its queues are not applied; `muster queues apply` does that"])
     return document

@@ -7,29 +7,32 @@ from typing import Any, TypeVar
 
 import click
 
-from muster.cli.jobs.job_builder import JobRequest
+from muster.cli.jobs.job_builder import JobBuilder
 from muster.model.errors import InvalidInput, Problem
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 # Data, packages, secrets and containers.
-_PROVISIONS = (
+_SETUP_FLAGS = (
     ("--input", "NAME=URL", True, "A path or URL that tasks find at MUSTER_INPUT_<NAME>."),
     ("--output", "NAME=URL", True, "Where the directory MUSTER_OUTPUT_<NAME> is stored."),
-    ("--checkpoint-store", "URL", False, "Where MUSTER_CHECKPOINT_DIR is kept."),
+    ("--checkpoint-store", "URL", False, "Where MUSTER_CHECKPOINT_DIR is stored."),
     ("--pip", "REQUIREMENT", True, "A package to install, or a requirements file."),
-    ("--secret", "VAR[=NAME]", True, "A variable from `muster secrets`."),
+    ("--secret", "VAR[=NAME]", True, "An environment variable from `muster secrets`."),
     ("--container", "ENGINE", False, "Run --image here, with docker, podman or auto."),
 )
 
 name_flag = click.option("--name", metavar="NAME", help="A name to find the job by.")
 queue_flag = click.option("--queue", metavar="PATH", help="Its queue. Default: your own.")
 key_flag = click.option("--key", metavar="TEXT", help="Submit at most one job with this key.")
+env_flag = click.option(
+    "-e", "--env", metavar="NAME=VALUE", multiple=True, help="An environment variable."
+)
 detach_flag = click.option("-d", "--detach", is_flag=True, help="Print the job's id and return.")
 
 
 class WithCommand(click.Command):
-    """Keeps what follows `--` from the parser, which would mix it up with FILE."""
+    """Hides the words after `--` from the parser, which would take them for FILE."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
@@ -41,8 +44,8 @@ class WithCommand(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
 
 
-def provision_flags(command: Command) -> Command:
-    for flag, metavar, multiple, text in reversed(_PROVISIONS):
+def setup_flags(command: Command) -> Command:
+    for flag, metavar, multiple, text in reversed(_SETUP_FLAGS):
         command = click.option(flag, metavar=metavar, multiple=multiple, help=text)(command)
     return command
 
@@ -54,37 +57,37 @@ def task_flags(command: Command) -> Command:
         click.option("--memory", metavar="SIZE", help="Memory, such as 8Gi."),
         click.option("--gpu", metavar="N", help="GPUs; 0.25 shares one."),
         click.option("--image", metavar="REF", help="Run in pods of this image."),
-        click.option("-e", "--env", metavar="NAME=VALUE", multiple=True, help="A variable."),
+        env_flag,
     )
-    for flag in reversed((*flags, provision_flags)):
+    for flag in reversed((*flags, setup_flags)):
         command = flag(command)
     return command
 
 
-def apply_flags(request: JobRequest, flags: dict[str, Any]) -> None:
-    """Each sets the field of its name, unless it was not given."""
-    _apply_provisions(request, flags)
+def apply_flags(builder: JobBuilder, flags: dict[str, Any]) -> None:
+    """Each flag that was given sets the field of the same name."""
+    _apply_setup_flags(builder, flags)
     for field, value in flags.items():
         if field == "env":
             for assignment in value:
-                request.set_variable(assignment)
+                builder.set_env(assignment)
         elif value not in (None, ()):
-            request.override(f"--{field.replace('_', '-')}", value)
+            builder.override(f"--{field.replace('_', '-')}", value)
 
 
-def _apply_provisions(request: JobRequest, flags: dict[str, Any]) -> None:
-    """Takes from `flags` those that are not simply a field of the same name."""
+def _apply_setup_flags(builder: JobBuilder, flags: dict[str, Any]) -> None:
+    """Apply, and remove from `flags`, those that do not simply set a field of the same name."""
     for kind in ("input", "output"):
         for assignment in flags.pop(kind):
             name, equals, location = assignment.partition("=")
             if not equals or "/" in name:
-                message = "give it a name first, as in data=s3://bucket/folder"
+                message = "give it a name first, as in data=s3://bucket/path"
                 raise InvalidInput(Problem(message, source=f"--{kind}"))
-            request.set_field((f"{kind}s", name), location, f"--{kind}")
-    if (secrets := flags.pop("secret")) and (written := request.fields.get("secrets")):
+            builder.set_field((f"{kind}s", name), location, f"--{kind}")
+    if (secrets := flags.pop("secret")) and (written := builder.fields.get("secrets")):
         names = written if isinstance(written, list | Mapping) else [written]
         if not isinstance(names, Mapping):
-            request.fields["secrets"] = {str(name): name for name in names}
+            builder.fields["secrets"] = {str(name): name for name in names}
     for assignment in secrets:
         variable, _, name = assignment.partition("=")
-        request.set_field(("secrets", variable), name or variable, "--secret")
+        builder.set_field(("secrets", variable), name or variable, "--secret")

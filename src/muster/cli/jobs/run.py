@@ -1,4 +1,4 @@
-"""`muster run`."""
+"""`muster run` and `muster rerun`."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ import click
 
 from muster.cli.common import FILE, INTERRUPTED, connect, examples, json_flag
 from muster.cli.jobs.follow import follow_and_exit
-from muster.cli.jobs.job_builder import JobRequest
+from muster.cli.jobs.job_builder import JobBuilder
 from muster.cli.jobs.job_flags import (
     WithCommand,
     apply_flags,
     detach_flag,
+    env_flag,
     key_flag,
     name_flag,
-    provision_flags,
     queue_flag,
+    setup_flags,
 )
 from muster.cli.output import print_json, print_yaml, remark
 from muster.model.errors import InvalidInput, Problem
@@ -25,6 +26,9 @@ from muster.model.errors import InvalidInput, Problem
 if TYPE_CHECKING:
     from muster.client import Client
     from muster.model.views.jobs import JobStatus
+
+
+from muster.cli.common import job_argument
 
 
 class _RunCommand(WithCommand):
@@ -54,10 +58,10 @@ class _RunCommand(WithCommand):
 @click.option("--framework", metavar="NAME", help="Such as pytorch, mpi, ray or spark.")
 @click.option("--image", metavar="REF", help="Run in pods of this image, if there is a cluster.")
 @click.option("--no-code", is_flag=True, help="Do not send this directory to the pods.")
-@click.option("-e", "--env", metavar="NAME=VALUE", multiple=True, help="A variable for all tasks.")
-@provision_flags
+@env_flag
+@setup_flags
 @click.option("--retries", metavar="N", help="Restarts after a failure. Default: 0.")
-@click.option("--timeout", metavar="TIME", help="The longest that a run may take, such as 2h.")
+@click.option("--timeout", metavar="TIME", help="The time limit for one run, such as 2h.")
 @click.option("--priority", metavar="N", help="Higher goes first. Default: 0.")
 @click.option("--checkpoints", metavar="TIME", help="How often it saves its work.")
 @click.option("--grace", metavar="TIME", help="The time from SIGTERM to SIGKILL. Default: 10s.")
@@ -66,9 +70,9 @@ class _RunCommand(WithCommand):
 @click.option("--after-failure", metavar="JOB", multiple=True, help="Run only if it fails.")
 @click.option("--array", metavar="N", help="Run N copies; each gets MUSTER_ARRAY_INDEX.")
 @click.option("--grid", metavar="NAME=A,B", multiple=True, help="A copy for each combination.")
-@click.option("--parallel", metavar="N", help="The most copies at once.")
+@click.option("--parallel", metavar="N", help="The maximum number of copies at once.")
 @click.option("--schedule", metavar="CRON", help="Run at these times, such as '30 2 * * *'.")
-@click.option("--timezone", metavar="ZONE", help="The schedule's. Default: UTC.")
+@click.option("--timezone", metavar="ZONE", help="The schedule's time zone. Default: UTC.")
 @key_flag
 @detach_flag
 @click.option("--dry-run", is_flag=True, help="Check that the job can run here, and print it.")
@@ -89,28 +93,28 @@ def run(
     """Run a job, show its output, and exit with its exit code.
 
     FILE is a job file, or - for standard input; flags override it. Local tasks run in this
-    directory, with this shell's variables; pods get a copy of the directory. Ctrl-C leaves the job
-    running; press it twice to cancel the job. With --json, the job's status is printed instead
-    of its output.
+    directory, with your environment variables; pods get a copy of the directory. Ctrl-C leaves
+    the job running; press it twice to cancel the job. With --json, the job's status is printed
+    instead of its output.
     """
-    request = JobRequest(_only_file(files, command))
-    apply_flags(request, flags)
+    builder = JobBuilder(_only_file(files, command))
+    apply_flags(builder, flags)
     for assignment in grid:
-        request.sweep(assignment)
+        builder.add_grid(assignment)
     if link:
-        request.add_links(link)
+        builder.add_links(link)
     if no_code:
-        request.ship_no_code()
+        builder.ship_no_code()
     if command:
-        request.set_command(command)
+        builder.set_command(command)
         _warn_of_unexpanded(command, grid)
 
     client = connect()
     if dry_run:
-        with request.locating():
-            (print_json if as_json else print_yaml)(client.check(request.fields))
+        with builder.locating():
+            (print_json if as_json else print_yaml)(client.check(builder.fields))
         return
-    follow_and_exit(client, _submit(client, request, key), detach=detach, as_json=as_json)
+    follow_and_exit(client, _submit(client, builder, key), detach=detach, as_json=as_json)
 
 
 def _warn_of_unexpanded(command: list[str], grid: tuple[str, ...]) -> None:
@@ -135,10 +139,26 @@ def _only_file(files: tuple[str, ...], command: list[str]) -> str | None:
     return files[0] if files else None
 
 
-def _submit(client: Client, request: JobRequest, key: str | None) -> JobStatus:
+def _submit(client: Client, builder: JobBuilder, key: str | None) -> JobStatus:
     try:
-        with request.locating():
-            return client.submit(request.fields, key=key)
+        with builder.locating():
+            return client.submit(builder.fields, key=key)
     except KeyboardInterrupt:
         remark("interrupted while submitting; `muster ls` shows whether the job was accepted")
         raise SystemExit(INTERRUPTED) from None
+
+
+@click.command(epilog=examples("muster rerun sweep", "muster rerun pipeline -d"))
+@job_argument
+@key_flag
+@detach_flag
+@json_flag
+def rerun(job: str, key: str | None, detach: bool, as_json: bool) -> None:
+    """Rerun the part of a finished job that did not succeed.
+
+    For an array, that is the members that did not succeed. For a workflow, it is those jobs and
+    the jobs that depend on them. The result is a new job. As with `run`, it gets this directory
+    and your environment variables.
+    """
+    client = connect()
+    follow_and_exit(client, client.rerun(job, key=key), detach=detach, as_json=as_json)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from muster.cli.common import connect, examples, job_argument, json_flag
-from muster.cli.output import clock, elapsed, print_json, print_table, remark, say
+from muster.cli.output import clock, elapsed, print_json, print_list, say
 
 if TYPE_CHECKING:
     from muster.model.views.jobs import JobStatus, ScheduleStatus
@@ -28,25 +28,19 @@ if TYPE_CHECKING:
 def schedules(context: click.Context, as_json: bool) -> None:
     """List, pause, resume and remove schedules.
 
-    `muster run` makes one of a job that has a `schedule`.
+    To make one, `muster run` a job that has a `schedule`.
     """
-    if context.invoked_subcommand:
-        return
-    found = connect().schedules()
-    if as_json:
-        print_json(found)
-    elif found:
-        headings = ("ID", "NAME", "CRON", "ZONE", "RUNS", "FAILED", "MISSED", "NEXT")
-        print_table(headings, map(_schedule_row, found))
-    else:
-        remark("no schedules; make one with `muster run --schedule @daily -- COMMAND`")
+    if not context.invoked_subcommand:
+        headings = "ID NAME CRON ZONE RUNS FAILED MISSED NEXT"
+        empty = "no schedules; make one with `muster run --schedule @daily -- COMMAND`"
+        print_list(connect().schedules(), as_json, headings, _schedule_row, empty)
 
 
 @schedules.command(epilog=examples("muster schedules pause backup"))
 @job_argument
 @json_flag
 def pause(job: str, as_json: bool) -> None:
-    """Make no runs until it is resumed. Unfinished runs go on."""
+    """Make no runs until it is resumed. Unfinished runs continue."""
     _report(connect().pause_schedule(job), as_json)
 
 
@@ -62,7 +56,7 @@ def resume(job: str, as_json: bool) -> None:
 @job_argument
 @json_flag
 def remove(job: str, as_json: bool) -> None:
-    """End a schedule. Unfinished runs go on; `muster cancel` stops those too."""
+    """End a schedule. Unfinished runs continue; `muster cancel` stops those too."""
     _report(connect().remove_schedule(job), as_json)
 
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.common import FILE, complete_job, connect, examples, job_argument, json_flag
+from muster.cli.common import FILE, connect, examples, job_argument, json_flag, optional_job
 from muster.cli.jobs.follow import report_end
-from muster.cli.jobs.job_builder import JobRequest
+from muster.cli.jobs.job_builder import JobBuilder
 from muster.cli.jobs.job_flags import WithCommand, apply_flags, queue_flag, task_flags
 from muster.cli.output import print_json, print_table, remark, say
 from muster.model.errors import WaitTimeout
@@ -17,17 +17,17 @@ if TYPE_CHECKING:
     from muster.client import Client
     from muster.model.views.endpoints import ServiceStatus
 
-_BETWEEN_REMARKS = 2.0
+_PROGRESS_INTERVAL = 2.0
 _replicas = click.option("-n", "--replicas", metavar="N", help="How many tasks.")
 _detach = click.option("-d", "--detach", is_flag=True, help="Return without waiting for it.")
 
 
 @click.command(epilog=examples("muster services", "muster services api --wait --json"))
-@click.argument("job", required=False, shell_complete=complete_job)
+@optional_job
 @click.option("--wait", is_flag=True, help="First wait until all of JOB's tasks are healthy.")
 @json_flag
 def services(job: str | None, wait: bool, as_json: bool) -> None:
-    """List services and their addresses, or show one with its tasks."""
+    """List services, or show one with its tasks."""
     if wait and job is None:
         raise click.UsageError("--wait needs a JOB")
     client = connect()
@@ -71,16 +71,16 @@ def update(
     FILE replaces the whole job; flags and COMMAND change one thing each. If the new tasks do not
     get healthy, the service rolls back by itself and this exits with 1.
     """
-    request, client = JobRequest(file), connect()
+    builder, client = JobBuilder(file), connect()
     before = client.service(job)
     if file is None:
-        request.fields = client.status(before.id).spec
-    apply_flags(request, flags)
+        builder.fields = client.status(before.id).spec
+    apply_flags(builder, flags)
     if command:
-        request.set_command(command)
-    with request.locating():
+        builder.set_command(command)
+    with builder.locating():
         directory = "." if file or code else None
-        after = client.update(before, request.fields, restart=restart, directory=directory)
+        after = client.update(before, builder.fields, restart=restart, directory=directory)
     if after.revision == before.revision and after.settled:
         remark("nothing that its tasks run has changed; --restart replaces them anyway")
     _follow(client, after, detach, as_json)
@@ -92,7 +92,7 @@ def update(
 @_detach
 @json_flag
 def rollback(job: str, to: int | None, detach: bool, as_json: bool) -> None:
-    """Roll a service back to an earlier revision, with no request dropped."""
+    """Roll a service back to an earlier revision. No request is dropped."""
     client = connect()
     _follow(client, client.rollback(job, to), detach, as_json)
 
@@ -123,19 +123,19 @@ def serve(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Put the model that a job saved behind a service, and print its address.
+    """Serve the model that a job saved, and print its address.
 
     COMMAND finds what JOB wrote under MUSTER_CHECKPOINT_DIR in MODEL_DIR, and listens on
     MUSTER_PORT_HTTP. If a service of that name runs, it rolls to this model instead.
     """
-    request, client = JobRequest(None), connect()
-    apply_flags(request, flags)
+    builder, client = JobBuilder(None), connect()
+    apply_flags(builder, flags)
     if listen is not None:
-        request.set_field(("service", "listen"), listen, "--listen")
+        builder.set_field(("service", "listen"), listen, "--listen")
     if health is not None:
-        request.set_field(("service", "health", "path"), health, "--health")
-    with request.locating():
-        service = client.serve(job, command, **request.fields)
+        builder.set_field(("service", "health", "path"), health, "--health")
+    with builder.locating():
+        service = client.serve(job, command, **builder.fields)
     _follow(client, service, detach, as_json)
 
 
@@ -155,16 +155,16 @@ def _follow(client: Client, begun: ServiceStatus, detach: bool, as_json: bool) -
 
 
 def _settled(client: Client, service: ServiceStatus) -> ServiceStatus:
-    told = ""
+    shown = ""
     while not (service.settled or service.state.finished):
         try:
-            service = client.settle(service, _BETWEEN_REMARKS)
+            service = client.settle(service, _PROGRESS_INTERVAL)
         except WaitTimeout:
             service = client.service(service)
             queued = service.state == "queued"
-            news = client.status(service.id).reason if queued else service.reason
-            if news != told:
-                remark(told := news)
+            message = client.status(service.id).reason if queued else service.reason
+            if message != shown:
+                remark(shown := message)
     if service.state.finished:
         job = client.status(service.id)
         report_end(job, repeat_last_lines=True)

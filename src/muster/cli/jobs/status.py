@@ -10,7 +10,6 @@ import click
 
 from muster.cli.common import connect, examples, json_flag, named_or_newest, optional_job
 from muster.cli.jobs.basics import print_jobs
-from muster.cli.jobs.members import print_members
 from muster.cli.output import amounts, clock, elapsed, print_json, print_table, say
 from muster.home import Home
 from muster.model.state.job import JobState
@@ -18,6 +17,15 @@ from muster.model.units import round_bytes
 
 if TYPE_CHECKING:
     from muster.model.views.jobs import JobStatus, TaskStatus, Why
+
+
+from typing import TYPE_CHECKING, Any
+
+from muster.model.state.parents import Dependency, Kind
+
+if TYPE_CHECKING:
+    from muster.client import Client
+    from muster.model.views.jobs import JobStatus, JobSummary
 
 _TASKS_SHOWN, _EVENTS_SHOWN = 16, 10
 
@@ -79,8 +87,8 @@ def _checkpoints(job: JobStatus) -> str | None:
     """Where its checkpoints are, if it ran on this machine and has any, or has a store."""
     if store := job.spec.get("checkpoint_store"):
         return str(store)
-    folder = Home.from_environment().jobs / job.id / "checkpoints"
-    return str(folder) if any(folder.glob("*")) else None
+    directory = Home.from_environment().jobs / job.id / "checkpoints"
+    return str(directory) if any(directory.glob("*")) else None
 
 
 def _next_command(job: JobStatus) -> str | None:
@@ -99,7 +107,7 @@ def _print_tasks(job: JobStatus, *, everything: bool) -> None:
         return
     counts = Counter(task.state for task in tasks)
     shown = tasks
-    if not everything and len(tasks) > _TASKS_SHOWN:  # the odd ones out are the news
+    if not everything and len(tasks) > _TASKS_SHOWN:  # the rarest states matter most
         shown = sorted(tasks, key=lambda task: counts[task.state])[:_TASKS_SHOWN]
     say()
     headings = ("TASK", "ATTEMPT", "STATE", "NODE", "TIME", "CPU", "MEMORY", "DETAILS")
@@ -155,3 +163,46 @@ def _expected(answer: Why) -> str:
     if answer.expected_start is None:
         return "unknown"
     return f"{clock(answer.expected_start)}, in {elapsed(datetime.now(UTC), answer.expected_start)}"
+
+
+_MEMBERS_SHOWN = 20
+_CONDITIONS = {Dependency.SUCCESS: "{}", Dependency.END: "{} ends", Dependency.FAILURE: "{} fails"}
+
+
+def print_members(client: Client, parent: JobStatus, *, everything: bool) -> None:
+    """Show a whole workflow, a schedule's latest runs, or an array's members, failed ones first."""
+    limit = None if everything or parent.kind is Kind.WORKFLOW else _MEMBERS_SHOWN
+    found: dict[str, JobSummary] = {}
+    if limit and parent.kind is Kind.ARRAY:
+        for state in (JobState.FAILED, JobState.RUNNING, JobState.SUCCEEDED):
+            found |= {job.id: job for job in client.jobs(of=parent, state=state, limit=limit)}
+    notable = [*found.values()][:limit] or client.jobs(of=parent, limit=limit)
+    shown = sorted(notable, key=lambda job: job.member_index or 0)
+    if not shown:
+        return
+    extra = {Kind.WORKFLOW: "AFTER", Kind.ARRAY: "VALUES"}.get(parent.kind, "MADE")
+    say()
+    print_table(
+        ("ID", "NAME", "STATE", "TIME", extra, "REASON"),
+        (_member_row(parent, job) for job in shown),
+    )
+    if parent.members and len(shown) < parent.members.total:
+        say(f"{len(shown)} of {parent.members.total:,} are shown. More: muster ls --of {parent.id}")
+
+
+def _member_row(parent: JobStatus, job: JobSummary) -> tuple[object, ...]:
+    if parent.kind is Kind.WORKFLOW:
+        detail = _dependencies(parent.spec["jobs"][job.member_index])
+    elif parent.kind is Kind.ARRAY:
+        detail = " ".join(f"{name}={value}" for name, value in job.values.items())
+    else:
+        detail = clock(job.submitted_at)
+    reason = "" if job.state is JobState.SUCCEEDED else job.reason
+    time = elapsed(job.started_at, job.finished_at)
+    return job.id, job.name, job.state, time, detail or None, reason
+
+
+def _dependencies(job: dict[str, Any]) -> str:
+    return ", ".join(
+        form.format(name) for c, form in _CONDITIONS.items() for name in job.get(c, ())
+    )

@@ -1,6 +1,6 @@
 """Makes one call, as a task. It is sent as text, since an image need not have Muster.
 
-Arguments: a folder for a large result, the file of a large call, and else the call in pieces.
+Arguments: a directory for a large result, the file of a large call, and a small call's pieces.
 """
 
 import base64
@@ -34,15 +34,15 @@ def _call(file: str, pieces: "list[str]") -> object:
     return function(*arguments, **keywords)
 
 
-def _result(value: object, folder: str) -> bytes:
-    """Empty if it has been put in the folder."""
+def _result(value: object, directory: str) -> bytes:
+    """Empty if it has been put in the directory."""
     packed = zlib.compress(pickle.dumps((_dumps(value), None)), 1)
     if len(packed) <= MAX_IN_LOG:
         return packed
-    if not folder:
+    if not directory:
         raise ValueError("the result is over 6Mi; give the executor a `storage` directory or URL")
-    Path(folder).mkdir(exist_ok=True)
-    Path(folder, "result").write_bytes(packed)
+    Path(directory).mkdir(exist_ok=True)
+    Path(directory, "result").write_bytes(packed)
     return b""
 
 

@@ -1,4 +1,4 @@
-"""What a program holds."""
+"""The executor that programs use."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from typing import Any, ParamSpec, TypeVar
 
 from muster.client.client import Client
 from muster.client.futures.future import JobFuture
-from muster.client.futures.serialization import Packer, search_path
+from muster.client.futures.serialization import CallSerializer, search_path
 from muster.client.futures.tracker import Call, Tracker
 from muster.model.errors import InvalidInput
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_NOT_FOR_A_CALL = ("command", "roles", "replicas", "service", "jobs", "array", "schedule")
+_FORBIDDEN_FIELDS = ("command", "roles", "replicas", "service", "jobs", "array", "schedule")
 
 
 class Executor(concurrent.futures.Executor):
@@ -34,7 +34,8 @@ class Executor(concurrent.futures.Executor):
             scores = list(pool.map(train, [0.1, 0.01, 0.001]))
 
     At most `max_workers` jobs are submitted at a time. Calls and results that are too large for a
-    job pass through `storage`: a folder that tasks see too, or a URL. `python` is the tasks' own.
+    job pass through `storage`: a URL, or a directory that tasks see too. `python` is the
+    interpreter that tasks use.
     """
 
     def __init__(
@@ -49,37 +50,37 @@ class Executor(concurrent.futures.Executor):
     ) -> None:
         if max_workers is not None and max_workers < 1:
             raise ValueError("max_workers must be greater than 0")
-        for name in fields.keys() & _NOT_FOR_A_CALL:
+        for name in fields.keys() & _FORBIDDEN_FIELDS:
             raise InvalidInput.at((name,), "a call is one task with its own command; leave it out")
         self._client = client or Client()
         self._owns_client = client is None
         self._lock = threading.Lock()
         self._closed = False
 
-        folder = Path(directory or ".").absolute()
+        directory = Path(directory or ".").absolute()
         in_image = fields.get("image") and (fields.get("container") or self._client.clusters())
         if storage is None and not in_image and self._client.whoami().private:
             storage = scratch = tempfile.mkdtemp(prefix="muster-calls-")
         else:
             scratch = None
-        self._packer = Packer(
+        self._serializer = CallSerializer(
             {"name": "call", **fields},
             python or ("python3" if in_image else sys.executable),
-            search_path(folder if in_image else None),
+            search_path(directory if in_image else None),
             _location(storage),
         )
-        self._tracker = Tracker(self._client, self._packer, folder, max_workers or math.inf)
+        self._tracker = Tracker(self._client, self._serializer, directory, max_workers or math.inf)
         if scratch:
             weakref.finalize(self._tracker, shutil.rmtree, scratch, ignore_errors=True)
-        self._client.check(self._packer.fields(), directory=folder)
+        self._client.check(self._serializer.fields(), directory=directory)
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[T]:
         """The call is pickled at once, so later changes to its arguments do not reach it."""
         with self._lock:
             if self._closed:
                 raise RuntimeError("cannot schedule new futures after shutdown")
-            future: JobFuture[T] = JobFuture(self._tracker.news.set)
-            self._tracker.add(Call(future, self._packer.pack(fn, args, kwargs)))
+            future: JobFuture[T] = JobFuture(self._tracker.wakeup.set)
+            self._tracker.add(Call(future, self._serializer.pack(fn, args, kwargs)))
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -15,8 +15,8 @@ class JobFailed(MusterError):
     """A call neither returned nor raised: it was killed, timed out or cancelled, or never began."""
 
 
-class Abandoned(MusterError, BrokenExecutor):
-    """The server no longer tells the executor about a call's job."""
+class JobLost(MusterError, BrokenExecutor):
+    """The executor can no longer read the state of a call's job."""
 
 
 class RemoteTraceback(Exception):

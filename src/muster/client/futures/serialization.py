@@ -1,4 +1,4 @@
-"""A call as a job's fields, and its outcome from the job's log."""
+"""Serializes a call into a job's fields, and reads its outcome from the job's log."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _PIECE = 100_000
 
 
 @dataclass(frozen=True, slots=True)
-class Packed:
+class SerializedCall:
     fields: dict[str, Any]
     file: str  # in storage, or empty
 
@@ -43,7 +43,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
-class Packer:
+class CallSerializer:
     def __init__(
         self, job: Mapping[str, Any], python: str, search_path: list[str], storage: str
     ) -> None:
@@ -52,20 +52,22 @@ class Packer:
         self._search_path = search_path
         self._storage = storage
 
-    def pack(self, function: Callable[..., Any], arguments: object, keywords: object) -> Packed:
+    def pack(
+        self, function: Callable[..., Any], arguments: object, keywords: object
+    ) -> SerializedCall:
         _Pickler(buffer := io.BytesIO()).dump((function, arguments, keywords))
         pickled = buffer.getvalue()
         version = sys.version_info[:2] if b"cloudpickle" in pickled else None  # it has bytecode
         packed = zlib.compress(pickle.dumps((version, self._search_path, pickled)), 1)
         if len(packed) <= _MAX_IN_COMMAND:
-            return Packed(self.fields(base64.b64encode(packed).decode()), "")
+            return SerializedCall(self.fields(base64.b64encode(packed).decode()), "")
         if not self._storage:
             sizes = f"{round_bytes(len(packed))}, and a job holds {round_bytes(_MAX_IN_COMMAND)}"
             fix = "give the executor a `storage` directory or URL"
             raise InvalidInput(Problem(f"the call takes {sizes}; {fix}"))
         with _open(file := f"{self._storage}/{uuid.uuid4().hex}.call", "wb") as stored:
             stored.write(packed)
-        return Packed(self.fields(file=file), file)
+        return SerializedCall(self.fields(file=file), file)
 
     def fields(self, text: str = "", file: str = "") -> dict[str, Any]:
         pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]

@@ -1,4 +1,4 @@
-"""One thread that submits an executor's calls in batches, and settles their futures."""
+"""One thread that submits an executor's calls in batches, and completes their futures."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ from typing import Any, TypeVar
 
 from muster.client import batches
 from muster.client.client import Client
-from muster.client.futures.future import Abandoned, JobFuture
-from muster.client.futures.serialization import Packed, Packer
+from muster.client.futures.future import JobFuture, JobLost
+from muster.client.futures.serialization import CallSerializer, SerializedCall
 from muster.model.errors import NotFound, Throttled, Unavailable
 from muster.model.job.batch import MAX_BATCH_SIZE
 from muster.model.state.job import JobState
 
 T = TypeVar("T")
 
-_QUICKEST_LOOK, _SLOWEST_LOOK = 0.02, 1.0
-_LAST_LINES = 1000  # what a call's threads and exit handlers print follows its result
+_MIN_POLL_INTERVAL, _MAX_POLL_INTERVAL = 0.02, 1.0
+_LOG_TAIL_LINES = 1000  # what a call's threads and exit handlers print follows its result
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 @dataclass(slots=True, eq=False)
 class Call:
     future: JobFuture[Any]
-    packed: Packed
+    packed: SerializedCall
     claimed: bool = False  # its future has been told to run, or has been found cancelled
     stopped: bool = False
 
@@ -42,7 +42,7 @@ class Call:
         return self.future.killed or self.future.cancelled()
 
     def claim(self) -> bool:
-        """Whether it is still to get a result. `wait` hears of a cancellation only by this."""
+        """True if it still needs a result. `wait` sees a cancellation only after this."""
         if not self.claimed:
             self.claimed = True
             self.future.set_running_or_notify_cancel()
@@ -52,10 +52,12 @@ class Call:
 class Tracker:
     """The thread lives while there are calls, so a program's exit waits for them."""
 
-    def __init__(self, client: Client, packer: Packer, directory: Path, limit: float) -> None:
-        self.news = threading.Event()
+    def __init__(
+        self, client: Client, serializer: CallSerializer, directory: Path, limit: float
+    ) -> None:
+        self.wakeup = threading.Event()
         self._client = client
-        self._packer = packer
+        self._serializer = serializer
         self._directory = directory
         self._limit = limit
         self._lock = threading.Lock()
@@ -72,7 +74,7 @@ class Tracker:
             if self._idle.is_set():
                 self._idle.clear()
                 threading.Thread(target=self._run, name="muster-executor", daemon=False).start()
-        self.news.set()
+        self.wakeup.set()
 
     def futures(self) -> list[JobFuture[Any]]:
         with self._lock:
@@ -82,19 +84,19 @@ class Tracker:
         self._idle.wait()
 
     def _run(self) -> None:
-        pause = _QUICKEST_LOOK
+        pause = _MIN_POLL_INTERVAL
         while self._has_work():
-            self.news.clear()
+            self.wakeup.clear()
             try:
                 self._stop_unwanted()
-                progressed = self._send() | self._look()
+                progressed = self._send() | self._poll()
             except Exception as error:  # as when the token is revoked; no future may hang
                 for call in [*self._sent.values()]:
-                    self._fail(call, Abandoned(f"lost track of job {call.future.job}: {error}"))
+                    self._fail(call, JobLost(f"lost track of job {call.future.job}: {error}"))
                 continue
-            pause = _QUICKEST_LOOK if progressed else min(pause * 1.3, _SLOWEST_LOOK)
-            time.sleep(_QUICKEST_LOOK * (1 + len(self._sent) // MAX_BATCH_SIZE))
-            self.news.wait(pause - _QUICKEST_LOOK if self._calls else 0)
+            pause = _MIN_POLL_INTERVAL if progressed else min(pause * 1.3, _MAX_POLL_INTERVAL)
+            time.sleep(_MIN_POLL_INTERVAL * (1 + len(self._sent) // MAX_BATCH_SIZE))
+            self.wakeup.wait(pause - _MIN_POLL_INTERVAL if self._calls else 0)
 
     def _has_work(self) -> bool:
         with self._lock:
@@ -113,7 +115,7 @@ class Tracker:
                 self._forget(call)
             else:
                 with suppress(NotFound):
-                    _insisting(partial(self._client.cancel, call.future.job))
+                    _retry_forever(partial(self._client.cancel, call.future.job))
 
     def _send(self) -> bool:
         calls: deque[Call] = deque()
@@ -125,7 +127,7 @@ class Tracker:
             these, key = [calls.popleft() for _ in jobs], uuid.uuid4().hex
             submit = partial(self._client.submit_many, jobs, key=key, directory=self._directory)
             try:
-                ids = _insisting(submit)
+                ids = _retry_forever(submit)
             except Exception as error:
                 for call in these:
                     self._fail(call, error)
@@ -134,27 +136,30 @@ class Tracker:
                 call.future.job, self._sent[job_id] = job_id, call
         return bool(parts)
 
-    def _look(self) -> bool:
-        before, states = len(self._sent), _insisting(partial(self._client.states, [*self._sent]))
+    def _poll(self) -> bool:
+        before, states = (
+            len(self._sent),
+            _retry_forever(partial(self._client.states, [*self._sent])),
+        )
         for job_id, call in [*self._sent.items()]:
             if (state := states.get(job_id)) is None:
-                self._fail(call, Abandoned(f"job {job_id} has been deleted"))
+                self._fail(call, JobLost(f"job {job_id} has been deleted"))
             elif state.finished:
-                self._settle(call, job_id, state)
+                self._complete(call, job_id, state)
             elif state is JobState.RUNNING:
                 call.claim()
         return len(self._sent) < before
 
-    def _settle(self, call: Call, job_id: str, state: JobState) -> None:
+    def _complete(self, call: Call, job_id: str, state: JobState) -> None:
         if state is JobState.CANCELLED:
             call.future.cancel()
         if call.claim():
             value: object = None
             try:
-                job = _insisting(partial(self._client.status, job_id))
+                job = _retry_forever(partial(self._client.status, job_id))
                 last = job.tasks[0].attempt
-                read = partial(self._client.logs, job, attempt=last, tail=_LAST_LINES)
-                value, raised = self._packer.unpack(job, _insisting(read) if last else "")
+                read = partial(self._client.logs, job, attempt=last, tail=_LOG_TAIL_LINES)
+                value, raised = self._serializer.unpack(job, _retry_forever(read) if last else "")
             except Exception as error:
                 error.add_note(f"while reading the result of job {job_id}")
                 raised = error
@@ -171,17 +176,17 @@ class Tracker:
 
     def _forget(self, call: Call) -> None:
         if call.packed.file:
-            self._packer.remove(call.packed.file)
+            self._serializer.remove(call.packed.file)
         self._sent.pop(call.future.job or "", None)
         with self._lock:
             self._calls.discard(call)
 
 
-def _insisting(request: Callable[[], T]) -> T:
-    """Jobs outlive any absence of the server, and so do their futures."""
+def _retry_forever(request: Callable[[], T]) -> T:
+    """Retry without limit: jobs outlive any outage of the server, and so must their futures."""
     while True:
         try:
             return request()
         except (Unavailable, Throttled) as error:
             logger.warning("%s; trying again", error)
-            time.sleep(_SLOWEST_LOOK)
+            time.sleep(_MAX_POLL_INTERVAL)

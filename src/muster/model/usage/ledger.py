@@ -1,4 +1,4 @@
-"""The entries of the ledger of use, and how its time is divided."""
+"""The entries of the usage ledger, and how its time is divided."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ KEEP_HOURS_FOR = 100 * DAY
 
 
 class Charge(NamedTuple):
-    """Room that a task held, in the units of `Resources`. It is stored: only add fields."""
+    """What a task was allocated, in the units of `Resources`. It is stored: only add fields."""
 
     user: str
     queue: str
@@ -38,13 +38,13 @@ class LedgerKey(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """But for `jobs`, cores, bytes and GPUs times seconds."""
+    """Resource-seconds, in cores, bytes and GPUs. Only `jobs` is a count."""
 
     jobs: float = 0.0
     cpu: float = 0.0
     memory: float = 0.0
     gpu: float = 0.0
-    cpu_measured: float = 0.0  # what was held while its use was known
+    cpu_measured: float = 0.0  # what was allocated while usage was measured
     memory_measured: float = 0.0
     gpu_measured: float = 0.0
     cpu_used: float = 0.0
@@ -60,15 +60,15 @@ class Sums(NamedTuple):
 
 
 class Holding(NamedTuple):
-    """Room that running tasks hold, in the units of `Resources`. All were placed on one day."""
+    """The allocation of running tasks that were placed on one day, in the units of `Resources`."""
 
     jobs: int = 0
     cpu: int = 0
     memory: int = 0
     gpu: int = 0
-    cpu_late: int = 0  # each amount times the microseconds from midnight until it was placed
-    memory_late: int = 0
-    gpu_late: int = 0
+    cpu_offset: int = 0  # each amount times the microseconds from midnight until it was placed
+    memory_offset: int = 0
+    gpu_offset: int = 0
 
     def plus(self, other: Iterable[int]) -> Holding:
         return Holding._make(map(add, self, other))
@@ -78,15 +78,15 @@ class Holding(NamedTuple):
         seconds, missed = end - start, MICROSECOND if start == day else 0.0
         return Sums(
             float(self.jobs * counted),
-            (self.cpu * seconds - self.cpu_late * missed) / MILLI,
-            self.memory * seconds - self.memory_late * missed,
-            (self.gpu * seconds - self.gpu_late * missed) / MILLI,
+            (self.cpu * seconds - self.cpu_offset * missed) / MILLI,
+            self.memory * seconds - self.memory_offset * missed,
+            (self.gpu * seconds - self.gpu_offset * missed) / MILLI,
         )
 
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """What all running tasks hold at one moment. An account's `at` is the day of their placing."""
+    """The allocations of all running tasks at one moment. A key's `at` is the day of placement."""
 
     at: float
     holdings: Mapping[LedgerKey, Holding]

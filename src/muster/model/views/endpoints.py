@@ -1,4 +1,4 @@
-"""What the server tells people about links and services. Plain dataclasses, as in `status`."""
+"""API replies about links and services. Plain dataclasses, as in `jobs`."""
 
 from __future__ import annotations
 

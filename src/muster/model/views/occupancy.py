@@ -1,4 +1,4 @@
-"""How the nodes are taken up, briefly enough to draw 10,000 of them."""
+"""How the nodes are allocated, compactly enough to draw 10,000 of them."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ class Gpu(StrEnum):
     """A device's state, as one letter."""
 
     BUSY = "b"
-    IDLE = "i"  # taken, and measured to do next to nothing
-    SHARED = "s"  # a part of it is taken
-    RESERVED = "r"  # free, but held for a waiting job
+    IDLE = "i"  # allocated, and measured to do next to nothing
+    SHARED = "s"  # a fraction of it is allocated
+    RESERVED = "r"  # free, but reserved for a waiting job
     FREE = "f"
 
 
@@ -25,7 +25,7 @@ class Occupancy(NamedTuple):
     node: Node
     gpus: str  # a letter for each
     idle_cpu: int  # thousandths
-    held: bool  # it holds room for a waiting job
+    held: bool  # it has capacity reserved for a waiting job
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,8 +37,8 @@ class Rack:
     nodes: list[str]
     states: list[str]
     gpus: list[str]  # a letter a device: busy, idle, shared, reserved or free
-    cpu: list[int]  # the per cent that is taken
-    held: list[int]  # positions of the nodes that hold room for a waiting job
+    cpu: list[int]  # the percentage that is allocated
+    held: list[int]  # positions of the nodes with capacity reserved for a waiting job
     gpu_models: list[str]  # all that it has
 
 

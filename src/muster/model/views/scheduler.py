@@ -1,4 +1,4 @@
-"""What the scheduler tells people about queues, nodes and waiting jobs."""
+"""API replies about queues, nodes and waiting jobs."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class QueueStatus(View):
     running: int = 0
     waiting: int = 0
     share: float = 0
-    """The largest part that it holds of any one resource, from 0 to 1."""
+    """Its dominant share: its largest fraction of any one resource, from 0 to 1."""
 
 
 class NodeStatus(View):
@@ -34,14 +34,14 @@ class NodeStatus(View):
     state: str
     """`ready`, `cordoned`, `draining`, `set_aside` or `down`."""
     reason: str = ""
-    """Why it is draining or set aside."""
+    """Why it is draining or quarantined."""
     resources: Resources
     used: Resources
     tasks: int
     labels: dict[str, str]
     taints: tuple[str, ...] = ()
     held_for: tuple[str, ...] = ()
-    """Ids of the waiting jobs for which room on it is held."""
+    """Ids of the waiting jobs for which capacity on it is reserved."""
 
 
 class Explanation(View):

@@ -1,7 +1,4 @@
-"""What the server tells people about use and cost. Amounts are cores, bytes and GPUs.
-
-What history says of each hour of the week.
-"""
+"""API replies about usage, cost and load. Amounts are cores, bytes and GPUs."""
 
 from __future__ import annotations
 
@@ -36,12 +33,12 @@ class Curves:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class UsageRow:
-    """Hours count what was held. A `_used` field is the part of that which was measured in use."""
+    """Hours count what was allocated. A `_used` field is the fraction that was measured in use."""
 
     day: date | None = None  # in UTC
     user: str | None = None
     queue: str | None = None
-    jobs: int  # those that ended in the period after holding room, and those that hold room now
+    jobs: int  # those that ran and ended in the period, and those that are running now
     cpu_hours: float
     memory_hours: float  # of one GiB
     gpu_hours: float
@@ -69,7 +66,7 @@ class UsageOverview:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RoleUsage:
-    """Of one task of the role, while it was measured."""
+    """The usage of one task of the role, while it was measured."""
 
     name: str
     measured_for: float  # seconds
@@ -91,7 +88,7 @@ class JobUsage:
     currency: str | None
     roles: tuple[RoleUsage, ...]
     advice: tuple[str, ...]
-    step: float  # seconds; a longer way from one moment to the next is a gap
+    step: float  # seconds; a longer interval between two moments is a gap
     at: list[float]  # seconds since the epoch
     used: Curves
     requested: Curves
@@ -100,7 +97,7 @@ class JobUsage:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QueueShare:
-    """A queue with those below it. The one without a name is the whole installation."""
+    """A queue, including its descendants. The one without a name is the whole installation."""
 
     name: str
     running: int
@@ -143,7 +140,7 @@ class UserShare:
 class WeekHour:
     day: int  # 0 is Monday
     hour: int
-    load: float | None  # the part of all capacity that was taken; null before the first record
+    load: float | None  # the fraction of capacity allocated; null before the first record
     jobs: int  # those that the waits rest on: submitted in this hour or the two beside it
     wait: float | None  # their mean time to a first start, in seconds; null if they are too few
     long_wait: float | None  # nine in ten started within this

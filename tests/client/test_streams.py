@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from muster.client import following
+from muster.client import streams
 from muster.model.errors import Unavailable
 from muster.model.views.stream import Waiting
 
@@ -13,14 +13,14 @@ BREAKS = 50
 
 
 class Breaking:
-    """Each of its streams says the same, lasts so long on the test's clock, and breaks."""
+    """Each of its streams says the same, lasts `lasts` seconds on the test's clock, and breaks."""
 
-    patience = 60
+    retry_timeout = 60
 
     def __init__(self, lasts, monkeypatch):
         self.lasts, self.now, self.streams = lasts, 1.0, 0
         clock = SimpleNamespace(monotonic=lambda: self.now, sleep=self.sleep)
-        monkeypatch.setattr("muster.client.following.time", clock)
+        monkeypatch.setattr("muster.client.streams.time", clock)
         monkeypatch.setattr("muster.client.connection.time", clock)
 
     def sleep(self, seconds):
@@ -33,10 +33,10 @@ class Breaking:
 
 
 def test_a_quiet_jobs_stream_outlasts_any_number_of_breaks(monkeypatch):
-    records = following.records(Breaking(5, monkeypatch), "/", {})
+    records = streams.records(Breaking(5, monkeypatch), "/", {})
     assert [next(records), next(records)] == [Waiting("for capacity"), Waiting("at last")]
 
 
 def test_a_stream_that_breaks_at_once_each_time_is_given_up(monkeypatch):
     with pytest.raises(Unavailable, match="keeps cutting"):
-        list(following.records(Breaking(0.9, monkeypatch), "/", {}))
+        list(streams.records(Breaking(0.9, monkeypatch), "/", {}))

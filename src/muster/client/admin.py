@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from muster.client.calls import Calls, fits_in_path
-from muster.client.fields import with_fields
+from muster.client.calls import Calls, fits_in_path, with_fields
 from muster.model.errors import NotFound, quoted, suggestion
 from muster.model.ha import ReplicaStatus
 from muster.model.state.maintenance import Downtime
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from muster.model.views.scheduler import NodeStatus, QueueStatus
 
 
-class OperatorCalls(Calls):
+class AdminCalls(Calls):
     def queues(self) -> list[QueueStatus]:
         from muster.model.views.scheduler import QueueStatus
 
@@ -37,7 +36,7 @@ class OperatorCalls(Calls):
         return list(reply["warnings"])
 
     def replicas(self) -> list[ReplicaStatus]:
-        """The servers that share the database. One on SQLite has none."""
+        """The servers that share the database. The list is empty on SQLite."""
         return self._call("GET", "/replicas", list[ReplicaStatus])
 
     def nodes(self) -> list[NodeStatus]:
@@ -58,7 +57,7 @@ class OperatorCalls(Calls):
         return self._call("POST", f"{_path('node', node)}/drain", Downtime, body=body)
 
     def resume_node(self, node: str) -> None:
-        """Put back a node that was drained or set aside."""
+        """Put back a node that was drained or quarantined."""
         self._connection.request("POST", f"{_path('node', node)}/resume")
 
     def check_node(self, node: str) -> Downtime:

@@ -1,4 +1,4 @@
-"""The job files of a notebook and of a TensorBoard. To the server they are jobs like any other."""
+"""The job files of JupyterLab and TensorBoard. To the server they are ordinary jobs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ jupyter-lab --no-browser --allow-root --ip=127.0.0.1 --port="$MUSTER_PORT_LAB" -
 """
 
 
-def notebook() -> dict[str, Any]:
+def notebook_job() -> dict[str, Any]:
     return {
         "name": "notebook",
         "command": _JUPYTER,
@@ -32,10 +32,10 @@ def notebook() -> dict[str, Any]:
     }
 
 
-def tensorboard(jobs: Sequence[JobSummary], logdir: str | None = None) -> dict[str, Any]:
-    """For a folder, or these jobs' checkpoint folders, or else those of all the user's jobs."""
+def tensorboard_job(jobs: Sequence[JobSummary], logdir: str | None = None) -> dict[str, Any]:
+    """It shows `logdir`, or the checkpoints of `jobs`, or else those of all the user's jobs."""
     program = (files(__package__) / "tensorboard_task.py").read_text()
-    folders = {re.sub(r"\W", "_", f"LOGS_OF_{job.name}_{job.id}"): job.id for job in jobs}
+    directories = {re.sub(r"\W", "_", f"LOGS_OF_{job.name}_{job.id}"): job.id for job in jobs}
     return {
         "name": "tensorboard",
         "command": ["python3", "-c", program, *([logdir] if logdir else [])],
@@ -43,5 +43,5 @@ def tensorboard(jobs: Sequence[JobSummary], logdir: str | None = None) -> dict[s
         "ports": ["board"],
         "links": ["board"],
         "idle": "1h",
-        "checkpoints_of": {} if logdir else folders or {"LOGS_OF": "*"},
+        "checkpoints_of": {} if logdir else directories or {"LOGS_OF": "*"},
     }
