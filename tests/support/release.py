@@ -52,7 +52,8 @@ class Release(Installation):
         """As pip does: the old files go, and the new ones take their place. Nothing is stopped."""
         shutil.rmtree(self.package)
         checkout = Path(muster.__file__).parent
-        shutil.copytree(checkout, self.package, ignore=shutil.ignore_patterns("__pycache__"))
+        half_written = shutil.ignore_patterns("*.pyc.*")  # by another test's Python
+        shutil.copytree(checkout, self.package, ignore=half_written)
         self._require_own_package()
 
     def run(self, *arguments, code=0, env=None, input=""):

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+import muster
 from tests.support.browsing import Visitor
 from tests.support.load import Load
 from tests.support.release import Release, Sdk, differences
@@ -129,6 +130,7 @@ def survey(release, sdk):
     told.lasting["schedules"] = [s for s in release.get("/v1/schedules") if s["name"] not in MOVING]
     told.lasting["end of the pause"] = release.get("/v1/jobs/backing-off/why")["expected_start"]
     told.lasting["usage"] = release.get("/v1/usage", queue="research.vision")["rows"]
+    told.version = release.get("/v1/server")["version"]
     told.audit = release.get("/v1/audit", limit=500)["entries"]
     return told
 
@@ -161,6 +163,10 @@ def outcome(release, name):
         line for line in lines if not line.startswith(("began ", "ended ", "muster: "))
     )
     return job.state, job.exit_code, sorted(attempts), "\n".join(printed)
+
+
+def test_the_release_served_before_and_the_checkout_serves_after(upgraded):
+    assert (upgraded.before.version, upgraded.after.version) == ("0.1.0", muster.__version__)
 
 
 def test_every_job_reads_back_as_it_was(upgraded):
