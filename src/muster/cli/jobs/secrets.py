@@ -89,10 +89,11 @@ def _value(file: str | None, variable: str | None) -> str:
             data = stream.read(MAX_SECRET_SIZE + 1)
         if len(data) > MAX_SECRET_SIZE:
             raise InvalidInput(Problem(f"is over {round_bytes(MAX_SECRET_SIZE)}", source=source))
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode("utf-8-sig")
     except OSError as error:
         raise InvalidInput(Problem(f"cannot read it: {error.strerror}", source=source)) from None
     except UnicodeDecodeError:
-        raise InvalidInput(Problem("is not text; Base64 carries bytes", source=source)) from None
+        message = "is not UTF-8 text; save it as UTF-8, or encode binary data as Base64"
+        raise InvalidInput(Problem(message, source=source)) from None
     # Editors and `echo` end a token's line. A key of several lines needs its last line break.
     return text if "\n" in text.strip() else text.strip()

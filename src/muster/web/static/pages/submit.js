@@ -124,8 +124,11 @@ function file(text, problems, warnings, edit) {
   );
 }
 
-/** Windows tools often save UTF-16, with a mark at the start. */
-async function textOf(chosenFile) {
-  const data = new Uint8Array(await chosenFile.arrayBuffer());
-  return new TextDecoder({ 0xff: "utf-16le", 0xfe: "utf-16be" }[data[0]]).decode(data);
+function textOf(chosenFile) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result);
+    reader.onerror = () => reject(reader.error);
+    reader.readAsText(chosenFile);
+  });
 }
