@@ -101,6 +101,7 @@ def test_roles_can_share_fields_by_anchor(read):
         ("command: {{ program }}", "template"),
         ("```yaml\ncommand: ls\n```", "remove the Markdown fence"),
         ('{\n// why\n"command": "ls"\n}', "a comment starts with `#`"),
+        ('// why\n{\n"command": "ls"\n}', "a comment starts with `#`"),
         ("name:\N{NO-BREAK SPACE}a\ncommand: ls", "no-break spaces"),
         ("command: ls\nresources: {cpu: }", "resources.cpu: has no value"),
         (b"name: caf\xe9\ncommand: ls", ":1: is not UTF-8"),

@@ -66,6 +66,18 @@ def test_helios_dates_count_from_the_first_submission(read):
     assert [arrival.at for arrival in read("helios", dated).arrivals] == [0, 97]
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "error"),
+    [
+        ("44075.354167", "44076.771528", "jobs: submit_time: looks like a spreadsheet's days"),
+        ("01/09/2020 08:30", "02/09/2020 18:31", "jobs:2: submit_time: expected a date like 2020-"),
+    ],
+)
+def test_helios_dates_that_a_spreadsheet_rewrote_are_refused(read, first, second, error):
+    with pytest.raises(InvalidInput, match=error):
+        read("helios", lambda text: text.replace(",3,9", f",{first},9").replace("100", second))
+
+
 def test_an_openb_study_offers_every_task_and_then_copies_up_to_130_percent(read):
     workload = read("openb")
     first = {arrival.name: arrival.spec for arrival in workload.arrivals[:3]}

@@ -51,10 +51,8 @@ def _size(spec: Field, annotations: Field, pod: Pod) -> Fields:
     parallel = spec["parallelism"].integer(1, minimum=1)
     completions = spec["completions"].integer(parallel, minimum=1)
     min_parallelism = annotations[f"{KUEUE}job-min-parallelism"]
-    shrinks = (
-        annotations[f"{KUEUE}job-completions-equal-parallelism"].boolean()
-        or not spec["completions"]
-    )
+    shrinks = annotations[f"{KUEUE}job-completions-equal-parallelism"].boolean()
+    shrinks |= not spec["completions"]
     if completions <= parallel and (shrinks or not min_parallelism):
         pod.role["replicas"] = replicas(
             min_parallelism.integer(completions, minimum=1), completions

@@ -13,8 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from muster.formats.importers import metadata
-from muster.formats.importers.assembly import NO_LIMIT, assemble, reaction
-from muster.formats.importers.localization import Localizer
+from muster.formats.importers.assembly import NO_LIMIT, Localizer, assemble, reaction
 from muster.formats.importers.pods import Pod, job_with, read_pod
 from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.job.dialects import BARRIER_DIRECTORY

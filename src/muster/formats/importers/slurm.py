@@ -7,7 +7,13 @@ import shlex
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from muster.formats.importers.assembly import SUSPENDED, assemble, job_name, name_from_file
+from muster.formats.importers.assembly import (
+    SUSPENDED,
+    assemble,
+    job_name,
+    name_from_file,
+    reaction,
+)
 from muster.formats.parsed_file import Reading
 from muster.formats.parsing.document import Document
 from muster.formats.parsing.fields import Field, FieldReader, Fields, as_document, compact
@@ -50,10 +56,11 @@ def _job(options: Field, script: str, source: str) -> Fields:
         options[option].refuse(why)
     for option, why in _IGNORED.items():
         options[option].ignore(why)
-    options.skip("--requeue", "--parsable", "--quiet", "--verbose", "--wait")
+    options.skip("--requeue", "--no-requeue", "--parsable", "--quiet", "--verbose", "--wait")
     name, partitions = options["--job-name"], options["--partition"].text().split(",")
     if len(partitions) > 1:
         options["--partition"].warn(f"a job has one queue, so it goes to {partitions[0]}")
+    no_requeue = options["--no-requeue"].value is not None
     nodes, resources, env = _allocation(options)
     job = compact(
         name=job_name(name, name.text()) if name else name_from_file(source),
@@ -64,11 +71,8 @@ def _job(options: Field, script: str, source: str) -> Fields:
         image=options["--container-image"].text().replace("#", "/"),
         env=env | _exported(options["--export"]),
         timeout=_time(options["--time"]),
-        on=[{"event": ["lost", "preempted"], "do": "fail"}]
-        if options["--no-requeue"].value is not None
-        else None,
+        on=[reaction(["lost", "preempted"], "fail")] if no_requeue else None,
     )
-    options.skip("--no-requeue")
     job |= _dependencies(options["--dependency"]) | _placement(options)
     node = {"command": _command(options, script, source), "resources": resources}
     if nodes == 1:
@@ -114,16 +118,13 @@ def _allocation(options: Field) -> tuple[int, Fields, Fields]:
         or _size(options["--mem-per-cpu"]) * cpus
         or _size(options["--mem-per-gpu"]) * gpus
     )
+    cpu_option = options["--cpus-per-task"] or options["--ntasks"] or options["--ntasks-per-node"]
+    memory_option = options["--mem"] or options["--mem-per-cpu"]
+    gpu_option = options["--gres"] or options["--gpus"] or options["--gpus-per-node"]
     resources = compact(
-        cpu=(
-            options["--cpus-per-task"] or options["--ntasks"] or options["--ntasks-per-node"]
-        ).located(cpus),
-        memory=(options["--mem"] or options["--mem-per-cpu"]).located(format_bytes(memory))
-        if memory
-        else None,
-        gpu=(options["--gres"] or options["--gpus"] or options["--gpus-per-node"]).located(gpus)
-        if gpus
-        else None,
+        cpu=cpu_option.located(cpus),
+        memory=memory_option.located(format_bytes(memory)) if memory else None,
+        gpu=gpu_option.located(gpus) if gpus else None,
     )
     counts = compact(
         SLURM_NTASKS=tasks, SLURM_NTASKS_PER_NODE=per_node, SLURM_CPUS_PER_TASK=per_task

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from muster.formats.importers import metadata
-from muster.formats.importers.assembly import assemble, job_name, reaction
-from muster.formats.importers.localization import Localizer
+from muster.formats.importers.assembly import Localizer, assemble, job_name, reaction
 from muster.formats.parsed_file import Reading
 from muster.formats.parsing.document import Document
 from muster.formats.parsing.fields import Field, FieldReader, Fields, as_document, compact

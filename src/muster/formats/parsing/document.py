@@ -318,7 +318,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, source: str) -> Invali
         message += "; indent with spaces, not tabs"
     elif written.lstrip().startswith("```"):
         message += "; remove the Markdown fence"
-    elif any(near.lstrip().startswith(("//", "/*")) for near in nearby):
+    elif any(near.lstrip().startswith(("//", "/*")) for near in (*lines[:1], *nearby)):
         message += "; a comment starts with `#`"
     elif any("\N{NO-BREAK SPACE}" in near for near in nearby):
         message += "; replace the no-break spaces with plain ones"

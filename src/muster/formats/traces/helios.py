@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from muster.formats.traces.table import Row, read_rows
-from muster.model.errors import InvalidInput, quoted, suggestion
+from muster.model.errors import InvalidInput, Problem, quoted, suggestion
 from muster.model.job.resolve import resolve
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import MAX_TASKS, JobSpec
@@ -24,7 +24,8 @@ from muster.model.units import MILLI, counted
 CLUSTER_COLUMNS = ("vc", "nodes", "gpus_per_node")
 JOB_COLUMNS = ("job_id", "user", "vc", "gpu_num", "submit_time", "duration")
 VC_LABEL = "vc"
-_DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]|.*[:/]")
+_SERIAL_DATES = range(36_526, 55_153)  # the years 2000 to 2050, in a spreadsheet's days
 # Only GPUs count. A task takes one CPU for each, and nodes have more than that can use up.
 _CPUS_PER_GPU = 8
 
@@ -69,6 +70,10 @@ def read_helios(jobs: Path, clusters: Mapping[str, VirtualCluster]) -> Workload:
             arrivals.append(Arrival(name, job, submitter(row.text("user")), at, runs))
         else:
             without_gpus += 1
+    times = [] if dated else [arrival.at for arrival in arrivals]
+    if all(int(at) in _SERIAL_DATES for at in times) and any(at % 1 for at in times):
+        message = "looks like a spreadsheet's days; write 2020-09-01 08:30:00, or whole seconds"
+        raise InvalidInput(Problem(message, ("submit_time",), str(jobs)))
     origin = min(arrival.at for arrival in arrivals) if dated and arrivals else 0.0
     if origin:
         arrivals = [replace(arrival, at=arrival.at - origin) for arrival in arrivals]
@@ -85,7 +90,7 @@ def _date(row: Row) -> float:
     try:
         date = datetime.fromisoformat(text)
     except ValueError:
-        message = f"expected a date like 2020-09-01 08:30:00, as in the first row: {quoted(text)}"
+        message = f"expected a date like 2020-09-01 08:30:00 in every row, not {quoted(text)}"
         raise row.error("submit_time", message) from None
     return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
 

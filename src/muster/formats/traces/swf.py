@@ -93,11 +93,9 @@ def _rows(text: str, source: str) -> Iterator[Row]:
 
 
 def _spec(processors: int, timeout: float | None, program: int) -> ResolvedJob:
-    fields = {
-        "name": "job" if program == _UNKNOWN else f"program-{program}",
-        "resources": {CPU: processors},
-        "timeout": timeout if timeout and timeout <= _MAX_TIMEOUT else None,
-    }
+    name = "job" if program == _UNKNOWN else f"program-{program}"
+    timeout = timeout if timeout and timeout <= _MAX_TIMEOUT else None
+    fields = {"name": name, "resources": {CPU: processors}, "timeout": timeout}
     return resolve(JobSpec.parse(fields, commands_optional=True))
 
 
