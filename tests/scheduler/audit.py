@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from muster.engine import Engine
 from muster.model.state.job import Attempt, Job, JobState
-from muster.scheduler.backfill.policy import may_pass
-from muster.scheduler.queueing import quota
+from muster.scheduler import quota
+from muster.scheduler.backfill.reservations import may_pass
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.claims import lifted
 from muster.scheduler.state.queue_tree import UserNode
-from muster.scheduler.state.state import SchedulerState
 
 
 def live_attempts(engine: Engine) -> Iterator[tuple[Job, Attempt]]:
@@ -169,5 +169,7 @@ def _check_indexes(state: SchedulerState) -> None:
     for queue in (state.tree.root, *state.tree.queues.values()):
         assert queue.line == sorted(queue.line)
         for share, _, account in queue.line:
-            if not account.half_life and (queue.fair or not isinstance(account, UserNode)):
+            if not account.half_life and (
+                queue.order.fair_share or not isinstance(account, UserNode)
+            ):
                 assert share == state.cluster.share(account.settled) / account.weight

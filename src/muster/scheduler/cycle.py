@@ -10,16 +10,16 @@ from __future__ import annotations
 
 from operator import attrgetter
 
+from muster.scheduler import quota
 from muster.scheduler.backfill import reservations
-from muster.scheduler.backfill.policy import passable
+from muster.scheduler.backfill.reservations import passable
 from muster.scheduler.decisions import Decision, Decisions
 from muster.scheduler.placement.placer import give_back
 from muster.scheduler.preemption.preemptor import Preemptor
-from muster.scheduler.queueing import quota
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.claims import Claim, lifted
 from muster.scheduler.state.jobs import PendingRequest
 from muster.scheduler.state.nodes import Allocation, opened
-from muster.scheduler.state.state import SchedulerState
 
 
 class Cycle:

@@ -6,26 +6,26 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from muster.model.errors import FieldPath, InvalidInput, Refused, suggestion
+from muster.model.errors import FieldPath, InvalidInput, Refused, quoted, suggestion
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import DEFAULT_ROLE
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
+from muster.model.queue.user_queues import own_queues
 from muster.model.resources import GPU, GPU_MEMORY, Resources, describe
 from muster.model.state.job import Submitter
 from muster.model.units import counted
 from muster.scheduler.explain import wording
-from muster.scheduler.explain.free_capacity import FreeCapacity
 from muster.scheduler.placement.cluster import Cluster
-from muster.scheduler.placement.filters import ANY, Filter, has_label
-from muster.scheduler.placement.gang_cache import gang_key
-from muster.scheduler.placement.gangs import Gang, RoleRequest, compile_gang
+from muster.scheduler.placement.free_capacity import FreeCapacity
+from muster.scheduler.placement.gang_compiler import compile_gang, gang_key
 from muster.scheduler.placement.placer import Placer
 from muster.scheduler.placement.workload_mix import WorkloadMix
-from muster.scheduler.queue_rules import route
-from muster.scheduler.state.queue_tree import Queue
-from muster.scheduler.state.resource_vector import fields
-from muster.scheduler.state.state import SchedulerState
+from muster.scheduler.requests.filters import ANY, Filter, has_label
+from muster.scheduler.requests.gangs import Gang, RoleRequest
+from muster.scheduler.requests.resource_vector import fields
+from muster.scheduler.scheduler_state import SchedulerState
+from muster.scheduler.state.queue_tree import Queue, QueueTree
 
 _MAX_VERDICTS = 20_000
 _MAX_POOLS = 2000
@@ -218,3 +218,35 @@ def _why_not_together(gang: Gang) -> tuple[FieldPath, str]:
 
 def _path(spec: ResolvedJob, part: RoleRequest, *field: str) -> FieldPath:
     return field if list(spec.roles) == [DEFAULT_ROLE] else ("roles", part.role, *field)
+
+
+def route(tree: QueueTree, wanted: str | None, submitter: Submitter) -> Queue:
+    """The queue may not exist yet. Raises Refused."""
+    if wanted and wanted not in tree.queues:
+        wanted = tree.config.spelt_out(wanted)
+    path = wanted or next(own_queues(tree.config, submitter))
+    known = tree.queues.get(path)
+    if (
+        wanted
+        and (known is None or known.on_demand)
+        and path not in own_queues(tree.config, submitter)
+    ):
+        choices = {*_leaves(tree.root), *own_queues(tree.config, submitter)}
+        raise _refusal(f"there is no queue {quoted(path)}; {suggestion(path, choices)}")
+    queue = known or tree.preview(path)
+    if queue.children and (leaves := list(_leaves(queue))):
+        raise _refusal(f"{path} has children, so jobs cannot run in it; {suggestion('', leaves)}")
+    if queue.state != "open":
+        raise _refusal(f"queue {path} is {queue.state} and takes no new jobs; choose another")
+    return queue
+
+
+def _refusal(message: str) -> Refused:
+    return Refused.at(("queue",), message)
+
+
+def _leaves(queue: Queue) -> Iterator[str]:
+    """The queues below it that the file names, and that take jobs."""
+    for below in queue.descendants():
+        if not below.on_demand and all(child.on_demand for child in below.children.values()):
+            yield below.name

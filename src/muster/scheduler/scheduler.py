@@ -23,22 +23,20 @@ from muster.model.state.job import (
 from muster.model.views.occupancy import Occupancy
 from muster.model.views.scheduler import Explanation, NodeStatus, QueueStatus
 from muster.model.views.usage import UserShare
-from muster.scheduler.backfill.estimates import Estimates
-from muster.scheduler.backfill.history import series_of
+from muster.scheduler.aging import Aging
+from muster.scheduler.backfill.estimates import Estimates, series_of
 from muster.scheduler.cycle import Cycle
 from muster.scheduler.decisions import Decision
-from muster.scheduler.explain import occupancy, status
+from muster.scheduler.explain import status
 from muster.scheduler.explain.explainer import Explainer
 from muster.scheduler.explain.forecast_set import ForecastSet, outlook_of
 from muster.scheduler.feasibility import Feasibility, check_promises
 from muster.scheduler.preemption.preemptor import Preemptor
-from muster.scheduler.queueing.aging import Aging
+from muster.scheduler.requests.resource_vector import covers
+from muster.scheduler.scheduler_state import GarbageCollector, SchedulerState
 from muster.scheduler.state.claims import Claim
-from muster.scheduler.state.gc import GarbageCollector
 from muster.scheduler.state.jobs import JobInfo
 from muster.scheduler.state.nodes import Allocation, NodeState
-from muster.scheduler.state.resource_vector import covers
-from muster.scheduler.state.state import SchedulerState
 
 
 class Scheduler:
@@ -233,16 +231,16 @@ class Scheduler:
         return status.of_nodes(self._state)
 
     def occupancy(self) -> list[Occupancy]:
-        return [*map(occupancy.of_host, self._state.cluster.hosts.values())]
+        return [*map(status.occupancy_of, self._state.cluster.hosts.values())]
 
     def user_shares(self, queue: str, scope: Visibility) -> list[UserShare]:
-        return occupancy.of_users(self._state, queue, scope)
+        return status.user_shares(self._state, queue, scope)
 
     def inspect(self, node: str) -> tuple[NodeStatus, Occupancy, list[str]]:
         """One node, with the ids of the jobs that are on it."""
         host = self._state.cluster.hosts[node]
         jobs = list({task.job: None for task in host.tasks})
-        return status.of_node(self._state, host), occupancy.of_host(host), jobs
+        return status.of_node(self._state, host), status.occupancy_of(host), jobs
 
     def outlook(self, job: str, most: int) -> ForecastSet:
         """The jobs that a forecast for this one needs, with about `most` of those that wait."""

@@ -4,18 +4,79 @@ from __future__ import annotations
 
 import json
 import math
+from array import array
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import median
+from string import digits
 from typing import Any
 
-from muster.scheduler.backfill.history import SEPARATOR, RunTimes, Series
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.jobs import JobInfo
-from muster.scheduler.state.state import SchedulerState
 
 _MIX = "mix"
 _RUNS = "runs:"
 _USE = "use:"
 _FIRST_BATCH, _BATCH = 16, 2
+# A user, and a job's name without its serial number. One string is smaller and faster than a pair.
+Series = str
+SEPARATOR = "\0"
+
+_KEPT_RUNS = 10
+_MIN_RUNS = 3
+_MAX_SERIES = 50_000
+_STEPS = 8  # for each doubling; rounding up to one is the margin, and lets jobs share a shape
+
+
+def series_of(user: str, name: str) -> Series:
+    stem = name.rstrip(digits)
+    if stem != name and stem.endswith(("-", "_", ".")):
+        stem = stem[:-1]
+    return f"{user}{SEPARATOR}{stem}"
+
+
+@dataclass(slots=True)
+class Runs:
+    seconds: array[float]  # of the last few
+    bound: float = math.inf  # that the next run is unlikely to pass
+
+    def find_bound(self) -> None:
+        if len(self.seconds) >= _MIN_RUNS:
+            step = math.floor(math.log2(max(*self.seconds, 1.0)) * _STEPS)
+            self.bound = math.exp2((step + 1) / _STEPS)
+
+
+class RunTimes:
+    def __init__(self) -> None:
+        self.runs: dict[Series, Runs] = {}  # the least recently run first
+        self.changed: dict[Series, None] = {}
+
+    def bound(self, series: Series) -> float:
+        return runs.bound if (runs := self.runs.get(series)) else math.inf
+
+    def usual(self, series: Series) -> float | None:
+        return median(runs.seconds) if (runs := self.runs.get(series)) else None
+
+    def record(self, series: Series, seconds: float) -> bool:
+        """Returns whether this run is the one that gives the series a bound."""
+        earlier = self.runs.pop(series, None)
+        runs = self.runs[series] = earlier or Runs(array("d"))
+        self.changed[series] = None
+        kept = runs.seconds
+        kept.append(seconds)
+        if len(kept) > _KEPT_RUNS and kept.pop(0) <= seconds < runs.bound:
+            return False  # the longest run still rounds up to the same bound
+        runs.find_bound()
+        if len(self.runs) > _MAX_SERIES:
+            for oldest in list(self.runs)[: _MAX_SERIES // 10]:
+                del self.runs[oldest]
+                self.changed[oldest] = None
+        return len(kept) == _MIN_RUNS
+
+    def restore(self, series: Series, seconds: list[float]) -> None:
+        self.runs[series] = runs = Runs(array("d", seconds[-_KEPT_RUNS:]))
+        runs.find_bound()
 
 
 class Estimates:

@@ -6,15 +6,15 @@ import math
 
 from muster.model.resources import describe, round_up, show_amount
 from muster.model.units import format_duration
+from muster.scheduler import quota
 from muster.scheduler.explain import wording
 from muster.scheduler.explain.remedies import Finding, Remedy
 from muster.scheduler.placement.placer import give_back
-from muster.scheduler.queueing import quota
+from muster.scheduler.requests.resource_vector import FIELD, JOBS, fields, only
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.claims import Claim
 from muster.scheduler.state.jobs import PendingRequest
-from muster.scheduler.state.quota_limits import QuotaLimit
-from muster.scheduler.state.resource_vector import FIELD, JOBS, fields, only
-from muster.scheduler.state.state import SchedulerState
+from muster.scheduler.state.queue_tree import QuotaLimit
 
 
 def closed_queue(ticket: PendingRequest) -> Finding | None:

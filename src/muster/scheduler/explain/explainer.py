@@ -6,21 +6,20 @@ from itertools import islice
 
 from muster.model.units import counted
 from muster.model.views.scheduler import Explanation
-from muster.scheduler.backfill.policy import ReservationPolicy, passable
+from muster.scheduler import quota
+from muster.scheduler.backfill.reservations import ReservationPolicy, passable
 from muster.scheduler.decisions import Decisions
-from muster.scheduler.explain import blockers as obstacles
-from muster.scheduler.explain import wording
+from muster.scheduler.explain import blockers, wording
 from muster.scheduler.explain.insufficient import Shortage
 from muster.scheduler.explain.remedies import Finding, Remedy, makes_room
-from muster.scheduler.placement.gangs import Gang
 from muster.scheduler.preemption.planner import Planner
 from muster.scheduler.preemption.victims import PreemptionPolicy
-from muster.scheduler.queueing import quota
-from muster.scheduler.queueing.request_classes import RequestClass
+from muster.scheduler.requests.classes import RequestClass
+from muster.scheduler.requests.gangs import Gang
+from muster.scheduler.requests.resource_vector import FIELD
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.claims import Claim, lifted
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
-from muster.scheduler.state.resource_vector import FIELD
-from muster.scheduler.state.state import SchedulerState
 
 _AHEAD = 5
 _SAMPLE = 16  # nodes
@@ -60,9 +59,9 @@ class Explainer:
         passing = passable(state, ticket, now)
         passing += [hold] if hold and hold not in passing else []
         rules = (
-            obstacles.closed_queue(ticket),
-            obstacles.over_limit(state, ticket, passing),
-            obstacles.strict_order(ticket, ahead),
+            blockers.closed_queue(ticket),
+            blockers.over_limit(state, ticket, passing),
+            blockers.strict_order(ticket, ahead),
         )
         barred = [finding for finding in rules if finding]
         cause, reason, remedy = barred[0] if barred else self._room(ticket, passing, now)
@@ -94,8 +93,8 @@ class Explainer:
         ways = []
         if remedy and (cause in _UNTRIED or makes_room(self._state, ticket, remedy, passing, now)):
             ways.append(remedy)
-        if cause in _CROWDED and (blockers := self._blockers_of(ticket, passing, now)):
-            jobs = wording.listed([job.id for job in blockers])
+        if cause in _CROWDED and (running := self._blockers_of(ticket, passing, now)):
+            jobs = wording.listed([job.id for job in running])
             ways.append(Remedy(f"wait for {jobs} to end", shared=True))
         text = ", or ".join(way.text for way in ways)
         contested = behind and any(way.shared for way in ways)
@@ -108,11 +107,11 @@ class Explainer:
             with lifted(passing):
                 if not state.placer.would_fit(ticket.gang, ticket.job):
                     with lifted(others):
-                        finding = obstacles.held_room(
+                        finding = blockers.held_room(
                             state, ticket, others, now
                         ) or self._shortage.find(ticket)
             self._findings[key] = finding
-        return self._findings[key] or obstacles.kept_room(state, ticket, now) or _NEXT
+        return self._findings[key] or blockers.kept_room(state, ticket, now) or _NEXT
 
     def _blockers_of(
         self, ticket: PendingRequest, passing: list[Claim], now: float

@@ -8,9 +8,9 @@ from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.jobs import JobInfo, Rank
 from muster.scheduler.state.queue_tree import UserNode
-from muster.scheduler.state.state import SchedulerState
 
 
 class ForecastSet(NamedTuple):

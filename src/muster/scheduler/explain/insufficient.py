@@ -10,15 +10,15 @@ from muster.model.node import Node
 from muster.model.resources import CPU, GPU, describe, round_down, show_amount
 from muster.model.units import MILLI, counted
 from muster.scheduler.explain import wording
-from muster.scheduler.explain.free_capacity import FreeCapacity
 from muster.scheduler.explain.remedies import Finding, Remedy
 from muster.scheduler.placement.affinity import AffinityCheck
-from muster.scheduler.placement.filters import Filter
-from muster.scheduler.placement.gangs import AffinityRule, Gang, RoleRequest
+from muster.scheduler.placement.free_capacity import FreeCapacity
+from muster.scheduler.requests.filters import Filter
+from muster.scheduler.requests.gangs import AffinityRule, Gang, RoleRequest, TaskRequest
+from muster.scheduler.requests.resource_vector import FIELD, fields
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.jobs import PendingRequest
-from muster.scheduler.state.nodes import NodeState, TaskRequest
-from muster.scheduler.state.resource_vector import FIELD, fields
-from muster.scheduler.state.state import SchedulerState
+from muster.scheduler.state.nodes import NodeState
 
 
 class Shortage:

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from muster.scheduler import quota
 from muster.scheduler.backfill import reservations
-from muster.scheduler.placement.gangs import Gang
 from muster.scheduler.placement.placer import give_back
-from muster.scheduler.queueing import quota
+from muster.scheduler.requests.gangs import Gang
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.claims import Claim, lifted
 from muster.scheduler.state.jobs import PendingRequest
 from muster.scheduler.state.nodes import NodeState, opened
-from muster.scheduler.state.state import SchedulerState
 
 
 class Remedy(NamedTuple):

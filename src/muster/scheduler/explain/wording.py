@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from muster.model.resources import describe
 from muster.model.units import counted
-from muster.scheduler.placement.filters import ANY, Filter, Terms
-from muster.scheduler.placement.gangs import AffinityRule, Gang, RoleRequest
-from muster.scheduler.state.quota_limits import QuotaLimit
-from muster.scheduler.state.resource_vector import JOBS, ResourceLayout, ResourceVector
+from muster.scheduler.requests.filters import ANY, Filter, Terms
+from muster.scheduler.requests.gangs import AffinityRule, Gang, RoleRequest
+from muster.scheduler.requests.resource_vector import JOBS, ResourceLayout, ResourceVector
+from muster.scheduler.state.queue_tree import QuotaLimit
 
 
 def amount(name: str, quantity: int) -> str:

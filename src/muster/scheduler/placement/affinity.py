@@ -3,65 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
 
-from muster.scheduler.placement.gangs import AffinityRule, RoleRequest
+from muster.scheduler.requests.gangs import AffinityRule, RoleRequest
 from muster.scheduler.state.jobs import JobInfo
 from muster.scheduler.state.nodes import Allocation, NodeState
+from muster.scheduler.state.running import AffinityIndex
 
 _Company = tuple[str | None, str | None, str]  # a job's name, a role, and the label of places
-
-
-class AffinityIndex:
-    """The running jobs by name, and by the names that they keep away from."""
-
-    def __init__(self, jobs: Mapping[str, JobInfo]) -> None:
-        self.repelling: dict[tuple[str, str], dict[JobInfo, None]] = {}
-        self.lists_all = False  # until a rule names a job, only those with rules matter
-        self._jobs = jobs
-        self._named: dict[str, dict[JobInfo, None]] = {}
-
-    def clear(self) -> None:
-        self._named, self.repelling, self.lists_all = {}, {}, False
-
-    def named(self, name: str) -> list[JobInfo]:
-        if not self.lists_all:
-            self.lists_all = True
-            for job in self._jobs.values():
-                if job in job.member.running:
-                    self._named.setdefault(job.spec.name, {})[job] = None
-        return list(self._named.get(name, ()))
-
-    def add(self, job: JobInfo) -> None:
-        if self.lists_all:
-            self._named.setdefault(job.spec.name, {})[job] = None
-        if job.gang.sociable:
-            for key in _repelled_by(job):
-                self.repelling.setdefault(key, {})[job] = None
-
-    def remove(self, job: JobInfo) -> None:
-        if self.lists_all:
-            del self._named[job.spec.name][job]
-            if not self._named[job.spec.name]:
-                del self._named[job.spec.name]
-        if job.gang.sociable:
-            for key in _repelled_by(job):
-                del self.repelling[key][job]
-                if not self.repelling[key]:
-                    del self.repelling[key]
-
-    def repellers(self, job: JobInfo) -> Iterable[JobInfo]:
-        return self.repelling.get((job.submitter.user, job.spec.name), ())
-
-
-def _repelled_by(job: JobInfo) -> set[tuple[str, str]]:
-    """Only its own user's jobs: otherwise one user could bar a name from the whole cluster."""
-    rules = (rule for part in job.gang.roles.values() for rule in part.rules)
-    return {(job.submitter.user, r.job) for r in rules if r.job is not None and _repels(r)}
-
-
-def _repels(rule: AffinityRule) -> bool:
-    return rule.required and rule.at_most is not None
 
 
 class AffinityCheck:
@@ -80,7 +28,7 @@ class AffinityCheck:
         for other in directory.repellers(job) if directory and job else ():
             for task in other.tasks.values() if other is not job else ():
                 for rule in other.gang.roles[task.role].rules:
-                    if rule.job == self._name and _repels(rule):
+                    if rule.job == self._name and rule.excludes:
                         self._caps[rule, task.host.node.label(rule.per)] = None
         self._imposed = list(dict.fromkeys(rule for rule, _ in self._caps))
 

@@ -28,8 +28,9 @@ from muster.scheduler.placement.indexes import (
     Spot,
 )
 from muster.scheduler.placement.workload_mix import LAST_STEP, WorkloadMix
-from muster.scheduler.state.nodes import NodeState, TaskRequest
-from muster.scheduler.state.resource_vector import CPU_AT, FIELD, MEMORY_AT
+from muster.scheduler.requests.gangs import TaskRequest
+from muster.scheduler.requests.resource_vector import CPU_AT, FIELD, MEMORY_AT
+from muster.scheduler.state.nodes import NodeState
 
 _Rank = tuple[float, str, int]  # a loss, a model, and the idle part of one GPU or all whole ones
 _Ranking = tuple[list[_Rank], list[Shelf]]  # apart, so that empty shelves are passed quickly

@@ -8,17 +8,17 @@ from typing import NamedTuple, TypeVar
 
 from muster.model.node import GPU_MODEL_LABEL, Node
 from muster.model.resources import GPU, GPU_MEMORY, Resources
-from muster.scheduler.placement.filters import ANY, Filter, Terms, label_of
 from muster.scheduler.placement.node_sets import NodeSet
 from muster.scheduler.placement.workload_mix import WorkloadMix
-from muster.scheduler.state.nodes import NodeState
-from muster.scheduler.state.resource_vector import (
+from muster.scheduler.requests.filters import ANY, Filter, Terms, label_of
+from muster.scheduler.requests.resource_vector import (
     FIELD,
     ResourceLayout,
     ResourceVector,
     fields,
     less,
 )
+from muster.scheduler.state.nodes import NodeState
 
 _Key = TypeVar("_Key")
 

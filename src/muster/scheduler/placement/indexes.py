@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, MutableSequence, Sequence
 
 from muster.model.resources import CPU
 from muster.model.units import MILLI
-from muster.scheduler.placement.dirty_tracking import Watcher
-from muster.scheduler.state.nodes import NodeState, TaskRequest
-from muster.scheduler.state.resource_vector import CPU_AT, FIELD, MEMORY_AT, SPARE_CPU_AT
+from muster.scheduler.requests.gangs import TaskRequest
+from muster.scheduler.requests.resource_vector import CPU_AT, FIELD, MEMORY_AT, SPARE_CPU_AT
+from muster.scheduler.state.nodes import NodeState
 
 NUMBER_BITS = 24  # an entry is a rank with the host's number below it, which breaks ties
 NUMBER = (1 << NUMBER_BITS) - 1
@@ -20,6 +20,29 @@ Shelf = MutableSequence[int]
 Filing = tuple[int, tuple[Shelf, ...]]  # a host's entry, and the shelves that it belongs on
 Allowed = Callable[[NodeState], bool] | None
 Spot = tuple[NodeState, tuple[int, ...]]  # with the devices to use
+
+
+class Watcher:
+    """Each host that it follows is either in `stale`, or has `stale` among its watchers."""
+
+    def __init__(self) -> None:
+        self.stale: dict[NodeState, None] = {}
+
+    def forget(self, host: NodeState) -> None:
+        self.stale.pop(host, None)
+        host.watchers = [watcher for watcher in host.watchers if watcher is not self.stale]
+        self._drop(host)
+
+    def _changed(self) -> list[NodeState]:
+        """The hosts that are new to it, or have changed since the last call."""
+        stale, changed = self.stale, [*self.stale]
+        stale.clear()
+        for host in changed:
+            host.watchers.append(stale)
+        return changed
+
+    def _drop(self, host: NodeState) -> None:
+        raise NotImplementedError
 
 
 class Index(Watcher):

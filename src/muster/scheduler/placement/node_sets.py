@@ -7,10 +7,8 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from muster.scheduler.explain.free_capacity import FreeCapacityIndex
 from muster.scheduler.placement.bin_packing import CpuPacking, GpuPacking
-from muster.scheduler.placement.dirty_tracking import IdleCapacity, Watcher
-from muster.scheduler.placement.filters import Terms, label_of
+from muster.scheduler.placement.free_capacity import FreeCapacityIndex, IdleCapacity
 from muster.scheduler.placement.indexes import (
     Allowed,
     BestFit,
@@ -20,10 +18,13 @@ from muster.scheduler.placement.indexes import (
     Ranking,
     Spot,
     Spread,
+    Watcher,
 )
 from muster.scheduler.placement.workload_mix import WorkloadMix
-from muster.scheduler.state.nodes import NodeState, TaskRequest
-from muster.scheduler.state.resource_vector import ResourceVector
+from muster.scheduler.requests.filters import Terms, label_of
+from muster.scheduler.requests.gangs import TaskRequest
+from muster.scheduler.requests.resource_vector import ResourceVector
+from muster.scheduler.state.nodes import NodeState
 
 _Watcher = TypeVar("_Watcher", bound=Watcher)
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from muster.scheduler.placement.affinity import AffinityCheck, AffinityIndex
+from muster.scheduler.placement.affinity import AffinityCheck
 from muster.scheduler.placement.cluster import Cluster
-from muster.scheduler.placement.filters import HOME, Terms
-from muster.scheduler.placement.gangs import Gang, PlacementOption, RoleRequest
 from muster.scheduler.placement.indexes import Allowed
+from muster.scheduler.requests.filters import HOME, Terms
+from muster.scheduler.requests.gangs import Gang, PlacementOption, RoleRequest, TaskRequest
+from muster.scheduler.requests.resource_vector import ResourceVector, covers, guard_of
 from muster.scheduler.state.jobs import JobInfo
-from muster.scheduler.state.nodes import Allocation, NodeState, TaskRequest
-from muster.scheduler.state.resource_vector import ResourceVector, covers, guard_of
+from muster.scheduler.state.nodes import Allocation, NodeState
+from muster.scheduler.state.running import AffinityIndex
 
 Choice = tuple[NodeState, TaskRequest, tuple[int, ...]]
 MakeRoom = Callable[[RoleRequest, Terms, Allowed], Choice | None]

@@ -8,8 +8,7 @@ from collections.abc import Iterable
 from itertools import accumulate
 
 from muster.model.units import MILLI
-
-Kind = tuple[int, int, tuple[str, ...]]  # thousandths of GPUs and CPUs, and the allowed models
+from muster.scheduler.requests.gangs import Kind
 
 STEPS = 64  # of the table of stranded GPUs, for each mean ratio of CPUs to GPUs
 LAST_STEP = 4 * STEPS

@@ -13,15 +13,16 @@ from itertools import count
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
-from muster.scheduler.placement.filters import Filter, Terms
-from muster.scheduler.placement.gangs import RoleRequest
 from muster.scheduler.placement.indexes import Allowed
 from muster.scheduler.placement.placer import Choice, give_back
+from muster.scheduler.quota import Deficit
+from muster.scheduler.requests.filters import Filter, Terms
+from muster.scheduler.requests.gangs import RoleRequest, TaskRequest
+from muster.scheduler.requests.resource_vector import FIELD, ResourceVector, covers, guard_of, less
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
-from muster.scheduler.state.nodes import Allocation, NodeState, TaskRequest
+from muster.scheduler.state.nodes import Allocation, NodeState
 from muster.scheduler.state.queue_tree import ShareNode
-from muster.scheduler.state.resource_vector import FIELD, ResourceVector, covers, guard_of, less
-from muster.scheduler.state.state import SchedulerState
 
 _OFFERS = 48  # nodes that could be cleared, compared for each task
 _PLACES = 8  # racks or clusters that could be cleared, compared for each gang
@@ -49,13 +50,6 @@ class Victim:
     def order(self) -> tuple[Cost, int, int, str]:
         """The newest job first, and its last task."""
         return self.cost, -self.job.number, -self.tasks[0].index, self.tasks[0].role
-
-
-class Deficit(NamedTuple):
-    """How much must go for a limit to be kept."""
-
-    amounts: ResourceVector
-    jobs: Sequence[JobInfo]  # those that count towards it
 
 
 @dataclass(slots=True)

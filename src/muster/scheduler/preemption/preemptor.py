@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 
+from muster.scheduler import quota
 from muster.scheduler.decisions import Decisions
 from muster.scheduler.preemption.planner import Planner, PreemptionPlan, Victim
 from muster.scheduler.preemption.victims import (
@@ -16,14 +17,12 @@ from muster.scheduler.preemption.victims import (
     PreemptionPolicy,
     describe_ground,
 )
-from muster.scheduler.queueing import quota
-from muster.scheduler.queueing.bitsets import ALL
-from muster.scheduler.queueing.request_classes import LAST, RequestClass
+from muster.scheduler.requests.classes import ALL, LAST, RequestClass
+from muster.scheduler.requests.resource_vector import covers
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.claims import Claim, lifted
 from muster.scheduler.state.jobs import OVERSTAY, JobInfo, PendingRequest
 from muster.scheduler.state.nodes import Allocation
-from muster.scheduler.state.resource_vector import covers
-from muster.scheduler.state.state import SchedulerState
 
 _BUDGET = 4000  # hosts and jobs looked at in one turn
 _OVERHEAD = 10  # of one attempt, in the same unit

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from muster.scheduler.decisions import Decisions
-from muster.scheduler.placement.filters import Filter
 from muster.scheduler.placement.placer import give_back
 from muster.scheduler.preemption.planner import Cost, PreemptionPlan, Taken, Victim
-from muster.scheduler.queueing.request_classes import LAST
+from muster.scheduler.requests.classes import LAST
+from muster.scheduler.requests.filters import Filter
+from muster.scheduler.requests.resource_vector import ONE_JOB, ResourceVector, covers
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
 from muster.scheduler.state.nodes import Allocation, NodeState
 from muster.scheduler.state.queue_tree import Queue, ShareNode, UserNode
-from muster.scheduler.state.resource_vector import ONE_JOB, ResourceVector, covers
-from muster.scheduler.state.state import QUANTUM, SchedulerState
 
 # Grounds. Those in the last row hold only against work that is cheap to evict.
 LEAVING, BEST_EFFORT, GUARANTEE, PRIORITY = "leaving", "best_effort", "guarantee", "priority"
@@ -25,8 +25,6 @@ BORROWED, EXTRA, FAIR, SHORTER, MOVE = "borrowed", "extra", "fair", "shorter", "
 MAX_MOVES = 4
 _RESTART = 30.0  # seconds that any eviction loses, so that fewer victims are better
 _MIN_RUN = 1.0  # so that a chain of evictions cannot end a run at the instant of its start
-_SERVICE_RATIO = 2.0
-_MAX_TURN = 7 * 86400.0  # jobs that have run this long no longer take turns with each other
 _TOLERANCE = 1e-12
 _TIERS = {LEAVING: 0, BEST_EFFORT: 1, PARTLY_BORROWED: 5}
 _EXTRA_TIER, _SEAT_TIER, _WHOLE_TIER = 2, 3, 4  # a seat is a task of a loose guest's minimum
@@ -196,7 +194,7 @@ class PreemptionPolicy:
             return BORROWED
         if whole and job.urgent and mine.since <= (job.started or 0.0):
             return None  # it was put before this very job
-        if job.priority != mine.priority and not (same_queue and queue.order == "fifo"):
+        if job.priority != mine.priority and (not same_queue or queue.order.uses_job_priority):
             return PRIORITY if job.priority < mine.priority and not (whole and growing) else None
         if not cheap:
             return None
@@ -206,20 +204,10 @@ class PreemptionPolicy:
             return EXTRA
         if sides.contested:
             return FAIR
-        if whole and same_queue and queue.order == "shortest" and not growing:
-            return self._by_service(job)
-        return None
-
-    def _by_service(self, job: JobInfo) -> str | None:
-        """A job yields to one that has had far less, so each turn is longer than the last."""
-        mine = self._state.service(self._job, QUANTUM)
-        due = _SERVICE_RATIO * mine / (self._share(job.gang.charge) or 1.0) - job.run_seconds
-        if self._job.run_seconds > _MAX_TURN:
-            return None
-        at = (job.started or 0.0) + max(due, job.spec.checkpoints or 0.0)
-        if at <= self._now:
-            return SHORTER
-        self.retry_at = min(self.retry_at, at)
+        if whole and same_queue and not growing:
+            if (at := queue.order.preempts_at(mine, job, self._share)) <= self._now:
+                return SHORTER
+            self.retry_at = min(self.retry_at, at)
         return None
 
     def _is_protected(self, job: JobInfo) -> bool:
@@ -268,7 +256,8 @@ class PreemptionPolicy:
                 theirs[-1],
                 [queue for queue in theirs if isinstance(queue, Queue) and queue.guarantee],
                 any(queue in mine for queue in self._entitled),
-                mine[-1] is not theirs[-1] and bool(parent and (parent.fair or parent.children)),
+                mine[-1] is not theirs[-1]
+                and bool(parent and (parent.order.fair_share or parent.children)),
             )
         return self._sides[member]
 

@@ -11,13 +11,12 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator
 from operator import itemgetter
 
-from muster.scheduler.backfill.history import PastUse
 from muster.scheduler.placement.cluster import Cluster
-from muster.scheduler.queueing.bitsets import ALL
-from muster.scheduler.queueing.request_classes import RequestClasses
+from muster.scheduler.queueing.class_index import RequestClasses
+from muster.scheduler.requests.classes import ALL
+from muster.scheduler.requests.resource_vector import FIELD
 from muster.scheduler.state.jobs import PendingRequest, Rank
-from muster.scheduler.state.queue_tree import Queue, QueueTree, ShareNode, UserNode
-from muster.scheduler.state.resource_vector import FIELD
+from muster.scheduler.state.queue_tree import PastUse, Queue, QueueTree, ShareNode, UserNode
 
 _RERANKS = 100  # for each half-life, since past use fades while nothing else changes
 
@@ -203,7 +202,7 @@ class PendingQueue:
             account.standing = None
         if isinstance(account, UserNode):
             head = account.heads[0] if account.heads else None
-            counts = parent.fair
+            counts = parent.order.fair_share
         else:
             assert isinstance(account, Queue)
             head, counts = account.line[0][1] if account.line else None, True
@@ -261,7 +260,7 @@ class PendingQueue:
         only = self._head_of(queue) if queue.strict and queue.members else None
         best: Rank | None = None
         for _, head, account in queue.line:
-            if best is not None and (queue.fair or best < head):
+            if best is not None and (queue.order.fair_share or best < head):
                 break
             fits = fitting & account.open
             contends = contending and contending & account.untried
@@ -315,7 +314,7 @@ class PendingQueue:
             return
         assert isinstance(account, Queue)
         below = (self._ranks(child, shapes) for *_, child in account.line if child.waiting & shapes)
-        if account.fair or account.children:
+        if account.order.fair_share or account.children:
             for ranks in below:
                 yield from ranks
         else:

@@ -7,8 +7,14 @@ from bisect import bisect_right
 from collections import Counter
 
 from muster.model.queue.spec import Booking, QueueSpec
+from muster.scheduler.requests.resource_vector import (
+    ResourceLayout,
+    ResourceVector,
+    least,
+    less,
+    only,
+)
 from muster.scheduler.state.queue_tree import Queue, QueueTree, ShareNode
-from muster.scheduler.state.resource_vector import ResourceLayout, ResourceVector, least, less, only
 
 
 class ReservedQuota:

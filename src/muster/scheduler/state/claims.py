@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from muster.scheduler.state.nodes import Allocation, NodeState
+
 if TYPE_CHECKING:
     from muster.scheduler.state.jobs import PendingRequest
-    from muster.scheduler.state.nodes import Allocation, NodeState
 
 
 @dataclass(slots=True, eq=False)

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from muster.model.job.resolved import ResolvedJob
+from muster.model.node import Node
+from muster.model.state.job import ExternalWorkload, Submitter, TaskKey
+from muster.scheduler.requests.classes import RequestClass
+from muster.scheduler.requests.gangs import Gang
+from muster.scheduler.state.claims import Claim
+from muster.scheduler.state.nodes import Allocation
+
 if TYPE_CHECKING:
-    from muster.model.job.resolved import ResolvedJob
-    from muster.model.node import Node
-    from muster.model.state.job import ExternalWorkload, Submitter, TaskKey
-    from muster.scheduler.backfill.history import Series
-    from muster.scheduler.placement.gangs import Gang
-    from muster.scheduler.queueing.request_classes import RequestClass
-    from muster.scheduler.state.claims import Claim
-    from muster.scheduler.state.nodes import Allocation
-    from muster.scheduler.state.queue_tree import UserNode
-    from muster.scheduler.state.quota_limits import QuotaLimit
+    from muster.scheduler.state.queue_tree import QuotaLimit, UserNode
+
 
 OVERSTAY = 300.0  # past its grace, after which a stopping task's room is no longer counted on
 
@@ -52,7 +52,7 @@ class JobInfo:
     evictions: int
     member: UserNode
     gang: Gang
-    series: Series
+    series: str  # the key of its run-time history
     priority: float = 0  # with its queues'; a best-effort job's is below all others
     preemptible: bool = True
     elastic: bool = False  # its gang is, or it is a guest

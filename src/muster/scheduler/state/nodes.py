@@ -12,48 +12,24 @@ from muster.model.node import GPU_MODEL_LABEL, Node
 from muster.model.resources import GPU
 from muster.model.state.job import Usage
 from muster.model.units import MILLI
-from muster.scheduler.state.resource_vector import (
+from muster.scheduler.requests.filters import Filter
+from muster.scheduler.requests.gangs import TaskRequest
+from muster.scheduler.requests.resource_vector import (
     CPU_AND_MEMORY,
     CPU_AT,
     FIELD,
     MEMORY_AT,
     TO_SPARE,
     ResourceVector,
-    guard_of,
     least,
     less,
 )
 
 if TYPE_CHECKING:
-    from muster.scheduler.placement.filters import Filter
     from muster.scheduler.state.claims import Claim
 
+
 _HEADROOM = 1.2  # a measured task is taken to need this much more than it was seen to use
-
-
-class TaskRequest:
-    """What one task takes from its node."""
-
-    __slots__ = ("amounts", "charge", "count", "cpu", "gpu", "guard", "ports", "probe", "share")
-
-    def __init__(
-        self, amounts: ResourceVector, charge: ResourceVector, ports: frozenset[int]
-    ) -> None:
-        self.amounts = amounts
-        self.charge = charge  # what its queue pays
-        self.ports = ports  # those with fixed numbers
-        self.cpu = amounts >> CPU_AT & FIELD
-        self.gpu = amounts & FIELD
-        self.count = -(-self.gpu // MILLI)  # of devices
-        self.share = min(self.gpu, MILLI)  # of each device
-        self.guard = guard_of(amounts)
-        self.probe = self.guard - amounts
-
-    def with_amount(self, at: int, amount: int) -> TaskRequest:
-        return TaskRequest(self.amounts & ~(FIELD << at) | amount << at, self.charge, self.ports)
-
-    def without_ports(self) -> TaskRequest:
-        return TaskRequest(self.amounts, self.charge, frozenset())
 
 
 @dataclass(slots=True, eq=False)

@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from muster.model.queue.spec import Policy, QueueConfig, QueueSpec, QueueTemplate, UserLimits
 from muster.model.state.job import Submitter
-from muster.scheduler.placement.filters import Terms, terms
-from muster.scheduler.state.quota_limits import QuotaLimit
-from muster.scheduler.state.resource_vector import (
+from muster.scheduler.queue_order import ORDERS, FairShareOrder
+from muster.scheduler.requests.classes import RequestClass
+from muster.scheduler.requests.filters import Terms, terms
+from muster.scheduler.requests.resource_vector import (
     FIELD,
     JOBS_AT,
     Bounds,
     ResourceLayout,
     ResourceVector,
 )
-
-if TYPE_CHECKING:
-    from muster.scheduler.backfill.history import PastUse
-    from muster.scheduler.queueing.request_classes import RequestClass
-    from muster.scheduler.state.jobs import JobInfo, Rank
+from muster.scheduler.state.claims import Claim
+from muster.scheduler.state.jobs import JobInfo, Rank
 
 Standing = tuple[float, "Rank", "ShareNode"]  # its share, and its first request to break ties
 
 _PLAIN = QueueTemplate()
 _DEFAULTS = Policy(
-    order="fair",
+    order=FairShareOrder.name,
     backfill=True,
     share_by="user",
     half_life=0,
@@ -36,6 +35,39 @@ _DEFAULTS = Policy(
     reserve_after=300,
     placement="pack",
 )
+_FADED = 20  # half-lives
+
+
+@dataclass(slots=True, eq=False)
+class QuotaLimit:
+    queue: Queue
+    kind: Literal["max", "user", "group", "non_preemptible"]
+    bounds: Bounds
+    user: str | None = None
+    group: str | None = None
+    used: ResourceVector = 0
+    holds: list[Claim] = field(default_factory=list)  # their gangs count as if they ran
+    sleepers: dict[ShareNode, None] = field(default_factory=dict)  # to wake when `used` falls
+
+    def taken(self, passing: Collection[Claim] = ()) -> ResourceVector:
+        taken = self.used
+        for hold in self.holds:
+            if not hold.lifted and hold not in passing:
+                taken += hold.ticket.gang.charge
+        return taken
+
+    def shortfall(self, charge: ResourceVector, taken: ResourceVector) -> ResourceVector:
+        """By how much a request is over, in the resources that it asks for."""
+        short = 0
+        for at, bound in self.bounds:
+            if wanted := charge >> at & FIELD:
+                over = (taken >> at & FIELD) + wanted - bound
+                if over > 0:
+                    short += over << at
+        return short
+
+    def headroom(self, taken: ResourceVector) -> Bounds:
+        return tuple((at, max(bound - (taken >> at & FIELD), 0)) for at, bound in self.bounds)
 
 
 class ShareNode:
@@ -95,7 +127,7 @@ class ShareNode:
 
 class Queue(ShareNode):
     __slots__ = (
-        "children", "constraints", "fair", "group_limits", "guarantee", "held", "limited",
+        "children", "constraints", "group_limits", "guarantee", "held", "limited",
         "limits", "line", "max_priority", "members", "on_demand", "order", "policy", "priority",
         "promised", "ranked_at", "spec", "state", "strict", "user_limits",
     )  # fmt: skip
@@ -107,8 +139,7 @@ class Queue(ShareNode):
         self.spec = spec
         self.on_demand = not isinstance(spec, QueueSpec)
         self.policy: Policy = _inherit(spec, parent.policy if parent else _DEFAULTS)
-        self.order = self.policy.order or "fair"
-        self.fair = self.order == "fair"
+        self.order = ORDERS[self.policy.order]
         self.max_priority = self.policy.max_priority
         self.strict = not self.policy.backfill
         self.priority: int = spec.priority + (parent.priority if parent else 0)
@@ -302,3 +333,30 @@ def _inherit(own: Policy, above: Policy) -> Policy:
 def _bounds(caps: QueueTemplate | UserLimits, layout: ResourceLayout) -> Bounds:
     running = () if caps.max_running is None else ((JOBS_AT, caps.max_running),)
     return layout.bounds(caps.max) + running
+
+
+class PastUse:
+    """Outlives the accounts, which come and go with their jobs and with the queue file."""
+
+    def __init__(self) -> None:
+        self.records: dict[str, list[float]] = {}  # mean share, its time, share since, half-life
+        self.changed: dict[str, None] = {}
+
+    def note(self, account: ShareNode) -> None:
+        key = _key(account)
+        self.records[key] = [account.past, account.past_at, account.rate, account.half_life]
+        self.changed[key] = None
+
+    def recall(self, account: ShareNode) -> None:
+        if account.half_life and (record := self.records.get(_key(account))):
+            account.past, account.past_at, account.rate, _ = record
+
+    def prune(self, now: float) -> None:
+        for key, (_, at, rate, half_life) in list(self.records.items()):
+            if not rate and now > at + _FADED * half_life:
+                del self.records[key]
+                self.changed[key] = None
+
+
+def _key(account: ShareNode) -> str:
+    return f"{account.queue.name}/{account.name}" if isinstance(account, UserNode) else account.name

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
-from muster.scheduler.placement.affinity import AffinityIndex
 from muster.scheduler.state.jobs import JobInfo
 from muster.scheduler.state.queue_tree import UserNode
 
@@ -67,3 +66,51 @@ class Running:
             for job in sorted(jobs, key=lambda job: job.member.running[job]):
                 self._by_priority[job.priority][job] = None
         return self._by_priority
+
+
+class AffinityIndex:
+    """The running jobs by name, and by the names that they keep away from."""
+
+    def __init__(self, jobs: Mapping[str, JobInfo]) -> None:
+        self.repelling: dict[tuple[str, str], dict[JobInfo, None]] = {}
+        self.lists_all = False  # until a rule names a job, only those with rules matter
+        self._jobs = jobs
+        self._named: dict[str, dict[JobInfo, None]] = {}
+
+    def clear(self) -> None:
+        self._named, self.repelling, self.lists_all = {}, {}, False
+
+    def named(self, name: str) -> list[JobInfo]:
+        if not self.lists_all:
+            self.lists_all = True
+            for job in self._jobs.values():
+                if job in job.member.running:
+                    self._named.setdefault(job.spec.name, {})[job] = None
+        return list(self._named.get(name, ()))
+
+    def add(self, job: JobInfo) -> None:
+        if self.lists_all:
+            self._named.setdefault(job.spec.name, {})[job] = None
+        if job.gang.sociable:
+            for key in _repelled_by(job):
+                self.repelling.setdefault(key, {})[job] = None
+
+    def remove(self, job: JobInfo) -> None:
+        if self.lists_all:
+            del self._named[job.spec.name][job]
+            if not self._named[job.spec.name]:
+                del self._named[job.spec.name]
+        if job.gang.sociable:
+            for key in _repelled_by(job):
+                del self.repelling[key][job]
+                if not self.repelling[key]:
+                    del self.repelling[key]
+
+    def repellers(self, job: JobInfo) -> Iterable[JobInfo]:
+        return self.repelling.get((job.submitter.user, job.spec.name), ())
+
+
+def _repelled_by(job: JobInfo) -> set[tuple[str, str]]:
+    """Only its own user's jobs: otherwise one user could bar a name from the whole cluster."""
+    rules = (rule for part in job.gang.roles.values() for rule in part.rules)
+    return {(job.submitter.user, r.job) for r in rules if r.job is not None and r.excludes}

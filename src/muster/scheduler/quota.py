@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
-from muster.scheduler.preemption.planner import Deficit
+from muster.scheduler.requests.resource_vector import ResourceVector, less, only
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.claims import Claim
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
-from muster.scheduler.state.quota_limits import QuotaLimit
-from muster.scheduler.state.resource_vector import ResourceVector, less, only
-from muster.scheduler.state.state import SchedulerState
+from muster.scheduler.state.queue_tree import QuotaLimit
+
+
+class Deficit(NamedTuple):
+    """How much must go for a limit to be kept."""
+
+    amounts: ResourceVector
+    jobs: Sequence[JobInfo]  # those that count towards it
 
 
 def exceeded_limit(ticket: PendingRequest, passing: Collection[Claim] = ()) -> QuotaLimit | None:

@@ -7,11 +7,29 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from muster.model.units import MILLI
-from muster.scheduler.placement.dirty_tracking import Watcher
-from muster.scheduler.state.nodes import NodeState, TaskRequest
-from muster.scheduler.state.resource_vector import FIELD, GPU_AT, fields
+from muster.scheduler.placement.indexes import Watcher
+from muster.scheduler.requests.gangs import TaskRequest
+from muster.scheduler.requests.resource_vector import FIELD, GPU_AT, ResourceVector, fields
+from muster.scheduler.state.nodes import NodeState
 
 _State = tuple[int, tuple[int, ...]]  # as `NodeState.idle` gives it
+
+
+class IdleCapacity(Watcher):
+    def __init__(self) -> None:
+        super().__init__()
+        self._counted: dict[NodeState, ResourceVector] = {}
+        self._total: ResourceVector = 0
+
+    def total(self) -> ResourceVector:
+        for host in self._changed() if self.stale else ():
+            idle = host.free + host.hidden
+            self._total += idle - self._counted.get(host, 0)
+            self._counted[host] = idle
+        return self._total
+
+    def _drop(self, host: NodeState) -> None:
+        self._total -= self._counted.pop(host, 0)
 
 
 class FreeCapacity:

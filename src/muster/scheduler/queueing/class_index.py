@@ -7,39 +7,26 @@ from __future__ import annotations
 
 import math
 from bisect import insort
-from dataclasses import dataclass
-from typing import NamedTuple
 
 from muster.scheduler.placement.cluster import Cluster
-from muster.scheduler.placement.filters import Filter
-from muster.scheduler.placement.gangs import Gang
-from muster.scheduler.queueing.bitsets import ALL, Scale, Scales
+from muster.scheduler.requests.classes import (
+    ALL,
+    LAST,
+    URGENT,
+    RequestClass,
+    RequestKey,
+    Scale,
+    Scales,
+)
+from muster.scheduler.requests.filters import Filter
+from muster.scheduler.requests.gangs import Gang
+from muster.scheduler.requests.resource_vector import FIELD, ResourceVector
 from muster.scheduler.state.claims import Claim
 from muster.scheduler.state.jobs import JobInfo
 from muster.scheduler.state.nodes import NodeState
-from muster.scheduler.state.resource_vector import FIELD, ResourceVector
 
-URGENT = math.inf
-LAST = -math.inf
 _MAX_WATCHED = 64  # with more grown hosts than this, trying each woken shape is cheaper
 _NEVER = 1 << 62
-
-
-class RequestKey(NamedTuple):
-    gang: Gang
-    level: float  # higher levels go first
-    priority: float  # it may evict jobs below this
-    length: float
-    preemptible: bool
-    borrows: bool  # it loses little by eviction, so it may use reserved room meanwhile
-
-
-@dataclass(slots=True, eq=False)
-class RequestClass:
-    form: RequestKey
-    index: int  # of its bit in every mask
-    bit: int
-    tickets: int = 0
 
 
 class RequestClasses:
@@ -81,10 +68,10 @@ class RequestClasses:
             urgent, cheap = job.has_claim_to(role, index), index >= job.gang.roles[role].count
         if urgent:
             level = URGENT
-        elif queue.order == "fifo" and not gang.best_effort:
-            level = queue.priority
-        else:
+        elif queue.order.uses_job_priority or gang.best_effort:
             level = job.priority
+        else:
+            level = queue.priority
         borrows = gang.best_effort or (cheap and preemptible and not queue.policy.min_runtime)
         form = gang, level, job.priority, length, preemptible, borrows
         return self.known.get(form) or self._register(RequestKey(*form))

@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from muster.scheduler.queueing.bitsets import Scale
-from muster.scheduler.state.resource_vector import ResourceLayout, covers, least, less, only
+from muster.scheduler.requests.classes import Scale
+from muster.scheduler.requests.resource_vector import ResourceLayout, covers, least, less, only
 
 NAMES = ("gpu", "cpu", "memory", "licence")
 AMOUNTS = st.fixed_dictionaries(dict.fromkeys(NAMES, st.integers(0, 3) | st.integers(0, 2**80)))

@@ -7,24 +7,23 @@ from collections.abc import Iterable
 from muster.model.job.resolved import ResolvedJob
 from muster.model.queue.spec import QueueConfig
 from muster.model.state.job import ExternalWorkload, TaskKey
-from muster.scheduler.backfill.history import PastUse
-from muster.scheduler.placement.affinity import AffinityIndex
 from muster.scheduler.placement.cluster import Cluster
-from muster.scheduler.placement.gang_cache import GangCache
+from muster.scheduler.placement.gang_compiler import GangCache
 from muster.scheduler.placement.placer import Placer
 from muster.scheduler.placement.workload_mix import WorkloadMix
-from muster.scheduler.queueing.bitsets import ALL
+from muster.scheduler.queueing.class_index import RequestClasses
 from muster.scheduler.queueing.pending import PendingQueue
-from muster.scheduler.queueing.request_classes import LAST, RequestClasses
 from muster.scheduler.queueing.reserved_quota import ReservedQuota
+from muster.scheduler.requests.classes import ALL, LAST
+from muster.scheduler.requests.resource_vector import ONE_JOB, ResourceLayout, ResourceVector
 from muster.scheduler.state.claims import Claim
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
 from muster.scheduler.state.nodes import Allocation, NodeState
-from muster.scheduler.state.queue_tree import QueueTree, ShareNode
-from muster.scheduler.state.resource_vector import ONE_JOB, ResourceLayout, ResourceVector
-from muster.scheduler.state.running import Running
+from muster.scheduler.state.queue_tree import PastUse, QueueTree, ShareNode
+from muster.scheduler.state.running import AffinityIndex, Running
 
-QUANTUM = 600.0  # the run time that `shortest` expects of a job that has not run yet
+_MIN_CLUTTER = 2000
+_TURNS = 16  # between looks
 
 
 class SchedulerState:
@@ -128,7 +127,7 @@ class SchedulerState:
         if ticket.role is not None:
             tier, size = 1, self.cluster.share(job.gang.charge) * len(job.tasks)
         else:
-            tier, size = 0, self.service(job, QUANTUM) if queue.order == "shortest" else 0.0
+            tier, size = 0, queue.order.rank(job, self.cluster.share)
         self.backlog.add(ticket, (tier, size, job.submitted, job.number, self._tickets, ticket))
 
     def withdraw(self, job: JobInfo) -> None:
@@ -352,10 +351,6 @@ class SchedulerState:
             self.backlog.reopen(account)
         sleepers.clear()
 
-    def service(self, job: JobInfo, more: float) -> float:
-        """The part of the cluster that a job will have had, times for how long."""
-        return self.cluster.share(job.gang.charge) * (job.run_seconds + more)
-
     def idle(self) -> ResourceVector:
         """Unused room, but for what is held after evictions."""
         held = {host for hold in self.holds if not hold.reservation for host in hold.planned}
@@ -415,3 +410,32 @@ def _charge_of(job: JobInfo) -> ResourceVector:
 
 def _standing(spec: ResolvedJob) -> tuple[object, ...]:
     return spec.priority, spec.preemptible, spec.best_effort, spec.checkpoints
+
+
+class GarbageCollector:
+    """It waits until there is twice as much as the last time, so its cost for each job is fixed."""
+
+    def __init__(self, state: SchedulerState) -> None:
+        self._state = state
+        self._clutter = _MIN_CLUTTER
+        self._turns = 0
+
+    def run_if_due(self, now: float) -> None:
+        self._turns += 1
+        if self._turns % _TURNS or self._cached() <= self._clutter:
+            return
+        state = self._state
+        state.backlog.refresh(now)
+        state.shapes.prune()
+        state.tree.prune()
+        state.past.prune(now)
+        gangs = {shape.form.gang for shape in state.shapes.known.values()}
+        state.catalog.keep(gangs)
+        parts = [part for gang in gangs for part in gang.parts]
+        filters = {option.filter for part in parts for option in part.options}
+        state.cluster.keep_pools(filters | {part.filter for part in parts})
+        self._clutter = max(2 * self._cached(), _MIN_CLUTTER)
+
+    def _cached(self) -> int:
+        state = self._state
+        return len(state.shapes.known) + len(state.catalog.gangs) + len(state.tree.members)

@@ -6,8 +6,8 @@ import heapq
 import math
 from collections import OrderedDict
 
+from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.jobs import JobInfo
-from muster.scheduler.state.state import SchedulerState
 
 _DAY = 86400.0
 _MAX_PER_TURN = 64

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Iterator
+from dataclasses import replace
 from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+from operator import attrgetter
 
 from muster.model.job.resolved import (
     ResolvedAntiAffinity,
@@ -13,103 +13,83 @@ from muster.model.job.resolved import (
     ResolvedPlacement,
     ResolvedRole,
 )
-from muster.model.node import ARCH_LABEL, GPU_MODEL_LABEL, Node
+from muster.model.node import ARCH_LABEL, GPU_MODEL_LABEL
 from muster.model.resources import GPU, GPU_MEMORY
 from muster.model.units import MILLI
 from muster.scheduler.placement.cluster import Cluster
-from muster.scheduler.placement.filters import ANY, Filter, Terms, terms
-from muster.scheduler.placement.workload_mix import Kind
-from muster.scheduler.state.nodes import TaskRequest
-from muster.scheduler.state.resource_vector import (
+from muster.scheduler.requests.filters import ANY, HOME, Filter, Terms, label_of, terms
+from muster.scheduler.requests.gangs import (
+    AffinityRule,
+    Gang,
+    PlacementOption,
+    RoleRequest,
+    TaskRequest,
+)
+from muster.scheduler.requests.resource_vector import (
     CPU_AND_MEMORY,
     ONE_JOB,
     TO_SPARE,
     ResourceVector,
     least,
 )
+from muster.scheduler.state.jobs import JobInfo
+from muster.scheduler.state.queue_tree import Queue
 
-if TYPE_CHECKING:
-    from muster.scheduler.state.queue_tree import Queue
-
-
-class AffinityRule(NamedTuple):
-    """Affinity or anti-affinity. With no `job` it is about this job's own tasks."""
-
-    job: str | None
-    role: str | None
-    per: str
-    at_most: int | None  # None asks for company
-    required: bool = True
+_ROLE_FIELDS = attrgetter(*ResolvedPlacement.__struct_fields__)
+_JOB_FIELDS = attrgetter(
+    *ResolvedPlacement.__struct_fields__, "within", "prefer_within", "together", "best_effort"
+)
 
 
-class PlacementOption(NamedTuple):
-    filter: Filter
-    need: TaskRequest
-    strategy: str
+def gang_key(spec: ResolvedJob, queue: Queue) -> Hashable:
+    """Equal for jobs that compile to the same gang."""
+    fields = _JOB_FIELDS(spec)
+    key: list[Hashable] = [queue.constraints, _hashable(fields) if any(fields) else None]
+    for name, role in spec.roles.items():
+        fields = _ROLE_FIELDS(role)
+        key += name, role.replicas, *role.resources.items(), *role.ports.values()
+        key += _hashable(fields) if any(fields) else None, *role.overhead.items()
+    return tuple(key)
 
 
-@dataclass(slots=True, eq=False)
-class RoleRequest:
-    """A role's tasks."""
-
-    role: str
-    count: int
-    most: int
-    filter: Filter  # what is required
-    need: TaskRequest  # the least that a task takes on any node
-    options: tuple[PlacementOption, ...]  # the most preferred first
-    rules: tuple[AffinityRule, ...]
-    kind: Kind | None  # as the mix counts it
-
-    def need_on(self, node: Node) -> TaskRequest:
-        for wanted, need, _ in self.options:
-            if wanted.gpu_sizes is None or node.resources.get(GPU_MEMORY) in wanted.gpu_sizes:
-                return need
-        return self.need
-
-    def narrowed(self, place: Terms) -> RoleRequest:
-        options = tuple(o._replace(filter=o.filter.narrowed(place)) for o in self.options)
-        return replace(self, filter=self.filter.narrowed(place), options=options)
-
-    def with_needs(self, change: Callable[[TaskRequest], TaskRequest]) -> RoleRequest:
-        options = tuple(option._replace(need=change(option.need)) for option in self.options)
-        return replace(self, need=change(self.need), options=options)
+def _hashable(fields: tuple[object, ...]) -> Hashable:
+    return tuple([tuple(field.items()) if isinstance(field, dict) else field for field in fields])
 
 
-@dataclass(slots=True, eq=False)
-class Gang:
-    """Tasks that start together: a job's minimum, or one more task of a running job."""
+class GangCache:
+    def __init__(self, cluster: Cluster) -> None:
+        self.gangs: dict[Hashable, Gang] = {}
+        self._cluster = cluster
 
-    parts: tuple[RoleRequest, ...]  # in the order in which they are placed
-    roles: dict[str, RoleRequest]  # in the job's order, with those whose minimum is 0
-    charge: ResourceVector  # to its queue
-    amounts: ResourceVector  # taken from nodes, at least
-    smallest: ResourceVector  # no task takes less
-    size: int
-    within: str | None
-    prefer_within: tuple[str, ...]
-    together: tuple[str, ...]
-    best_effort: bool
-    elastic: bool
-    sociable: bool  # where it fits depends on other tasks, not only on room
-    named: bool = False  # where it fits depends on its job's name, so only namesakes share it
+    def gang(self, spec: ResolvedJob, queue: Queue, user: str) -> Gang:
+        key = gang_key(spec, queue)
+        gang = self.gangs.get(key)
+        if gang is None:
+            gang = self.gangs[key] = compile_gang(spec, queue, self._cluster)
+        if gang.sociable:
+            rules = (rule for part in gang.roles.values() for rule in part.rules)
+            if any(rule.job == spec.name for rule in rules):
+                return self.named(gang, user, spec.name)
+        return gang
 
-    def alone(self, part: RoleRequest) -> Gang:
-        """Just one role's tasks, anywhere."""
-        need, count = part.need, part.count
-        return replace(
-            self, parts=(part,), charge=need.charge * count, amounts=need.amounts * count,
-            smallest=need.amounts, size=count, within=None, prefer_within=(), together=(),
-            elastic=False,
-        )  # fmt: skip
+    def named(self, gang: Gang, user: str, name: str) -> Gang:
+        """The same gang, for jobs that some affinity rule speaks of by name."""
+        key = (gang, user, name)
+        if key not in self.gangs:
+            self.gangs[key] = replace(gang, sociable=True, named=True)
+        return self.gangs[key]
 
-    def with_parts(self, *parts: RoleRequest) -> Gang:
-        """The same gang, as if its job had asked for these."""
-        return replace(
-            self, parts=parts, roles=self.roles | {part.role: part for part in parts},
-            amounts=sum(part.need.amounts * part.count for part in parts),
-            size=sum(part.count for part in parts),
-        )  # fmt: skip
+    def growth(self, job: JobInfo, role: str) -> Gang:
+        gang, node = job.gang, job.home
+        labels = (HOME if self._cluster.traits.many_clusters else None, gang.within)
+        place = tuple((key, (label_of(node, key) or "",)) for key in labels if key and node)
+        key = (gang, role, place, job.id if gang.sociable else None)
+        if key not in self.gangs:
+            self.gangs[key] = one_more(gang, role, place)
+        return self.gangs[key]
+
+    def keep(self, gangs: Collection[Gang]) -> None:
+        self.gangs = {key: gang for key, gang in self.gangs.items() if gang in gangs}
 
 
 def compile_gang(spec: ResolvedJob, queue: Queue, cluster: Cluster) -> Gang:

@@ -5,15 +5,38 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_left, bisect_right
+from dataclasses import dataclass
 from itertools import accumulate
 from operator import or_
+from typing import NamedTuple
 
-from muster.scheduler.state.resource_vector import FIELD, Bounds, ResourceVector, fields
+from muster.scheduler.requests.gangs import Gang
+from muster.scheduler.requests.resource_vector import FIELD, Bounds, ResourceVector, fields
 
 ALL = -1
 _EXACT_VALUES = 256
 _SIGNIFICANT_BITS = 5
+URGENT = math.inf
+LAST = -math.inf
+
+
+class RequestKey(NamedTuple):
+    gang: Gang
+    level: float  # higher levels go first
+    priority: float  # it may evict jobs below this
+    length: float
+    preemptible: bool
+    borrows: bool  # it loses little by eviction, so it may use reserved room meanwhile
+
+
+@dataclass(slots=True, eq=False)
+class RequestClass:
+    form: RequestKey
+    index: int  # of its bit in every mask
+    bit: int
+    tickets: int = 0
 
 
 class Scale:
