@@ -5,8 +5,8 @@
 gangs  Gangs of 10 tasks in 20 whole-GPU shapes, on nodes of 8 GPUs.
 openb  Single tasks drawn from the openb trace, on copies of its nodes.
 
-Default policies, 1,000 queues, one core. At each step random jobs end until there is room, and one
-job is added and scheduled by itself. The time is the CPU time of all that the scheduler does for
+Default policies, 1,000 queues, one core. At each step random jobs end until the next one fits, and
+it is added and scheduled by itself. The time is the CPU time of all that the scheduler does for
 it: `add_job`, `schedule`, `release` and `remove_job`. The baseline is a best-fit scan of all nodes
 for each task, with no queues, in the same process. The garbage collector runs as it does in the
 server. Exits 1 if a target is missed.
@@ -120,12 +120,12 @@ class Driver:
             self.placed += len(start.placements)
 
     def end_one(self) -> None:
-        running, place = self.running, int(self.random.random() * len(self.running))
-        running[place], running[-1] = running[-1], running[place]
+        running, position = self.running, int(self.random.random() * len(self.running))
+        running[position], running[-1] = running[-1], running[position]
         job, placements, gpus = running.pop()
         for placement in placements:
             self.scheduler.release(job, placement.role, placement.index, self.now, done=True)
-        self.scheduler.remove_job(job, self.now, ran=self._lengths[place % LENGTHS])
+        self.scheduler.remove_job(job, self.now, ran=self._lengths[position % LENGTHS])
         self.used -= gpus
 
     def step(self, job: Job, gpus: int) -> None:

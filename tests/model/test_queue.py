@@ -42,6 +42,6 @@ def test_a_rule_must_lead_to_a_queue():
         QueueConfig.parse({"queues": [{"name": "train"}], "rules": [{"queue": "trian.{user}"}]})
 
 
-def test_a_parent_is_promised_what_its_children_are():
+def test_a_parent_is_guaranteed_what_its_children_are():
     parent = {"name": "a", "queues": [gpus("guaranteed", 2, "b"), gpus("kept", 1, "c")]}
-    assert QueueConfig.parse({"queues": [parent]}).queues[0].promised() == {"gpu": 3000}
+    assert QueueConfig.parse({"queues": [parent]}).queues[0].guarantee() == {"gpu": 3000}

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from muster.engine import Engine
 from muster.model.state.job import Attempt, Job, JobState
 from muster.scheduler import quota
-from muster.scheduler.backfill.reservations import may_pass
+from muster.scheduler.backfill.reservations import may_backfill
 from muster.scheduler.scheduler_state import SchedulerState
-from muster.scheduler.state.claims import lifted
-from muster.scheduler.state.queue_tree import UserNode
+from muster.scheduler.state.claims import ignoring
+from muster.scheduler.state.queue_tree import Association
 
 
 def live_attempts(engine: Engine) -> Iterator[tuple[Job, Attempt]]:
@@ -65,8 +65,8 @@ def check_quotas(engine: Engine, before: dict[str, Counter[str]]) -> None:
         if queue.per_user:
             users = (key for key in used if key.startswith(f"{path}/"))
             caps |= dict.fromkeys(users, (queue.per_user.max, queue.per_user.max_running))
-        for key, (most, running) in caps.items():
-            for name, bound in {**most, "jobs": 10**6 if running is None else running}.items():
+        for key, (cap, running) in caps.items():
+            for name, bound in {**cap, "jobs": 10**6 if running is None else running}.items():
                 assert used[key][name] <= max(bound, before[key][name]), (key, name)
 
 
@@ -88,50 +88,53 @@ def check_gangs(engine: Engine) -> None:
 
 
 def check_nothing_idles(engine: Engine, now: float) -> None:
-    """Promise 5: no request in line could start, found without any of the scheduler's sleeping."""
+    """Promise 5: no pending request could start, found without the scheduler's shortcuts."""
     state = engine.scheduler._state
     for job in state.jobs.values():
-        for ticket in job.tickets:
-            if ticket.rank is None or job.member.queue.strict:
+        for request in job.requests:
+            if request.rank is None or job.assoc.queue.strict:
                 continue
-            passing = [hold for hold in state.reservations if may_pass(ticket, hold, now)]
-            with lifted(passing):
+            ignored = [claim for claim in state.reservations if may_backfill(request, claim, now)]
+            with ignoring(ignored):
                 blocked = (
-                    quota.exceeded_limit(ticket, passing)
-                    or not state.placer.would_fit(ticket.gang, job)
-                    or (state.keeping.keepers and quota.kept_from(state, ticket, now))
+                    quota.exceeded_limit(request, ignored)
+                    or not state.placer.would_fit(request.gang, job)
+                    or (
+                        state.reserved_quota.owners
+                        and quota.reserved_shortfall(state, request, now)
+                    )
                 )
             assert blocked, f"{job.id} waits beside capacity that it could use"
 
 
 def check_equals_rebuilt(engine: Engine, now: float) -> None:
     rebuilt = Engine.restore(copy.deepcopy(engine.snapshot()), now).scheduler
-    assert _ledger(engine.scheduler._state) == _ledger(rebuilt._state)
+    assert _derived(engine.scheduler._state) == _derived(rebuilt._state)
     assert engine.scheduler.learned(everything=True) == rebuilt.learned(everything=True)
     _check_indexes(engine.scheduler._state)
 
 
-def _ledger(state: SchedulerState) -> dict[str, object]:
-    """All that follows from the records. Holds do not: they are planned again after a restart."""
-    pledged: Counter[object] = Counter()
-    for hold in state.holds:
-        if not hold.reservation and not hold.moving:
-            pledged.update(dict.fromkeys(hold.ticket.job.member.path, hold.ticket.gang.charge))
+def _derived(state: SchedulerState) -> dict[str, object]:
+    """All that follows from the records. Claims do not: they are planned again after a restart."""
+    claimed: Counter[object] = Counter()
+    for claim in state.claims:
+        if not claim.is_reservation and not claim.is_move:
+            claimed.update(dict.fromkeys(claim.request.job.assoc.path, claim.request.gang.charge))
     unpack = state.layout.unpack
-    accounts = [*state.tree.queues.values(), *state.tree.members]
-    with lifted(list(state.holds)):
-        hosts = {n: (unpack(h.free), list(h.devices)) for n, h in state.cluster.hosts.items()}
+    tenants = [*state.tree.queues.values(), *state.tree.assocs]
+    with ignoring(list(state.claims)):
+        nodes = {n: (unpack(h.free), list(h.devices)) for n, h in state.cluster.nodes.items()}
     return {
-        "hosts": hosts,
-        "idle": unpack(state.cluster.everything.idle()),
-        "accounts": {
+        "nodes": nodes,
+        "idle": unpack(state.cluster.all_nodes.idle()),
+        "tenants": {
             tuple(above.name for above in a.path): (
                 a.jobs,
                 unpack(a.used),
-                unpack(a.settled - pledged[a]),
+                unpack(a.settled - claimed[a]),
             )
-            for a in accounts
-            if a.jobs or a.used or a.shift
+            for a in tenants
+            if a.jobs or a.used or a.pending_delta
         },
         "limits": {
             (job.id, limit.queue.name, limit.kind): limit.used
@@ -139,37 +142,37 @@ def _ledger(state: SchedulerState) -> dict[str, object]:
             for limit in job.limits
         },
         "requests": {
-            (job.id, ticket.role)
+            (job.id, request.role)
             for job in state.jobs.values()
-            for ticket in job.tickets
-            if not job.leaving
+            for request in job.requests
+            if not job.terminating
         },
-        "counts": (len(state.running.cheap), state.running.evictable),
-        "leaving": {job.id: job.leaving for job in state.leaving},
+        "counts": (len(state.running.cheap_to_preempt), state.running.preemptible),
+        "leaving": {job.id: job.terminating for job in state.terminating},
     }
 
 
 def _check_indexes(state: SchedulerState) -> None:
-    """Each host, line and index agrees with what it is derived from."""
-    for host in state.cluster.hosts.values():
-        kept = host.free, host.hidden, host.devices
-        host.recount()
-        assert kept == (host.free, host.hidden, host.devices)
-    for wanted, pool in state.cluster.pools.items():
-        assert set(pool.hosts()) == {
-            h for h in state.cluster.hosts.values() if wanted.matches(h.node)
+    """Each node, ranking and index agrees with what it is derived from."""
+    for node in state.cluster.nodes.values():
+        before = node.free, node.claimed, node.devices
+        node.recount()
+        assert before == (node.free, node.claimed, node.devices)
+    for wanted, node_set in state.cluster.node_sets.items():
+        assert set(node_set.nodes()) == {
+            h for h in state.cluster.nodes.values() if wanted.matches(h.spec)
         }
-    in_line = [t for job in state.jobs.values() for t in job.tickets if t.rank is not None]
-    assert state.backlog.size == len(in_line)
-    assert state.backlog.waiting == sum({1 << ticket.shape.index for ticket in in_line})
-    lanes = {(ticket.job.member, ticket.shape) for ticket in in_line}
-    heads = list(state.backlog.in_order(state.tree.root))
-    assert len(heads) == len(lanes)
-    assert {(head.job.member, head.shape) for head in heads} == lanes
+    queued = [t for job in state.jobs.values() for t in job.requests if t.rank is not None]
+    assert state.pending.size == len(queued)
+    assert state.pending.waiting == sum({1 << request.req_class.index for request in queued})
+    heaps = {(request.job.assoc, request.req_class) for request in queued}
+    heads = list(state.pending.in_order(state.tree.root))
+    assert len(heads) == len(heaps)
+    assert {(head.job.assoc, head.req_class) for head in heads} == heaps
     for queue in (state.tree.root, *state.tree.queues.values()):
-        assert queue.line == sorted(queue.line)
-        for share, _, account in queue.line:
-            if not account.half_life and (
-                queue.order.fair_share or not isinstance(account, UserNode)
+        assert queue.ranked == sorted(queue.ranked)
+        for share, _, tenant in queue.ranked:
+            if not tenant.half_life and (
+                queue.order.fair_share or not isinstance(tenant, Association)
             ):
-                assert share == state.cluster.share(account.settled) / account.weight
+                assert share == state.cluster.share(tenant.settled) / tenant.weight

@@ -30,7 +30,7 @@ def test_c02_a_big_gang_is_not_starved_and_short_jobs_fill_the_wait(users):
     assert story.starts("long")[0] > 80
 
 
-def test_c03_nothing_is_evicted_unless_the_gang_then_fits():
+def test_c03_nothing_is_preempted_unless_the_gang_then_fits():
     story = Story(
         node(count=2, gpu=4),
         job("fixed", gpu=4, preemptible=False),
@@ -147,7 +147,7 @@ def test_c15_quota_always_comes_back():
             submitted += 1
             replicas = rng.choice(
                 [1, 2, {"min": 1, "max": 3}]
-            )  # the last is resized as room allows
+            )  # the last is resized as capacity allows
             bench.submit(f"j{submitted}", queue="q", cpu=rng.randint(1, 4), replicas=replicas)
         elif roll < 0.2:
             engine.cancel(rng.choice(list(engine.jobs)), "cancelled", bench.now)
@@ -162,7 +162,7 @@ def test_c15_quota_always_comes_back():
     assert bench.submit("whole", queue="q", cpu=8).state is JobState.RUNNING
 
 
-def test_c22_a_gang_that_retries_at_once_keeps_its_room():
+def test_c22_a_gang_that_retries_at_once_keeps_its_nodes():
     bench = Bench(node(cpu=4))
     bench.submit("gang", replicas=4, retries=1)
     bench.submit("small", "bob")

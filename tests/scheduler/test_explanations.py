@@ -74,7 +74,7 @@ def test_it_says_who_is_ahead(bench):
     assert bench.why("poorer").ahead == ()
 
 
-def test_it_names_the_job_that_room_is_reserved_for():
+def test_it_names_the_job_that_capacity_is_reserved_for():
     bench = Bench(node(cpu=2))
     bench.submit("first", timeout=100)
     bench.submit("large", cpu=2)
@@ -95,7 +95,7 @@ def test_it_names_the_victims_that_have_yet_to_stop():
     assert "preempted by high" in bench.engine.jobs["low"].reason
 
 
-def test_it_names_the_queue_that_keeps_the_room():
+def test_it_names_the_queue_whose_quota_is_reserved():
     bench = Bench(node(cpu=4), queues=[queue("web", kept={"cpu": 2})])
     bench.submit("batch", cpu=3)
     assert (

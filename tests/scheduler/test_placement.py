@@ -85,7 +85,7 @@ def test_a_gang_stays_in_one_rack_if_it_must_or_can():
     assert len(racks(Story(RACKS, job("j", prefer_within="rack", replicas=4, cpu=4)), "j")) == 4
 
 
-def test_eviction_clears_one_rack():
+def test_preemption_clears_one_rack():
     high = job("high", at=5, priority=5, within="rack", replicas=3, cpu=4)
     story = Story(RACKS, job("low", count=5, cpu=4), high)
     assert (racks(story, "high"), len(story.evictions)) == ("bbb", 3)
@@ -103,7 +103,7 @@ def test_a_jobs_tasks_stay_in_one_cluster():
     assert story.result.job("k").refused
 
 
-def test_at_most_so_many_tasks_in_each_place():
+def test_at_most_so_many_tasks_in_each_domain():
     story = Story(RACKS, job("j", replicas=4, max_per={"node": 1, "rack": 2}))
     assert (len(set(story.nodes("j"))), racks(story, "j")) == (4, "aabb")
 
@@ -146,17 +146,17 @@ def test_a_fixed_port_is_used_once_on_each_node():
     assert story.starts("j") == [0, 0, 5]
 
 
-def test_a_share_must_fit_on_one_gpu():
+def test_a_gpu_fraction_must_fit_on_one_gpu():
     story = Story(node(gpu=2), job("big", count=3, gpu=0.6), job("small", at=1, count=2, gpu=0.4))
     assert (story.live("big", 0), story.live("small", 1)) == (2, 2)
 
 
-def test_a_share_smaller_than_any_before_finds_what_the_larger_ones_left():
+def test_a_gpu_fraction_smaller_than_any_before_finds_what_the_larger_ones_left():
     story = Story(node(gpu=1), job("big", count=2, gpu=0.9), job("tiny", at=1, gpu=0.1))
     assert (story.live("big", 1), story.start("tiny")) == (1, 1)
 
 
-def test_a_share_by_memory_depends_on_the_size_of_the_gpu():
+def test_a_gpu_fraction_by_memory_depends_on_the_size_of_the_gpu():
     nodes = [node("a", gpu=1, gpu_memory="40Gi"), node("b", gpu=1, gpu_memory="80Gi")]
     story = Story(
         [*nodes, node("c", gpu=1, gpu_memory="16Gi")], job("j", count=9, gpu_memory="30Gi")
@@ -164,7 +164,7 @@ def test_a_share_by_memory_depends_on_the_size_of_the_gpu():
     assert sorted(story.nodes("j")) == ["a", "b", "b"]
 
 
-def test_shares_fill_a_used_gpu_before_they_break_a_whole_one():
+def test_gpu_fractions_fill_a_used_gpu_before_they_break_a_whole_one():
     story = Story(
         node(count=2, gpu=2), job("half", count=4, every=1, gpu=0.5), job("pair", at=9, gpu=2)
     )

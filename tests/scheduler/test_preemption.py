@@ -22,7 +22,7 @@ def test_priority_takes_no_queue_below_its_guarantee():
     assert (story.live("a", 20), story.live("b", 20)) == (6, 2)
 
 
-def test_a_guarantee_takes_its_room_back_even_from_a_higher_priority():
+def test_a_guarantee_takes_its_capacity_back_even_from_a_higher_priority():
     story = Story(
         node(gpu=4),
         job("borrower", priority=9, count=4, gpu=1),
@@ -32,7 +32,7 @@ def test_a_guarantee_takes_its_room_back_even_from_a_higher_priority():
     assert (story.live("owner", 20), len(story.evictions)) == (2, 2)
 
 
-def test_priority_evicts_inside_a_queue_that_is_at_its_max():
+def test_priority_preempts_inside_a_queue_that_is_at_its_max():
     story = Story(
         node(cpu=16),
         job("other"),
@@ -92,7 +92,7 @@ def test_a_job_without_checkpoints_yields_only_a_few_times():
     assert story.result.job("victim").finished == 1005
 
 
-def test_freed_room_is_held_until_the_last_victim_has_gone():
+def test_freed_capacity_is_claimed_until_the_last_victim_has_gone():
     story = Story(
         node(cpu=4),
         job("quick", count=2, exit_delay=1),
@@ -103,7 +103,7 @@ def test_freed_room_is_held_until_the_last_victim_has_gone():
     assert (story.start("high"), story.starts("waiting"), len(story.evictions)) == (18, [], 4)
 
 
-def test_what_one_victim_leaves_over_serves_the_next_claimant():
+def test_what_one_victim_leaves_over_serves_the_next_preemptor():
     story = Story(
         node(count=2, cpu=4),
         job("low", count=2, cpu=4, exit_delay=9),
@@ -123,7 +123,7 @@ def test_a_victim_that_never_exits_is_not_waited_for_for_ever():
     assert bench.state("high") == "running"
 
 
-def test_an_elastic_job_grows_into_room_as_it_comes_free():
+def test_an_elastic_job_grows_into_capacity_as_it_comes_free():
     story = Story(node(cpu=4), job("other", cpu=3, runs=50), job("elastic", at=1, replicas=ELASTIC))
     assert story.starts("elastic") == [1, 50, 50, 50]
 
@@ -152,26 +152,26 @@ def test_checkpointing_jobs_are_moved_when_only_fragmentation_blocks_a_job():
     assert story.live("saving1", 20) == story.live("saving2", 20) == 1
 
 
-def test_a_best_effort_job_runs_on_unused_room_until_that_is_needed():
+def test_a_best_effort_job_runs_on_spare_capacity_until_that_is_needed():
     bench = Bench(node(cpu=4))
     attempt = bench.submit("owner", cpu=4).attempts["worker", 0]
-    bench.submit("guest", cpu=2, best_effort=True)
-    states = [bench.state("guest")]
+    bench.submit("spare", cpu=2, best_effort=True)
+    states = [bench.state("spare")]
     for cpus in (1.0, 3.0):
         bench.engine.observe(attempt, Usage(cpu=cpus), bench.now)
         bench.settle()
-        states.append(bench.state("guest"))
+        states.append(bench.state("spare"))
     assert states == ["queued", "running", "stopping"]
 
 
 def test_a_best_effort_job_gives_up_its_gpu_to_any_other():
     story = Story(
         node(gpu=2),
-        job("guest", gpu=1, best_effort=True, priority=9),
+        job("spare", gpu=1, best_effort=True, priority=9),
         job("low", gpu=1, priority=-9),
         job("plain", at=5, gpu=1),
     )
-    assert (story.evictions, story.start("plain")) == ([("guest", 5)], 5)
+    assert (story.evictions, story.start("plain")) == ([("spare", 5)], 5)
 
 
 def partly_guaranteed(*others, **policy):
@@ -199,7 +199,7 @@ def test_a_partly_guaranteed_gang_may_be_made_to_yield_but_only_as_a_last_resort
     assert story.evictions == [("small", 9)]
 
 
-def test_nothing_starts_in_room_that_a_victim_is_about_to_claim():
+def test_nothing_starts_in_capacity_that_a_victim_is_about_to_claim():
     story = Story(
         [node("a", gpu=3), node("b", gpu=2)],
         job("middle", priority=1, gpu=2, prefer={"node": "a"}),
@@ -211,7 +211,7 @@ def test_nothing_starts_in_room_that_a_victim_is_about_to_claim():
     assert (story.starts("middle"), story.start("bottom")) == ([0, 9], None)
 
 
-def test_a_start_that_the_same_turn_would_evict_is_never_made():
+def test_a_start_that_the_same_cycle_would_evict_is_never_made():
     story = Story(
         node(gpu=4),
         job("guaranteed", queue="a", gpu=3),

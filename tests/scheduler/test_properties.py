@@ -96,7 +96,7 @@ class Cluster(RuleBasedStateMachine):
         self.now = 0.0
         self.engine = Engine(self.now)
         self.names = 0
-        self.void: set[object] = set()  # holds that a new queue file may have made pointless
+        self.voided: set[object] = set()  # claims that a new queue file may have made pointless
 
     @initialize(nodes=st.lists(NODE, min_size=1, max_size=4), queues=QUEUES)
     def build(self, nodes, queues):
@@ -152,23 +152,21 @@ class Cluster(RuleBasedStateMachine):
     @precondition(lambda self: self.stopping())
     @rule()
     def let_all_exit(self):
-        """Promise 4: whoever room is held for then starts. And eviction comes to an end."""
+        """Promise 4: every job with a claim then starts, and preemption comes to an end."""
         for _ in range(30):
-            holds = self.engine.scheduler._state.holds
+            claims = self.engine.scheduler._state.claims
             stopping = {(a.job, a.index) for a in self.stopping()}
-            owed = [
-                hold.ticket
-                for hold in holds
-                if not (hold.reservation or hold.moving or hold in self.void)
-                and all((task.job, task.index) in stopping for task in hold.awaited)
+            due = [
+                claim.request
+                for claim in claims
+                if not (claim.is_reservation or claim.is_move or claim in self.voided)
+                and all((task.job, task.index) in stopping for task in claim.awaited)
             ]
             for attempt in self.stopping():
                 self.end(attempt, Outcome.STOPPED)
             sizes = {job.id: job.live for job in self.engine.jobs.values()}
             placed = self.decide()
-            assert all(placed[t.job.id] for t in owed if t.job.id in sizes), [
-                t.job.id for t in owed
-            ]
+            assert all(placed[t.job.id] for t in due if t.job.id in sizes), [t.job.id for t in due]
             if not self.stopping():
                 return
         raise AssertionError("the evictions do not end")
@@ -212,7 +210,7 @@ class Cluster(RuleBasedStateMachine):
             self.engine.set_queues(QueueConfig.parse(queues), self.now)
         except InvalidInput:
             return
-        self.void.update(self.engine.scheduler._state.holds)
+        self.voided.update(self.engine.scheduler._state.claims)
         self.decide()
 
     @rule()
@@ -256,7 +254,7 @@ class Cluster(RuleBasedStateMachine):
     def check_evictions(self, changes: Changes, before: dict[str, Counter[str]]) -> None:
         queues = {path: queue for path, _, queue in self.engine.queues.walk()}
         state = self.engine.scheduler._state
-        awaited = {(t.job, t.role, t.index) for hold in state.holds for t in hold.awaited}
+        awaited = {(t.job, t.role, t.index) for claim in state.claims for t in claim.awaited}
         for attempt in changes.stops:
             job = self.engine.jobs[attempt.job]
             if attempt.stop_cause is Outcome.PREEMPTED and not job.spec.best_effort:
@@ -270,7 +268,7 @@ class Cluster(RuleBasedStateMachine):
                 assert job.spec.checkpoints or not job.ending or job.preemptions < 5
 
     def is_at_rest(self) -> bool:
-        """The engine keeps the room of a gang that restarts at once, which no record shows."""
+        """The engine keeps the nodes of a gang that restarts at once, which no record shows."""
         return not any(map(_restarts, self.engine.jobs.values()))
 
     def end(self, a: Attempt, outcome: Outcome) -> None:

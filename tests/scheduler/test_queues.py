@@ -71,7 +71,7 @@ def test_each_order(order, wanted):
     assert "".join(sorted("abc", key=story.start)) == wanted
 
 
-def test_without_backfill_nothing_passes_the_head():
+def test_without_backfill_nothing_overtakes_the_head():
     story = Story(
         node(cpu=4),
         job("first", cpu=3, runs=100),
@@ -94,7 +94,7 @@ def test_shortest_lets_a_new_job_past_one_that_has_run_long():
     assert (story.evictions, story.start("short")) == ([("long", 6000)], 6000)
 
 
-def test_jobs_over_a_limit_wait():
+def test_jobs_over_a_quota_wait():
     story = Story(
         node(cpu=16),
         job("a", queue="q", user="a", count=5),
@@ -113,7 +113,7 @@ def test_jobs_over_a_limit_wait():
     assert story.reason("m-4") == "queue m uses 1 of 1 running job"
 
 
-def test_a_groups_users_share_its_limit_and_hold_up_nobody_else():
+def test_a_groups_users_share_its_quota_and_hold_up_nobody_else():
     story = Story(
         node(cpu=16),
         job("a", queue="q", user="a", groups=["interns"], count=2, runs=10),
@@ -125,7 +125,7 @@ def test_a_groups_users_share_its_limit_and_hold_up_nobody_else():
     assert story.live("b", 11) == 3
 
 
-def test_rules_place_jobs_and_templates_shape_the_queues_they_make():
+def test_rules_place_jobs_and_templates_configure_the_queues_they_create():
     story = Story(
         node(cpu=16),
         job("a", user="ann", groups=["ml"], count=5),
@@ -162,7 +162,7 @@ def test_a_queue_that_is_not_open_takes_no_job(state, then):
     assert bench.state("waits") == then
 
 
-def test_kept_room_is_not_lent():
+def test_reserved_quota_is_not_lent():
     story = Story(
         node(cpu=8),
         job("batch", count=9),
@@ -172,7 +172,7 @@ def test_kept_room_is_not_lent():
     assert (story.live("batch", 1), story.starts("service"), story.evictions) == (6, [9, 9], [])
 
 
-def test_booked_room_goes_only_to_jobs_that_will_be_out_of_the_way():
+def test_an_advance_reservation_goes_only_to_jobs_that_will_be_out_of_the_way():
     booking = {"start": "2h", "end": "3h", "resources": {"gpu": 8}}
     story = Story(
         node(gpu=8),

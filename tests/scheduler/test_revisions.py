@@ -1,4 +1,4 @@
-"""Jobs that change while the scheduler knows them: guests, scaling and lone restarts."""
+"""Jobs that change in the scheduler: external workloads, scaling and single-task restarts."""
 
 import pytest
 
@@ -22,10 +22,10 @@ def record(name, job_spec, user="ann", **fields):
 
 def spark(name, user="ann", executors=2):
     roles = {"driver": {}, "executor": {"replicas": 2}}
-    guest = ExternalWorkload(
+    external = ExternalWorkload(
         name, {"driver": 1, "executor": executors}, loose=True, pinned=("driver",)
     )
-    return record(name, spec(roles=roles), user, external=guest)
+    return record(name, spec(roles=roles), user, external=external)
 
 
 def started(scheduler):
@@ -40,7 +40,7 @@ def scheduler():
     return scheduler
 
 
-def test_a_guest_grows_only_as_far_as_its_demand(scheduler):
+def test_an_external_job_grows_only_as_far_as_its_demand(scheduler):
     job = spark("app")
     scheduler.add_job(job, 0)
     assert len(started(scheduler)) == 3
@@ -49,7 +49,7 @@ def test_a_guest_grows_only_as_far_as_its_demand(scheduler):
     assert started(scheduler) == [("app", "executor", 2), ("app", "executor", 3)]
 
 
-def test_a_guests_seat_comes_back_to_it_before_any_waiting_job(scheduler):
+def test_an_external_jobs_allocation_comes_back_to_it_before_any_waiting_job(scheduler):
     scheduler.add_job(spark("app", executors=5), 0)
     started(scheduler)
     scheduler.add_job(record("other", spec(best_effort=True, resources={"cpu": 6}), "bob"), 0)
@@ -58,7 +58,7 @@ def test_a_guests_seat_comes_back_to_it_before_any_waiting_job(scheduler):
     assert started(scheduler) == [("app", "executor", 0)]
 
 
-def test_a_loose_guest_loses_executors_to_another_user_but_never_its_driver(scheduler):
+def test_a_loose_external_job_loses_executors_to_another_user_but_never_its_driver(scheduler):
     for name in ("one", "two"):
         scheduler.add_job(spark(name), 0)
     started(scheduler)
@@ -70,7 +70,7 @@ def test_a_loose_guest_loses_executors_to_another_user_but_never_its_driver(sche
     assert [role for eviction in evictions for role, _ in eviction.tasks] == ["executor"] * 3
 
 
-def test_a_job_with_no_live_task_gets_exactly_the_one_that_it_is_owed(scheduler):
+def test_a_job_with_no_live_task_gets_exactly_its_missing_one(scheduler):
     job = record("job", spec(replicas=2))
     scheduler.add_job(job, 0)
     started(scheduler)
@@ -103,14 +103,16 @@ def test_a_waiting_job_that_is_made_smaller_starts(scheduler):
     assert len(started(scheduler)) == 6
 
 
-def test_a_guests_role_that_is_tied_to_a_node_clears_that_node_and_grows_only_there(scheduler):
+def test_an_external_jobs_role_that_is_tied_to_a_node_clears_that_node_and_grows_only_there(
+    scheduler,
+):
     scheduler.set_node(Node("other", Resources.parse({"cpu": 6})), 0)
     scheduler.add_job(record("low", spec(resources={"cpu": 6}, select={"node": "n"}), "bob"), 0)
     started(scheduler)
     tied = {"resources": {"cpu": 3}, "select": {"node": "n"}, "replicas": {"min": 1, "max": 3}}
     roles = {"free": {"resources": {"cpu": 4}, "avoid": {"a": "b", "c": "d"}}, "tied": tied}
-    guest = ExternalWorkload("app", {"free": 1, "tied": 3})
-    scheduler.add_job(record("app", spec(roles=roles, priority=1), external=guest), 5)
+    external = ExternalWorkload("app", {"free": 1, "tied": 3})
+    scheduler.add_job(record("app", spec(roles=roles, priority=1), external=external), 5)
     assert [(type(d), d.job) for d in scheduler.schedule(5)] == [(Evict, "low")]
     scheduler.release("low", "worker", 0, 5)
     (start,) = scheduler.schedule(5)

@@ -1,4 +1,4 @@
-"""What only shows with many nodes, users or shapes."""
+"""What only shows with many nodes, users or request classes."""
 
 import pickle
 
@@ -23,20 +23,20 @@ def test_what_finished_jobs_leave_behind_is_dropped_without_losing_a_waiting_one
     for number in range(1, 900):
         bench.submit(f"j{number}", f"u{number}", memory=f"{number}Mi", priority=-1)
         bench.end(f"j{number}")
-    assert len(bench.engine.scheduler._state.tree.members) < 500
+    assert len(bench.engine.scheduler._state.tree.assocs) < 500
     audit.check_equals_rebuilt(bench.engine, bench.now)
     bench.end("stays")
     assert bench.state("waits") == "running"
 
 
-def test_a_large_reclaim_goes_on_over_several_turns_and_the_state_can_be_pickled():
+def test_a_large_reclaim_goes_on_over_several_cycles_and_the_state_can_be_pickled():
     bench = Bench(node(count=200, gpu=1))
     submit_many(bench, "ann", 200, resources={"gpu": 1}, checkpoints=60)
     submit_many(bench, "bob", 200, resources={"gpu": 1}, checkpoints=60)
     bench = pickle.loads(pickle.dumps(bench))
-    turns = 1
+    cycles = 1
     while bench.engine.next_wakeup() <= 5:
         bench.settle(bench.engine.next_wakeup())
-        turns += 1
-    assert turns > 1
+        cycles += 1
+    assert cycles > 1
     assert sum(job.ending is not None for job in bench.engine.jobs.values()) == 100

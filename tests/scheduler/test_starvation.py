@@ -32,18 +32,18 @@ def test_a_large_job_is_not_starved_of_its_queues_quota():
     assert story.start("elsewhere") == 250
 
 
-@pytest.mark.parametrize(("patience", "latest"), [({"max_wait": "2h"}, 7200), ({}, 86400)])
-def test_a_low_priority_goes_first_in_the_end(patience, latest):
+@pytest.mark.parametrize(("fields", "latest"), [({"max_wait": "2h"}, 7200), ({}, 86400)])
+def test_a_low_priority_goes_first_in_the_end(fields, latest):
     story = Story(
         node(cpu=1),
         job("high", priority=5, count=200, every=900, runs=1000),
-        job("low", at=1, runs=50, **patience),
+        job("low", at=1, runs=50, **fields),
     )
     assert latest < story.start("low") <= latest + 1001
     assert story.evictions == []
 
 
-def test_learnt_run_times_let_a_job_without_a_timeout_backfill():
+def test_estimated_run_times_let_a_job_without_a_timeout_backfill():
     story = Story(
         node(cpu=2),
         job("quick", count=3, every=20, runs=10),
@@ -56,7 +56,7 @@ def test_learnt_run_times_let_a_job_without_a_timeout_backfill():
     assert story.start("unknown") > story.start("large") == 87400
 
 
-def test_a_checkpointing_job_borrows_reserved_room_and_gives_it_back():
+def test_a_checkpointing_job_borrows_reserved_capacity_and_gives_it_back():
     story = Story(
         node(gpu=4),
         job("first", gpu=2, runs=1000, timeout=1000),
@@ -77,7 +77,7 @@ def test_a_reservation_holds_only_what_its_job_needs():
     assert (story.start("cpus"), story.start("large"), story.start("gpu")) == (3, 86400, 86409)
 
 
-def test_short_jobs_use_room_that_is_reserved_behind_a_service():
+def test_short_jobs_use_capacity_that_is_reserved_behind_a_service():
     story = Story(
         node(gpu=8),
         job("service", gpu=1, preemptible=False),

@@ -1,4 +1,4 @@
-"""Who runs next, where, and at whose cost. Pure: no I/O, no clock, no threads."""
+"""Decides which jobs start, on which nodes, and which are preempted. Pure: no I/O or clock."""
 
 from muster.scheduler.decisions import Decision, Evict, Start
 from muster.scheduler.scheduler import Scheduler

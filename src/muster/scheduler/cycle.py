@@ -1,9 +1,8 @@
-"""One call of `schedule`.
+"""One scheduling cycle.
 
-1. Requests for which room is held start if they can.
-2. The others are taken in order. Each starts, or sleeps until what blocked it changes, or evicts.
-   What would start after an eviction is left to the next turn, which is due at once.
-3. Best-effort jobs leave the nodes that have become too full.
+Requests that have a claim start first, if they can. Then each pending request, in order, starts,
+preempts, or is skipped until what blocked it changes. Last, best-effort jobs are evicted from
+overcommitted nodes.
 """
 
 from __future__ import annotations
@@ -12,187 +11,181 @@ from operator import attrgetter
 
 from muster.scheduler import quota
 from muster.scheduler.backfill import reservations
-from muster.scheduler.backfill.reservations import passable
+from muster.scheduler.backfill.reservations import backfillable
 from muster.scheduler.decisions import Decision, Decisions
-from muster.scheduler.placement.placer import give_back
 from muster.scheduler.preemption.preemptor import Preemptor
+from muster.scheduler.requests.classes import ClassSet
 from muster.scheduler.scheduler_state import SchedulerState
-from muster.scheduler.state.claims import Claim, lifted
+from muster.scheduler.state.claims import Claim, ignoring
 from muster.scheduler.state.jobs import PendingRequest
-from muster.scheduler.state.nodes import Allocation, opened
+from muster.scheduler.state.nodes import Allocation, as_if_schedulable, deallocate
 
 
 class Cycle:
-    def __init__(self, state: SchedulerState, contention: Preemptor) -> None:
+    def __init__(self, state: SchedulerState, preemptor: Preemptor) -> None:
         self._state = state
-        self._contention = contention
+        self._preemptor = preemptor
         self._now = 0.0
         self._decisions = Decisions()
 
     def run(self, now: float) -> list[Decision]:
-        state, contention = self._state, self._contention
+        state, preemptor = self._state, self._preemptor
         self._now, self._decisions = now, Decisions()
-        state.cut_short = repeat = False
-        contention.begin_turn(now)
-        if state.keeping.sleepers and state.shapes.grown:
-            state.wake(state.keeping.sleepers)
+        state.needs_another_cycle = repeat = False
+        preemptor.begin_cycle(now, self._decisions)
+        if state.reserved_quota.over_quota and state.classes.freed_nodes:
+            state.recheck_quota(state.reserved_quota.over_quota)
         while True:
-            if state.holds:
-                self._serve_holds()
+            if state.claims:
+                self._serve_claims()
             version = state.version
-            if state.disturbed and (shapes := contention.begin_sweep(now, finished=repeat)):
-                self._contend_for_reservations(shapes)
-            contested = self._serve_line()
-            # What the line did may concern holds, or requests that had tried eviction before it.
-            settled = state.version == version and (repeat or not state.disturbed)
-            if settled or state.cut_short or not (state.holds or contested):
+            if state.retry_classes and (classes := preemptor.begin_sweep(now, finished=repeat)):
+                self._preempt_for_reservations(classes)
+            may_preempt = self._serve_pending()
+            # Starts and evictions may unblock claims, or requests that failed to preempt earlier.
+            settled = state.version == version and (repeat or not state.retry_classes)
+            if settled or state.needs_another_cycle or not (state.claims or may_preempt):
                 break
             repeat = True
-        if state.crowded:
-            contention.relieve_crowding(now, self._decisions)
-        contention.end_turn(now)
-        state.backlog.refresh(now)
-        if state.shapes.grown:
-            state.shapes.settle(state.waiting_shapes(), now)
+        if state.overcommitted:
+            preemptor.relieve_overcommit()
+        preemptor.end_cycle(now)
+        state.pending.refresh(now)
+        if state.classes.freed_nodes:
+            state.classes.flush_freed(state.waiting_classes(), now)
         return self._decisions.made()
 
-    def _serve_line(self) -> bool:
-        """Returns whether any request that is left might have someone to evict."""
-        state, now = self._state, self._now
-        backlog = state.backlog
-        while backlog.size and not state.cut_short:
-            fitting = state.shapes.may_fit(backlog.waiting, now)
-            contending, reclaiming = self._contention.contenders()
-            if not (contending or reclaiming):
-                if not fitting & backlog.waiting:
+    def _serve_pending(self) -> bool:
+        """Returns whether a request that is still pending may have a victim."""
+        state, pending, now = self._state, self._state.pending, self._now
+        while pending.size and not state.needs_another_cycle:
+            fitting = state.classes.may_fit(pending.waiting, now)
+            preempting, reclaiming = self._preemptor.preemptor_classes()
+            if not (preempting or reclaiming):
+                if not fitting & pending.waiting:
                     return False
-                if ticket := backlog.only(fitting):
-                    self._try(ticket, backlog.waiting & ~fitting)
+                if request := pending.sole_candidate(fitting):
+                    self._try(request, pending.waiting & ~fitting)
                     continue
-            state.backlog.refresh(now)
-            ticket = backlog.first(fitting, contending, reclaiming)
-            if ticket is None:
-                return bool(contending or reclaiming)
-            if fitting >> ticket.shape.index & 1 and backlog.is_open(ticket):
-                self._try(ticket, backlog.waiting & ~fitting)
+            pending.refresh(now)
+            request = pending.first(fitting, preempting, reclaiming)
+            if request is None:
+                return bool(preempting or reclaiming)
+            if fitting >> request.req_class.index & 1 and pending.is_within_quota(request):
+                self._try(request, pending.waiting & ~fitting)
             else:
-                self._contention.contend(ticket, now, self._decisions)
+                self._preemptor.try_preempt(request)
         return False
 
-    def _try(self, ticket: PendingRequest, blocked: int) -> None:
-        """Start the request, or see to it that it is not offered again until it might start."""
-        state, now, job = self._state, self._now, ticket.job
-        if state.directory.repelling and state.name_if_repelled(ticket):
+    def _try(self, request: PendingRequest, blocked: ClassSet) -> None:
+        """Start the request, or mark it so that it is skipped until it might start."""
+        state, now, job = self._state, self._now, request.job
+        if state.affinity_index.anti_affine and state.reclassify_if_excluded(request):
             return
-        passing = passable(state, ticket, now) if state.reservations else []
-        if job.limits and (limit := quota.exceeded_limit(ticket, passing)):
-            quota.bar(state, ticket, limit, now)
+        ignored = backfillable(state, request, now) if state.reservations else []
+        if job.limits and (limit := quota.exceeded_limit(request, ignored)):
+            quota.block_on_limit(state, request, limit, now)
             return
-        if state.keeping.keepers and quota.kept_from(state, ticket, now):
-            quota.bar_from_kept(state, ticket, now)
+        if state.reserved_quota.owners and quota.reserved_shortfall(state, request, now):
+            quota.block_on_reserved_quota(state, request, now)
             return
-        tasks, passed = state.placer.place(ticket.gang, job), []
+        tasks, backfilled = state.placer.place(request.gang, job), []
         if not tasks:
-            passed = [hold for hold in passing if _hides_room(hold)]
-            tasks = self._place_on_time(ticket, passed)
+            backfilled = [claim for claim in ignored if _claims_idle(claim)]
+            tasks = self._backfill(request, backfilled)
         if not tasks:
-            alike = not (state.cluster.draining or any(map(_hides_room, state.reservations)))
-            state.shapes.sleep(ticket.shape, with_twins=alike)
+            alike = not (state.cluster.draining or any(map(_claims_idle, state.reservations)))
+            state.classes.mark_unschedulable(request.req_class, same_gang_too=alike)
             return
         if self._decisions.evicted:
-            # The victims may be back in line at once, and ahead of it: they would evict it in turn.
-            give_back(tasks)
-            state.cut_short = True
+            # Wait a cycle: the victims may be requeued ahead of this job, and would preempt it.
+            deallocate(tasks)
+            state.needs_another_cycle = True
             return
         may_overtake = blocked or job.limits
-        if may_overtake and reservations.reserve_ahead_of(state, ticket, tasks, blocked, now):
+        if may_overtake and reservations.reserve_ahead_of(state, request, tasks, blocked, now):
             return
-        for hold in passing:
-            self._note_passing(ticket, tasks, hold, on_nodes=hold in passed)
-        self._decisions.start(ticket, tasks, firm=False)
-        state.start(ticket, tasks, now)
+        for claim in ignored:
+            self._note_backfill(request, tasks, claim, on_nodes=claim in backfilled)
+        self._decisions.start(request, tasks, firm=False)
+        state.start(request, tasks, now)
 
-    def _place_on_time(
-        self, ticket: PendingRequest, passed: list[Claim]
-    ) -> list[Allocation] | None:
-        """Use room that is free only for a while: reserved, or on a node that is being drained."""
+    def _backfill(self, request: PendingRequest, claims: list[Claim]) -> list[Allocation] | None:
+        """Use capacity that is free only for a while: reserved, or on a draining node."""
         state = self._state
-        if not (passed or state.cluster.draining):
+        if not (claims or state.cluster.draining):
             return None
-        with lifted(passed), opened(state.cluster.open_until(self._now + ticket.shape.form.length)):
-            return state.placer.place(ticket.gang, ticket.job)
+        draining = state.cluster.draining_after(self._now + request.req_class.length)
+        with ignoring(claims), as_if_schedulable(draining):
+            return state.placer.place(request.gang, request.job)
 
-    def _note_passing(
-        self, ticket: PendingRequest, tasks: list[Allocation], hold: Claim, *, on_nodes: bool
+    def _note_backfill(
+        self, request: PendingRequest, tasks: list[Allocation], claim: Claim, *, on_nodes: bool
     ) -> None:
-        charge = ticket.gang.charge
-        limits = (limit for limit in ticket.job.limits if hold in limit.holds)
+        charge = request.gang.charge
+        limits = (limit for limit in request.job.limits if claim in limit.claims)
         if not any(limit.shortfall(charge, limit.taken()) for limit in limits):
-            tasks = [task for task in tasks if on_nodes and task.host in hold.planned]
+            tasks = [task for task in tasks if on_nodes and task.node in claim.planned]
         if tasks:
-            reservations.note_passing(ticket, tasks, hold, self._now)
+            reservations.note_backfill(request, tasks, claim, self._now)
 
-    def _serve_holds(self) -> None:
+    def _serve_claims(self) -> None:
         state, now = self._state, self._now
-        for hold in sorted(state.holds, key=attrgetter("reservation")):
-            expired = now >= hold.expires
-            if hold.moving:
+        for claim in sorted(state.claims, key=attrgetter("is_reservation")):
+            expired = now >= claim.expires
+            if claim.is_move:
                 if expired:
-                    state.unhold(hold)
+                    state.remove_claim(claim)
                 continue
-            shape = hold.ticket.shape
-            woken = state.shapes.grown and state.shapes.may_fit(shape.bit, now) >> shape.index & 1
-            if not (hold.stirred or expired or woken) or self._start_held(hold):
+            bit = claim.request.req_class.bit
+            woken = state.classes.freed_nodes and state.classes.may_fit(bit, now) & bit
+            if not (claim.dirty or expired or woken) or self._start_claimed(claim):
                 continue
-            spent = not hold.awaited or not (
-                hold.tasks or quota.exceeded_limit(hold.ticket, [hold])
-            )
-            if expired or spent:
-                reservations.renew(state, hold, now)
-            elif hold.stirred and hold.reservation:
-                reservations.update_start(state, hold, now)
-            hold.stirred = False
+            waits = claim.awaited and (claim.tasks or quota.exceeded_limit(claim.request, [claim]))
+            if expired or not waits:
+                reservations.renew(state, claim, now)
+            elif claim.dirty and claim.is_reservation:
+                reservations.update_start(state, claim, now)
+            claim.dirty = False
 
-    def _start_held(self, hold: Claim) -> bool:
-        """Start where it was planned, or anywhere else that has room sooner."""
-        state, ticket = self._state, hold.ticket
-        due = not hold.reservation and not hold.awaited
-        # An eviction was planned around the other holds, so they cannot keep it from its room.
-        if quota.exceeded_limit(ticket, state.holds if due else [hold]):
+    def _start_claimed(self, claim: Claim) -> bool:
+        """Start on the planned nodes, or on any others that are free sooner."""
+        state, request = self._state, claim.request
+        due = not claim.is_reservation and not claim.awaited
+        # A preemption was planned around the other claims, so they cannot block it.
+        if quota.exceeded_limit(request, state.claims if due else [claim]):
             return False
-        crossed = {
-            other: None for host in hold.planned for other in host.holds if other.reservation
-        }
-        with lifted([hold, *crossed] if due else [hold]):
-            if not due and state.keeping.keepers and quota.kept_from(state, ticket, self._now):
+        crossed = {c: None for node in claim.planned for c in node.claims if c.is_reservation}
+        with ignoring([claim, *crossed] if due else [claim]):
+            if not due and quota.reserved_shortfall(state, request, self._now):
                 return False
-            tasks = None if ticket.gang.sociable else _take_as_planned(hold)
-            tasks = tasks or state.placer.place(ticket.gang, ticket.job)
+            tasks = None if request.gang.has_affinity else _take_as_planned(claim)
+            tasks = tasks or state.placer.place(request.gang, request.job)
         if tasks:
-            self._decisions.start(ticket, tasks, firm=True)
-            state.start(ticket, tasks, self._now)
+            self._decisions.start(request, tasks, firm=True)
+            state.start(request, tasks, self._now)
         return bool(tasks)
 
-    def _contend_for_reservations(self, disturbed: int) -> None:
-        contending, reclaiming = self._contention.contenders()
-        for hold in list(self._state.reservations):
-            ticket = hold.ticket
-            guaranteed = any(queue.guarantee for queue in ticket.job.member.queue.ancestry())
-            shapes = disturbed & (reclaiming if guaranteed else contending)
-            if ticket.hold is hold and shapes >> ticket.shape.index & 1:
-                self._contention.contend(ticket, self._now, self._decisions)
+    def _preempt_for_reservations(self, retry_classes: ClassSet) -> None:
+        preempting, reclaiming = self._preemptor.preemptor_classes()
+        for claim in list(self._state.reservations):
+            request = claim.request
+            guaranteed = any(queue.guarantee for queue in request.job.assoc.queue.ancestry())
+            classes = retry_classes & (reclaiming if guaranteed else preempting)
+            if request.claim is claim and classes >> request.req_class.index & 1:
+                self._preemptor.try_preempt(request)
 
 
-def _hides_room(hold: Claim) -> bool:
-    return any(host.hidden for host in hold.planned)
+def _claims_idle(claim: Claim) -> bool:
+    return any(node.claimed for node in claim.planned)
 
 
-def _take_as_planned(hold: Claim) -> list[Allocation] | None:
+def _take_as_planned(claim: Claim) -> list[Allocation] | None:
     tasks: list[Allocation] = []
-    for planned in hold.tasks:
-        if not planned.host.fits_as_placed(planned):
-            give_back(tasks)
+    for planned in claim.tasks:
+        if not planned.node.fits_as_placed(planned):
+            deallocate(tasks)
             return None
         tasks.append(planned)
-        planned.host.take(planned)
+        planned.node.allocate(planned)
     return tasks

@@ -9,7 +9,7 @@ from typing import Protocol
 from muster.model.job.resolved import ResolvedJob
 from muster.model.queue.spec import Order
 from muster.scheduler.requests.gangs import Gang
-from muster.scheduler.requests.resource_vector import ResourceVector
+from muster.scheduler.resources import ResourceVector
 
 DominantShare = Callable[[ResourceVector], float]
 

@@ -1,4 +1,4 @@
-"""The scheduler's public face."""
+"""The scheduler's public interface."""
 
 from __future__ import annotations
 
@@ -11,15 +11,7 @@ from muster.model.auth.visibility import Visibility
 from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
-from muster.model.state.job import (
-    AttemptState,
-    ExternalWorkload,
-    Job,
-    Outcome,
-    Submitter,
-    TaskKey,
-    Usage,
-)
+from muster.model.state.job import AttemptState, ExternalWorkload, Job, Outcome, Submitter, Usage
 from muster.model.views.occupancy import Occupancy
 from muster.model.views.scheduler import Explanation, NodeStatus, QueueStatus
 from muster.model.views.usage import UserShare
@@ -29,10 +21,10 @@ from muster.scheduler.cycle import Cycle
 from muster.scheduler.decisions import Decision
 from muster.scheduler.explain import status
 from muster.scheduler.explain.explainer import Explainer
-from muster.scheduler.explain.forecast_set import ForecastSet, outlook_of
-from muster.scheduler.feasibility import Feasibility, check_promises
+from muster.scheduler.explain.forecast_set import ForecastSet, forecast_set
+from muster.scheduler.feasibility import Feasibility, check_guarantees
 from muster.scheduler.preemption.preemptor import Preemptor
-from muster.scheduler.requests.resource_vector import covers
+from muster.scheduler.resources import ZERO, covers
 from muster.scheduler.scheduler_state import GarbageCollector, SchedulerState
 from muster.scheduler.state.claims import Claim
 from muster.scheduler.state.jobs import JobInfo
@@ -45,17 +37,17 @@ class Scheduler:
     def __init__(self) -> None:
         self._state = state = SchedulerState()
         self._feasibility = Feasibility(state)
-        self._contention = Preemptor(state)
-        self._turn = Cycle(state, self._contention)
+        self._preemptor = Preemptor(state)
+        self._cycle = Cycle(state, self._preemptor)
         self._aging = Aging(state)
-        self._learning = Estimates(state)
+        self._estimates = Estimates(state)
         self._explainer = Explainer(state)
-        self._tidying = GarbageCollector(state)
+        self._gc = GarbageCollector(state)
         self._added = 0
-        self._arrived: list[JobInfo] = []  # since the last turn
-        self._left: dict[str, JobInfo] = {}  # since the last turn, and may come back
+        self._arrived: list[JobInfo] = []  # since the last cycle
+        self._left: dict[str, JobInfo] = {}  # removed since the last cycle; they may restart
         self._removed_queues: set[str] = set()
-        self._restoring = False  # the jobs that are added now have been counted before
+        self._restoring = False  # jobs added now are already in the workload mix
         self._now = 0.0
 
     def set_queues(self, config: QueueConfig, now: float) -> list[str]:
@@ -64,250 +56,242 @@ class Scheduler:
         With no nodes known yet (as on a restart), a tree that once applied applies again.
         """
         state = self._state
-        warnings = check_promises(config, state)
+        warnings = check_guarantees(config, state)
         busy = [q.name for q in state.tree.queues.values() if q.jobs and not q.on_demand]
-        state.backlog.refresh(now)
-        state.refile(config, now)
+        state.pending.refresh(now)
+        state.rebuild(config, now)
         removed = [name for name in busy if state.tree.queues[name].on_demand]
         self._removed_queues.update(removed)
         for job in state.jobs.values():
-            if job.started is None and job.member.queue.policy.max_wait is not None:
+            if job.started is None and job.assoc.queue.policy.max_wait is not None:
                 self._aging.watch(job)
         return warnings + [
             f"queue {name} still has jobs, so it drains: they run, and it takes no new ones"
             for name in removed
         ]
 
-    def set_node(self, node: Node, now: float) -> None:
-        """Add a node or take its changes. It may shrink below what runs on it."""
+    def set_node(self, spec: Node, now: float) -> None:
+        """Add or update a node. It may shrink below what runs on it."""
         cluster = self._state.cluster
-        known, traits, capacity = cluster.hosts.get(node.name), cluster.traits, cluster.capacity
-        before = (known.capacity, known.is_like(node)) if known else (0, True)
-        host = cluster.set_node(node)
-        self._feasibility.note_node(node.name, node)
-        worse = not (host.open and before[1] and covers(host.capacity, before[0]))
-        self._host_changed(host, worse=worse, resized=capacity != cluster.capacity)
-        if traits != cluster.traits:
-            self._state.refile(self._state.tree.config, now)
+        known, features, capacity = cluster.nodes.get(spec.name), cluster.features, cluster.capacity
+        before = (known.capacity, known.is_same_node(spec)) if known else (ZERO, True)
+        node = cluster.set_node(spec)
+        self._feasibility.note_node(spec.name, spec)
+        worse = not (node.schedulable and before[1] and covers(node.capacity, before[0]))
+        self._node_changed(node, worse=worse, resized=capacity != cluster.capacity)
+        if features != cluster.features:
+            self._state.rebuild(self._state.tree.config, now)
 
     def remove_node(self, name: str, now: float) -> None:
         """Its tasks count against their queues until they are released."""
-        traits = self._state.cluster.traits
-        if host := self._state.cluster.remove_node(name):
+        features = self._state.cluster.features
+        if node := self._state.cluster.remove_node(name):
             self._feasibility.note_node(name, None)
-            self._host_changed(host, worse=True, resized=True)
-            if traits != self._state.cluster.traits:
-                self._state.refile(self._state.tree.config, now)
+            self._node_changed(node, worse=True, resized=True)
+            if features != self._state.cluster.features:
+                self._state.rebuild(self._state.tree.config, now)
 
     def admit(self, spec: ResolvedJob, submitter: Submitter, now: float) -> str:
         """Return the job's queue, or raise Refused if it can never run. Changes nothing."""
         return self._feasibility.admit(spec, submitter)
 
     def add_job(self, job: Job, now: float) -> None:
-        """Let a job wait for room. Reads the record's fields now and never writes to it.
+        """Add a job. Reads the record's fields now and never writes to it.
 
-        After a restart its live `attempts` are charged as they stand; the room of those that are
-        STOPPING, and of all if `job.ending` is set, is on its way back. It never raises, even if
-        the job's queue or nodes have gone.
+        After a restart its live `attempts` are charged as they are. Those that are STOPPING, or all
+        if `job.ending` is set, count as terminating. Never raises, even if the job's queue or nodes
+        are gone.
         """
         state, spec, submitter = self._state, job.spec, job.submitter
-        member = state.tree.member(job.queue, submitter)
-        gang = state.catalog.gang(spec, member.queue, submitter.user)
+        assoc = state.tree.assoc(job.queue, submitter)
+        gang = state.gang_cache.gang(spec, assoc.queue, submitter.user)
         self._added += 1
         since = now if job.run else job.submitted_at
-        state.jobs[job.id] = entry = JobInfo(
+        state.jobs[job.id] = info = JobInfo(
             job.id, spec, submitter, job.submitted_at, self._added, since, job.run_seconds,
-            job.preemptions, member, gang, series_of(submitter.user, spec.name),
+            job.preemptions, assoc, gang, series_of(submitter.user, spec.name),
         )  # fmt: skip
         if job.external is not None:
-            entry.external = _copy(job.external)
+            info.external = _copy(job.external)
         if job.attempts:
-            self._adopt(entry, job, now)
+            self._adopt(info, job, now)
         elif (before := self._left.get(job.id)) is not None:
-            # A job that restarts at once goes first, so that nobody takes its room in between.
-            entry.number, entry.urgent = before.number, not before.evicted
-        self._learning.note_arrival(entry, is_new=not (job.run or self._restoring))
-        state.enter(entry)
-        if entry.started is None:
-            entry.unseen = not job.run
-            self._arrived.append(entry)
+            # A job that restarts at once goes first, so that no other takes its nodes in between.
+            info.number, info.urgent = before.number, not before.evicted
+        self._estimates.note_arrival(info, is_new=not (job.run or self._restoring))
+        state.add_job(info)
+        if info.started is None:
+            info.is_new = not job.run
+            self._arrived.append(info)
             if job.id in self._left:
-                self._finish_move(entry)
+                self._finish_move(info)
 
     def wind_down(self, job: str, now: float) -> None:
-        """The job's run is ending: it grows no more, and all its room is on its way back."""
-        entry = self._state.jobs[job]
-        entry.ending = True
-        self._state.tell_to_leave(entry, entry.tasks.values(), now)
+        """The job's run is ending: it stops growing, and all its tasks count as terminating."""
+        info = self._state.jobs[job]
+        info.ending = True
+        self._state.mark_terminating(info, info.tasks.values(), now)
 
     def release(self, job: str, role: str, index: int, now: float, *, done: bool = False) -> None:
         """A task is gone. Once one is `done` (it succeeded), the job grows no more."""
         state = self._state
-        entry = state.jobs[job]
-        state.release(entry, (role, index))
+        info = state.jobs[job]
+        state.release(info, (role, index))
         if done:
-            entry.grows = False
-        if entry.seats is not None:
-            state.offer_growth(entry)
+            info.grows = False
+        if info.task_indexes is not None:
+            state.request_growth(info)
 
     def revise(self, job: Job, now: float) -> None:
-        """Take a change to a job's `spec`, `guest` or `owed`. It keeps its age and its tasks.
+        """Apply a change to a job's `spec`, `external` or `owed`. It keeps its age and tasks.
 
         Roles may be added or resized. Those with live tasks keep their requests and constraints.
         """
-        entry = self._state.jobs[job.id]
-        entry.owed = _owed(job, entry)
-        self._state.revise(entry, job.spec, _copy(job.external))
+        info = self._state.jobs[job.id]
+        info.note_missing(job)
+        self._state.revise(info, job.spec, _copy(job.external))
 
     def remove_job(self, job: str, now: float, *, ran: float | None = None) -> None:
-        """Forget a job that holds no task. To wait again after a run, it is added anew.
+        """Remove a job that has no tasks left. To be requeued after a run, it is added again.
 
-        `ran` is the total run time of a job that has finished for good, to learn from.
+        `ran` is the total run time of a job that has finished for good, for the estimates.
         """
-        entry = self._state.jobs[job]
-        self._state.leave(entry)
+        info = self._state.jobs[job]
+        self._state.remove_job(info)
         self._aging.forget(job)
-        self._learning.note_departure(entry, ran)
-        if ran is None and entry.started is not None:
-            self._left[job] = entry
-        elif entry.evicted and (hold := self._move_of(job)):
-            self._state.unhold(hold)
+        self._estimates.note_departure(info, ran)
+        if ran is None and info.started is not None:
+            self._left[job] = info
+        elif info.evicted and (claim := self._move_of(job)):
+            self._state.remove_claim(claim)
 
     def observe(self, job: str, role: str, index: int, usage: Usage, now: float) -> None:
-        """Take a task's measured use, for placement by load and for best-effort jobs."""
-        entry = self._state.jobs.get(job)
-        if entry is not None and (task := entry.tasks.get((role, index))) is not None:
+        """Record a task's measured usage, for placement by load and for best-effort jobs."""
+        info = self._state.jobs.get(job)
+        if info is not None and (task := info.tasks.get((role, index))) is not None:
             task.usage = usage
-            task.host.touch()
-            if task.host.lends:
-                task.host.recount()
-                self._state.note_room(task.host)
+            task.node.touch()
+            if task.node.oversubscribes:
+                task.node.recount()
+                self._state.note_capacity(task.node)
 
     def schedule(self, now: float) -> list[Decision]:
-        """Decide, and count the decisions as made. A job gets at most one decision per call."""
+        """Run a cycle, and count its decisions as carried out. A job gets at most one."""
         state, self._now, self._restoring = self._state, now, False
-        if state.keeping.next_change is not None and state.keeping.next_change <= now:
-            state.advance_bookings(now)
+        if state.reserved_quota.next_change <= now:
+            state.advance_reserved_quota(now)
         self._left.clear()
         arrived, self._arrived = self._arrived, []
-        for entry in arrived:
-            if entry.tickets and entry.spec.max_wait is not None:
-                self._aging.watch(entry)
+        for info in arrived:
+            if info.requests and info.spec.max_wait is not None:
+                self._aging.watch(info)
         self._aging.promote_due(now)
-        decisions = self._turn.run(now)
-        for entry in arrived:
-            entry.unseen = False
-            if entry.tickets and entry.started is None:
-                self._learning.note_waiting(entry)
-                if entry.spec.max_wait is None:
-                    self._aging.watch(entry)
-        self._tidying.run_if_due(now)
+        decisions = self._cycle.run(now)
+        for info in arrived:
+            info.is_new = False
+            if info.requests and info.started is None:
+                self._estimates.note_waiting(info)
+                if info.spec.max_wait is None:
+                    self._aging.watch(info)
+        self._gc.run_if_due(now)
         return decisions
 
     def next_wakeup(self) -> float | None:
-        """When to call `schedule` again if nothing changes. A time that has come means at once."""
+        """When to call `schedule` again if nothing changes. A time in the past means at once."""
         state = self._state
-        if state.crowded or state.cut_short:
+        if state.overcommitted or state.needs_another_cycle:
             return self._now
-        if not (state.backlog.size or state.holds):
+        if not (state.pending.size or state.claims):
             return None
         wakeup = min(
-            self._contention.next_wakeup(),
+            self._preemptor.next_wakeup(),
             self._aging.next_deadline(),
-            math.inf if state.keeping.next_change is None else state.keeping.next_change,
-            *(hold.expires for hold in state.holds if not hold.reservation),
+            state.reserved_quota.next_change,
+            *(claim.expires for claim in state.claims if not claim.is_reservation),
         )
         return None if wakeup == math.inf else max(wakeup, self._now)
 
     def explain(self, job: str, now: float, *, brief: bool = False) -> Explanation:
-        """Why a job waits. Changes no later decision. `brief` gives only cause and reason, which
-        costs far less."""
+        """Why a job waits. Changes no later decision. `brief` skips the costly remedy."""
         return self._explainer.explain(self._state.jobs[job], now, brief=brief)
 
     def queues(self, now: float) -> list[QueueStatus]:
         return status.of_queues(self._state, self._removed_queues)
 
     def nodes(self) -> list[NodeStatus]:
-        return status.of_nodes(self._state)
+        return [status.of_node(self._state, node) for node in self._state.cluster.nodes.values()]
 
     def occupancy(self) -> list[Occupancy]:
-        return [*map(status.occupancy_of, self._state.cluster.hosts.values())]
+        return [*map(status.occupancy_of, self._state.cluster.nodes.values())]
 
     def user_shares(self, queue: str, scope: Visibility) -> list[UserShare]:
         return status.user_shares(self._state, queue, scope)
 
-    def inspect(self, node: str) -> tuple[NodeStatus, Occupancy, list[str]]:
+    def inspect(self, name: str) -> tuple[NodeStatus, Occupancy, list[str]]:
         """One node, with the ids of the jobs that are on it."""
-        host = self._state.cluster.hosts[node]
-        jobs = list({task.job: None for task in host.tasks})
-        return status.of_node(self._state, host), status.occupancy_of(host), jobs
+        node = self._state.cluster.nodes[name]
+        jobs = list({task.job: None for task in node.tasks})
+        return status.of_node(self._state, node), status.occupancy_of(node), jobs
 
-    def outlook(self, job: str, most: int) -> ForecastSet:
-        """The jobs that a forecast for this one needs, with about `most` of those that wait."""
-        return outlook_of(self._state, job, most)
+    def outlook(self, job: str, limit: int) -> ForecastSet:
+        """The jobs that a forecast for this one needs, with about `limit` pending ones."""
+        return forecast_set(self._state, job, limit)
 
     def usual_run_time(self, job: Job) -> float | None:
         """How long jobs like this one have typically run, if that is known. Forecasts use it."""
-        return self._learning.run_times.usual(series_of(job.submitter.user, job.spec.name))
+        return self._estimates.run_times.usual(series_of(job.submitter.user, job.spec.name))
 
     def learned(self, *, everything: bool = False) -> dict[str, Any]:
-        """What it has learnt since the last call (past usage, run times, the mix of shapes).
+        """The estimates that changed since the last call: past usage, run times, workload mix.
 
         The values are JSON data to store by key; None deletes a key. `everything` returns all
-        entries and leaves the pending ones pending.
+        entries, and does not reset what counts as changed.
         """
-        return self._learning.export(everything=everything)
+        return self._estimates.export(everything=everything)
 
     def recall(self, entries: Mapping[str, Any]) -> None:
-        """Take back what `learned` gave: after `set_queues` and `set_node`, before any job."""
-        self._learning.recall(entries)
+        """Load exported estimates: after `set_queues` and `set_node`, and before any job."""
+        self._estimates.restore(entries)
         self._restoring = True
 
-    def _host_changed(self, host: NodeState, *, worse: bool, resized: bool) -> None:
+    def _node_changed(self, node: NodeState, *, worse: bool, resized: bool) -> None:
         state = self._state
-        state.note_room(host)
-        for hold in host.holds if worse else ():
-            hold.expires = -math.inf
-        if resized:  # every share is a part of the whole
-            state.backlog.rescale()
+        state.note_capacity(node)
+        for claim in node.claims if worse else ():
+            claim.expires = -math.inf
+        state.pending.resized |= resized
 
-    def _adopt(self, entry: JobInfo, job: Job, now: float) -> None:
+    def _adopt(self, info: JobInfo, job: Job, now: float) -> None:
         state = self._state
-        entry.started = now if job.run_placed_at is None else job.run_placed_at
-        entry.ending, entry.evicted = job.ending is not None, job.ending is Outcome.PREEMPTED
+        info.started = now if job.run_placed_at is None else job.run_placed_at
+        info.ending, info.evicted = job.ending is not None, job.ending is Outcome.PREEMPTED
         for key, attempt in job.attempts.items():
-            entry.grows &= attempt.outcome is not Outcome.SUCCEEDED
-            if (host := state.cluster.hosts.get(attempt.node)) is not None:
-                entry.home = host.node
+            info.grows &= attempt.outcome is not Outcome.SUCCEEDED
+            if (node := state.cluster.nodes.get(attempt.node)) is not None:
+                info.anchor_node = node.spec
             if attempt.outcome is None:
-                host = host or state.cluster.host_named(attempt.node)
-                spec, gang = job.spec_of(attempt), entry.gang
+                node = node or state.cluster.node_named(attempt.node)
+                spec, gang = job.spec_of(attempt), info.gang
                 if spec is not job.spec:  # a service is between two revisions
-                    gang = state.catalog.gang(spec, entry.member.queue, job.submitter.user)
-                need = gang.roles[attempt.role].need_on(host.node)
-                task = Allocation(job.id, *key, host, need, attempt.devices, usage=attempt.usage)
-                if entry.ending or attempt.state is AttemptState.STOPPING:
-                    task.leaves_by = entry.exit_deadline(now)
-                state.adopt(entry, task)
+                    gang = state.gang_cache.gang(spec, info.assoc.queue, job.submitter.user)
+                resreq = gang.roles[attempt.role].resreq_on(node.spec)
+                task = Allocation(job.id, *key, node, resreq, attempt.devices, usage=attempt.usage)
+                if info.ending or attempt.state is AttemptState.STOPPING:
+                    task.exit_by = info.exit_deadline(now)
+                state.adopt(info, task)
         if job.owed:
-            entry.owed = _owed(job, entry)
+            info.note_missing(job)
 
     def _move_of(self, job: str) -> Claim | None:
-        return next((h for h in self._state.holds if h.moving and h.ticket.job.id == job), None)
+        return next((c for c in self._state.claims if c.is_move and c.request.job.id == job), None)
 
-    def _finish_move(self, entry: JobInfo) -> None:
-        """A job that was moved takes over the room that was kept for it."""
-        if (kept := self._move_of(entry.id)) is not None:
-            self._state.unhold(kept)
-            hold = Claim(
-                entry.tickets[0], False, kept.tasks, kept.start, kept.expires, stirred=True
-            )
-            self._state.hold(hold, kept.awaited)
+    def _finish_move(self, info: JobInfo) -> None:
+        """A job that defragmentation evicted takes over the claim on its new nodes."""
+        if (move := self._move_of(info.id)) is not None:
+            self._state.remove_claim(move)
+            claim = Claim(info.requests[0], False, move.tasks, move.start, move.expires, dirty=True)
+            self._state.add_claim(claim, move.awaited)
 
 
-def _owed(job: Job, entry: JobInfo) -> dict[TaskKey, bool]:
-    return {key: key in job.attempts for key in sorted(job.owed) if key not in entry.tasks}
-
-
-def _copy(guest: ExternalWorkload | None) -> ExternalWorkload | None:
-    return guest and replace(guest, demand=dict(guest.demand))
+def _copy(external: ExternalWorkload | None) -> ExternalWorkload | None:
+    return external and replace(external, demand=dict(external.demand))

@@ -1,29 +1,31 @@
-"""The scheduler's state. Each change to it is one method here, which keeps all parts in step."""
+"""All the scheduler's state. Each change is one method, which keeps every index consistent."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 from muster.model.job.resolved import ResolvedJob
 from muster.model.queue.spec import QueueConfig
 from muster.model.state.job import ExternalWorkload, TaskKey
+from muster.scheduler.placement.bin_packing import WorkloadMix
 from muster.scheduler.placement.cluster import Cluster
 from muster.scheduler.placement.gang_compiler import GangCache
 from muster.scheduler.placement.placer import Placer
-from muster.scheduler.placement.workload_mix import WorkloadMix
-from muster.scheduler.queueing.class_index import RequestClasses
+from muster.scheduler.queueing.class_index import ClassIndex
 from muster.scheduler.queueing.pending import PendingQueue
 from muster.scheduler.queueing.reserved_quota import ReservedQuota
-from muster.scheduler.requests.classes import ALL, LAST
-from muster.scheduler.requests.resource_vector import ONE_JOB, ResourceLayout, ResourceVector
+from muster.scheduler.requests.classes import ALL_CLASSES, MIN_PRIORITY, NO_CLASSES, ClassSet
+from muster.scheduler.resources import ONE_JOB, ZERO, ResourceLayout, ResourceVector
 from muster.scheduler.state.claims import Claim
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
-from muster.scheduler.state.nodes import Allocation, NodeState
-from muster.scheduler.state.queue_tree import PastUse, QueueTree, ShareNode
-from muster.scheduler.state.running import AffinityIndex, Running
+from muster.scheduler.state.nodes import Allocation, NodeState, charge_of
+from muster.scheduler.state.queue_tree import PastUsage, QueueTree, Tenant
+from muster.scheduler.state.running import AffinityIndex, RunningJobs
 
-_MIN_CLUTTER = 2000
-_TURNS = 16  # between looks
+_MIN_GC_THRESHOLD = 2000
+_CHECK_INTERVAL = 16  # cycles between checks for garbage
+_PREEMPTION_FIELDS = attrgetter("priority", "preemptible", "best_effort", "checkpoints")
 
 
 class SchedulerState:
@@ -32,171 +34,172 @@ class SchedulerState:
         self.mix = WorkloadMix()
         self.cluster = Cluster(self.layout, self.mix)
         self.jobs: dict[str, JobInfo] = {}
-        self.directory = AffinityIndex(self.jobs)
-        self.placer = Placer(self.cluster, self.directory)
-        self.past = PastUse()
-        self.holds: dict[Claim, None] = {}
+        self.affinity_index = AffinityIndex(self.jobs)
+        self.placer = Placer(self.cluster, self.affinity_index)
+        self.past = PastUsage()
+        self.claims: dict[Claim, None] = {}
         self.reservations: list[Claim] = []
-        self.leaving: dict[JobInfo, None] = {}
-        self.crowded: dict[NodeState, None] = {}  # best-effort tasks must leave them
-        self.cut_short = False  # the last turn left starts to the next
-        self.version = 0  # counts the changes that may let a blocked request through
-        self.disturbed = 0  # the shapes for which those changes may have made an eviction possible
-        self.planning_debt = 0  # work spent on reservations, which starts pay off
-        self._tickets = 0
-        self.refile(QueueConfig(), 0.0)
+        self.terminating: dict[JobInfo, None] = {}
+        self.overcommitted: dict[NodeState, None] = {}  # their best-effort tasks must go
+        self.needs_another_cycle = False  # the last cycle put off some starts
+        self.version = 0  # counts the changes that may unblock a request
+        self.retry_classes = NO_CLASSES  # those changes may let these classes preempt
+        self.planning_debt = 0  # work spent on reservations; each start pays some off
+        self._enqueued = 0
+        self.rebuild(QueueConfig(), 0.0)
 
-    def refile(self, config: QueueConfig, now: float) -> None:
-        """Build the tree anew, and file every job in it. Held room stays held."""
-        holds = [hold for hold in self.holds if not hold.moving]
-        for hold in list(self.holds):
-            self.unhold(hold)
+    def rebuild(self, config: QueueConfig, now: float) -> None:
+        """Build a new queue tree, and add every job to it. Claims are kept where possible."""
+        claims = [claim for claim in self.claims if not claim.is_move]
+        for claim in list(self.claims):
+            self.remove_claim(claim)
         self.tree = QueueTree(config, self.layout, self.past)
-        self.keeping = ReservedQuota(self.tree, self.layout)
-        self.keeping.advance(now)
-        self.catalog = GangCache(self.cluster)
-        self.shapes = RequestClasses(self.cluster)
-        self.backlog = PendingQueue(self.tree, self.shapes, self.cluster, self.past)
-        self.directory.clear()
-        self.running = Running(self.tree.members, self.directory)
-        self._disturb_all()
+        self.reserved_quota = ReservedQuota(self.tree, self.layout)
+        self.reserved_quota.advance(now)
+        self.gang_cache = GangCache(self.cluster)
+        self.classes = ClassIndex(self.cluster)
+        self.pending = PendingQueue(self.tree, self.classes, self.cluster, self.past)
+        self.affinity_index.clear()
+        self.running = RunningJobs(self.tree.assocs, self.affinity_index)
+        self._note_global_change()
         for job in self.jobs.values():
-            job.member = member = self.tree.member(job.member.queue.name, job.submitter)
-            job.gang = self.catalog.gang(job.spec, member.queue, job.submitter.user)
-            job.tickets = ()
-            self.enter(job)
-        for hold in holds:
-            job, role = hold.ticket.job, hold.ticket.role
-            ticket = next((t for t in job.tickets if t.role == role and t.rank), None)
-            suited = (job.gang.roles[t.role].filter.matches(t.host.node) for t in hold.tasks)
-            if ticket and all(suited):
-                hold.ticket, hold.planned, awaited, hold.awaited = ticket, {}, hold.awaited, {}
-                self.hold(hold, awaited)
+            job.assoc = assoc = self.tree.assoc(job.assoc.queue.name, job.submitter)
+            job.gang = self.gang_cache.gang(job.spec, assoc.queue, job.submitter.user)
+            job.requests = ()
+            self.add_job(job)
+        for claim in claims:
+            job, role = claim.request.job, claim.request.role
+            request = next((r for r in job.requests if r.role == role and r.rank), None)
+            suited = (job.gang.roles[t.role].filter.matches(t.node.spec) for t in claim.tasks)
+            if request and all(suited):
+                claim.request, awaited = request, claim.awaited
+                claim.planned, claim.awaited = {}, {}
+                self.add_claim(claim, awaited)
 
-    def enter(self, job: JobInfo) -> None:
-        """Take in a job as it stands: waiting, or with tasks that are on their hosts already."""
+    def add_job(self, job: JobInfo) -> None:
+        """Add a job that is pending, or whose tasks `adopt` has put on their nodes."""
         self._classify(job)
-        job.member.jobs += 1
+        job.assoc.jobs += 1
         if job.tasks:
-            self._charge(job, _charge_of(job))
-            if job.leaving:
-                going = (task for task in job.tasks.values() if task.leaves_by is not None)
-                self._shift(job, -sum(task.need.charge for task in going))
+            self._charge(job, _job_charge(job))
+            if job.terminating:
+                stopping = (task for task in job.tasks.values() if task.exit_by is not None)
+                self._add_delta(job, -charge_of(stopping))
             self.running.add(job)
-            self.shapes.neighbours_changed()
-            self._disturb(job, job.tasks.values())
+            self.classes.retry_affinity()
+            self._note_change(job, job.tasks.values())
         if job.started is not None:
-            self.offer_growth(job)
+            self.request_growth(job)
         elif not job.ending:
-            self.ask(job)
+            self.add_request(job)
 
     def adopt(self, job: JobInfo, task: Allocation) -> None:
-        """A task that runs already, of a job that has yet to `enter`."""
+        """Record a task that is already running, before `add_job` is called for its job."""
         job.tasks[task.role, task.index] = task
         if job.gang.best_effort:
-            self.cluster.start_lending()
-        task.host.restore(task)
-        if task.host.overdrawn:
-            self.crowded[task.host] = None
-        if task.leaves_by is not None:
-            job.leaving += 1
-            self.leaving[job] = None
+            self.cluster.enable_oversubscription()
+        task.node.restore(task)
+        if task.node.overcommitted:
+            self.overcommitted[task.node] = None
+        if task.exit_by is not None:
+            job.terminating += 1
+            self.terminating[job] = None
 
-    def leave(self, job: JobInfo) -> None:
-        if job.tickets or job.tasks:
+    def remove_job(self, job: JobInfo) -> None:
+        if job.requests or job.tasks:
             self.withdraw(job)
             for key in list(job.tasks):
                 self.release(job, key)
-        job.member.jobs -= 1
+        job.assoc.jobs -= 1
         del self.jobs[job.id]
 
-    def ask(self, job: JobInfo, role: str | None = None) -> None:
-        """Put a request in line, unless the job's queue is closed."""
-        gang = job.gang if role is None else self.catalog.growth(job, role)
-        ticket = PendingRequest(job, gang, role, self.shapes.of(job, gang, role))
-        ticket.shape.tickets += 1
-        job.tickets += (ticket,)
-        self.line_up(ticket)
+    def add_request(self, job: JobInfo, role: str | None = None) -> None:
+        """Enqueue a request for the job's gang or, with a `role`, for one more task."""
+        gang = job.gang if role is None else self.gang_cache.growth(job, role)
+        request = PendingRequest(job, gang, role, self.classes.of(job, gang, role))
+        request.req_class.requests += 1
+        job.requests += (request,)
+        self.enqueue(request)
 
-    def line_up(self, ticket: PendingRequest) -> None:
-        job = ticket.job
-        queue = job.member.queue
+    def enqueue(self, request: PendingRequest) -> None:
+        job = request.job
+        queue = job.assoc.queue
         if queue.state == "closed":
             return
-        self._tickets += 1
-        if ticket.role is not None:
-            tier, size = 1, self.cluster.share(job.gang.charge) * len(job.tasks)
+        self._enqueued += 1
+        if request.role is not None:
+            tier, rank = 1, self.cluster.share(job.gang.charge) * len(job.tasks)
         else:
-            tier, size = 0, queue.order.rank(job, self.cluster.share)
-        self.backlog.add(ticket, (tier, size, job.submitted, job.number, self._tickets, ticket))
+            tier, rank = 0, queue.order.rank(job, self.cluster.share)
+        self.pending.add(request, (tier, rank, job.submitted, job.number, self._enqueued, request))
 
     def withdraw(self, job: JobInfo) -> None:
-        for ticket in job.tickets:
-            self.retire(ticket)
+        for request in job.requests:
+            self.remove_request(request)
 
-    def retire(self, ticket: PendingRequest) -> None:
-        if ticket.hold is not None:
-            self.unhold(ticket.hold)
-        if ticket.rank is not None:
-            self.backlog.remove(ticket)
-        ticket.shape.tickets -= 1
-        job = ticket.job
-        job.tickets = _without(job.tickets, ticket) if len(job.tickets) > 1 else ()
+    def remove_request(self, request: PendingRequest) -> None:
+        if request.claim is not None:
+            self.remove_claim(request.claim)
+        if request.rank is not None:
+            self.pending.remove(request)
+        request.req_class.requests -= 1
+        job = request.job
+        job.requests = _without(job.requests, request) if len(job.requests) > 1 else ()
 
-    def ask_again(self, job: JobInfo) -> None:
-        """Something that its shape depends on has changed. Room that is held stays held."""
-        for ticket in job.tickets:
-            if ticket.hold is None:
-                self.retire(ticket)
-                self.ask(job, ticket.role)
+    def reclassify(self, job: JobInfo) -> None:
+        """Give the job's requests their current class. Claims are kept."""
+        for request in job.requests:
+            if request.claim is None:
+                self.remove_request(request)
+                self.add_request(job, request.role)
             else:
-                ticket.shape.tickets -= 1
-                ticket.shape = self.shapes.of(job, ticket.gang, ticket.role)
-                ticket.shape.tickets += 1
+                request.req_class.requests -= 1
+                request.req_class = self.classes.of(job, request.gang, request.role)
+                request.req_class.requests += 1
 
-    def name_if_repelled(self, ticket: PendingRequest) -> bool:
-        """A job that others keep away from by name cannot share a shape with other names."""
-        job = ticket.job
-        if ticket.gang.named or not self.directory.repellers(job):
+    def reclassify_if_excluded(self, request: PendingRequest) -> bool:
+        """A job that is named in another's anti-affinity cannot share a class with other names."""
+        job = request.job
+        if request.gang.named or not self.affinity_index.anti_affine_jobs(job):
             return False
-        job.gang = self.catalog.named(job.gang, job.submitter.user, job.spec.name)
-        self.ask_again(job)
+        job.gang = self.gang_cache.named(job.gang, job.submitter.user, job.spec.name)
+        self.reclassify(job)
         return True
 
-    def start(self, ticket: PendingRequest, tasks: list[Allocation], now: float) -> None:
-        """The tasks have taken their room on their hosts."""
-        job, charge = ticket.job, ticket.gang.charge
-        self.retire(ticket)
+    def start(self, request: PendingRequest, tasks: list[Allocation], now: float) -> None:
+        """The tasks are already allocated on their nodes."""
+        job, charge = request.job, request.gang.charge
+        self.remove_request(request)
         job.placed = now
-        if ticket.role is None:
-            job.started, job.home = now, tasks[0].host.node
+        if request.role is None:
+            job.started, job.anchor_node = now, tasks[0].node.spec
         else:
-            tasks[0].index = index = job.vacancies(ticket.role, 1)[0]
-            job.seats_of(ticket.role).live += 1
-            if job.owed:
-                job.owed.pop((ticket.role, index), None)
-            charge += 0 if job.tasks else ONE_JOB
+            tasks[0].index = index = job.next_indexes(request.role, 1)[0]
+            job.indexes_of(request.role).live += 1
+            if job.missing_tasks:
+                job.missing_tasks.pop((request.role, index), None)
+            charge += ZERO if job.tasks else ONE_JOB
         if not job.tasks:
             self.running.add(job)
         for task in tasks:
             job.tasks[task.role, task.index] = task
-            if task.host.overdrawn:
-                self.crowded[task.host] = None
+            if task.node.overcommitted:
+                self.overcommitted[task.node] = None
         self._charge(job, charge)
-        if self.shapes.sociable:
-            self.shapes.neighbours_changed()
-        self._disturb(job, tasks)
-        if ticket.role is not None or job.elastic:
-            self.offer_growth(job)
+        if self.classes.has_affinity:
+            self.classes.retry_affinity()
+        self._note_change(job, tasks)
+        if request.role is not None or job.elastic:
+            self.request_growth(job)
 
-    def unstart(
-        self, job: JobInfo, tasks: list[Allocation], kept: list[Allocation], *, begun: bool
+    def undo_start(
+        self, job: JobInfo, tasks: list[Allocation], staying: list[Allocation], *, begun: bool
     ) -> None:
-        """Undo starts that nobody has been told of. Those that are `kept` close the ranks."""
+        """Undo starts of this cycle. The `staying` tasks are renumbered to leave no gap."""
         for task in tasks:
             self.release(job, (task.role, task.index))
-        for role in {task.role for task in tasks} if kept else ():
-            stay = [task for task in kept if task.role == role]
+        for role in {task.role for task in tasks} if staying else ():
+            stay = [task for task in staying if task.role == role]
             indexes = sorted(task.index for task in (*stay, *tasks) if task.role == role)
             for task in stay:
                 del job.tasks[role, task.index]
@@ -204,238 +207,232 @@ class SchedulerState:
                 task.index, job.tasks[role, index] = index, task
         if begun and not job.tasks:
             self.withdraw(job)
-            job.started = job.seats = None
-            self.ask(job)
+            job.started = job.task_indexes = None
+            self.add_request(job)
         else:
-            self.offer_growth(job)
+            self.request_growth(job)
 
-    def offer_growth(self, job: JobInfo) -> None:
-        """Keep one request in line for each role that wants more than is held for it."""
-        if job.started is None or not (job.elastic or job.owed or job.tickets):
+    def request_growth(self, job: JobInfo) -> None:
+        """Keep one pending request for each role that wants more tasks than it has claims."""
+        if job.started is None or not (job.elastic or job.missing_tasks or job.requests):
             return
-        for role in dict.fromkeys([*job.gang.roles, *(t.role for t in job.tickets if t.role)]):
-            asked = [ticket for ticket in job.tickets if ticket.role == role]
-            wanted = len(job.vacancies(role, len(asked) + 1))
-            held = [ticket for ticket in asked if ticket.hold][:wanted]
-            for ticket in asked:
-                if ticket not in held:
-                    self.retire(ticket)
-            if len(held) < wanted:
-                self.ask(job, role)
+        for role in dict.fromkeys([*job.gang.roles, *(r.role for r in job.requests if r.role)]):
+            asked = [request for request in job.requests if request.role == role]
+            wanted = len(job.next_indexes(role, len(asked) + 1))
+            claimed = [request for request in asked if request.claim][:wanted]
+            for request in asked:
+                if request not in claimed:
+                    self.remove_request(request)
+            if len(claimed) < wanted:
+                self.add_request(job, role)
 
-    def revise(self, job: JobInfo, spec: ResolvedJob, guest: ExternalWorkload | None) -> None:
+    def revise(self, job: JobInfo, spec: ResolvedJob, external: ExternalWorkload | None) -> None:
         """Roles may be added or resized, but what a live task asked for does not change."""
         if job.tasks:
             self.running.remove(job)
-        before, job.spec, job.external = job.spec, spec, guest
+        before, job.spec, job.external = job.spec, spec, external
         if spec is not before:
-            gang = self.catalog.gang(spec, job.member.queue, job.submitter.user)
+            gang = self.gang_cache.gang(spec, job.assoc.queue, job.submitter.user)
             regrouped, job.gang = gang is not job.gang and job.started is None, gang
-            if regrouped or _standing(spec) != _standing(before):
+            if regrouped or _PREEMPTION_FIELDS(spec) != _PREEMPTION_FIELDS(before):
                 self.withdraw(job)
-                charge = _charge_of(job)
+                charge = _job_charge(job)
                 self._charge(job, -charge)
                 self._classify(job)
                 self._charge(job, charge)
                 if job.started is None and not job.ending:
-                    self.ask(job)
-            for seats in (job.seats or {}).values():
-                seats.full_below = 0
-            self._disturb_all()
-        job.elastic = job.gang.elastic or guest is not None
+                    self.add_request(job)
+            for task_indexes in (job.task_indexes or {}).values():
+                task_indexes.full_below = 0
+            self._note_global_change()
+        job.elastic = job.gang.elastic or external is not None
         if job.tasks:
             self.running.add(job)
-        self.offer_growth(job)
+        self.request_growth(job)
 
     def release(self, job: JobInfo, key: TaskKey) -> None:
-        if job.seats is not None:
-            job.seats_of(key[0]).vacate(key[1], evicted=job.tasks[key].leaves_by is not None)
+        if job.task_indexes is not None:
+            job.indexes_of(key[0]).vacate(key[1], evicted=job.tasks[key].exit_by is not None)
         task = job.tasks.pop(key)
-        host, charge = task.host, task.need.charge
-        host.give_back(task)
-        self.shapes.grew(host)
+        node, charge = task.node, task.resreq.charge
+        node.deallocate(task)
+        self.classes.note_freed(node)
         if not job.tasks:
             charge += ONE_JOB
             self.running.remove(job)
         self._charge(job, -charge)
         for limit in job.limits:
-            self.wake(limit.sleepers)
-            for hold in limit.holds:
-                hold.stirred = True
-        for hold in task.awaited_by:
-            del hold.awaited[task]
-            hold.stirred = True
-        if task.leaves_by is not None:
-            self._shift(job, task.need.charge)
-            job.leaving -= 1
-            if not job.leaving:
-                del self.leaving[job]
-        self._disturb(job, (task,))
+            self.recheck_quota(limit.over_quota)
+            for claim in limit.claims:
+                claim.dirty = True
+        for claim in task.awaited_by:
+            del claim.awaited[task]
+            claim.dirty = True
+        if task.exit_by is not None:
+            self._add_delta(job, task.resreq.charge)
+            job.terminating -= 1
+            if not job.terminating:
+                del self.terminating[job]
+        self._note_change(job, (task,))
 
-    def tell_to_leave(self, job: JobInfo, tasks: Iterable[Allocation], now: float) -> None:
+    def mark_terminating(self, job: JobInfo, tasks: Iterable[Allocation], now: float) -> None:
         self.withdraw(job)
         for task in tasks:
-            if task.leaves_by is None:
-                task.leaves_by = job.exit_deadline(now)
-                job.leaving += 1
-                self.leaving[job] = None
-                self._shift(job, -task.need.charge)
-                if task.host.lends:
-                    task.host.recount()
-        self._disturb(job, job.tasks.values())
+            if task.exit_by is None:
+                task.exit_by = job.exit_deadline(now)
+                job.terminating += 1
+                self.terminating[job] = None
+                self._add_delta(job, -task.resreq.charge)
+                if task.node.oversubscribes:
+                    task.node.recount()
+        self._note_change(job, job.tasks.values())
 
-    def hold(self, hold: Claim, awaited: Iterable[Allocation]) -> None:
-        """Take a request out of the line, and keep room for it instead."""
-        ticket, job = hold.ticket, hold.ticket.job
-        self.holds[hold] = None
-        hold.impose(awaited)
-        if hold.moving:
+    def add_claim(self, claim: Claim, awaited: Iterable[Allocation]) -> None:
+        """Unless it is for a move, the claim's request leaves the pending queue."""
+        request, job = claim.request, claim.request.job
+        self.claims[claim] = None
+        claim.apply(awaited)
+        if claim.is_move:
             return
-        if ticket.rank is not None:
-            self.backlog.remove(ticket)
-        ticket.hold = hold
-        job.member.queue.held += ticket.role is None
+        if request.rank is not None:
+            self.pending.remove(request)
+        request.claim = claim
+        job.assoc.queue.claimed_gangs += request.role is None
         for limit in job.limits:
-            limit.holds.append(hold)
-        if hold.reservation:
-            self.reservations.append(hold)
+            limit.claims.append(claim)
+        if claim.is_reservation:
+            self.reservations.append(claim)
         else:
-            self._shift(job, ticket.gang.charge)
+            self._add_delta(job, request.gang.charge)
 
-    def unhold(self, hold: Claim) -> None:
-        ticket, job = hold.ticket, hold.ticket.job
-        del self.holds[hold]
-        hold.withdraw()
-        for host in hold.planned:
-            self.shapes.grew(host)
-        self._disturb(job, hold.tasks)
-        if hold.moving:
+    def remove_claim(self, claim: Claim) -> None:
+        request, job = claim.request, claim.request.job
+        del self.claims[claim]
+        claim.withdraw()
+        for node in claim.planned:
+            self.classes.note_freed(node)
+        self._note_change(job, claim.tasks)
+        if claim.is_move:
             return
-        ticket.hold = None
-        job.member.queue.held -= ticket.role is None
-        self.backlog.stale[job.member] = None
+        request.claim = None
+        job.assoc.queue.claimed_gangs -= request.role is None
+        self.pending.dirty[job.assoc] = None
         for limit in job.limits:
-            limit.holds.remove(hold)
-            self.wake(limit.sleepers)
-        if hold.reservation:
-            self.reservations.remove(hold)
+            limit.claims.remove(claim)
+            self.recheck_quota(limit.over_quota)
+        if claim.is_reservation:
+            self.reservations.remove(claim)
         else:
-            self._shift(job, -ticket.gang.charge)
+            self._add_delta(job, -request.gang.charge)
 
-    def held_shapes(self) -> int:
-        shapes = 0
-        for hold in self.holds:
-            shapes |= hold.ticket.shape.bit
-        return shapes
+    def claimed_classes(self) -> ClassSet:
+        classes = NO_CLASSES
+        for claim in self.claims:
+            classes |= claim.request.req_class.bit
+        return classes
 
-    def waiting_shapes(self) -> int:
-        """Of the requests that stand in line, or for which room is held."""
-        return self.backlog.waiting | self.held_shapes() if self.holds else self.backlog.waiting
+    def waiting_classes(self) -> ClassSet:
+        """The classes of the requests that are pending or have a claim."""
+        return self.pending.waiting | (self.claimed_classes() if self.claims else NO_CLASSES)
 
-    def note_room(self, host: NodeState) -> None:
-        """A host's room has changed, other than by a start or an end."""
-        self.shapes.grew(host)
-        if host.overdrawn:
-            self.crowded[host] = None
+    def note_capacity(self, node: NodeState) -> None:
+        """A node's capacity has changed, other than by a task's start or end."""
+        self.classes.note_freed(node)
+        if node.overcommitted:
+            self.overcommitted[node] = None
         self.version += 1
-        self.disturbed |= self.shapes.allowed_on(host)
+        self.retry_classes |= self.classes.allowed_on(node)
 
-    def advance_bookings(self, now: float) -> None:
-        self.keeping.advance(now)
-        self.wake(self.keeping.sleepers)
-        self.backlog.stale.update(dict.fromkeys(self.keeping.keepers))
-        self._disturb_all()
+    def advance_reserved_quota(self, now: float) -> None:
+        self.reserved_quota.advance(now)
+        self.recheck_quota(self.reserved_quota.over_quota)
+        self.pending.dirty.update(dict.fromkeys(self.reserved_quota.owners))
+        self._note_global_change()
 
-    def wake(self, sleepers: dict[ShareNode, None]) -> None:
-        for account in sleepers:
-            self.backlog.reopen(account)
-        sleepers.clear()
+    def recheck_quota(self, over_quota: dict[Tenant, None]) -> None:
+        for tenant in over_quota:
+            self.pending.clear_over_quota(tenant)
+        over_quota.clear()
 
     def idle(self) -> ResourceVector:
-        """Unused room, but for what is held after evictions."""
-        held = {host for hold in self.holds if not hold.reservation for host in hold.planned}
-        return self.cluster.everything.idle() - sum(host.hidden for host in held)
+        """Idle capacity, without what is claimed by preemptors."""
+        claimed = {n for claim in self.claims if not claim.is_reservation for n in claim.planned}
+        return self.cluster.all_nodes.idle() - sum((node.claimed for node in claimed), ZERO)
 
-    def _disturb(self, job: JobInfo, tasks: Iterable[Allocation]) -> None:
+    def _note_change(self, job: JobInfo, tasks: Iterable[Allocation]) -> None:
         self.version += 1
-        if self.disturbed != ALL and (self.backlog.size or self.reservations):
-            path = job.member.path
-            self.disturbed |= path[-2].waiting | (self.held_shapes() if job.limits else 0)
-            for account in path:
-                self.disturbed |= account.rivals
-                account.rivals = 0
+        if self.retry_classes != ALL_CLASSES and (self.pending.size or self.reservations):
+            path = job.assoc.path
+            self.retry_classes |= path[-2].waiting
+            if job.limits:
+                self.retry_classes |= self.claimed_classes()
+            for tenant in path:
+                self.retry_classes |= tenant.preemptor_classes
+                tenant.preemptor_classes = NO_CLASSES
             for task in tasks:
-                self.disturbed |= self.shapes.allowed_on(task.host)
+                self.retry_classes |= self.classes.allowed_on(task.node)
 
-    def _disturb_all(self) -> None:
+    def _note_global_change(self) -> None:
         self.version += 1
-        self.disturbed = ALL
+        self.retry_classes = ALL_CLASSES
 
     def _classify(self, job: JobInfo) -> None:
-        member, spec = job.member, job.spec
-        job.preemptible, job.elastic = (
-            spec.preemptible,
-            job.gang.elastic or job.external is not None,
-        )
-        job.limits = member.limits if job.preemptible else member.strict_limits
+        assoc, spec = job.assoc, job.spec
+        job.preemptible = spec.preemptible
+        job.elastic = job.gang.elastic or job.external is not None
+        job.limits = assoc.limits if job.preemptible else assoc.non_preemptible_limits
         if job.gang.best_effort:
-            job.priority = LAST
-            self.cluster.start_lending()
+            job.priority = MIN_PRIORITY
+            self.cluster.enable_oversubscription()
         else:
-            job.priority = member.queue.priority_of(spec.priority)
+            job.priority = assoc.queue.priority_of(spec.priority)
 
     def _charge(self, job: JobInfo, charge: ResourceVector) -> None:
-        for account in job.member.payers:
-            account.used += charge
-            if account.standing or account.half_life:
-                self.backlog.stale[job.member] = None
+        for tenant in job.assoc.charged:
+            tenant.used += charge
+            if tenant.sort_key or tenant.half_life:
+                self.pending.dirty[job.assoc] = None
         for limit in job.limits:
             limit.used += charge
 
-    def _shift(self, job: JobInfo, charge: ResourceVector) -> None:
-        for account in job.member.payers:
-            account.shift += charge
-        self.backlog.stale[job.member] = None
+    def _add_delta(self, job: JobInfo, charge: ResourceVector) -> None:
+        for tenant in job.assoc.charged:
+            tenant.pending_delta += charge
+        self.pending.dirty[job.assoc] = None
 
 
-def _without(
-    tickets: tuple[PendingRequest, ...], gone: PendingRequest
-) -> tuple[PendingRequest, ...]:
-    return tuple(ticket for ticket in tickets if ticket is not gone)
+def _without(requests: Iterable[PendingRequest], gone: object) -> tuple[PendingRequest, ...]:
+    return tuple(request for request in requests if request is not gone)
 
 
-def _charge_of(job: JobInfo) -> ResourceVector:
-    return ONE_JOB + sum(task.need.charge for task in job.tasks.values()) if job.tasks else 0
-
-
-def _standing(spec: ResolvedJob) -> tuple[object, ...]:
-    return spec.priority, spec.preemptible, spec.best_effort, spec.checkpoints
+def _job_charge(job: JobInfo) -> ResourceVector:
+    return ONE_JOB + charge_of(job.tasks.values()) if job.tasks else ZERO
 
 
 class GarbageCollector:
-    """It waits until there is twice as much as the last time, so its cost for each job is fixed."""
+    """Drops unused classes, gangs, tenants and node sets whenever their number has doubled."""
 
     def __init__(self, state: SchedulerState) -> None:
         self._state = state
-        self._clutter = _MIN_CLUTTER
-        self._turns = 0
+        self._threshold = _MIN_GC_THRESHOLD
+        self._cycles = 0
 
     def run_if_due(self, now: float) -> None:
-        self._turns += 1
-        if self._turns % _TURNS or self._cached() <= self._clutter:
+        self._cycles += 1
+        if self._cycles % _CHECK_INTERVAL or self._cached() <= self._threshold:
             return
         state = self._state
-        state.backlog.refresh(now)
-        state.shapes.prune()
+        state.pending.refresh(now)
+        state.classes.prune()
         state.tree.prune()
         state.past.prune(now)
-        gangs = {shape.form.gang for shape in state.shapes.known.values()}
-        state.catalog.keep(gangs)
-        parts = [part for gang in gangs for part in gang.parts]
-        filters = {option.filter for part in parts for option in part.options}
-        state.cluster.keep_pools(filters | {part.filter for part in parts})
-        self._clutter = max(2 * self._cached(), _MIN_CLUTTER)
+        gangs = {req_class.gang for req_class in state.classes.known.values()}
+        state.gang_cache.keep(gangs)
+        role_reqs = [role_req for gang in gangs for role_req in gang.role_reqs]
+        filters = {option.filter for role_req in role_reqs for option in role_req.options}
+        state.cluster.keep_node_sets(filters | {role_req.filter for role_req in role_reqs})
+        self._threshold = max(2 * self._cached(), _MIN_GC_THRESHOLD)
 
     def _cached(self) -> int:
         state = self._state
-        return len(state.shapes.known) + len(state.catalog.gangs) + len(state.tree.members)
+        return len(state.classes.known) + len(state.gang_cache.gangs) + len(state.tree.assocs)

@@ -1,4 +1,4 @@
-"""What one queue file changes of another, in a line."""
+"""A one-line summary of the differences between two queue files."""
 
 from __future__ import annotations
 

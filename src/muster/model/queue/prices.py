@@ -44,7 +44,7 @@ class Prices:
         return cls(cpu, memory, gpu, {k: float(v) for k, v in stated.items()}, currency)
 
     def of_gpu(self, model: str) -> float:
-        """`H100` prices an `NVIDIA-H100-80GB`, unless a longer name does. `A10` no `A100`."""
+        """The longest name that matches whole words wins: `A10` does not match an `A100`."""
         fitting = [name for name in self.gpu_models if name in _words(model)]
         return self.gpu_models[max(fitting, key=len)] if fitting else self.gpu
 

@@ -38,9 +38,9 @@ from muster.model.resources import GPU_MEMORY, Resources, describe
 Order = Literal["fair", "fifo", "priority", "shortest"]
 QueueState = Literal["open", "draining", "closed"]
 
-DEEPEST = 16
+MAX_DEPTH = 16
 PLACEHOLDERS = ("{user}", "{group}", "{namespace}")
-_YEAR_2001 = 1e9  # no simulation lasts this long, so a later moment is a date
+_YEAR_2001 = 1e9  # no simulation lasts this long, so a later time is a date
 
 _QueueName = Annotated[
     str,
@@ -55,7 +55,7 @@ _Priority = Annotated[Whole, Field(ge=-(2**31), le=2**31 - 1)]
 _Count = Annotated[Whole, Field(ge=0)]
 
 
-def _parse_moment(value: object) -> float:
+def _parse_time(value: object) -> float:
     if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", value):
         try:
             value = datetime.fromisoformat(value)
@@ -68,104 +68,104 @@ def _parse_moment(value: object) -> float:
     return value.timestamp()
 
 
-def format_moment(seconds: float) -> str:
+def _format_time(seconds: float) -> str:
     if seconds < _YEAR_2001:
         return units.format_duration(seconds)
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
-_Moment = Annotated[
+_Time = Annotated[
     float,
-    PlainValidator(_parse_moment),
-    PlainSerializer(format_moment, when_used="json"),
+    PlainValidator(_parse_time),
+    PlainSerializer(_format_time, when_used="json"),
     WithJsonSchema({"title": "date and time", "type": ["string", "number"]}),
 ]
 
 
 class Booking(Spec):
-    """Room that is kept for a queue during a time window."""
+    """An advance reservation: capacity that is reserved for a queue during a time window."""
 
-    start: _Moment
+    start: _Time
     """A time such as `2030-01-31T09:00Z` or, in a scenario, the time since its start."""
-    end: _Moment
-    """When the room is released."""
+    end: _Time
+    """When the reservation ends."""
     resources: Resources
-    """How much is kept."""
+    """How much is reserved."""
     lead: Duration = 86400.0
-    """How long before `start` jobs of unknown length stop being given this room."""
+    """How long before `start` jobs of unknown length may no longer use this capacity."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if self.end <= self.start:
-            raise FieldError(("end",), f"must be after the start, {format_moment(self.start)}")
+            raise FieldError(("end",), f"must be after the start, {_format_time(self.start)}")
         return self
 
 
 class UserLimits(Spec):
-    """What one user, or one group, may hold in a queue and all below it."""
+    """The quota of one user, or one group, in a queue and its descendants."""
 
     max: Resources = Field(default_factory=Resources)
-    """The most that the user's jobs hold at once."""
+    """The most resources that their jobs may use at once."""
     max_running: _Count | None = None
-    """The most of them that run at once."""
+    """The most of their jobs that may run at once."""
 
 
 class Policy(Spec):
-    """Settings that hold for a queue and all below it, unless one of those sets its own."""
+    """Settings that a queue's descendants inherit, unless they set their own."""
 
     order: Order | None = None
-    """Which waiting job goes first. The default is `fair`."""
+    """Which waiting job goes first. The default, `fair`, is Dominant Resource Fairness (DRF)."""
     backfill: bool | None = None
-    """If false, no job starts while one that goes before it in its queue waits."""
+    """If false, no job starts while a job ahead of it in its queue waits."""
     share_by: Literal["user", "namespace"] | None = None
-    """Whom `fair` and `per_user` treat as one. The default is `user`."""
+    """What `fair` and `per_user` count as one user. The default is `user`."""
     half_life: Duration | None = None
-    """Count past use towards fair shares, halved after this long. The default, 0, forgets it."""
+    """The half-life of past usage in fair share. The default, 0, ignores past usage."""
     max_priority: _Priority | None = None
     """The highest `priority` that a job may ask for. The default is no limit."""
     min_runtime: Duration | None = None
-    """How long a job is safe from eviction after it starts. The default is 0."""
+    """How long a job is safe from preemption after it starts. The default is 0."""
     max_evictions: _Count | None = None
-    """How often a job without `checkpoints` may be evicted. The default is 5."""
+    """How often a job without `checkpoints` may be preempted. The default is 5."""
     evict_partly_guaranteed: bool | None = None
-    """If true, a gang that borrows part of its room yields to another queue's guarantee, though
-    its own queue then holds less than it is guaranteed. The default is false."""
+    """If true, a gang that borrows part of its capacity can be preempted for another queue's
+    guarantee, even if its own queue then falls below its guarantee. The default is false."""
     max_wait: PositiveDuration | None = None
     """The `max_wait` of jobs that state none, and the shortest that a job may state."""
     reserve_after: Duration | None = None
-    """How long a job waits before room is reserved for it, if nobody can tell when that room
-    will be free. The default is 5m."""
+    """How long a job waits before it gets a reservation, if the jobs that block it have no
+    run-time estimate. The default is 5m."""
     placement: Strategy | None = None
-    """How to choose among nodes with room. The default is `pack`."""
+    """How to choose among the nodes that fit. The default, `pack`, is bin packing."""
     pods: PodPolicy | None = None
     """What its pods may use on Kubernetes. By default, nothing that reaches past the namespace."""
 
 
 class QueueTemplate(Policy):
-    """All of a queue but its name and its children."""
+    """A queue's settings, without its name and its children."""
 
     weight: float = Field(default=1, ge=0.001, le=1_000_000, allow_inf_nan=False)
-    """Its share of contested room, relative to its siblings."""
+    """Its weight in fair share, relative to its siblings."""
     guaranteed: Resources = Field(default_factory=Resources)
-    """Room that it lends while idle and takes back when it needs it."""
+    """Guaranteed quota: other queues may borrow it while idle, and it is reclaimed on demand."""
     max: Resources = Field(default_factory=Resources)
-    """The most that its jobs hold at once."""
+    """Its hard quota: the most resources that its jobs may use at once."""
     max_running: _Count | None = None
-    """The most jobs that run at once."""
+    """The most jobs that may run at once."""
     per_user: UserLimits | None = None
-    """Limits for each user."""
+    """The quota of each user."""
     users: dict[Text, UserLimits] = Field(default_factory=dict)
-    """Limits for the named users, instead of `per_user`."""
+    """Quotas for the named users, instead of `per_user`."""
     groups: dict[Text, UserLimits] = Field(default_factory=dict)
-    """Limits that a group's users share. A user counts in the first that they are in, or in `*`."""
+    """Quotas shared by a group's users. A user counts in their first listed group, or in `*`."""
     priority: _Priority = 0
     """Added to the priority of its jobs."""
     max_non_preemptible: Resources = Field(default_factory=Resources)
-    """The most that its non-preemptible jobs hold at once."""
+    """The most resources that its non-preemptible jobs may use at once."""
     select: Labels = Field(default_factory=dict)
     """Labels that the nodes of its jobs must have."""
     tolerate: Texts = ()
-    """Taints that its jobs ignore."""
+    """Taints that its jobs tolerate."""
     access: Access | None = None
     """Who may see, use and manage it on a shared server."""
 
@@ -185,17 +185,17 @@ class QueueSpec(QueueTemplate):
     state: QueueState = "open"
     """`draining` takes no new jobs. `closed` also starts none of those that wait."""
     kept: Resources = Field(default_factory=Resources)
-    """Room that is guaranteed and never lent, even while idle."""
+    """Reserved quota: guaranteed, and never lent to other queues, even while idle."""
     bookings: tuple[Booking, ...] = Field(default=(), max_length=1000)
-    """Room that is kept for a time window."""
+    """Advance reservations: capacity that is reserved for a time window."""
     template: QueueTemplate | None = None
-    """Settings for the children that rules make on demand."""
+    """Settings for the children that rules create on demand."""
     queues: tuple[QueueSpec, ...] = ()
     """Its children. Jobs run in queues that have none."""
 
-    def promised(self) -> dict[str, int]:
-        """Its guarantee: for each resource, the most of `guaranteed`, `kept` and its children's."""
-        amounts = total_promised(self.queues)
+    def guarantee(self) -> dict[str, int]:
+        """Its guarantee: for each resource, the max of `guaranteed`, `kept` and its children's."""
+        amounts = _total_guarantee(self.queues)
         for name, amount in (*self.guaranteed.items(), *self.kept.items()):
             amounts[name] = max(amounts.get(name, 0), amount)
         return {name: amount for name, amount in amounts.items() if amount}
@@ -220,9 +220,9 @@ class QueueConfig(Policy):
     queues: tuple[QueueSpec, ...] = ()
     """The queues at the top of the tree."""
     rules: tuple[Rule, ...] = Field(default=(), max_length=1000)
-    """The first that matches wins. If none does, the job goes to the submitter's own queue."""
+    """The first rule that matches chooses the queue. If none does, it is the submitter's own."""
     template: QueueTemplate | None = None
-    """Settings for the queues that are made on demand at the top, such as users' own."""
+    """Settings for the queues that are created on demand at the top, such as users' own."""
     access: Access | None = None
     """Roles in every queue."""
 
@@ -254,7 +254,7 @@ class QueueConfig(Policy):
         return next((path for path, _, queue in self.walk() if queue.alias == name), name)
 
     def pod_policy(self, queue: str) -> PodPolicy:
-        """The nearest `pods` at or above a queue, which may be one that is made on demand."""
+        """The nearest `pods` at or above a queue, which may be one that is created on demand."""
         level: QueueConfig | QueueSpec = self
         policy = self.pods or _default_pod_policy()
         for name in queue.split("."):
@@ -270,10 +270,10 @@ def _default_pod_policy() -> PodPolicy:
     return PodPolicy()
 
 
-def total_promised(queues: Sequence[QueueSpec]) -> dict[str, int]:
+def _total_guarantee(queues: Sequence[QueueSpec]) -> dict[str, int]:
     total: Counter[str] = Counter()
     for queue in queues:
-        total.update(queue.promised())
+        total.update(queue.guarantee())
     return dict(total)
 
 
@@ -291,8 +291,8 @@ def _check_depth(data: object, at: FieldPath, ancestors: tuple[int, ...]) -> Non
         return
     if id(data) in ancestors:
         raise FieldError(at, f"queue {quoted(data.get('name'))} contains itself; remove the cycle")
-    if len(ancestors) >= DEEPEST and data["queues"]:
-        raise FieldError(at, f"queues are nested more than {DEEPEST} deep; flatten the tree")
+    if len(ancestors) >= MAX_DEPTH and data["queues"]:
+        raise FieldError(at, f"queues are nested more than {MAX_DEPTH} deep; flatten the tree")
     for position, child in enumerate(data["queues"]):
         _check_depth(child, (*at, "queues", position), (*ancestors, id(data)))
 
@@ -311,7 +311,7 @@ def _check_level(
         seen.add(queue.name)
         own_caps = _check_caps(queue, here, path, caps)
         _check_level(queue, here, f"{path}.", own_caps)
-        for name, amount in total_promised(queue.queues).items():
+        for name, amount in _total_guarantee(queue.queues).items():
             cap = own_caps.get(name, (amount, ""))[0]
             if amount > (limit := min(queue.guaranteed.get(name, amount), cap)):
                 raise FieldError(
@@ -325,17 +325,17 @@ def _check_caps(
     queue: QueueTemplate, at: FieldPath, path: str, above: dict[str, tuple[int, str]]
 ) -> dict[str, tuple[int, str]]:
     caps = above | {name: (amount, path) for name, amount in queue.max.items()}
-    claims: list[tuple[FieldPath, Resources, dict[str, tuple[int, str]]]] = [
+    stated: list[tuple[FieldPath, Resources, dict[str, tuple[int, str]]]] = [
         (("max",), queue.max, above),
         (("guaranteed",), queue.guaranteed, caps),
     ]
     if isinstance(queue, QueueSpec):
-        claims.append((("kept",), queue.kept, caps))
-        claims += [
+        stated.append((("kept",), queue.kept, caps))
+        stated += [
             (("bookings", position, "resources"), booking.resources, caps)
             for position, booking in enumerate(queue.bookings)
         ]
-    for field, amounts, limits in claims:
+    for field, amounts, limits in stated:
         for name, amount in amounts.items():
             limit, owner = limits.get(name, (amount, ""))
             if amount > limit:

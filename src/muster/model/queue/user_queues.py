@@ -12,7 +12,7 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def own_queues(config: QueueConfig, submitter: Submitter) -> Iterator[str]:
-    """Those that the rules give this submitter, in order, and then the one in their name."""
+    """The queues that the rules give this submitter, in order, then the one named after them."""
     for rule in config.rules:
         yield from _queues_by(rule, submitter)
     yield as_queue_name(submitter.user)

@@ -1,1 +1,1 @@
-"""Reservations for blocked jobs, and the jobs that may run ahead of them."""
+"""Reservations for blocked jobs, backfill around them, and the run-time estimates it needs."""

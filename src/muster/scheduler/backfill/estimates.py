@@ -1,4 +1,4 @@
-"""Feeds what is learnt into decisions, and hands it over to be stored."""
+"""Run-time estimates, and the export of all that the scheduler learns, for storage."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ _MIX = "mix"
 _RUNS = "runs:"
 _USE = "use:"
 _FIRST_BATCH, _BATCH = 16, 2
-# A user, and a job's name without its serial number. One string is smaller and faster than a pair.
+# A user and a job name without its serial number. One string is smaller and faster than a pair.
 Series = str
 SEPARATOR = "\0"
 
-_KEPT_RUNS = 10
+_MAX_RUNS = 10
 _MIN_RUNS = 3
 _MAX_SERIES = 50_000
-_STEPS = 8  # for each doubling; rounding up to one is the margin, and lets jobs share a shape
+_STEPS = 8  # per doubling; rounding up gives a safety margin, and lets jobs share a class
 
 
 def series_of(user: str, name: str) -> Series:
@@ -38,8 +38,8 @@ def series_of(user: str, name: str) -> Series:
 
 @dataclass(slots=True)
 class Runs:
-    seconds: array[float]  # of the last few
-    bound: float = math.inf  # that the next run is unlikely to pass
+    seconds: array[float]  # of the last few runs
+    bound: float = math.inf  # the next run is unlikely to take longer
 
     def find_bound(self) -> None:
         if len(self.seconds) >= _MIN_RUNS:
@@ -63,19 +63,19 @@ class RunTimes:
         earlier = self.runs.pop(series, None)
         runs = self.runs[series] = earlier or Runs(array("d"))
         self.changed[series] = None
-        kept = runs.seconds
-        kept.append(seconds)
-        if len(kept) > _KEPT_RUNS and kept.pop(0) <= seconds < runs.bound:
+        recent = runs.seconds
+        recent.append(seconds)
+        if len(recent) > _MAX_RUNS and recent.pop(0) <= seconds < runs.bound:
             return False  # the longest run still rounds up to the same bound
         runs.find_bound()
         if len(self.runs) > _MAX_SERIES:
             for oldest in list(self.runs)[: _MAX_SERIES // 10]:
                 del self.runs[oldest]
                 self.changed[oldest] = None
-        return len(kept) == _MIN_RUNS
+        return len(recent) == _MIN_RUNS
 
     def restore(self, series: Series, seconds: list[float]) -> None:
-        self.runs[series] = runs = Runs(array("d", seconds[-_KEPT_RUNS:]))
+        self.runs[series] = runs = Runs(array("d", seconds[-_MAX_RUNS:]))
         runs.find_bound()
 
 
@@ -83,21 +83,21 @@ class Estimates:
     def __init__(self, state: SchedulerState) -> None:
         self.run_times = RunTimes()
         self._state = state
-        self._exported_edition = 0
-        # The waiting jobs that came before their history.
+        self._exported_version = 0
+        # Pending jobs whose series has no estimate yet.
         self._unknown: dict[Series, OrderedDict[JobInfo, None]] = defaultdict(OrderedDict)
 
     def note_arrival(self, job: JobInfo, *, is_new: bool) -> None:
         job.length = self._length(job)
-        for part in job.gang.parts if is_new else ():
-            if part.kind is not None:
-                self._state.mix.count(part.kind, part.count)
+        for role_req in job.gang.role_reqs if is_new else ():
+            if role_req.kind is not None:
+                self._state.mix.count(role_req.kind, role_req.count)
 
     def note_waiting(self, job: JobInfo) -> None:
         if self.run_times.bound(job.series) == math.inf:
             peers = self._unknown[job.series]
             if peers:
-                job.series = next(iter(peers)).series  # one copy will do for a long backlog
+                job.series = next(iter(peers)).series  # a long backlog shares one string
             peers[job] = None
 
     def note_departure(self, job: JobInfo, ran: float | None) -> None:
@@ -107,14 +107,14 @@ class Estimates:
         if not self._unknown or (unknown := self._unknown.get(series)) is None:
             return
         unknown.pop(job, None)
-        # The oldest get their lengths now, and the rest faster than they can start.
+        # The oldest get their estimates now, and the rest faster than they can start.
         known = self.run_times.bound(series) < math.inf
         batch = _FIRST_BATCH if newly_known else _BATCH if known else 0
         for _ in range(min(batch, len(unknown))):
             waiting = unknown.popitem(last=False)[0]
             if waiting.started is None:
                 waiting.length = self._length(waiting)
-                self._state.ask_again(waiting)
+                self._state.reclassify(waiting)
         if not unknown:
             del self._unknown[series]
 
@@ -126,27 +126,25 @@ class Estimates:
         for series in times.runs if everything else times.changed:
             key, runs = json.dumps(series.rsplit(SEPARATOR, 1)), times.runs.get(series)
             entries[_RUNS + key] = list(runs.seconds) if runs else None
-        if mix.kinds and (everything or mix.edition != self._exported_edition):
-            entries[_MIX] = [
-                [gpu, cpu, list(models), n] for (gpu, cpu, models), n in mix.kinds.items()
-            ]
+        if mix.kinds and (everything or mix.version != self._exported_version):
+            entries[_MIX] = [[*sizes, [*models], n] for (*sizes, models), n in mix.kinds.items()]
         if not everything:
-            past.changed, times.changed, self._exported_edition = {}, {}, mix.edition
+            past.changed, times.changed, self._exported_version = {}, {}, mix.version
         return entries
 
-    def recall(self, entries: Mapping[str, Any]) -> None:
+    def restore(self, entries: Mapping[str, Any]) -> None:
         state = self._state
         for key, value in entries.items():
             if key == _MIX:
                 state.mix.publish(((gpu, cpu, tuple(models)), n) for gpu, cpu, models, n in value)
-                self._exported_edition = state.mix.edition
+                self._exported_version = state.mix.version
             elif key.startswith(_USE):
                 state.past.records[key.removeprefix(_USE)] = list(value)
             elif key.startswith(_RUNS):
                 series = SEPARATOR.join(json.loads(key.removeprefix(_RUNS)))
                 self.run_times.restore(series, list(value))
         for queue in state.tree.queues.values():
-            state.past.recall(queue)
+            state.past.restore(queue)
 
     def _length(self, job: JobInfo) -> float:
         timeout, learnt = job.spec.timeout, self.run_times.bound(job.series)

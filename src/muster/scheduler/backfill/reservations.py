@@ -1,7 +1,7 @@
-"""Keeps small jobs from passing a large one for ever.
+"""Reservations, which keep small jobs from starving a large one, and the rules of backfill.
 
-A reservation is made only at the moment when a later job would take room that a blocked one needs.
-A backlog in which nobody overtakes therefore costs no planning at all.
+A reservation is made only when a later job is about to take capacity that a blocked one needs. So a
+backlog in which no job overtakes another costs no planning.
 """
 
 from __future__ import annotations
@@ -11,27 +11,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from muster.scheduler import quota
-from muster.scheduler.placement.placer import give_back
 from muster.scheduler.preemption.planner import Cost, Planner, Taken, Victim
-from muster.scheduler.requests.classes import URGENT
+from muster.scheduler.requests.classes import NO_CLASSES, URGENT, ClassSet
 from muster.scheduler.requests.filters import Filter
-from muster.scheduler.requests.resource_vector import ONE_JOB, ResourceVector, only
+from muster.scheduler.resources import ONE_JOB, ResourceVector, restrict
 from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.claims import Claim
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
-from muster.scheduler.state.nodes import Allocation, NodeState
+from muster.scheduler.state.nodes import Allocation, NodeState, charge_of, deallocate, restore
 
-_RIVALS = 8  # blocked requests considered before each start
-_MAX = 64
-_NODES_FOR_EACH = 64  # a pool gets one reservation at a time, and one more for this many nodes
-_MAX_IN_POOL = 8
-_FIRST_TERM = 3600.0  # then it is planned afresh, each time for twice as long
+_MAX_RIVALS = 8  # blocked requests considered before each start
+_MAX_RESERVATIONS = 64
+_NODES_PER_RESERVATION = 64  # a node set gets one reservation, plus one per this many nodes
+_MAX_PER_NODE_SET = 8
+_FIRST_TERM = 3600.0  # seconds until a reservation is planned again; it doubles each time
 _RETRY = 60.0
-_MAX_DEBT = 8000  # hosts and jobs looked at; half of it is for jobs that have waited long
-_REPAYMENT = 16  # for each start, so that planning adds a bounded cost to it on average
-_GUESS = 3600.0  # the least that is left of a job whose length is unknown
+_MAX_DEBT = 8000  # nodes and jobs examined; half is only for jobs that have waited long
+_REPAYMENT = 16  # per start, which bounds the average cost of planning
+_MIN_UNKNOWN_LENGTH = 3600.0  # the least that a job without an estimate is assumed to run on
 _SERVICE_FACTOR = 10  # a job that cannot be preempted is probably a service
-_SLACK = 0.1  # backfill may delay a job by this part of what its unknown blockers have run
+_SLACK = 0.1  # backfill may delay a job by this fraction of its unestimated blockers' age
 
 
 def known_end(job: JobInfo, now: float) -> float | None:
@@ -41,47 +40,47 @@ def known_end(job: JobInfo, now: float) -> float | None:
     return end if now <= end < math.inf else None
 
 
-def foresee(jobs: Iterable[JobInfo], now: float) -> tuple[float, bool]:
-    """Until when others may use room that waits for these jobs, and whether they end by then."""
-    start, foreseen = now, True
+def estimate_start(jobs: Iterable[JobInfo], now: float) -> tuple[float, bool]:
+    """When the capacity of these jobs is expected to be free, and whether that is known."""
+    start, start_is_known = now, True
     for job in jobs:
         end = known_end(job, now)
         if end is None:
-            end, foreseen = now + _SLACK * (now - (job.started or 0.0)), False
+            end, start_is_known = now + _SLACK * (now - (job.started or 0.0)), False
         start = max(start, end)
-    return start, foreseen
+    return start, start_is_known
 
 
-def ends_in_time(ticket: PendingRequest, hold: Claim, now: float) -> bool:
-    return now + ticket.shape.form.length <= hold.start
+def ends_in_time(request: PendingRequest, claim: Claim, now: float) -> bool:
+    return now + request.req_class.length <= claim.start
 
 
-def may_pass(ticket: PendingRequest, hold: Claim, now: float) -> bool:
-    form = ticket.shape.form
-    outranks = form.level > hold.ticket.shape.form.level
-    return hold.reservation and (form.borrows or outranks or ends_in_time(ticket, hold, now))
+def may_backfill(request: PendingRequest, claim: Claim, now: float) -> bool:
+    own = request.req_class
+    outranks = own.level > claim.request.req_class.level
+    return claim.is_reservation and (own.borrows or outranks or ends_in_time(request, claim, now))
 
 
-def passable(state: SchedulerState, ticket: PendingRequest, now: float) -> list[Claim]:
-    return [hold for hold in state.reservations if may_pass(ticket, hold, now)]
+def backfillable(state: SchedulerState, request: PendingRequest, now: float) -> list[Claim]:
+    return [claim for claim in state.reservations if may_backfill(request, claim, now)]
 
 
 class ReservationPolicy:
-    """A `Judge` for which every job goes in the end, and the cost is how long that takes."""
+    """A `VictimPolicy` under which every job ends by itself, and the cost is when."""
 
-    def __init__(self, state: SchedulerState, ticket: PendingRequest, now: float) -> None:
+    def __init__(self, state: SchedulerState, request: PendingRequest, now: float) -> None:
         self._state = state
-        self._ticket = ticket
+        self._size = request.gang.size
         self._now = now
         self._victims: dict[JobInfo, list[Victim]] = {}
 
-    def hosts(self, wanted: Filter) -> Iterable[NodeState]:
-        return self._state.cluster.pool(wanted).emptiest_first(4 * self._ticket.gang.size + 256)
+    def nodes(self, wanted: Filter) -> Iterable[NodeState]:
+        return self._state.cluster.node_set(wanted).emptiest_first(4 * self._size + 256)
 
     def victims(self, job: JobInfo) -> Sequence[Victim]:
         if job not in self._victims:
             tasks = list(job.tasks.values())
-            charge = ONE_JOB + sum(task.need.charge for task in tasks)
+            charge = ONE_JOB + charge_of(tasks)
             cost = Cost(worst=self._likely_end(job), loss=1)
             self._victims[job] = [Victim(job, tasks, charge, cost, "ends")] if tasks else []
         return self._victims[job]
@@ -93,164 +92,166 @@ class ReservationPolicy:
         """The longer that a job of unknown length has run, the longer it is likely to go on."""
         if (end := known_end(job, self._now)) is not None:
             return end
-        left = _GUESS + self._now - (job.started or 0.0)
+        left = _MIN_UNKNOWN_LENGTH + self._now - (job.started or 0.0)
         return self._now + left * (1 if job.preemptible else _SERVICE_FACTOR)
 
 
 def reserve_ahead_of(
-    state: SchedulerState, ticket: PendingRequest, tasks: list[Allocation], blocked: int, now: float
+    state: SchedulerState,
+    request: PendingRequest,
+    tasks: list[Allocation],
+    blocked: ClassSet,
+    now: float,
 ) -> bool:
-    """Reserve for a request that these tasks would overtake. If so, they are given back."""
+    """Reserve for a request that these tasks would overtake. On success they are deallocated."""
     if state.planning_debt:
         state.planning_debt = max(state.planning_debt - _REPAYMENT, 0)
-    if state.planning_debt >= _MAX_DEBT or len(state.reservations) >= _MAX:
+    if state.planning_debt >= _MAX_DEBT or len(state.reservations) >= _MAX_RESERVATIONS:
         return False
-    blocked &= state.shapes.not_dormant(now)
-    if not (blocked or ticket.job.limits):
+    blocked &= state.classes.not_backed_off(now)
+    if not (blocked or request.job.limits):
         return False
-    state.backlog.refresh(now)
-    for rival in _rivals(state, ticket, tasks, blocked, now):
-        give_back(tasks)
+    state.pending.refresh(now)
+    nearby = blocked and blocked & state.classes.allowed_on_any({task.node for task in tasks})
+    for rival in _rivals(state, request, nearby, now):
+        deallocate(tasks)
         if reserve(state, rival, now):
             return True
-        for task in tasks:
-            task.host.restore(task)
+        restore(tasks)
     return False
 
 
 def reserve(
-    state: SchedulerState, ticket: PendingRequest, now: float, term: float = _FIRST_TERM
+    state: SchedulerState, request: PendingRequest, now: float, term: float = _FIRST_TERM
 ) -> bool:
-    planner = Planner(state, ticket, ReservationPolicy(state, ticket, now))
-    deficits = quota.deficits(state, ticket, now)
-    # While it is over a limit it holds only quota, since other queues can use the nodes.
-    over = quota.exceeded_limit(ticket) is not None
+    planner = Planner(state, request, ReservationPolicy(state, request, now))
+    deficits = quota.deficits(state, request, now)
+    # While it is over a limit it reserves only quota, since other queues can use the nodes.
+    over = quota.exceeded_limit(request) is not None
     plan = planner.plan_quota(deficits) if over else planner.plan(deficits)
     state.planning_debt += planner.work
     if plan is None or not plan.victims:
-        state.shapes.postpone_reserving(ticket.shape, now + _RETRY)
+        state.classes.back_off(request.req_class, now + _RETRY)
         return False
-    start, foreseen = foresee((victim.job for victim in plan.victims), now)
-    if not foreseen and now < (patient_until := _patient_until(ticket)):
-        state.shapes.postpone_reserving(ticket.shape, min(patient_until, now + _RETRY))
+    start, start_is_known = estimate_start((victim.job for victim in plan.victims), now)
+    if not start_is_known and now < (reserve_after := _reserve_after(request)):
+        state.classes.back_off(request.req_class, min(reserve_after, now + _RETRY))
         return False
-    hold = Claim(ticket, True, plan.tasks, start, now + term, foreseen=foreseen, term=term)
-    state.hold(hold, (task for victim in plan.victims for task in victim.tasks))
+    claim = Claim(request, True, plan.tasks, start, now + term, term=term)
+    state.add_claim(claim, (task for victim in plan.victims for task in victim.tasks))
     return True
 
 
 def would_lose(
-    state: SchedulerState, ticket: PendingRequest, hosts: set[NodeState], now: float
+    state: SchedulerState, request: PendingRequest, nodes: set[NodeState], now: float
 ) -> bool:
-    """Whether a blocked request would reserve these hosts, if this one came to take them."""
-    nearby = 0
-    for host in hosts:
-        nearby |= state.shapes.allowed_on(host)
-    for rival in list(islice(state.backlog.in_order(state.tree.root, nearby), _RIVALS)):
-        patient = now < _patient_until(rival)
+    """Whether a blocked request would reserve these nodes if this request tried to take them."""
+    nearby = state.classes.allowed_on_any(nodes)
+    for rival in list(islice(state.pending.in_order(state.tree.root, nearby), _MAX_RIVALS)):
+        too_early = now < _reserve_after(rival)
         if (
-            rival.job is ticket.job
+            rival.job is request.job
             or rival.role is not None
-            or (patient and not state.running.timed)
+            or (too_early and not state.running.with_known_end)
             or quota.exceeded_limit(rival)
-            or _pool_is_spoken_for(state, rival)
+            or _has_enough_reservations(state, rival)
         ):
             continue
         plan = Planner(state, rival, ReservationPolicy(state, rival, now)).plan(())
-        crosses = plan is not None and any(task.host in hosts for task in plan.tasks)
-        if plan and crosses and (not patient or foresee((v.job for v in plan.victims), now)[1]):
+        crosses = plan is not None and any(task.node in nodes for task in plan.tasks)
+        known = plan and estimate_start((victim.job for victim in plan.victims), now)[1]
+        if crosses and (known or not too_early):
             return True
     return False
 
 
-def renew(state: SchedulerState, hold: Claim, now: float) -> None:
-    """Plan afresh, in case it waits for a job that never ends while other nodes come free."""
-    state.unhold(hold)
-    state.line_up(hold.ticket)
-    if hold.reservation:
-        reserve(state, hold.ticket, now, hold.term * (2 if now >= hold.expires > -math.inf else 1))
+def renew(state: SchedulerState, claim: Claim, now: float) -> None:
+    """Plan again, in case it awaits a job that never ends while other nodes become free."""
+    state.remove_claim(claim)
+    state.enqueue(claim.request)
+    if claim.is_reservation:
+        ran_out = now >= claim.expires > -math.inf
+        reserve(state, claim.request, now, claim.term * (2 if ran_out else 1))
 
 
-def update_start(state: SchedulerState, hold: Claim, now: float) -> None:
-    jobs = {task.job: None for task in hold.awaited if task.job not in hold.borrowers}
-    start, hold.foreseen = foresee((state.jobs[job] for job in jobs), now)
-    if start > hold.start:
-        for host in hold.planned:
-            state.shapes.grew(host)
-        for limit in hold.ticket.job.limits:
-            state.wake(limit.sleepers)
-    hold.start = start
+def update_start(state: SchedulerState, claim: Claim, now: float) -> None:
+    jobs = {task.job: None for task in claim.awaited if task.job not in claim.borrowers}
+    start, _ = estimate_start((state.jobs[job] for job in jobs), now)
+    if start > claim.start:
+        for node in claim.planned:
+            state.classes.note_freed(node)
+        for limit in claim.request.job.limits:
+            state.recheck_quota(limit.over_quota)
+    claim.start = start
 
 
-def note_passing(ticket: PendingRequest, tasks: list[Allocation], hold: Claim, now: float) -> None:
-    """The tasks have taken room that is reserved."""
-    if ends_in_time(ticket, hold, now):
-        hold.wait_for(tasks)
-    elif ticket.shape.form.borrows and ticket.shape.form.level <= hold.ticket.shape.form.level:
-        hold.wait_for(tasks)
-        hold.borrowers.add(ticket.job.id)
+def note_backfill(
+    request: PendingRequest, tasks: list[Allocation], claim: Claim, now: float
+) -> None:
+    """Record that the tasks were placed in reserved capacity."""
+    own = request.req_class
+    if ends_in_time(request, claim, now):
+        claim.wait_for(tasks)
+    elif own.borrows and own.level <= claim.request.req_class.level:
+        claim.wait_for(tasks)
+        claim.borrowers.add(request.job.id)
     else:
-        hold.expires = -math.inf
-    for host in {task.host for task in tasks}:
-        host.recount()
+        claim.expires = -math.inf
+    for node in {task.node for task in tasks}:
+        node.recount()
 
 
-def _patient_until(ticket: PendingRequest) -> float:
-    job = ticket.job
-    return job.since + (0.0 if job.urgent else job.member.queue.policy.reserve_after or 0.0)
+def _reserve_after(request: PendingRequest) -> float:
+    job = request.job
+    return job.since + (0.0 if job.urgent else job.assoc.queue.policy.reserve_after or 0.0)
 
 
 def _rivals(
-    state: SchedulerState, ticket: PendingRequest, tasks: list[Allocation], blocked: int, now: float
+    state: SchedulerState, request: PendingRequest, nearby: ClassSet, now: float
 ) -> Iterator[PendingRequest]:
-    shapes, backlog = state.shapes, state.backlog
-    nearby = 0
-    for host in {task.host for task in tasks} if blocked else ():
-        nearby |= shapes.allowed_on(host) & blocked
-    for _ in range(_RIVALS):
-        rival = backlog.first(nearby | ticket.shape.bit) if nearby else None
-        if rival is None or rival.shape is ticket.shape:
+    """The blocked requests ahead that want the same nodes (`nearby`), or the same quota."""
+    classes, pending = state.classes, state.pending
+    for _ in range(_MAX_RIVALS):
+        wanted = nearby | request.req_class.bit
+        rival = pending.first(wanted, NO_CLASSES, NO_CLASSES) if nearby else None
+        if rival is None or rival.req_class is request.req_class:
             break
         if limit := quota.exceeded_limit(rival):
-            quota.bar(state, rival, limit, now)
-        elif _pool_is_spoken_for(state, rival):
-            nearby &= ~shapes.with_filter(rival.gang.parts[0].filter)
+            quota.block_on_limit(state, rival, limit, now)
+        elif _has_enough_reservations(state, rival):
+            nearby &= ~classes.with_filter(rival.gang.role_reqs[0].filter)
         else:
-            nearby &= ~rival.shape.bit
+            nearby &= ~rival.req_class.bit
             if _may_reserve(state, rival, now):
                 yield rival
-    for limit in ticket.job.limits:
-        if limit.sleepers and not any(hold.reservation for hold in limit.holds):
-            for rival in list(islice(backlog.in_order(limit.queue), _RIVALS)):
-                if rival is ticket:
+    for limit in request.job.limits:
+        if limit.over_quota and not any(claim.is_reservation for claim in limit.claims):
+            for rival in list(islice(pending.in_order(limit.queue), _MAX_RIVALS)):
+                if rival is request:
                     break
-                short = limit in rival.job.limits and limit.shortfall(
-                    rival.gang.charge, limit.taken()
-                )
-                if short and only(ticket.gang.charge, short) and _may_reserve(state, rival, now):
+                short = limit.shortfall(rival.gang.charge, limit.taken())
+                competes = limit in rival.job.limits and restrict(request.gang.charge, short)
+                if competes and _may_reserve(state, rival, now):
                     yield rival
 
 
 def _may_reserve(state: SchedulerState, rival: PendingRequest, now: float) -> bool:
-    if not state.shapes.not_dormant(now) >> rival.shape.index & 1:
+    if not state.classes.not_backed_off(now) >> rival.req_class.index & 1:
         return False
-    until = _patient_until(rival)
+    until = _reserve_after(rival)
     if rival.role is not None or rival.gang.best_effort:
         until = now + _RETRY
     elif now >= until:
         return state.planning_debt < _MAX_DEBT
-    elif state.running.timed and state.planning_debt < _MAX_DEBT // 2:
+    elif state.running.with_known_end and state.planning_debt < _MAX_DEBT // 2:
         return True
-    state.shapes.postpone_reserving(rival.shape, min(until, now + _RETRY))
+    state.classes.back_off(rival.req_class, min(until, now + _RETRY))
     return False
 
 
-def _pool_is_spoken_for(state: SchedulerState, rival: PendingRequest) -> bool:
-    wanted, level = rival.gang.parts[0].filter, rival.shape.form.level
-    peers = sum(
-        hold.ticket.gang.parts[0].filter == wanted and hold.ticket.shape.form.level >= level
-        for hold in state.reservations
-        if hold.tasks
-    )
-    allowed = 1 + len(state.cluster.pool(wanted).members) // _NODES_FOR_EACH
-    return peers >= (_MAX_IN_POOL if level == URGENT else min(allowed, _MAX_IN_POOL))
+def _has_enough_reservations(state: SchedulerState, rival: PendingRequest) -> bool:
+    wanted, level = rival.gang.role_reqs[0].filter, rival.req_class.level
+    others = (claim.request for claim in state.reservations if claim.tasks)
+    peers = sum(r.gang.role_reqs[0].filter == wanted and r.req_class.level >= level for r in others)
+    allowed = 1 + len(state.cluster.node_set(wanted).numbers) // _NODES_PER_RESERVATION
+    return peers >= (_MAX_PER_NODE_SET if level == URGENT else min(allowed, _MAX_PER_NODE_SET))

@@ -1,1 +1,1 @@
-"""Why a job waits, and how queues and nodes stand."""
+"""Why a job waits, and the status of queues and nodes."""

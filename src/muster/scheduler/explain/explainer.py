@@ -2,184 +2,181 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import islice
 
 from muster.model.units import counted
 from muster.model.views.scheduler import Explanation
 from muster.scheduler import quota
-from muster.scheduler.backfill.reservations import ReservationPolicy, passable
+from muster.scheduler.backfill.reservations import ReservationPolicy, backfillable, would_lose
 from muster.scheduler.decisions import Decisions
 from muster.scheduler.explain import blockers, wording
-from muster.scheduler.explain.insufficient import Shortage
-from muster.scheduler.explain.remedies import Finding, Remedy, makes_room
+from muster.scheduler.explain.blockers import Finding, Remedy
+from muster.scheduler.explain.insufficient import InsufficientCapacity
 from muster.scheduler.preemption.planner import Planner
 from muster.scheduler.preemption.victims import PreemptionPolicy
-from muster.scheduler.requests.classes import RequestClass
+from muster.scheduler.requests.classes import NO_CLASSES, ClassSet, RequestClass
 from muster.scheduler.requests.gangs import Gang
-from muster.scheduler.requests.resource_vector import FIELD
+from muster.scheduler.resources import FIELD
 from muster.scheduler.scheduler_state import SchedulerState
-from muster.scheduler.state.claims import Claim, lifted
+from muster.scheduler.state.claims import Claim, ignoring
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
+from muster.scheduler.state.nodes import as_if_schedulable, deallocate
 
 _AHEAD = 5
 _SAMPLE = 16  # nodes
-_CROWDED = ("room", "topology", "affinity", "ports")  # causes that other jobs' ends may clear
-_UNTRIED = ("reserved", "kept", "no_node")  # their remedies change neither a gang nor a known node
+_CONTENDED = ("room", "topology", "affinity", "ports")  # other jobs' ends may clear these
+_UNTRIED = ("reserved", "kept", "no_node")  # their remedies cannot be tested by a trial placement
 _NO_CHANGE = Remedy("")
 _NEXT = Finding("next", "is about to start")
 
 
 class Explainer:
-    """Tries placements, but undoes each. What it finds out about a shape is kept until a change."""
+    """Makes trial placements and undoes them. Findings are cached by class until a change."""
 
     def __init__(self, state: SchedulerState) -> None:
         self._state = state
-        self._version = (-1, 0, 0)
+        self._version = (-1, 0, NO_CLASSES)
         self._findings: dict[RequestClass | Claim, Finding | None] = {}
         self._blockers: dict[RequestClass | Claim, list[JobInfo]] = {}
-        self._shortage = Shortage(state)
+        self._insufficient = InsufficientCapacity(state)
 
     def explain(self, job: JobInfo, now: float, *, brief: bool) -> Explanation:
         state = self._state
-        ticket = next(iter(job.tickets), None)  # of a running job, that for its next task
-        if ticket is None:
+        request = next(iter(job.requests), None)  # for a running job, that of its next task
+        if request is None:
             return Explanation(cause="started", reason="does not wait for capacity")
-        if self._version != (version := (state.version, len(state.holds), state.backlog.waiting)):
+        if self._version != (version := (state.version, len(state.claims), state.pending.waiting)):
             self._version, self._findings, self._blockers = version, {}, {}
-            self._shortage = Shortage(state)
-        hold = ticket.hold
-        if hold and not hold.reservation:
-            tasks, jobs = counted(len(hold.awaited), "task"), sorted({t.job for t in hold.awaited})
-            reason = (
-                f"waits for {tasks} of {wording.listed(jobs)} to stop; the capacity is held for it"
+            self._insufficient = InsufficientCapacity(state)
+        claim = request.claim
+        if claim and not claim.is_reservation:
+            tasks = counted(len(claim.awaited), "task")
+            jobs = wording.listed(sorted({task.job for task in claim.awaited}))
+            reason = f"waits for {tasks} of {jobs} to stop; the capacity is held for it"
+            return Explanation(
+                cause="evicting", reason=reason if claim.awaited else "is about to start"
             )
-            return Explanation(cause="evicting", reason=reason if jobs else "is about to start")
-        strict = job.member.queue.strict
-        ahead = self._ahead(ticket) if ticket.rank and (strict or not brief) else ()
-        passing = passable(state, ticket, now)
-        passing += [hold] if hold and hold not in passing else []
-        rules = (
-            blockers.closed_queue(ticket),
-            blockers.over_limit(state, ticket, passing),
-            blockers.strict_order(ticket, ahead),
-        )
-        barred = [finding for finding in rules if finding]
-        cause, reason, remedy = barred[0] if barred else self._room(ticket, passing, now)
-        if cause in _CROWDED and self._state.tree.has_guarantees:
-            reason += self._guarantee_note(ticket, passing, now)
-        if hold:
+        strict = job.assoc.queue.strict
+        ahead = self._ahead(request) if request.rank and (strict or not brief) else ()
+        ignored = backfillable(state, request, now)
+        ignored += [claim] if claim and claim not in ignored else []
+        rules = blockers.closed_queue(request), blockers.over_quota(state, request, ignored)
+        findings = [*filter(None, (*rules, blockers.strict_order(request, ahead)))]
+        first = findings[0] if findings else self._capacity(request, ignored, now)
+        cause, reason = first.cause, first.reason
+        if cause in _CONTENDED and self._state.tree.has_guarantees:
+            reason += self._guarantee_note(request, ignored, now)
+        if claim:
             reason += "; capacity is reserved for it as it comes free"
         if brief:
             return Explanation(cause=cause, reason=reason)
-        if barred:
-            steps = [finding.remedy.text for finding in barred if finding.remedy]
-            if not makes_room(state, ticket, _NO_CHANGE, passing, now):
+        if findings:
+            steps = [finding.remedy.text for finding in findings if finding.remedy]
+            if not would_start(state, request, _NO_CHANGE, ignored, now):
                 steps.append("free capacity on the nodes")
             advice = ", and ".join(steps)
         else:
-            advice = self._ways_to_room(ticket, cause, remedy, passing, now, behind=bool(ahead))
+            remedies = self._remedies(request, first, ignored, now)
+            advice = ", or ".join(remedy.text for remedy in remedies)
+            if ahead and any(remedy.shared for remedy in remedies):
+                advice += ", if the jobs ahead leave it capacity"
         return Explanation(cause=cause, reason=reason, remedy=advice or None, ahead=ahead)
 
-    def _ways_to_room(
-        self,
-        ticket: PendingRequest,
-        cause: str,
-        remedy: Remedy | None,
-        passing: list[Claim],
-        now: float,
-        *,
-        behind: bool,
-    ) -> str:
-        ways = []
-        if remedy and (cause in _UNTRIED or makes_room(self._state, ticket, remedy, passing, now)):
-            ways.append(remedy)
-        if cause in _CROWDED and (running := self._blockers_of(ticket, passing, now)):
+    def _remedies(
+        self, request: PendingRequest, finding: Finding, ignored: list[Claim], now: float
+    ) -> list[Remedy]:
+        state, (cause, _, remedy), remedies = self._state, finding, []
+        if remedy and (cause in _UNTRIED or would_start(state, request, remedy, ignored, now)):
+            remedies.append(remedy)
+        if cause in _CONTENDED and (running := self._blocking(request, ignored, now)):
             jobs = wording.listed([job.id for job in running])
-            ways.append(Remedy(f"wait for {jobs} to end", shared=True))
-        text = ", or ".join(way.text for way in ways)
-        contested = behind and any(way.shared for way in ways)
-        return f"{text}, if the jobs ahead leave it capacity" if contested else text
+            remedies.append(Remedy(f"wait for {jobs} to end", shared=True))
+        return remedies
 
-    def _room(self, ticket: PendingRequest, passing: list[Claim], now: float) -> Finding:
-        state, key = self._state, ticket.hold or ticket.shape
+    def _capacity(self, request: PendingRequest, ignored: list[Claim], now: float) -> Finding:
+        state, key = self._state, request.claim or request.req_class
         if key not in self._findings:
-            others, finding = [hold for hold in state.holds if hold not in passing], None
-            with lifted(passing):
-                if not state.placer.would_fit(ticket.gang, ticket.job):
-                    with lifted(others):
-                        finding = blockers.held_room(
-                            state, ticket, others, now
-                        ) or self._shortage.find(ticket)
+            others, finding = [claim for claim in state.claims if claim not in ignored], None
+            with ignoring(ignored):
+                if not state.placer.would_fit(request.gang, request.job):
+                    with ignoring(others):
+                        finding = blockers.claimed_capacity(state, request, others, now)
+                        finding = finding or self._insufficient.find(request)
             self._findings[key] = finding
-        return self._findings[key] or blockers.kept_room(state, ticket, now) or _NEXT
+        return self._findings[key] or blockers.reserved_quota(state, request, now) or _NEXT
 
-    def _blockers_of(
-        self, ticket: PendingRequest, passing: list[Claim], now: float
-    ) -> list[JobInfo]:
-        """The jobs that should end soonest, of those whose end would make room."""
-        state, key = self._state, ticket.hold or ticket.shape
+    def _blocking(self, request: PendingRequest, ignored: list[Claim], now: float) -> list[JobInfo]:
+        """The jobs expected to end soonest, among those whose end would let the request start."""
+        state, key = self._state, request.claim or request.req_class
         if key not in self._blockers:
-            with lifted(passing):
-                planner = Planner(state, ticket, ReservationPolicy(state, ticket, now))
-                plan = planner.plan(quota.deficits(state, ticket, now))
+            with ignoring(ignored):
+                planner = Planner(state, request, ReservationPolicy(state, request, now))
+                plan = planner.plan(quota.deficits(state, request, now))
             jobs = [victim.job for victim in plan.victims] if plan else []
             self._blockers[key] = sorted(jobs, key=lambda job: job.id)
         return self._blockers[key]
 
-    def _guarantee_note(self, ticket: PendingRequest, passing: list[Claim], now: float) -> str:
-        """Why its queue's unused guarantee does not get it the room."""
-        queue, judge = (
-            ticket.job.member.queue,
-            PreemptionPolicy(self._state, ticket, now, Decisions()),
-        )
-        if not judge.is_entitled:
+    def _guarantee_note(self, request: PendingRequest, ignored: list[Claim], now: float) -> str:
+        """Why the unused guarantee of its queue does not get it the capacity."""
+        queue = request.job.assoc.queue
+        policy = PreemptionPolicy(self._state, request, now, Decisions())
+        if not policy.is_entitled:
             unused = any(queue.settled >> at & FIELD < n for at, n in queue.guarantee)
-            asked = any(ticket.gang.charge >> at & FIELD for at, _ in queue.guarantee)
-            partly = unused and asked and not ticket.gang.best_effort
+            asked = any(request.gang.charge >> at & FIELD for at, _ in queue.guarantee)
+            partly = unused and asked and not request.gang.best_effort
             return f"; the guarantee of queue {queue.name} covers only part of it" * partly
-        for job in self._blockers_of(ticket, passing, now):
-            theirs = job.member.queue
-            if judge.is_partly_guaranteed(job) and not theirs.policy.evict_partly_guaranteed:
+        for job in self._blocking(request, ignored, now):
+            theirs = job.assoc.queue
+            if policy.is_partly_guaranteed(job) and not theirs.policy.evict_partly_guaranteed:
                 return (
                     f"; {job.id} borrows capacity that it is guaranteed, but stays since queue "
                     f"{theirs.name} would fall below its own (see `evict_partly_guaranteed`)"
                 )
         return ""
 
-    def _ahead(self, ticket: PendingRequest) -> tuple[str, ...]:
-        """Of the jobs that want the same nodes, or all in a queue without backfill."""
-        state, member = self._state, ticket.job.member
-        strict, rivals = member.queue.strict, self._rivals_of(ticket.gang)
-        held = (hold.ticket for hold in state.holds if hold.ticket.role is None)
-        jobs = [
-            other.job.id
-            for other in held
-            if (
-                other.job.member.queue is member.queue
-                if strict
-                else rivals >> other.shape.index & 1
-            )
-        ]
-        if strict:
-            line = state.backlog.in_order(member.queue)
+    def _ahead(self, request: PendingRequest) -> tuple[str, ...]:
+        """The jobs ahead that want the same nodes or, without backfill, are in the same queue."""
+        state, assoc = self._state, request.job.assoc
+        rivals = self._rivals_of(request.gang)
+        claiming = (claim.request for claim in state.claims if claim.request.role is None)
+        if assoc.queue.strict:
+            jobs = [r.job.id for r in claiming if r.job.assoc.queue is assoc.queue]
+            queued = state.pending.in_order(assoc.queue)
         else:
-            line = state.backlog.in_order(state.tree.root, rivals)
-        for head in islice(line, 4 * _AHEAD):
-            lane = head.job.member.lanes[head.shape]
-            mine = head.job.member is member and head.shape is ticket.shape
-            if mine and ticket.rank:
-                earlier = sorted(rank for rank in lane[: 2**_AHEAD] if rank < ticket.rank)
+            jobs = [r.job.id for r in claiming if rivals & r.req_class.bit]
+            queued = state.pending.in_order(state.tree.root, rivals)
+        for head in islice(queued, 4 * _AHEAD):
+            heap = head.job.assoc.heaps[head.req_class]
+            mine = head.job.assoc is assoc and head.req_class is request.req_class
+            if mine and request.rank:
+                earlier = sorted(rank for rank in heap[: 2**_AHEAD] if rank < request.rank)
                 jobs += [rank[-1].job.id for rank in earlier if rank[-1].rank is rank]
                 break
             if head.role is None:
                 jobs.append(head.job.id)
         return tuple(jobs[:_AHEAD])
 
-    def _rivals_of(self, gang: Gang) -> int:
-        """The shapes that may use its nodes, judged by a sample of those."""
-        cluster, shapes = self._state.cluster, 0
-        for part in gang.parts:
-            for number in islice(cluster.pool(part.filter).members, _SAMPLE):
-                shapes |= self._state.shapes.allowed_on(cluster.numbered[number])
-            shapes |= self._state.shapes.with_filter(part.filter)
-        return shapes
+    def _rivals_of(self, gang: Gang) -> ClassSet:
+        """The classes that may use the gang's nodes, estimated from a sample of those."""
+        cluster, classes, rivals = self._state.cluster, self._state.classes, NO_CLASSES
+        for wanted in (role_req.filter for role_req in gang.role_reqs):
+            sample = islice(cluster.node_set(wanted).numbers, _SAMPLE)
+            rivals |= classes.allowed_on_any(cluster.by_number[number] for number in sample)
+            rivals |= classes.with_filter(wanted)
+        return rivals
+
+
+def would_start(
+    state: SchedulerState, request: PendingRequest, remedy: Remedy, ignored: list[Claim], now: float
+) -> bool:
+    """Whether, with the remedy, the job gets nodes that no other job or queue has a right to."""
+    changed = replace(request, gang=remedy.gang or request.gang)
+    with ignoring(ignored), as_if_schedulable(remedy.reopened):
+        if quota.reserved_shortfall(state, changed, now):
+            return False
+        tasks = state.placer.place(changed.gang, request.job) or []
+        deallocate(tasks)
+    nodes = {task.node for task in tasks}
+    uncontested = remedy.shared or not (nodes and would_lose(state, request, nodes, now))
+    return bool(nodes) and uncontested

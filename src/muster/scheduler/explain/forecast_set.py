@@ -1,4 +1,4 @@
-"""The jobs that shape the near future, found without walking a long backlog."""
+"""The jobs that a forecast must simulate, found without walking a long backlog."""
 
 from __future__ import annotations
 
@@ -10,40 +10,40 @@ from typing import NamedTuple
 
 from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.jobs import JobInfo, Rank
-from muster.scheduler.state.queue_tree import UserNode
+from muster.scheduler.state.queue_tree import Association
 
 
 class ForecastSet(NamedTuple):
-    jobs: list[str]  # all that have room, and the first of each user's that wait; oldest first
-    last: list[str]  # of each user who has more waiting
+    jobs: list[str]  # all that run or have a claim, and each user's first pending; oldest first
+    last: list[str]  # the last included job of each user who has more pending
 
 
-def outlook_of(state: SchedulerState, job: str, most: int) -> ForecastSet:
-    """The users share `most` waiting jobs, and the job's own user gets as many again."""
+def forecast_set(state: SchedulerState, job: str, limit: int) -> ForecastSet:
+    """All users share `limit` pending jobs, and the job's own user gets up to `limit`."""
     own = state.jobs.get(job)
-    each = max(most // (sum(bool(member.heads) for member in state.tree.members) or 1), 2)
-    found, last = {hold.ticket.job for hold in state.holds}, []
-    for member in state.tree.members:
-        depth = most if own and own.member is member else each
-        first = list(islice(_in_line(member), depth + 1))
-        found.update(member.running, first[:depth])
+    each = max(limit // (sum(bool(assoc.heads) for assoc in state.tree.assocs) or 1), 2)
+    found, last = {claim.request.job for claim in state.claims}, []
+    for assoc in state.tree.assocs:
+        depth = limit if own and own.assoc is assoc else each
+        first = list(islice(_pending_jobs(assoc), depth + 1))
+        found.update(assoc.running, first[:depth])
         if len(first) > depth:
             last.append(first[depth - 1].id)
-    return ForecastSet([entry.id for entry in sorted(found, key=attrgetter("number"))], last)
+    return ForecastSet([info.id for info in sorted(found, key=attrgetter("number"))], last)
 
 
-def _in_line(member: UserNode) -> Iterator[JobInfo]:
-    """Merges its lanes, and visits no more of their heaps than is asked for."""
+def _pending_jobs(assoc: Association) -> Iterator[JobInfo]:
+    """Merges the association's heaps, and visits no more of them than the caller reads."""
     fringe: list[tuple[Rank, int, list[Rank]]] = []
-    heads = iter(member.heads)
+    heads = iter(assoc.heads)
     head = next(heads, None)
     while fringe or head:
         if head and (not fringe or head < fringe[0][0]):
-            rank, place, lane = head, 0, member.lanes[head[-1].shape]
+            rank, position, heap = head, 0, assoc.heaps[head[-1].req_class]
             head = next(heads, None)
         else:
-            rank, place, lane = heapq.heappop(fringe)
-        for child in range(2 * place + 1, min(2 * place + 3, len(lane))):
-            heapq.heappush(fringe, (lane[child], child, lane))
+            rank, position, heap = heapq.heappop(fringe)
+        for child in range(2 * position + 1, min(2 * position + 3, len(heap))):
+            heapq.heappush(fringe, (heap[child], child, heap))
         if rank[-1].rank is rank and rank[-1].role is None:
             yield rank[-1].job

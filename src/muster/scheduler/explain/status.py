@@ -1,4 +1,4 @@
-"""The queues and nodes as people see them."""
+"""The status of queues, nodes, GPUs and users, as the API shows it."""
 
 from __future__ import annotations
 
@@ -13,34 +13,30 @@ from muster.model.usage.ledger import amounts
 from muster.model.views.occupancy import Gpu, Occupancy
 from muster.model.views.scheduler import NodeStatus, QueueStatus
 from muster.model.views.usage import UserShare
-from muster.scheduler.requests.resource_vector import CPU_AT, FIELD
+from muster.scheduler.resources import CPU_AT, FIELD, ZERO
 from muster.scheduler.scheduler_state import SchedulerState
-from muster.scheduler.state.nodes import NodeState
-from muster.scheduler.state.queue_tree import Queue, UserNode
+from muster.scheduler.state.nodes import NodeState, amounts_of
+from muster.scheduler.state.queue_tree import Association, Queue
 
-_IDLE_BELOW = 0.05  # of the devices that a task has
+_IDLE_BELOW = 0.05  # utilisation of a task's GPUs
 _LETTERS = {0: Gpu.BUSY, MILLI: Gpu.FREE}
 
 
 def of_queues(state: SchedulerState, removed: Collection[str]) -> list[QueueStatus]:
-    """Parents come first. A queue that is made on demand is listed while it has jobs."""
+    """Parents come first. An on-demand queue is listed only while it has jobs."""
     queues = (queue for queue in state.tree.root.descendants() if queue.jobs or not queue.on_demand)
     return [_of_queue(state, q, draining=q.on_demand and q.name in removed) for q in queues]
 
 
-def of_nodes(state: SchedulerState) -> list[NodeStatus]:
-    return [of_node(state, host) for host in state.cluster.hosts.values()]
-
-
 def _of_queue(state: SchedulerState, queue: Queue, *, draining: bool) -> QueueStatus:
-    members = (m for below in (queue, *queue.descendants()) for m in below.members.values())
-    running = sum(len(member.running) for member in members)
+    assocs = (m for below in (queue, *queue.descendants()) for m in below.assocs.values())
+    running = sum(len(assoc.running) for assoc in assocs)
     return QueueStatus(
         name=queue.name,
         state="draining" if draining else queue.state,
         order=queue.order.name,
         weight=queue.weight,
-        guaranteed=Resources(queue.promised),
+        guaranteed=Resources(queue.guaranteed),
         max=queue.spec.max,
         used=state.layout.unpack(queue.used),
         running=running,
@@ -49,47 +45,47 @@ def _of_queue(state: SchedulerState, queue: Queue, *, draining: bool) -> QueueSt
     )
 
 
-def of_node(state: SchedulerState, host: NodeState) -> NodeStatus:
-    node = host.node
-    used = state.layout.unpack(sum(task.need.amounts for task in host.tasks))
+def of_node(state: SchedulerState, node: NodeState) -> NodeStatus:
+    spec = node.spec
+    used = state.layout.unpack(amounts_of(node.tasks))
     return NodeStatus(
-        name=node.name,
-        cluster=node.cluster,
-        state="down" if not node.ready else "cordoned" if node.cordoned else "ready",
-        resources=node.resources,
-        used=Resources({name: used.get(name, 0) for name in node.resources}),
-        tasks=len(host.tasks),
-        labels=dict(node.labels),
-        taints=tuple(map(str, node.taints)),
-        held_for=tuple(dict.fromkeys(hold.ticket.job.id for hold in host.holds)),
+        name=spec.name,
+        cluster=spec.cluster,
+        state="down" if not spec.ready else "cordoned" if spec.cordoned else "ready",
+        resources=spec.resources,
+        used=Resources({name: used.get(name, 0) for name in spec.resources}),
+        tasks=len(node.tasks),
+        labels=dict(spec.labels),
+        taints=tuple(map(str, spec.taints)),
+        held_for=tuple(dict.fromkeys(claim.request.job.id for claim in node.claims)),
     )
 
 
-def occupancy_of(host: NodeState) -> Occupancy:
-    idle, devices = host.idle()
+def occupancy_of(node: NodeState) -> Occupancy:
+    idle, devices = node.idle()
     gpus = _letters(devices)
-    for task in host.tasks if devices else ():
+    for task in node.tasks if devices else ():
         used = task.usage.gpu if task.usage else None
         if used is not None and used < _IDLE_BELOW * len(task.devices):
             gpus = _marked(gpus, task.devices, Gpu.BUSY, Gpu.IDLE)
-    for hold in host.holds:
-        for task in hold.planned[host]:
+    for claim in node.claims:
+        for task in claim.planned[node]:
             gpus = _marked(gpus, task.devices, Gpu.FREE, Gpu.RESERVED)
-    return Occupancy(host.node, gpus, idle >> CPU_AT & FIELD, bool(host.holds))
+    return Occupancy(node.spec, gpus, idle >> CPU_AT & FIELD, bool(node.claims))
 
 
 def user_shares(state: SchedulerState, top: str, scope: Visibility) -> list[UserShare]:
-    """In a queue and below it. Those who hold most come first."""
-    members: dict[str, list[UserNode]] = defaultdict(list)
+    """In a queue and its descendants, the largest usage first."""
+    assocs: dict[str, list[Association]] = defaultdict(list)
     for queue in state.tree.root.descendants():
-        for user, member in queue.members.items() if not top or is_within(queue.name, top) else ():
-            if member.jobs and scope.holds(user, queue.name):
-                members[user].append(member)
+        for user, assoc in queue.assocs.items() if not top or is_within(queue.name, top) else ():
+            if assoc.jobs and scope.holds(user, queue.name):
+                assocs[user].append(assoc)
     shares = []
-    for user, own in members.items():
-        running = sum(len(member.running) for member in own)
-        used = amounts(state.layout.unpack(sum(member.used for member in own)))
-        shares.append(UserShare(user, running, sum(member.jobs for member in own) - running, used))
+    for user, own in assocs.items():
+        running = sum(len(assoc.running) for assoc in own)
+        used = amounts(state.layout.unpack(sum((assoc.used for assoc in own), ZERO)))
+        shares.append(UserShare(user, running, sum(assoc.jobs for assoc in own) - running, used))
     return sorted(shares, key=lambda share: (-share.used.gpu, -share.used.cpu, share.user))
 
 

@@ -8,7 +8,7 @@ from muster.model.resources import describe
 from muster.model.units import counted
 from muster.scheduler.requests.filters import ANY, Filter, Terms
 from muster.scheduler.requests.gangs import AffinityRule, Gang, RoleRequest
-from muster.scheduler.requests.resource_vector import JOBS, ResourceLayout, ResourceVector
+from muster.scheduler.resources import JOBS, ResourceLayout, ResourceVector
 from muster.scheduler.state.queue_tree import QuotaLimit
 
 
@@ -16,9 +16,9 @@ def amount(name: str, quantity: int) -> str:
     return counted(quantity, "running job") if name == JOBS else describe(name, quantity)
 
 
-def listed(names: Sequence[str], most: int = 3) -> str:
-    if len(names) > most:
-        return f"{', '.join(names[:most])} and {len(names) - most:,} more"
+def listed(names: Sequence[str], limit: int = 3) -> str:
+    if len(names) > limit:
+        return f"{', '.join(names[:limit])} and {len(names) - limit:,} more"
     return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else "".join(names)
 
 
@@ -26,8 +26,8 @@ def request(layout: ResourceLayout, amounts: ResourceVector) -> str:
     return listed([describe(name, n) for name, n in layout.unpack(amounts).items()], 8)
 
 
-def tasks_of(gang: Gang, part: RoleRequest) -> str:
-    return counted(part.count, f"{part.role} task" if len(gang.roles) > 1 else "task")
+def tasks_of(gang: Gang, role_req: RoleRequest) -> str:
+    return counted(role_req.count, f"{role_req.role} task" if len(gang.roles) > 1 else "task")
 
 
 def labels(terms: Terms) -> str:
@@ -35,11 +35,11 @@ def labels(terms: Terms) -> str:
 
 
 def matching(wanted: Filter) -> str:
-    """What follows "node" to say which are meant, or nothing if all are."""
-    parts = [f" with {labels(wanted.select)}"] if wanted.select else []
-    parts += [f" without {labels(wanted.avoid)}"] if wanted.avoid else []
-    parts += [" with enough GPU memory"] if wanted.gpu_sizes is not None else []
-    return " and".join(parts)
+    """The phrase after "node" that says which nodes are meant; empty if all are."""
+    phrases = [f" with {labels(wanted.select)}"] if wanted.select else []
+    phrases += [f" without {labels(wanted.avoid)}"] if wanted.avoid else []
+    phrases += [" with enough GPU memory"] if wanted.gpu_sizes is not None else []
+    return " and".join(phrases)
 
 
 def holder(limit: QuotaLimit) -> str:
@@ -64,12 +64,10 @@ def setting(limit: QuotaLimit, resource: str) -> str:
     return f"`{field}` of queue {limit.queue.name}"
 
 
-def rule(kept: AffinityRule) -> str:
-    role = f"{kept.role} " if kept.role else ""
-    whose = f"of job {kept.job}" if kept.job else "of its own"
-    if kept.at_most is None:
-        return f"must share a {kept.per} with a {role}task {whose}"
-    others = (
-        f"more than {kept.at_most} other {role}tasks" if kept.at_most else f"another {role}task"
-    )
-    return f"may not share a {kept.per} with {others} {whose}"
+def rule(term: AffinityRule) -> str:
+    role = f"{term.role} " if term.role else ""
+    whose = f"of job {term.job}" if term.job else "of its own"
+    if term.at_most is None:
+        return f"must share a {term.per} with a {role}task {whose}"
+    others = f"more than {term.at_most} other {role}tasks" if term.at_most else None
+    return f"may not share a {term.per} with {others or f'another {role}task'} {whose}"

@@ -1,140 +1,206 @@
-"""The default placement: put a task where it costs the tasks to come the least GPU capacity.
+"""Bin packing, the default placement: a task goes where it fragments the GPUs least.
 
-The idea is that of Fragmentation Gradient Descent (Weng et al., USENIX ATC '23), which scores
-every node. Here the loss is split in two, so that only a few need scoring. What a task does to the
-GPUs depends only on the device that it takes, so nodes are shelved by their idle devices and the
-shelves are ranked once for each size of task. What it does to the balance of CPUs and GPUs is then
-scored for a few nodes from the best shelves.
+The idea is that of Fragmentation Gradient Descent (Weng et al., USENIX ATC '23), which scores every
+node. Here the loss is split in two, so that only a few need scoring. The loss of GPU capacity
+depends only on the device taken, so nodes are put in buckets by their idle devices, and the buckets
+are ranked once per task size. The loss from GPUs left without CPUs is then scored for a few nodes
+of the best buckets.
 """
 
 from __future__ import annotations
 
 from array import array
-from bisect import bisect_left, insort
-from collections import defaultdict
-from collections.abc import Sequence
-from itertools import compress, count
+from bisect import bisect_left, bisect_right, insort
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, compress, count
 from math import floor, inf
 from operator import itemgetter
 
 from muster.model.units import MILLI
-from muster.scheduler.placement.indexes import (
-    NUMBER,
-    NUMBER_BITS,
-    Allowed,
-    Filing,
-    Index,
-    Shelf,
-    Spot,
-)
-from muster.scheduler.placement.workload_mix import LAST_STEP, WorkloadMix
-from muster.scheduler.requests.gangs import TaskRequest
-from muster.scheduler.requests.resource_vector import CPU_AT, FIELD, MEMORY_AT
-from muster.scheduler.state.nodes import NodeState
+from muster.scheduler.placement.indexes import Allowed, Bucket, Candidate, Index, IndexEntry
+from muster.scheduler.requests.gangs import TaskKind, TaskRequest
+from muster.scheduler.resources import CPU_AT, FIELD, MEMORY_AT, ResourceVector
+from muster.scheduler.state.nodes import NUMBER, NUMBER_BITS, NodeState
 
-_Rank = tuple[float, str, int]  # a loss, a model, and the idle part of one GPU or all whole ones
-_Ranking = tuple[list[_Rank], list[Shelf]]  # apart, so that empty shelves are passed quickly
+_Rank = tuple[float, str, int]  # loss, GPU model, and the idle fraction or idle whole GPUs
+_Ranking = tuple[list[_Rank], list[Bucket]]  # two lists, so that empty buckets are skipped quickly
 
-_STOCK = itemgetter(2)  # the shelf, which is false while it is empty
-_SHELVES = 3  # the most that are scored for one task
-_MAX_CPU = (1 << 64 - NUMBER_BITS) - 1  # shelves are arrays, which spares cache misses
+_BUCKET = itemgetter(2)  # false while the bucket is empty
+_MAX_BUCKETS = 3  # scored for one task
+_MAX_CPU = (1 << 64 - NUMBER_BITS) - 1  # buckets are 64-bit arrays, for fewer cache misses
 _TIGHTNESS = 0.001  # breaks near-ties in favour of the fuller node
+_STEPS = 64  # entries of `stranded` up to the mean ratio of CPUs to GPUs
+_LAST_STEP = 4 * _STEPS
+_MAX_TASKS = 20_000  # above this, old counts are halved
+_MAX_KINDS = 256
+_MAX_WEIGHT = 16  # of one role, so that a huge job does not dominate the mix
+# Large tasks may come even if none has yet, so whole GPUs and nodes always have some value.
+_PRIOR = {gpus * MILLI: 0.01 for gpus in (1, 2, 4, 8)}
+
+
+class WorkloadMix:
+    """Counts recent GPU requests, to value idle GPUs. Its tables are rebuilt only now and then."""
+
+    def __init__(self) -> None:
+        self.version = 0
+        self.kinds: dict[TaskKind, float] = {}  # the counts that this version was built from
+        self.step = 1.0  # CPUs per GPU, from one entry of `stranded` to the next
+        self.stranded = [0.0] * (_LAST_STEP + 1)
+        """The fraction of a node's idle GPUs that lack CPUs, by its idle CPUs per idle GPU."""
+        self.supply: Counter[str] = Counter()  # the cluster's GPUs, by model
+        self._counts: dict[TaskKind, float] = {}
+        self._until_next = 1.0
+        self._demand: dict[str, tuple[list[int], list[float]]] = {}  # sizes, cumulative weights
+
+    def count(self, kind: TaskKind, tasks: int) -> None:
+        weight = tasks if tasks < _MAX_WEIGHT else _MAX_WEIGHT
+        self._counts[kind] = self._counts.get(kind, 0) + weight
+        self._until_next -= weight
+        if self._until_next <= 0:
+            self.publish(self._counts.items())
+
+    def publish(self, counts: Iterable[tuple[TaskKind, float]]) -> None:
+        most_common = sorted(counts, key=lambda item: (-item[1], item[0]))[:_MAX_KINDS]
+        total = sum(n for _, n in most_common)
+        scale = 0.5 if total > _MAX_TASKS else 1
+        self.kinds = {kind: n * scale for kind, n in most_common}
+        self._counts, self._until_next = dict(self.kinds), total / 4
+        self._demand = {}
+        self.version += 1
+        self._tabulate_stranding()
+
+    def usable(self, model: str, idle: int) -> float:
+        """How much of these idle GPUs the next task could use, on average."""
+        if model not in self._demand:
+            demand = self._demand_for(model)
+            weights = accumulate((weight for _, weight in demand), initial=0.0)
+            self._demand[model] = [gpu for gpu, _ in demand], list(weights)
+        sizes, up_to = self._demand[model]
+        rest = idle % MILLI
+        whole = idle - rest
+        return whole * up_to[bisect_right(sizes, whole)] + rest * up_to[bisect_right(sizes, rest)]
+
+    def _demand_for(self, model: str) -> list[tuple[int, float]]:
+        total, demand = sum(self.kinds.values()), dict(_PRIOR)
+        for (gpu, _, models), n in self.kinds.items():
+            if not models or model in models:
+                # Demand for a scarce GPU model weighs more.
+                choice = sum(self.supply[name] for name in models)
+                scarcity = self.supply.total() / choice if choice else 1.0
+                demand[gpu] = demand.get(gpu, 0.0) + scarcity * n / total
+        return sorted(demand.items())
+
+    def _tabulate_stranding(self) -> None:
+        gpus = sum(gpu * n for (gpu, _, _), n in self.kinds.items())
+        cpus = sum(cpu * n for (_, cpu, _), n in self.kinds.items())
+        if not cpus:
+            return
+        self.step = cpus / gpus / _STEPS
+        ratios: dict[int, float] = {}
+        for (gpu, cpu, _), n in self.kinds.items():
+            steps = max(min(round(cpu / gpu / self.step), _LAST_STEP), 1)
+            ratios[steps] = ratios.get(steps, 0) + gpu * n / gpus
+        self.stranded = [
+            sum(weight * (1 - have / want) for want, weight in ratios.items() if have < want)
+            for have in range(_LAST_STEP + 1)
+        ]
 
 
 class GpuPacking(Index):
     """For tasks that need GPUs."""
 
-    def __init__(self, hosts: Sequence[NodeState], mix: WorkloadMix) -> None:
-        super().__init__(hosts)
+    def __init__(self, nodes: Sequence[NodeState], mix: WorkloadMix) -> None:
+        super().__init__(nodes)
         self._mix = mix
-        self._edition = mix.edition
-        self._smallest = MILLI  # of the shares asked for so far: no smaller part is shelved
-        self._shelves: dict[str, dict[int, tuple[Shelf]]] = defaultdict(dict)  # each by idle CPU
+        self._mix_version = mix.version
+        self._smallest = MILLI  # the smallest request so far; smaller fractions are not indexed
+        self._buckets: dict[str, dict[int, tuple[Bucket]]] = defaultdict(dict)  # by model, idle GPU
         self._rankings: dict[int, _Ranking] = {}  # by the task's GPUs
 
-    def choose(self, need: TaskRequest, allowed: Allowed) -> Spot | None:
-        if need.gpu < self._smallest:
-            self._smallest = need.gpu
-            for host in self._filed:
-                if host.parts:
-                    host.touch()
-        if self.stale:
+    def choose(self, resreq: TaskRequest, allowed: Allowed) -> Candidate | None:
+        if resreq.gpu < self._smallest:
+            self._smallest = resreq.gpu
+            for node in self._entries:
+                if node.partial_gpus:
+                    node.touch()
+        if self.dirty:
             self._repair()
-        mix, hosts, gpu = self._mix, self._hosts, need.gpu
-        if self._edition != mix.edition:
-            self._edition, self._rankings = mix.edition, {}
-        probe, guard, stranded, step = need.probe, need.guard, mix.stranded, mix.step
-        own_cpus = need.cpu / step
-        lowest = (need.cpu if need.cpu < _MAX_CPU else _MAX_CPU) << NUMBER_BITS
-        best, least_loss, best_left, looks = None, inf, 0, _SHELVES
-        ranks, shelves = self._rankings.get(gpu) or self._ranking(gpu)
-        for place in compress(count(), shelves):
-            if (shelf := shelves[place])[-1] < lowest:
+        mix, nodes, gpu = self._mix, self._nodes, resreq.gpu
+        if self._mix_version != mix.version:
+            self._mix_version, self._rankings = mix.version, {}
+        probe, guard, stranded, step = resreq.probe, resreq.guard, mix.stranded, mix.step
+        own_cpus = resreq.cpu / step
+        lowest = (resreq.cpu if resreq.cpu < _MAX_CPU else _MAX_CPU) << NUMBER_BITS
+        best, min_loss, best_left, budget = None, inf, 0, _MAX_BUCKETS
+        ranks, buckets = self._rankings.get(gpu) or self._ranking(gpu)
+        for at in compress(count(), buckets):
+            if (bucket := buckets[at])[-1] < lowest:
                 continue
-            gpu_loss, _, left = ranks[place]
-            # The node with the fewest CPUs that suffice and, if that strands GPUs, with the most.
-            position, end, stride = bisect_left(shelf, lowest), len(shelf), 1
+            gpu_loss, _, left = ranks[at]
+            # Try the node with the fewest CPUs that suffice; if that strands GPUs, the most.
+            position, end, stride = bisect_left(bucket, lowest), len(bucket), 1
             while position != end:
-                entry = shelf[position]
-                host = hosts[entry & NUMBER]
-                if host.free + probe & guard != guard or not (allowed is None or allowed(host)):
+                key = bucket[position]
+                node = nodes[key & NUMBER]
+                if node.free + probe & guard != guard or not (allowed is None or allowed(node)):
                     position += stride
                     continue
-                idle = host.free & FIELD
+                idle = node.free & FIELD
                 if idle == gpu and best is None:  # it fills the node, and strands nothing
-                    return host, host.pick_devices(need, left)
-                cpus = (entry >> NUMBER_BITS) / step
+                    return node, node.pick_devices(resreq, left)
+                cpus = (key >> NUMBER_BITS) / step
                 ratio = cpus / idle
-                loss = -idle * stranded[floor(ratio)] if ratio < LAST_STEP else 0.0
-                if (idle := idle - gpu) and (ratio := (cpus - own_cpus) / idle) < LAST_STEP:
+                loss = -idle * stranded[floor(ratio)] if ratio < _LAST_STEP else 0.0
+                if (idle := idle - gpu) and (ratio := (cpus - own_cpus) / idle) < _LAST_STEP:
                     loss += idle * stranded[floor(ratio)]
-                if (total := gpu_loss + loss + _TIGHTNESS * idle) < least_loss:
-                    best, least_loss, best_left = host, total, left
+                if (total := gpu_loss + loss + _TIGHTNESS * idle) < min_loss:
+                    best, min_loss, best_left = node, total, left
                 if stride < 0:
                     break
-                looks -= 1
+                budget -= 1
                 if loss <= 0:
                     break
                 position, end, stride = end - 1, position, -1
-            if not looks:
+            if not budget:
                 break
-        return None if best is None else (best, best.pick_devices(need, best_left))
+        return None if best is None else (best, best.pick_devices(resreq, best_left))
 
-    def _filing_of(self, host: NodeState) -> Filing | None:
-        if not host.free & FIELD:
+    def _entry_of(self, node: NodeState) -> IndexEntry | None:
+        if not node.free & FIELD:
             return None
-        shelves: tuple[Shelf, ...] = ()
-        by_idle = self._shelves[host.model]
-        if host.whole:
-            idle = host.whole.bit_count() * MILLI
-            shelves = by_idle.get(idle) or self._add(host.model, idle)
-        if host.parts:
-            for idle in {*host.parts.values()}:
+        buckets: tuple[Bucket, ...] = ()
+        by_idle = self._buckets[node.model]
+        if node.whole_gpus:
+            idle = node.whole_gpus.bit_count() * MILLI
+            buckets = by_idle.get(idle) or self._add(node.model, idle)
+        if node.partial_gpus:
+            for idle in {*node.partial_gpus.values()}:
                 if idle >= self._smallest:
-                    shelves += by_idle.get(idle) or self._add(host.model, idle)
-        if not shelves:
-            return 0, ()  # it is still known, in case a smaller share is asked for
-        cpu = host.free >> CPU_AT & FIELD
-        return (cpu if cpu < _MAX_CPU else _MAX_CPU) << NUMBER_BITS | host.number, shelves
+                    buckets += by_idle.get(idle) or self._add(node.model, idle)
+        if not buckets:
+            return 0, ()  # keep an entry, in case a smaller fraction is requested later
+        cpu = node.free >> CPU_AT & FIELD
+        return (cpu if cpu < _MAX_CPU else _MAX_CPU) << NUMBER_BITS | node.number, buckets
 
-    def _add(self, model: str, idle: int) -> tuple[Shelf]:
-        shelf = array("Q")
-        self._shelves[model][idle] = (shelf,)
-        for gpu, (ranks, shelves) in self._rankings.items():
+    def _add(self, model: str, idle: int) -> tuple[Bucket]:
+        bucket = array("Q")
+        self._buckets[model][idle] = (bucket,)
+        for gpu, (ranks, buckets) in self._rankings.items():
             if gpu <= idle:
                 rank = self._rank(gpu, model, idle)
-                ranks.insert(place := bisect_left(ranks, rank), rank)
-                shelves.insert(place, shelf)
-        return (shelf,)
+                ranks.insert(position := bisect_left(ranks, rank), rank)
+                buckets.insert(position, bucket)
+        return (bucket,)
 
     def _ranking(self, gpu: int) -> _Ranking:
         ranks = sorted(
             self._rank(gpu, model, idle)
-            for model, by_idle in self._shelves.items()
+            for model, by_idle in self._buckets.items()
             for idle in by_idle
             if gpu <= idle
         )
-        self._rankings[gpu] = ranks, [self._shelves[model][idle][0] for _, model, idle in ranks]
+        self._rankings[gpu] = ranks, [self._buckets[model][idle][0] for _, model, idle in ranks]
         return self._rankings[gpu]
 
     def _rank(self, gpu: int, model: str, idle: int) -> _Rank:
@@ -143,61 +209,61 @@ class GpuPacking(Index):
 
 
 class CpuPacking(Index):
-    """For tasks that need no GPU. Of the nodes without idle GPUs it chooses the tightest. Of those
-    `beside_gpus`, it chooses where the GPUs would miss the CPUs least."""
+    """For tasks without GPUs. Among nodes with no idle GPU it chooses the best fit. With
+    `beside_gpus` it indexes the other nodes, and chooses where the fewest GPUs get stranded."""
 
-    def __init__(self, hosts: Sequence[NodeState], mix: WorkloadMix, *, beside_gpus: bool) -> None:
-        super().__init__(hosts)
+    def __init__(self, nodes: Sequence[NodeState], mix: WorkloadMix, *, beside_gpus: bool) -> None:
+        super().__init__(nodes)
         self._beside_gpus = beside_gpus
         self._mix = mix
         # By idle GPUs and the magnitude of idle memory, so that a search skips nodes short of it.
-        self._shelves: dict[tuple[int, int], tuple[Shelf]] = {}
-        self._order: list[tuple[int, int, Shelf]] = []
+        self._buckets: dict[tuple[int, int], tuple[Bucket]] = {}
+        self._order: list[tuple[int, int, Bucket]] = []
 
-    def choose(self, need: TaskRequest, allowed: Allowed) -> Spot | None:
-        if self.stale:
+    def choose(self, resreq: TaskRequest, allowed: Allowed) -> Candidate | None:
+        if self.dirty:
             self._repair()
-        hosts, stranded, step = self._hosts, self._mix.stranded, self._mix.step
-        probe, guard, lowest = need.probe, need.guard, _entry(need.amounts)
-        magnitude = _magnitude(need.amounts)
+        nodes, stranded, step = self._nodes, self._mix.stranded, self._mix.step
+        probe, guard, lowest = resreq.probe, resreq.guard, _cpu_key(resreq.amounts)
+        magnitude = _magnitude(resreq.amounts)
         best: tuple[float, int, int] | None = None
-        for gpus, memory, shelf in filter(_STOCK, self._order):
-            if memory < magnitude or shelf[-1] < lowest:
+        for gpus, memory, bucket in filter(_BUCKET, self._order):
+            if memory < magnitude or bucket[-1] < lowest:
                 continue
             if best is not None and not best[0] and gpus > best[1]:
                 break
-            positions = range(bisect_left(shelf, lowest), len(shelf))
+            positions = range(bisect_left(bucket, lowest), len(bucket))
             for position in reversed(positions) if gpus else positions:
-                host = hosts[shelf[position] & NUMBER]
-                if host.free + probe & guard == guard and (allowed is None or allowed(host)):
-                    loss, cpus = 0.0, shelf[position] >> NUMBER_BITS
-                    if idle := host.free & FIELD:
-                        before = stranded[min(int(cpus / idle / step), LAST_STEP)]
-                        after = stranded[min(int((cpus - need.cpu) / idle / step), LAST_STEP)]
+                node = nodes[bucket[position] & NUMBER]
+                if node.free + probe & guard == guard and (allowed is None or allowed(node)):
+                    loss, cpus = 0.0, bucket[position] >> NUMBER_BITS
+                    if idle := node.free & FIELD:
+                        before = stranded[min(int(cpus / idle / step), _LAST_STEP)]
+                        after = stranded[min(int((cpus - resreq.cpu) / idle / step), _LAST_STEP)]
                         loss = idle * (after - before)
-                    if best is None or (loss, gpus, shelf[position]) < best:
-                        best = loss, gpus, shelf[position]
+                    if best is None or (loss, gpus, bucket[position]) < best:
+                        best = loss, gpus, bucket[position]
                     break
-        return None if best is None else (hosts[best[2] & NUMBER], ())
+        return None if best is None else (nodes[best[2] & NUMBER], ())
 
-    def _filing_of(self, host: NodeState) -> Filing | None:
-        idle = host.free & FIELD
-        if (idle > 0) != self._beside_gpus or not (entry := _entry(host.free)):
+    def _entry_of(self, node: NodeState) -> IndexEntry | None:
+        idle = node.free & FIELD
+        if (idle > 0) != self._beside_gpus or not (key := _cpu_key(node.free)):
             return None
-        key = (-(-idle // MILLI), _magnitude(host.free))
-        return entry | host.number, self._shelves.get(key) or self._add(key)
+        group = (-(-idle // MILLI), _magnitude(node.free))
+        return key | node.number, self._buckets.get(group) or self._add(group)
 
-    def _add(self, key: tuple[int, int]) -> tuple[Shelf]:
-        shelf = array("Q")
-        self._shelves[key] = (shelf,)
-        insort(self._order, (*key, shelf))
-        return self._shelves[key]
+    def _add(self, group: tuple[int, int]) -> tuple[Bucket]:
+        bucket = array("Q")
+        self._buckets[group] = (bucket,)
+        insort(self._order, (*group, bucket))
+        return self._buckets[group]
 
 
-def _entry(amounts: int) -> int:
+def _cpu_key(amounts: ResourceVector) -> int:
     cpu = amounts >> CPU_AT & FIELD
     return (cpu if cpu < _MAX_CPU else _MAX_CPU) << NUMBER_BITS
 
 
-def _magnitude(amounts: int) -> int:
+def _magnitude(amounts: ResourceVector) -> int:
     return (amounts >> MEMORY_AT & FIELD).bit_length() // 2

@@ -1,4 +1,4 @@
-"""Orders of nodes that find room without a scan. Each is repaired lazily, as it is read."""
+"""Sorted indexes that find a node without a scan. Each is repaired lazily, when it is read."""
 
 from __future__ import annotations
 
@@ -8,150 +8,151 @@ from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from muster.model.resources import CPU
 from muster.model.units import MILLI
 from muster.scheduler.requests.gangs import TaskRequest
-from muster.scheduler.requests.resource_vector import CPU_AT, FIELD, MEMORY_AT, SPARE_CPU_AT
-from muster.scheduler.state.nodes import NodeState
+from muster.scheduler.resources import CPU_AT, FIELD, MEMORY_AT, SPARE_CPU_AT
+from muster.scheduler.state.nodes import NUMBER, NUMBER_BITS, NodeState
 
-NUMBER_BITS = 24  # an entry is a rank with the host's number below it, which breaks ties
-NUMBER = (1 << NUMBER_BITS) - 1
 _CPU_BITS = 64
 _FINE = 1 << 20
 
-Shelf = MutableSequence[int]
-Filing = tuple[int, tuple[Shelf, ...]]  # a host's entry, and the shelves that it belongs on
+Bucket = MutableSequence[int]
+IndexEntry = tuple[int, tuple[Bucket, ...]]  # a node's key, and the buckets that contain it
 Allowed = Callable[[NodeState], bool] | None
-Spot = tuple[NodeState, tuple[int, ...]]  # with the devices to use
+Candidate = tuple[NodeState, tuple[int, ...]]  # with the devices to use
 
 
 class Watcher:
-    """Each host that it follows is either in `stale`, or has `stale` among its watchers."""
+    """Follows nodes lazily. Each node is either in `dirty`, or will add itself when it changes."""
 
     def __init__(self) -> None:
-        self.stale: dict[NodeState, None] = {}
+        self.dirty: dict[NodeState, None] = {}
 
-    def forget(self, host: NodeState) -> None:
-        self.stale.pop(host, None)
-        host.watchers = [watcher for watcher in host.watchers if watcher is not self.stale]
-        self._drop(host)
+    def forget(self, node: NodeState) -> None:
+        self.dirty.pop(node, None)
+        node.watchers = [watcher for watcher in node.watchers if watcher is not self.dirty]
+        self._drop(node)
 
     def _changed(self) -> list[NodeState]:
-        """The hosts that are new to it, or have changed since the last call."""
-        stale, changed = self.stale, [*self.stale]
-        stale.clear()
-        for host in changed:
-            host.watchers.append(stale)
+        """The nodes that are new, or have changed since the last call."""
+        dirty, changed = self.dirty, [*self.dirty]
+        dirty.clear()
+        for node in changed:
+            node.watchers.append(dirty)
         return changed
 
-    def _drop(self, host: NodeState) -> None:
+    def _drop(self, node: NodeState) -> None:
         raise NotImplementedError
 
 
 class Index(Watcher):
-    """Hosts on sorted shelves. A subclass says where each goes, and how to search them."""
+    """Nodes in sorted buckets. A subclass chooses each node's buckets, and searches them."""
 
-    def __init__(self, hosts: Sequence[NodeState]) -> None:
+    def __init__(self, nodes: Sequence[NodeState]) -> None:
         super().__init__()
-        self._hosts = hosts
-        self._filed: dict[NodeState, Filing] = {}
+        self._nodes = nodes
+        self._entries: dict[NodeState, IndexEntry] = {}
 
-    def choose(self, need: TaskRequest, allowed: Allowed) -> Spot | None:
+    def choose(self, resreq: TaskRequest, allowed: Allowed) -> Candidate | None:
         raise NotImplementedError
 
-    def _filing_of(self, host: NodeState) -> Filing | None:
+    def _entry_of(self, node: NodeState) -> IndexEntry | None:
         raise NotImplementedError
 
     def _repair(self) -> None:
-        filed, stale = self._filed, self.stale
-        for host in stale:  # as `_changed` does, without the copy
-            host.watchers.append(stale)
-            old, new = filed.get(host), self._filing_of(host)
-            if old == new:  # as after a trial, or when a task has replaced its like
+        entries, dirty = self._entries, self.dirty
+        for node in dirty:  # as `_changed` does, without the copy
+            node.watchers.append(dirty)
+            old, new = entries.get(node), self._entry_of(node)
+            if old == new:  # as after a trial placement, or when a task replaced an equal one
                 continue
             if old:
-                entry, shelves = old
-                for shelf in shelves:
-                    del shelf[bisect_left(shelf, entry)]
+                key, buckets = old
+                for bucket in buckets:
+                    del bucket[bisect_left(bucket, key)]
             if new:
-                entry, shelves = filed[host] = new
-                for shelf in shelves:
-                    insort(shelf, entry)
+                key, buckets = entries[node] = new
+                for bucket in buckets:
+                    insort(bucket, key)
             else:
-                del filed[host]
-        stale.clear()
+                del entries[node]
+        dirty.clear()
 
-    def _drop(self, host: NodeState) -> None:
-        entry, shelves = self._filed.pop(host, (0, ()))
-        for shelf in shelves:
-            del shelf[bisect_left(shelf, entry)]
+    def _drop(self, node: NodeState) -> None:
+        key, buckets = self._entries.pop(node, (0, ()))
+        for bucket in buckets:
+            del bucket[bisect_left(bucket, key)]
 
 
 class Ranking(Index):
-    """One order for all tasks: the first host that fits takes the task."""
+    """One order for all tasks: a task goes to the first node on which it fits."""
 
-    def __init__(self, hosts: Sequence[NodeState]) -> None:
-        super().__init__(hosts)
-        self._shelf: list[int] = []
+    def __init__(self, nodes: Sequence[NodeState]) -> None:
+        super().__init__(nodes)
+        self._bucket: list[int] = []
 
-    def choose(self, need: TaskRequest, allowed: Allowed) -> Spot | None:
-        for host in self.starting_at(self._lowest_rank(need)):
-            if host.fits(need) and (allowed is None or allowed(host)):
-                return host, host.pick_devices(need)
+    def choose(self, resreq: TaskRequest, allowed: Allowed) -> Candidate | None:
+        for node in self.starting_at(self._lowest_rank(resreq)):
+            if node.fits(resreq) and (allowed is None or allowed(node)):
+                return node, node.pick_devices(resreq)
         return None
 
     def starting_at(self, rank: int = 0) -> Iterator[NodeState]:
         """Valid until the next call."""
         self._repair()
-        shelf = self._shelf
-        for position in range(bisect_left(shelf, rank << NUMBER_BITS), len(shelf)):
-            yield self._hosts[shelf[position] & NUMBER]
+        bucket = self._bucket
+        for position in range(bisect_left(bucket, rank << NUMBER_BITS), len(bucket)):
+            yield self._nodes[bucket[position] & NUMBER]
 
-    def _rank(self, host: NodeState) -> int:
+    def _rank(self, node: NodeState) -> int:
         raise NotImplementedError
 
-    def _lowest_rank(self, need: TaskRequest) -> int:
+    def _lowest_rank(self, resreq: TaskRequest) -> int:
         return 0
 
-    def _filing_of(self, host: NodeState) -> Filing | None:
-        if not host.open:
+    def _entry_of(self, node: NodeState) -> IndexEntry | None:
+        if not node.schedulable:
             return None
-        return self._rank(host) << NUMBER_BITS | host.number, (self._shelf,)
+        return self._rank(node) << NUMBER_BITS | node.number, (self._bucket,)
 
 
 class BestFit(Ranking):
     """The fewest idle GPUs, then the fewest idle CPUs."""
 
-    def _rank(self, host: NodeState) -> int:
-        return (host.free & FIELD) << _CPU_BITS | host.free >> CPU_AT & FIELD
+    def _rank(self, node: NodeState) -> int:
+        return (node.free & FIELD) << _CPU_BITS | node.free >> CPU_AT & FIELD
 
-    def _lowest_rank(self, need: TaskRequest) -> int:
-        return need.gpu << _CPU_BITS | need.cpu
+    def _lowest_rank(self, resreq: TaskRequest) -> int:
+        return resreq.gpu << _CPU_BITS | resreq.cpu
 
 
 class Spread(Ranking):
-    """The smallest part requested of the busiest resource."""
+    """The node whose most allocated resource is least allocated."""
 
-    def _rank(self, host: NodeState) -> int:
-        parts = [
-            _FINE - _FINE * (host.free >> at & FIELD) // total
+    def _rank(self, node: NodeState) -> int:
+        fractions = [
+            _FINE - _FINE * (node.free >> at & FIELD) // total
             for at in (0, CPU_AT, MEMORY_AT)
-            if (total := host.capacity >> at & FIELD)
+            if (total := node.capacity >> at & FIELD)
         ]
-        return max(parts, default=_FINE)
+        return max(fractions, default=_FINE)
 
 
 class LeastLoaded(Ranking):
-    """The lowest measured CPU use. A task that has not been measured counts as it requested."""
+    """The lowest measured CPU usage. A task that has not been measured counts as its request."""
 
-    def _rank(self, host: NodeState) -> int:
-        cpus = host.node.resources.get(CPU, 0) or 1
-        unmeasured = sum(task.need.cpu for task in host.tasks if task.usage is None) / cpus
-        load = host.node.load
+    def _rank(self, node: NodeState) -> int:
+        cpus = node.spec.resources.get(CPU, 0) or 1
+        unmeasured = sum(task.resreq.cpu for task in node.tasks if task.usage is None) / cpus
+        load = node.spec.load
         if load is None:
-            load = sum(task.usage.cpu for task in host.tasks if task.usage) * MILLI / cpus
+            load = sum(task.usage.cpu for task in node.tasks if task.usage) * MILLI / cpus
         return round(_FINE * (load + unmeasured))
 
 
 class MostSpare(Ranking):
-    """For best-effort tasks: the most unused CPU, where they are least likely to be evicted."""
+    """For best-effort tasks: the most spare CPU, where eviction is least likely."""
 
-    def _rank(self, host: NodeState) -> int:
-        return FIELD - (host.free >> SPARE_CPU_AT & FIELD)
+    def _rank(self, node: NodeState) -> int:
+        return FIELD - (node.free >> SPARE_CPU_AT & FIELD)
+
+
+RANKINGS = {"best_fit": BestFit, "spread": Spread, "load": LeastLoaded, "spare": MostSpare}

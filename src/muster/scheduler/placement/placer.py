@@ -1,255 +1,237 @@
-"""Finds nodes for a whole gang, or for none of it."""
+"""Gang placement: finds nodes for all of a gang's tasks, or for none."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from muster.scheduler.placement.affinity import AffinityCheck
 from muster.scheduler.placement.cluster import Cluster
 from muster.scheduler.placement.indexes import Allowed
-from muster.scheduler.requests.filters import HOME, Terms
+from muster.scheduler.requests.filters import CLUSTER_KEY, Terms
 from muster.scheduler.requests.gangs import Gang, PlacementOption, RoleRequest, TaskRequest
-from muster.scheduler.requests.resource_vector import ResourceVector, covers, guard_of
+from muster.scheduler.resources import ResourceVector, covers, guard_of
 from muster.scheduler.state.jobs import JobInfo
-from muster.scheduler.state.nodes import Allocation, NodeState
+from muster.scheduler.state.nodes import Allocation, NodeState, deallocate
 from muster.scheduler.state.running import AffinityIndex
 
+_NodeTest = Callable[[NodeState], bool]
 Choice = tuple[NodeState, TaskRequest, tuple[int, ...]]
-MakeRoom = Callable[[RoleRequest, Terms, Allowed], Choice | None]
-"""Asked for a spot when no node in the place has room."""
+FreeUp = Callable[[RoleRequest, Terms, Allowed], Choice | None]
+"""Called when a task fits on no node of the domain, to free one by choosing victims."""
 
-_MAX_ANCHORS = 32  # places tried for the task that others must be beside
+_MAX_ANCHORS = 32  # nodes tried for the first task, when others have affinity to it
 _SPREADING = ("spread", "load", "spare")
 
 
-def give_back(tasks: list[Allocation]) -> None:
-    for task in tasks:
-        task.host.give_back(task)
-
-
 class Placer:
-    """The tasks that it returns have taken their room. On failure nothing has changed."""
+    """The tasks that it returns are allocated on their nodes. On failure nothing has changed."""
 
-    def __init__(self, cluster: Cluster, directory: AffinityIndex | None) -> None:
+    def __init__(self, cluster: Cluster, affinity_index: AffinityIndex | None) -> None:
         self._cluster = cluster
-        self._directory = directory
+        self._affinity_index = affinity_index
 
     def place(self, gang: Gang, job: JobInfo | None) -> list[Allocation] | None:
         if gang.size == 1 and not gang.elastic:
-            if gang.sociable or gang.together:
+            if gang.has_affinity or gang.together:
                 return self.fill(gang, job, ())
-            return self._place_one(gang.parts[0], job)
+            return self._place_one(gang.role_reqs[0], job)
         required = self.required_labels(gang)
         if not (required or gang.prefer_within):
             return self.fill(gang, job, ())
         for labels in (*((*required, label) for label in gang.prefer_within), required):
-            for place in self._places_with_room(gang, labels) if labels else [()]:
-                if tasks := self.fill(gang, job, place):
+            for domain in self._domains_with_capacity(gang, labels) if labels else [()]:
+                if tasks := self.fill(gang, job, domain):
                     return tasks
         return None
 
     def would_fit(self, gang: Gang, job: JobInfo | None) -> bool:
         tasks = self.place(gang, job)
-        give_back(tasks or [])
+        deallocate(tasks or [])
         return tasks is not None
 
     def required_labels(self, gang: Gang) -> tuple[str, ...]:
-        """Those of which all the gang's nodes must have one value."""
-        labels = (HOME,) if self._cluster.traits.many_clusters else ()
+        """The labels for which all the gang's nodes must have the same value."""
+        labels = (CLUSTER_KEY,) if self._cluster.features.many_clusters else ()
         return (*labels, gang.within) if gang.within else labels
 
-    def places(self, gang: Gang, labels: tuple[str, ...]) -> list[Terms]:
-        return self._cluster.pool(gang.parts[0].filter).places(labels)
+    def domains(self, gang: Gang, labels: tuple[str, ...]) -> list[Terms]:
+        return self._cluster.node_set(gang.role_reqs[0].filter).domains(labels)
 
     def fill(
-        self, gang: Gang, job: JobInfo | None, place: Terms, make_room: MakeRoom | None = None
+        self, gang: Gang, job: JobInfo | None, domain: Terms, free_up: FreeUp | None = None
     ) -> list[Allocation] | None:
-        """Place the gang in one place. This is greedy, so a failure is tried again another way."""
-        if gang.sociable or gang.together:
-            return self._fill_with_rules(gang, job, place, make_room)
-        tasks = self._fill_plainly(gang, job, place, make_room, None)
-        if tasks is None and len(gang.parts) > 1 and make_room is None:
+        """Place the gang in one domain. This is greedy, so it retries with other strategies."""
+        if gang.has_affinity or gang.together:
+            return self._fill_with_rules(gang, job, domain, free_up)
+        tasks = self._fill_without_rules(gang, job, domain, free_up, None)
+        if tasks is None and len(gang.role_reqs) > 1 and free_up is None:
             for strategy in ("best_fit", "spread"):
-                tasks = tasks or self._fill_plainly(gang, job, place, None, strategy)
+                tasks = tasks or self._fill_without_rules(gang, job, domain, None, strategy)
         return tasks
 
-    def _place_one(self, part: RoleRequest, job: JobInfo | None) -> list[Allocation] | None:
-        for wanted, need, strategy in part.options:
-            check = partial(_has_ports, need, None) if need.ports else None
-            if spot := self._cluster.pool(wanted).choose(strategy, need, check):
-                host, devices = spot
-                host.take(
-                    task := Allocation(job.id if job else "", part.role, 0, host, need, devices)
-                )
+    def _place_one(self, role_req: RoleRequest, job: JobInfo | None) -> list[Allocation] | None:
+        for wanted, resreq, strategy in role_req.options:
+            check = partial(_has_ports, resreq, None) if resreq.ports else None
+            if candidate := self._cluster.node_set(wanted).choose(strategy, resreq, check):
+                node, devices = candidate
+                task = Allocation(job.id if job else "", role_req.role, 0, node, resreq, devices)
+                node.allocate(task)
                 return [task]
         return None
 
-    def _places_with_room(self, gang: Gang, labels: tuple[str, ...]) -> list[Terms]:
-        """Those with a preferred node first; then the fullest, which keeps large places whole."""
-        part, ranked = gang.parts[0], []
-        best = part.options[0]
+    def _domains_with_capacity(self, gang: Gang, labels: tuple[str, ...]) -> list[Terms]:
+        """Those with a preferred node first, then the fullest, to keep large domains free."""
+        (best, *others), ranked = gang.role_reqs[0].options, []
         guard = guard_of(gang.amounts)
         probe = guard - gang.amounts
-        for place in self.places(gang, labels):
-            if (idle := self._cluster.region(place).idle()) + probe & guard == guard:
-                liked = len(part.options) == 1 or self._choose((best,), place, None) is not None
-                room = self._cluster.share(idle)
-                ranked.append((not liked, -room if best.strategy in _SPREADING else room, place))
-        return [place for *_, place in sorted(ranked)]
+        for domain in self.domains(gang, labels):
+            if (idle := self._cluster.nodes_in(domain).idle()) + probe & guard == guard:
+                preferred = not others or self._choose((best,), domain, None) is not None
+                free = self._cluster.share(idle) * (-1 if best.strategy in _SPREADING else 1)
+                ranked.append((not preferred, free, domain))
+        return [domain for *_, domain in sorted(ranked)]
 
-    def _fill_plainly(
+    def _fill_without_rules(
         self,
         gang: Gang,
         job: JobInfo | None,
-        place: Terms,
-        make_room: MakeRoom | None,
+        domain: Terms,
+        free_up: FreeUp | None,
         strategy: str | None,
     ) -> list[Allocation] | None:
         tasks: list[Allocation] = []
         name = job.id if job else ""
-        for part in gang.parts:
-            options = part.narrowed(place).options if place else part.options
-            wanted, liked, own_strategy = options[0]
-            pool, way = self._cluster.pool(wanted), strategy or own_strategy
-            check = partial(_has_ports, liked, None) if liked.ports else None
-            packs = way not in _SPREADING
-            role, count, index = part.role, part.count, 0
+        for role_req in gang.role_reqs:
+            options = role_req.narrowed(domain).options if domain else role_req.options
+            wanted, preferred, own_strategy = options[0]
+            node_set, used_strategy = self._cluster.node_set(wanted), strategy or own_strategy
+            check = partial(_has_ports, preferred, None) if preferred.ports else None
+            packs = used_strategy not in _SPREADING
+            role, count, index = role_req.role, role_req.count, 0
             while index < count:
-                if spot := pool.choose(way, liked, check):
-                    need, (host, devices) = liked, spot
+                if candidate := node_set.choose(used_strategy, preferred, check):
+                    resreq, (node, devices) = preferred, candidate
                 elif choice := self._choose(options[1:], (), None, strategy) or (
-                    make_room and make_room(part, place, None)
+                    free_up and free_up(role_req, domain, None)
                 ):
-                    host, need, devices = choice
+                    node, resreq, devices = choice
                 else:
-                    give_back(tasks)
+                    deallocate(tasks)
                     return None
                 while True:
-                    tasks.append(task := Allocation(name, role, index, host, need, devices))
-                    host.take(task)
+                    tasks.append(task := Allocation(name, role, index, node, resreq, devices))
+                    node.allocate(task)
                     index += 1
-                    if index == count or not (packs and host.fits(need)):
+                    if index == count or not (packs and node.fits(resreq)):
                         break
-                    devices = host.pick_devices(need)
+                    devices = node.pick_devices(resreq)
         return tasks
 
     def _choose(
         self,
         options: tuple[PlacementOption, ...],
-        place: Terms,
+        domain: Terms,
         allowed: Allowed,
         strategy: str | None = None,
     ) -> Choice | None:
-        for wanted, need, own_strategy in options:
-            pool = self._cluster.pool(wanted.narrowed(place) if place else wanted)
-            check = partial(_has_ports, need, allowed) if need.ports else allowed
-            if spot := pool.choose(strategy or own_strategy, need, check):
-                return spot[0], need, spot[1]
+        for wanted, resreq, own_strategy in options:
+            node_set = self._cluster.node_set(wanted.narrowed(domain) if domain else wanted)
+            check = partial(_has_ports, resreq, allowed) if resreq.ports else allowed
+            if candidate := node_set.choose(strategy or own_strategy, resreq, check):
+                return candidate[0], resreq, candidate[1]
         return None
 
     def _fill_with_rules(
-        self, gang: Gang, job: JobInfo | None, place: Terms, make_room: MakeRoom | None
+        self, gang: Gang, job: JobInfo | None, domain: Terms, free_up: FreeUp | None
     ) -> list[Allocation] | None:
-        """If tasks must follow the first one, its node may be what was wrong: try others."""
-        rules = [rule for part in gang.parts for rule in part.rules]
+        """If tasks have affinity to the first one, a failure is retried with it on other nodes."""
+        rules = [rule for role_req in gang.role_reqs for rule in role_req.rules]
         anchored = gang.size > 1 and any(r.required and r.at_most is None for r in rules)
         tries = _MAX_ANCHORS if anchored else 2 if gang.size > 1 else 1
-        avoided_nodes: set[NodeState] = set()
-        for attempt in range(1 if make_room else tries):
+        avoided: set[NodeState] = set()
+        for attempt in range(1 if free_up else tries):
             tasks: list[Allocation] = []
-            roomy = attempt > 0 or (anchored and make_room is not None)
-            neighbours = AffinityCheck(job, self._directory)
+            spread = attempt > 0 or (anchored and free_up is not None)
+            affinity = AffinityCheck(job, self._affinity_index)
             left = gang.amounts
-            for part, index in _sequence(gang, mixed=not attempt):
-                search = _Search(
-                    part, place, neighbours, tasks, avoided_nodes if not tasks else set()
-                )
-                choice = self._choose_beside(search, gang, left, roomy and not tasks)
-                choice = choice or (make_room(part, place, search.allows) if make_room else None)
+            for role_req, index in _sequence(gang, mixed=not attempt):
+                search = _Search(role_req, domain, affinity, tasks, avoided if not tasks else set())
+                choice = self._next_node(search, gang, left, spread and not tasks)
+                choice = choice or (free_up(role_req, domain, search.allows) if free_up else None)
                 if choice is None:
                     break
-                tasks.append(task := Allocation(job.id if job else "", part.role, index, *choice))
-                task.host.take(task)
-                neighbours.add(task)
-                left -= part.need.amounts
+                task = Allocation(job.id if job else "", role_req.role, index, *choice)
+                tasks.append(task)
+                task.node.allocate(task)
+                affinity.add(task)
+                left -= role_req.resreq.amounts
             else:
                 return tasks
-            give_back(tasks)
+            deallocate(tasks)
             if not tasks:
                 break
             if attempt:
-                avoided_nodes.add(tasks[0].host)
+                avoided.add(tasks[0].node)
         return None
 
-    def _choose_beside(
-        self, search: _Search, gang: Gang, left: ResourceVector, roomy: bool
+    def _next_node(
+        self, search: _Search, gang: Gang, left: ResourceVector, spread: bool
     ) -> Choice | None:
-        options, place = search.part.options, search.place
+        options, domain = search.role_req.options, search.domain
         checks = [search.allows]
-        if any(not rule.required for rule in search.part.rules):
-            checks.insert(0, search.pleases)
+        if any(not rule.required for rule in search.role_req.rules):
+            checks.insert(0, search.prefers)
         for allowed in checks:
-            if search.part.role not in gang.together:
-                choice = self._choose(options, place, allowed, "spread" if roomy else None)
+            if search.role_req.role not in gang.together:
+                choice = self._choose(options, domain, allowed, "spread" if spread else None)
             else:
                 choice = (
                     _join(search, gang.together, allowed)
-                    or self._choose(options, place, partial(_holds_all, left, allowed))
-                    or self._choose(options, place, allowed, "spread")
+                    or self._choose(options, domain, partial(_fits_all, left, allowed))
+                    or self._choose(options, domain, allowed, "spread")
                 )
             if choice:
                 return choice
         return None
 
 
-class _Search:
-    """For one task of a gang that has rules."""
+class _Search(NamedTuple):
+    """The search for one task's node, in a gang that has affinity rules."""
 
-    def __init__(
-        self,
-        part: RoleRequest,
-        place: Terms,
-        neighbours: AffinityCheck,
-        tasks: list[Allocation],
-        avoided_nodes: set[NodeState],
-    ) -> None:
-        self.part, self.place, self.tasks = part, place, tasks
-        self._neighbours, self._shunned = neighbours, avoided_nodes
+    role_req: RoleRequest
+    domain: Terms
+    affinity: AffinityCheck
+    tasks: list[Allocation]
+    avoided: set[NodeState]
 
-    def allows(self, host: NodeState) -> bool:
-        return host not in self._shunned and self._neighbours.allows(self.part, host)
+    def allows(self, node: NodeState) -> bool:
+        return node not in self.avoided and not self.affinity.violated(self.role_req, node)
 
-    def pleases(self, host: NodeState) -> bool:
-        return host not in self._shunned and self._neighbours.allows(self.part, host, wishes=True)
+    def prefers(self, node: NodeState) -> bool:
+        return node not in self.avoided and not self.affinity.violated(self.role_req, node, True)
 
 
-def _sequence(gang: Gang, *, mixed: bool) -> Iterator[tuple[RoleRequest, int]]:
-    """Roles that are kept together take turns, in proportion to their sizes."""
-    turns = [
-        ((index / part.count if mixed and part.role in gang.together else 0), order, index, part)
-        for order, part in enumerate(gang.parts)
-        for index in range(part.count)
-    ]
-    return ((part, index) for _, _, index, part in sorted(turns, key=lambda turn: turn[:3]))
+def _sequence(gang: Gang, *, mixed: bool) -> list[tuple[RoleRequest, int]]:
+    """With `mixed`, the roles in `together` are interleaved in proportion to their sizes."""
+    together = gang.together if mixed else ()
+    tasks = [(role_req, index) for role_req in gang.role_reqs for index in range(role_req.count)]
+    return sorted(tasks, key=lambda t: t[1] / t[0].count if t[0].role in together else 0)
 
 
-def _join(
-    search: _Search, roles: tuple[str, ...], allowed: Callable[[NodeState], bool]
-) -> Choice | None:
-    """A node that one of the roles is on already."""
-    for host in dict.fromkeys(task.host for task in reversed(search.tasks) if task.role in roles):
-        for wanted, need, _ in search.part.options:
-            if host.fits(need) and wanted.matches(host.node) and allowed(host):
-                return host, need, host.pick_devices(need)
+def _join(search: _Search, roles: tuple[str, ...], allowed: _NodeTest) -> Choice | None:
+    """A node that already has a task of one of these roles."""
+    for node in dict.fromkeys(task.node for task in reversed(search.tasks) if task.role in roles):
+        for wanted, resreq, _ in search.role_req.options:
+            if node.fits(resreq) and wanted.matches(node.spec) and allowed(node):
+                return node, resreq, node.pick_devices(resreq)
     return None
 
 
-def _holds_all(
-    amounts: ResourceVector, allowed: Callable[[NodeState], bool], host: NodeState
-) -> bool:
-    return covers(host.free, amounts) and allowed(host)
+def _fits_all(amounts: ResourceVector, allowed: _NodeTest, node: NodeState) -> bool:
+    return covers(node.free, amounts) and allowed(node)
 
 
-def _has_ports(need: TaskRequest, allowed: Allowed, host: NodeState) -> bool:
-    return host.fits(need) and (allowed is None or allowed(host))
+def _has_ports(resreq: TaskRequest, allowed: Allowed, node: NodeState) -> bool:
+    return node.fits(resreq) and (allowed is None or allowed(node))

@@ -1,1 +1,1 @@
-"""Which running tasks give way to a pending job."""
+"""Which running tasks are preempted for a pending job."""

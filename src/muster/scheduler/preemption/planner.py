@@ -1,7 +1,7 @@
-"""Finds the cheapest tasks whose going would let a gang start, or finds that there are none.
+"""Finds the cheapest victims whose end would let a gang start.
 
-The same search serves an eviction, where the cost is lost work, and a reservation, where it is the
-time until the tasks end. It tries things out on the real hosts, and always puts them back.
+The same search serves preemption, where the cost is lost work, and reservations, where it is the
+time until the victims end. It tries plans on the real node states, and always restores them.
 """
 
 from __future__ import annotations
@@ -14,26 +14,26 @@ from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from muster.scheduler.placement.indexes import Allowed
-from muster.scheduler.placement.placer import Choice, give_back
+from muster.scheduler.placement.placer import Choice
 from muster.scheduler.quota import Deficit
 from muster.scheduler.requests.filters import Filter, Terms
 from muster.scheduler.requests.gangs import RoleRequest, TaskRequest
-from muster.scheduler.requests.resource_vector import FIELD, ResourceVector, covers, guard_of, less
+from muster.scheduler.resources import FIELD, ZERO, ResourceVector, covers, guard_of, subtract
 from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
-from muster.scheduler.state.nodes import Allocation, NodeState
-from muster.scheduler.state.queue_tree import ShareNode
+from muster.scheduler.state.nodes import Allocation, NodeState, charge_of, deallocate, restore
+from muster.scheduler.state.queue_tree import Tenant
 
-_OFFERS = 48  # nodes that could be cleared, compared for each task
-_PLACES = 8  # racks or clusters that could be cleared, compared for each gang
+_MAX_CANDIDATES = 48  # nodes compared for each task
+_MAX_DOMAINS = 8  # racks or clusters compared for each gang
 
-Taken = dict[ShareNode, ResourceVector]
+Taken = dict[Tenant, ResourceVector]
 
 
 class Cost(NamedTuple):
     tier: int = 0
     worst: float = 0.0
-    loss: float = 0.0  # the only part that adds up
+    loss: float = 0.0  # the only field that is summed over victims
     priority: float = float("-inf")
 
 
@@ -44,12 +44,15 @@ class Victim:
     charge: ResourceVector
     cost: Cost
     ground: str
-    whole: bool = False  # the job goes with it
+    whole_job: bool = False
 
     @property
     def order(self) -> tuple[Cost, int, int, str]:
-        """The newest job first, and its last task."""
+        """The cheapest first, then the newest job, then its last task."""
         return self.cost, -self.job.number, -self.tasks[0].index, self.tasks[0].role
+
+    def charge_without(self, gone: set[Allocation]) -> ResourceVector:
+        return self.charge - charge_of(task for task in self.tasks if task in gone)
 
 
 @dataclass(slots=True)
@@ -57,19 +60,23 @@ class PreemptionPlan:
     tasks: list[Allocation]
     victims: list[Victim]
     cost: Cost
-    moves: dict[JobInfo, list[Allocation]] = field(default_factory=dict)  # where victims will go
+    moves: dict[JobInfo, list[Allocation]] = field(default_factory=dict)  # victims' new nodes
+
+
+_Tasks = dict[Victim, list[Allocation]]  # each victim's tasks on one node
+_Finish = Callable[[PreemptionPlan], bool] | None
 
 
 class VictimPolicy(Protocol):
-    """Says which tasks may be counted on to go, and at what cost."""
+    """Says which tasks may be victims, and at what cost."""
 
-    def hosts(self, wanted: Filter) -> Iterable[NodeState]:
-        """Where to look, the most promising first. It may repeat and stray from the filter."""
+    def nodes(self, wanted: Filter) -> Iterable[NodeState]:
+        """Where to look, best first. May repeat nodes, and include some outside the filter."""
 
     def victims(self, job: JobInfo) -> Sequence[Victim]: ...
 
     def permits(self, victim: Victim, charge: ResourceVector, taken: Taken) -> bool:
-        """Whether its accounts may lose `charge`, on top of what is taken already."""
+        """Whether the victim's tenants may lose `charge`, on top of what is already taken."""
 
 
 def total_cost(victims: Iterable[Victim]) -> Cost:
@@ -81,227 +88,206 @@ def total_cost(victims: Iterable[Victim]) -> Cost:
 
 
 class Planner:
-    def __init__(self, state: SchedulerState, ticket: PendingRequest, judge: VictimPolicy) -> None:
-        self.work = 0  # hosts and victims looked at
+    def __init__(
+        self, state: SchedulerState, request: PendingRequest, policy: VictimPolicy
+    ) -> None:
+        self.work = 0  # nodes and victims examined
         self._state = state
-        self._ticket = ticket
-        self._judge = judge
+        self._request = request
+        self._policy = policy
         self._chosen: dict[Victim, None] = {}
         self._gone: set[Allocation] = set()
         self._taken: Taken = {}
-        self._offers: dict[str, _Offers] = {}
+        self._heaps: dict[str, _NodeHeap] = {}
 
-    def plan(
-        self, deficits: Sequence[Deficit], finish: Callable[[PreemptionPlan], bool] | None = None
-    ) -> PreemptionPlan | None:
+    def plan(self, deficits: Sequence[Deficit], finish: _Finish = None) -> PreemptionPlan | None:
         """`finish` sees the cluster as the plan would leave it, and may reject the plan."""
-        placer, gang = self._state.placer, self._ticket.gang
+        placer, gang = self._state.placer, self._request.gang
         labels = placer.required_labels(gang) if gang.size > 1 else ()
         plans = []
-        for place in placer.places(gang, labels) if labels else [()]:
-            if plan := self._plan_in(place, deficits, finish):
+        for domain in placer.domains(gang, labels) if labels else [()]:
+            if plan := self._plan_in(domain, deficits, finish):
                 plans.append(plan)
-                if len(plans) == _PLACES:
+                if len(plans) == _MAX_DOMAINS:
                     break
         return min(plans, key=attrgetter("cost"), default=None)
 
     def plan_quota(self, deficits: Sequence[Deficit]) -> PreemptionPlan | None:
-        """A plan that is only about limits, and takes no nodes."""
+        """A plan that frees only quota, and claims no nodes."""
         victims = list(self._chosen) if all(map(self._cover, deficits)) else None
         self._reset()
         return None if victims is None else PreemptionPlan([], victims, total_cost(victims))
 
     def _plan_in(
-        self,
-        place: Terms,
-        deficits: Sequence[Deficit],
-        finish: Callable[[PreemptionPlan], bool] | None,
+        self, domain: Terms, deficits: Sequence[Deficit], finish: _Finish
     ) -> PreemptionPlan | None:
-        ticket, plan, tasks = self._ticket, None, None
+        request, plan, tasks = self._request, None, None
         if all(map(self._cover, deficits)):
-            tasks = self._state.placer.fill(ticket.gang, ticket.job, place, self._make_room)
+            tasks = self._state.placer.fill(request.gang, request.job, domain, self._free_up)
         if tasks:
             self._reprieve(deficits)
             plan = PreemptionPlan(tasks, list(self._chosen), total_cost(self._chosen))
             plan = plan if finish is None or finish(plan) else None
-            give_back(tasks)
+            deallocate(tasks)
         self._reset()
         return plan
 
     def _cover(self, deficit: Deficit) -> bool:
-        victims = [victim for job in deficit.jobs for victim in self._judge.victims(job)]
+        victims = [victim for job in deficit.jobs for victim in self._policy.victims(job)]
         self.work += len(deficit.jobs)
         short = self._uncovered(deficit)
         for victim in sorted(victims, key=attrgetter("order")):
             if not short:
                 break
-            charge = self._remaining(victim, self._gone)
-            helps = guard_of(charge) & guard_of(short)
-            if (
-                helps
-                and victim not in self._chosen
-                and self._judge.permits(victim, charge, self._taken)
-            ):
+            charge = victim.charge_without(self._gone)
+            helps = guard_of(charge) & guard_of(short) and victim not in self._chosen
+            if helps and self._policy.permits(victim, charge, self._taken):
                 self._choose(victim)
-                short = less(short, charge)
+                short = subtract(short, charge)
         return not short
 
     def _uncovered(self, deficit: Deficit, without: Victim | None = None) -> ResourceVector:
         jobs = set(deficit.jobs)
-        freed = sum(v.charge for v in self._chosen if v.job in jobs and v is not without)
-        return less(deficit.amounts, freed)
+        freed = sum((v.charge for v in self._chosen if v.job in jobs and v is not without), ZERO)
+        return subtract(deficit.amounts, freed)
 
-    def _make_room(self, part: RoleRequest, place: Terms, allowed: Allowed) -> Choice | None:
-        if part.role not in self._offers:
-            wanted = part.filter.narrowed(place)
-            members = self._state.cluster.pool(wanted).members
-            hosts = (h for h in self._judge.hosts(wanted) if h.number in members and h.open)
-            self._offers[part.role] = _Offers(hosts)
-        offers = self._offers[part.role]
-        while len(offers.heap) < _OFFERS and (host := offers.next_host()):
-            if (victims := self._clearing(host, part)) is not None:
-                offers.push(total_cost(victims), host)
-        # Choosing victims changes what other hosts would cost, so the best offer is checked again.
-        while host := offers.pop() or offers.next_host():
-            victims = self._clearing(host, part) if allowed is None or allowed(host) else None
+    def _free_up(self, role_req: RoleRequest, domain: Terms, allowed: Allowed) -> Choice | None:
+        if role_req.role not in self._heaps:
+            wanted = role_req.filter.narrowed(domain)
+            numbers = self._state.cluster.node_set(wanted).numbers
+            nodes = (n for n in self._policy.nodes(wanted) if n.number in numbers and n.schedulable)
+            self._heaps[role_req.role] = _NodeHeap(nodes)
+        candidates = self._heaps[role_req.role]
+        while len(candidates.heap) < _MAX_CANDIDATES and (node := candidates.next_node()):
+            if (victims := self._victims_on(node, role_req)) is not None:
+                candidates.push(total_cost(victims), node)
+        # Choosing victims changes the cost of other nodes, so the best one is costed again.
+        while node := candidates.pop() or candidates.next_node():
+            victims = self._victims_on(node, role_req) if allowed is None or allowed(node) else None
             if victims is None:
                 continue
             cost = total_cost(victims)
-            beaten = bool(offers.heap) and offers.heap[0][0] < cost
-            offers.push(cost, host)
+            beaten = bool(candidates.heap) and candidates.heap[0][0] < cost
+            candidates.push(cost, node)
             if not beaten:
                 for victim in victims:
                     self._choose(victim)
-                need = part.need_on(host.node)
-                return host, need, host.pick_devices(need)
+                resreq = role_req.resreq_on(node.spec)
+                return node, resreq, node.pick_devices(resreq)
         return None
 
-    def _clearing(self, host: NodeState, part: RoleRequest) -> list[Victim] | None:
-        """The cheapest victims that make room for one task on this host."""
-        need, jobs = part.need_on(host.node), self._state.jobs
-        present = {task.job: None for task in host.tasks if task.job in jobs}
+    def _victims_on(self, node: NodeState, role_req: RoleRequest) -> list[Victim] | None:
+        """The cheapest victims that free capacity for one task on this node."""
+        resreq, jobs = role_req.resreq_on(node.spec), self._state.jobs
+        present = {task.job: None for task in node.tasks if task.job in jobs}
         here = {
             victim: tasks
             for job in present
-            for victim in self._judge.victims(jobs[job])
-            if (tasks := [task for task in victim.tasks if task in host.tasks])
+            for victim in self._policy.victims(jobs[job])
+            if (tasks := [task for task in victim.tasks if task in node.tasks])
         }
         self.work += 1 + len(here)
         if not here:
             return None
         victims = sorted(here, key=attrgetter("order"))
-        best = self._clear_with(victims, here, host, need)
+        best = self._clear_with(victims, here, node, resreq)
         if best is not None and len(best) > 1:
             for victim in victims:  # one larger victim may lose less than several small ones
                 if victim.cost < total_cost(best):
-                    best = self._clear_with([victim], here, host, need) or best
+                    best = self._clear_with([victim], here, node, resreq) or best
         return best
 
     def _clear_with(
-        self,
-        victims: list[Victim],
-        here: dict[Victim, list[Allocation]],
-        host: NodeState,
-        need: TaskRequest,
+        self, victims: list[Victim], here: _Tasks, node: NodeState, resreq: TaskRequest
     ) -> list[Victim] | None:
-        amounts = sum(task.need.amounts for victim in victims for task in here[victim])
-        if not host.lends and not covers(host.free + host.hidden + amounts, need.amounts):
+        freed = sum((task.resreq.amounts for victim in victims for task in here[victim]), ZERO)
+        if not node.oversubscribes and not covers(node.free + node.claimed + freed, resreq.amounts):
             return None
         taken, gone = dict(self._taken), set(self._gone)
-        out: dict[Victim, list[Allocation]] = {}
+        out: _Tasks = {}
         for victim in victims:
-            if host.fits(need):
+            if node.fits(resreq):
                 break
             tasks = [task for task in here[victim] if task not in gone]
-            charge = self._remaining(victim, gone)
-            if _relieves(tasks, host, need) and self._judge.permits(victim, charge, taken):
-                give_back(tasks)
+            charge = victim.charge_without(gone)
+            if _relieves(tasks, node, resreq) and self._policy.permits(victim, charge, taken):
+                deallocate(tasks)
                 out[victim] = tasks
                 gone.update(victim.tasks)
                 _count(taken, victim, charge)
-        cleared, needed = host.fits(need), {}
+        cleared, needed = node.fits(resreq), {}
         for victim, tasks in reversed(out.items()):
-            _restore(tasks)
-            if cleared and not host.fits(need):
-                give_back(tasks)
+            restore(tasks)
+            if cleared and not node.fits(resreq):
+                deallocate(tasks)
                 needed[victim] = tasks
-        _restore(task for tasks in needed.values() for task in tasks)
+        restore(task for tasks in needed.values() for task in tasks)
         return list(reversed(needed)) if cleared else None
 
     def _choose(self, victim: Victim) -> None:
-        _count(self._taken, victim, self._remaining(victim, self._gone))
+        _count(self._taken, victim, victim.charge_without(self._gone))
         tasks = [task for task in victim.tasks if task not in self._gone]
-        if victim.whole:
-            for extra in [
-                v for v in self._chosen if v.job is victim.job and v.tasks[0] in victim.tasks
-            ]:
-                del self._chosen[extra]
-        give_back(tasks)
+        if victim.whole_job:
+            for single in [v for v in self._chosen if v.job is victim.job]:
+                if single.tasks[0] in victim.tasks:
+                    del self._chosen[single]
+        deallocate(tasks)
         self._gone.update(tasks)
         self._chosen[victim] = None
 
     def _reprieve(self, deficits: Sequence[Deficit]) -> None:
-        """Spare each victim that later choices have made needless, the costliest first."""
+        """Spare each victim that later choices have made unnecessary, the costliest first."""
         for victim in sorted(self._chosen, key=attrgetter("order"), reverse=True):
             if any(self._uncovered(deficit, victim) for deficit in deficits):
                 continue
             back: list[Allocation] = []
             for task in victim.tasks:
-                in_the_way = any(other.job == self._ticket.job.id for other in task.host.tasks)
-                if in_the_way and not task.host.fits_as_placed(task):
-                    give_back(back)
+                in_the_way = any(other.job == self._request.job.id for other in task.node.tasks)
+                if in_the_way and not task.node.fits_as_placed(task):
+                    deallocate(back)
                     break
-                task.host.restore(task)
+                task.node.restore(task)
                 back.append(task)
             else:
                 del self._chosen[victim]
                 self._gone.difference_update(back)
 
     def _reset(self) -> None:
-        _restore(task for victim in self._chosen for task in victim.tasks)
-        self._chosen, self._gone, self._taken, self._offers = {}, set(), {}, {}
-
-    @staticmethod
-    def _remaining(victim: Victim, gone: set[Allocation]) -> ResourceVector:
-        return victim.charge - sum(task.need.charge for task in victim.tasks if task in gone)
+        restore(task for victim in self._chosen for task in victim.tasks)
+        self._chosen, self._gone, self._taken, self._heaps = {}, set(), {}, {}
 
 
-class _Offers:
-    """Hosts that could be cleared for a role, the cheapest first."""
+class _NodeHeap:
+    """The nodes that victims could free for a role, the cheapest first."""
 
-    def __init__(self, hosts: Iterator[NodeState]) -> None:
+    def __init__(self, nodes: Iterator[NodeState]) -> None:
         self.heap: list[tuple[Cost, int, NodeState]] = []
-        self._hosts = hosts
+        self._nodes = nodes
         self._seen: set[NodeState] = set()
         self._order = count()
 
-    def next_host(self) -> NodeState | None:
-        host = next((host for host in self._hosts if host not in self._seen), None)
-        if host is not None:
-            self._seen.add(host)
-        return host
+    def next_node(self) -> NodeState | None:
+        node = next((node for node in self._nodes if node not in self._seen), None)
+        if node is not None:
+            self._seen.add(node)
+        return node
 
-    def push(self, cost: Cost, host: NodeState) -> None:
-        heapq.heappush(self.heap, (cost, next(self._order), host))
+    def push(self, cost: Cost, node: NodeState) -> None:
+        heapq.heappush(self.heap, (cost, next(self._order), node))
 
     def pop(self) -> NodeState | None:
         return heapq.heappop(self.heap)[2] if self.heap else None
 
 
-def _relieves(tasks: list[Allocation], host: NodeState, need: TaskRequest) -> bool:
-    """Whether the tasks hold any of what the host is short of."""
-    if host.lends or need.ports or host.holds:
+def _relieves(tasks: list[Allocation], node: NodeState, resreq: TaskRequest) -> bool:
+    """Whether the tasks have any resource that the node is short of."""
+    if node.oversubscribes or resreq.ports or node.claims:
         return bool(tasks)
-    short = need.guard & (~(host.free + need.probe) | FIELD)  # GPUs may be short by device
-    return any(task.need.guard & short for task in tasks)
+    short = resreq.guard & (~(node.free + resreq.probe) | FIELD)  # GPUs may be short by device
+    return any(task.resreq.guard & short for task in tasks)
 
 
 def _count(taken: Taken, victim: Victim, charge: ResourceVector) -> None:
-    if victim.tasks[0].leaves_by is None:  # else the accounts have counted it out already
-        for account in victim.job.member.path:
-            taken[account] = taken.get(account, 0) + charge
-
-
-def _restore(tasks: Iterable[Allocation]) -> None:
-    for task in tasks:
-        task.host.restore(task)
+    if victim.tasks[0].exit_by is None:  # otherwise `pending_delta` has already deducted it
+        for tenant in victim.job.assoc.path:
+            taken[tenant] = taken.get(tenant, ZERO) + charge

@@ -1,4 +1,4 @@
-"""Whom a waiting job may evict, and what each eviction would cost."""
+"""Which jobs a request may preempt, on what ground, and at what cost."""
 
 from __future__ import annotations
 
@@ -7,62 +7,62 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from muster.scheduler.decisions import Decisions
-from muster.scheduler.placement.placer import give_back
 from muster.scheduler.preemption.planner import Cost, PreemptionPlan, Taken, Victim
-from muster.scheduler.requests.classes import LAST
+from muster.scheduler.requests.classes import MIN_PRIORITY
 from muster.scheduler.requests.filters import Filter
-from muster.scheduler.requests.resource_vector import ONE_JOB, ResourceVector, covers
+from muster.scheduler.resources import ONE_JOB, ZERO, ResourceVector, covers
 from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
-from muster.scheduler.state.nodes import Allocation, NodeState
-from muster.scheduler.state.queue_tree import Queue, ShareNode, UserNode
+from muster.scheduler.state.nodes import Allocation, NodeState, charge_of, deallocate
+from muster.scheduler.state.queue_tree import Association, Queue, Tenant
 
-# Grounds. Those in the last row hold only against work that is cheap to evict.
-LEAVING, BEST_EFFORT, GUARANTEE, PRIORITY = "leaving", "best_effort", "guarantee", "priority"
-PARTLY_BORROWED = "partly_borrowed"  # for a guarantee, at the cost of the victim's own
-BORROWED, EXTRA, FAIR, SHORTER, MOVE = "borrowed", "extra", "fair", "shorter", "move"
+# Grounds for preemption. Those in the last row apply only to work that is cheap to preempt.
+TERMINATING, BEST_EFFORT = "terminating", "best_effort"
+GUARANTEE, PRIORITY = "guarantee", "priority"
+PARTLY_BORROWED = "partly_borrowed"  # reclaims a guarantee, though the victim's queue loses some
+BORROWED, ELASTIC, FAIR, SHORTER, MOVE = "borrowed", "elastic", "fair", "shorter", "move"
 
-MAX_MOVES = 4
-_RESTART = 30.0  # seconds that any eviction loses, so that fewer victims are better
-_MIN_RUN = 1.0  # so that a chain of evictions cannot end a run at the instant of its start
+_MAX_MOVES = 4
+_RESTART = 30.0  # seconds that any preemption loses, so that fewer victims are better
+_MIN_RUN = 1.0  # so that a chain of preemptions cannot end a run at the instant of its start
 _TOLERANCE = 1e-12
-_TIERS = {LEAVING: 0, BEST_EFFORT: 1, PARTLY_BORROWED: 5}
-_EXTRA_TIER, _SEAT_TIER, _WHOLE_TIER = 2, 3, 4  # a seat is a task of a loose guest's minimum
+_TIERS = {TERMINATING: 0, BEST_EFFORT: 1, PARTLY_BORROWED: 5}
+_ELASTIC_TIER, _LOOSE_TIER, _WHOLE_TIER = 2, 3, 4  # loose: within an external job's minimum
 
 
-class _Sides(NamedTuple):
-    """The claimant's account and another's, where their paths part."""
+class _Branches(NamedTuple):
+    """The preemptor's and a victim's tenants, just below where their paths in the tree diverge."""
 
-    mine: ShareNode
-    theirs: ShareNode
-    floors: list[Queue]  # on their side, with a guarantee
-    entitled: bool  # the claimant is within a guarantee on its side
-    contested: bool  # the two are meant to get fair shares
+    mine: Tenant
+    theirs: Tenant
+    guaranteed: list[Queue]  # the queues with a guarantee on the victim's branch
+    entitled: bool  # the preemptor is within a guarantee on its branch
+    shares_fairly: bool  # fair share applies between the two
 
 
 class PreemptionPolicy:
-    """A `Judge` for one request."""
+    """The `VictimPolicy` of one preempting request."""
 
     def __init__(
-        self, state: SchedulerState, ticket: PendingRequest, now: float, decisions: Decisions
+        self, state: SchedulerState, request: PendingRequest, now: float, decisions: Decisions
     ) -> None:
-        self.retry_at = math.inf  # when a job that is protected now will no longer be
+        self.retry_at = math.inf  # when the first protected job loses its protection
         self.work = 0
         self._state = state
-        self._ticket = ticket
-        self._job = ticket.job
+        self._request = request
+        self._job = request.job
         self._now = now
-        self._decisions = decisions  # of this turn, so far
+        self._decisions = decisions  # of this cycle, so far
         self._share = state.cluster.share
-        self._borrowers = ticket.hold.borrowers if ticket.hold else set()
+        self._borrowers = request.claim.borrowers if request.claim else set()
         self._entitled = [
             queue
-            for queue in self._job.member.queue.ancestry()
-            if queue.guarantee and queue.is_entitled_to(ticket.gang.charge)
+            for queue in self._job.assoc.queue.ancestry()
+            if queue.guarantee and queue.is_entitled_to(request.gang.charge)
         ]
-        rules = (rule for part in ticket.gang.parts for rule in part.rules)
-        self._company = {rule.job for rule in rules if rule.at_most is None}  # it needs them
-        self._sides: dict[UserNode, _Sides] = {}
+        rules = (rule for role_req in request.gang.role_reqs for rule in role_req.rules)
+        self._affine_jobs = {rule.job for rule in rules if rule.at_most is None}  # never victims
+        self._branches: dict[Association, _Branches] = {}
         self._victims: dict[JobInfo, list[Victim]] = {}
 
     @property
@@ -70,27 +70,27 @@ class PreemptionPolicy:
         return bool(self._entitled) and not self._job.spec.best_effort
 
     def is_partly_guaranteed(self, job: JobInfo) -> bool:
-        """Whether the job borrows room that the claimant is guaranteed, but not only that."""
+        """Whether the job borrows some of the preemptor's guarantee, but also uses its own."""
         charge = _size(job)
         return (
-            self._sides_with(job.member).entitled
+            self._branches_with(job.assoc).entitled
             and not self._may_take(job, GUARANTEE, charge, {})
             and self._may_take(job, PARTLY_BORROWED, charge, {})
         )
 
-    def opponents(self) -> set[ShareNode]:
-        """The accounts whose use it has weighed."""
-        return {sides.theirs for sides in self._sides.values()}
+    def weighed_tenants(self) -> set[Tenant]:
+        """The tenants whose usage could change the outcome."""
+        return {branches.theirs for branches in self._branches.values()}
 
-    def hosts(self, wanted: Filter) -> Iterator[NodeState]:
-        members = self._state.cluster.pool(wanted).members
-        if 4 * len(members) <= len(self._state.tree.members):  # fewer nodes than users to ask
-            yield from self._state.cluster.pool(wanted).hosts()
+    def nodes(self, wanted: Filter) -> Iterator[NodeState]:
+        node_set = self._state.cluster.node_set(wanted)
+        if 4 * len(node_set.numbers) <= len(self._state.tree.assocs):  # cheaper than by user
+            yield from node_set.nodes()
             return
-        for job in self._suspects():
+        for job in self._candidates():
             self.work += 1
             for victim in self.victims(job):
-                yield from (task.host for task in victim.tasks)
+                yield from (task.node for task in victim.tasks)
 
     def victims(self, job: JobInfo) -> Sequence[Victim]:
         if job not in self._victims:
@@ -101,60 +101,58 @@ class PreemptionPolicy:
         return self._may_take(victim.job, victim.ground, charge, taken)
 
     def _may_take(self, job: JobInfo, ground: str, charge: ResourceVector, taken: Taken) -> bool:
-        if ground in (LEAVING, BEST_EFFORT):
+        if ground in (TERMINATING, BEST_EFFORT):
             return True
-        sides = self._sides_with(job.member)
-        for queue in sides.floors:
-            gone = taken.get(queue, 0)
+        branches = self._branches_with(job.assoc)
+        for queue in branches.guaranteed:
+            gone = taken.get(queue, ZERO)
             if not queue.can_spare(charge, gone) and not (
                 ground == PARTLY_BORROWED and queue.borrows(charge, gone)
             ):
                 return False
         if ground == FAIR:
-            return self._evens_out(sides, taken.get(sides.theirs, 0) + charge)
-        if ground == EXTRA and self._ticket.role is not None:
-            # Between two elastic jobs of one user, the larger yields.
-            mine = _size(self._job) + self._ticket.gang.charge * len(self._job.tickets)
+            return self._evens_out(branches, taken.get(branches.theirs, ZERO) + charge)
+        if ground == ELASTIC and self._request.role is not None:
+            # Between two elastic jobs of one user, the larger shrinks.
+            mine = _size(self._job) + self._request.gang.charge * len(self._job.requests)
             return self._share(mine) <= self._share(_size(job) - charge) + _TOLERANCE
         return True
 
-    def _suspects(self) -> Iterator[JobInfo]:
-        """Jobs that may have victims: by low priority, then by large share, newest first."""
+    def _candidates(self) -> Iterator[JobInfo]:
+        """Jobs that may yield victims: by low priority, then by large share, newest first."""
         state = self._state
-        yield from state.leaving
+        yield from state.terminating
         yield from (state.jobs[job] for job in sorted(self._borrowers) if job in state.jobs)
         yield from state.running.below(self._job.priority)
-        if state.running.cheap or self._entitled:
-            members = [member for member in state.tree.members if member.running]
-            self.work += len(members)
-            members = [member for member in members if self._may_yield(member)]
-            for member in sorted(members, key=self._wealth, reverse=True):
-                yield from reversed(member.running)
+        if state.running.cheap_to_preempt or self._entitled:
+            assocs = [assoc for assoc in state.tree.assocs if assoc.running]
+            self.work += len(assocs)
+            assocs = [assoc for assoc in assocs if self._may_yield(assoc)]
+            for assoc in sorted(assocs, key=self._weighted_share, reverse=True):
+                yield from reversed(assoc.running)
 
-    def _may_yield(self, member: UserNode) -> bool:
-        sides = self._sides_with(member)
-        return (
-            sides.entitled
-            or not sides.contested
-            or self._evens_out(sides, 0)
-            or self._is_newcomer(sides)
-        )
+    def _may_yield(self, assoc: Association) -> bool:
+        branches = self._branches_with(assoc)
+        if branches.entitled or not branches.shares_fairly:
+            return True
+        return self._evens_out(branches, ZERO) or self._has_no_share(branches)
 
-    def _wealth(self, member: UserNode) -> float:
-        theirs = self._sides_with(member).theirs
+    def _weighted_share(self, assoc: Association) -> float:
+        theirs = self._branches_with(assoc).theirs
         return self._share(theirs.settled) / theirs.weight
 
     def _find_victims(self, job: JobInfo) -> Iterator[Victim]:
         if self._job.spec.best_effort or not job.tasks:
             return
         now, tasks = self._now, list(job.tasks.values())
-        if job.leaving:
-            if going := [t for t in tasks if t.leaves_by is not None and t.leaves_by > now]:
-                yield Victim(job, going, _charge(going) + ONE_JOB * job.ending, Cost(), LEAVING)
-            tasks = [task for task in tasks if task.leaves_by is None]
-        if not tasks or not job.preemptible or job.spec.name in self._company:
+        if job.terminating:
+            if stopping := [t for t in tasks if t.exit_by is not None and t.exit_by > now]:
+                charge = charge_of(stopping) + ONE_JOB * job.ending
+                yield Victim(job, stopping, charge, Cost(), TERMINATING)
+            tasks = [task for task in tasks if task.exit_by is None]
+        if not tasks or not job.preemptible or job.spec.name in self._affine_jobs:
             return
-        # A job gets one decision a turn, so one that has just grown loses only its new tasks.
+        # A job gets one decision per cycle, so one that has just grown loses only its new tasks.
         singles = self._decisions.started.get(job.id, tasks)
         victims = list(self._single_victims(job, singles)) if job.elastic else []
         victims += self._whole_victim(job, tasks)
@@ -162,47 +160,47 @@ class PreemptionPolicy:
             yield from victims
 
     def _single_victims(self, job: JobInfo, tasks: list[Allocation]) -> Iterator[Victim]:
-        grounds = {tier: self._ground(job, tier) for tier in (_EXTRA_TIER, _SEAT_TIER)}
+        grounds = {tier: self._ground(job, tier) for tier in (_ELASTIC_TIER, _LOOSE_TIER)}
         for task in tasks:
-            tier = _EXTRA_TIER if job.is_extra(task) else _SEAT_TIER
-            ground = grounds[tier] if job.leaves_singly(task) else None
-            if ground and self._may_take(job, ground, task.need.charge, {}):
-                cost = self._cost(job, ground, tier, task.need.charge, 0.0)
-                yield Victim(job, [task], task.need.charge, cost, ground)
+            tier = _ELASTIC_TIER if job.is_elastic_task(task) else _LOOSE_TIER
+            ground = grounds[tier] if job.can_lose(task) else None
+            if ground and self._may_take(job, ground, task.resreq.charge, {}):
+                cost = self._cost(job, ground, tier, task.resreq.charge, 0.0)
+                yield Victim(job, [task], task.resreq.charge, cost, ground)
 
     def _whole_victim(self, job: JobInfo, tasks: list[Allocation]) -> Iterator[Victim]:
-        worn_out = job.evictions >= (job.member.queue.policy.max_evictions or 0)
-        if (job.external and job.external.loose) or (worn_out and not job.loses_little):
+        exempt = job.preemptions >= (job.assoc.queue.policy.max_evictions or 0)
+        if (job.external and job.external.loose) or (exempt and not job.is_cheap_to_preempt):
             return
-        ground, charge = self._ground(job, _WHOLE_TIER), _charge(tasks)
+        ground, charge = self._ground(job, _WHOLE_TIER), charge_of(tasks)
         if ground == GUARANTEE and self.is_partly_guaranteed(job):
-            ground = PARTLY_BORROWED if job.member.queue.policy.evict_partly_guaranteed else None
+            ground = PARTLY_BORROWED if job.assoc.queue.policy.evict_partly_guaranteed else None
         if ground and self._may_take(job, ground, charge, {}):
             cost = self._cost(job, ground, _WHOLE_TIER, charge, job.unsaved(self._now))
-            yield Victim(job, tasks, charge + ONE_JOB, cost, ground, whole=True)
+            yield Victim(job, tasks, charge + ONE_JOB, cost, ground, whole_job=True)
 
     def _ground(self, job: JobInfo, tier: int) -> str | None:
-        mine, sides = self._job, self._sides_with(job.member)
-        growing, queue = self._ticket.role is not None, mine.member.queue
-        same_queue, whole = job.member.queue is queue, tier == _WHOLE_TIER
-        cheap = not whole or job.loses_little
-        if job.priority == LAST:
+        mine, branches = self._job, self._branches_with(job.assoc)
+        growing, queue = self._request.role is not None, mine.assoc.queue
+        same_queue, whole = job.assoc.queue is queue, tier == _WHOLE_TIER
+        cheap = not whole or job.is_cheap_to_preempt
+        if job.priority == MIN_PRIORITY:
             return BEST_EFFORT
-        if sides.entitled:
+        if branches.entitled:
             return GUARANTEE
         if job.id in self._borrowers and cheap:
             return BORROWED
         if whole and job.urgent and mine.since <= (job.started or 0.0):
-            return None  # it was put before this very job
+            return None  # it was promoted past this very request
         if job.priority != mine.priority and (not same_queue or queue.order.uses_job_priority):
             return PRIORITY if job.priority < mine.priority and not (whole and growing) else None
         if not cheap:
             return None
-        if tier == _EXTRA_TIER and (
-            not sides.contested or (not growing and self._is_newcomer(sides))
+        if tier == _ELASTIC_TIER and (
+            not branches.shares_fairly or (not growing and self._has_no_share(branches))
         ):
-            return EXTRA
-        if sides.contested:
+            return ELASTIC
+        if branches.shares_fairly:
             return FAIR
         if whole and same_queue and not growing:
             if (at := queue.order.preempts_at(mine, job, self._share)) <= self._now:
@@ -211,13 +209,13 @@ class PreemptionPolicy:
         return None
 
     def _is_protected(self, job: JobInfo) -> bool:
-        least = 0.0 if job.spec.best_effort else job.member.queue.policy.min_runtime or 0.0
-        until, decisions = (job.started or 0.0) + least, self._decisions
-        if job.id in decisions.started:  # a start that is not firm can just be taken back
+        min_runtime = 0.0 if job.spec.best_effort else job.assoc.queue.policy.min_runtime or 0.0
+        until, decisions = (job.started or 0.0) + min_runtime, self._decisions
+        if job.id in decisions.started:  # a start that is not firm can simply be undone
             began_now = job.started == self._now and job not in decisions.begun
             is_fresh = job in decisions.firm or began_now
         else:
-            is_fresh = job.placed == self._now and not self._job.unseen
+            is_fresh = job.placed == self._now and not self._job.is_new
         if is_fresh:
             until = max(until, self._now + _MIN_RUN)
         if until > self._now:
@@ -228,89 +226,85 @@ class PreemptionPolicy:
     def _cost(
         self, job: JobInfo, ground: str, tier: int, charge: ResourceVector, unsaved: float
     ) -> Cost:
-        # For fairness, take from the richest: else the victim would only evict someone in turn.
-        wealth = self._wealth(job.member) if ground == FAIR else 0.0
+        # Take from the largest share first, or the victim would only preempt someone else.
+        share = self._weighted_share(job.assoc) if ground == FAIR else 0.0
         loss = self._share(charge) * (unsaved + _RESTART)
-        return Cost(_TIERS.get(ground, tier), -wealth, loss, job.priority)
+        return Cost(_TIERS.get(ground, tier), -share, loss, job.priority)
 
-    def _evens_out(self, sides: _Sides, taken: ResourceVector) -> bool:
-        """The claimant must not end up ahead, so that the victim has no claim in return."""
-        mine = self._share(sides.mine.settled + self._ticket.gang.charge)
-        theirs = self._share(sides.theirs.settled - taken)
-        weight, their_weight = sides.mine.weight, sides.theirs.weight
-        past = sides.mine.past_share(self._now) / weight
-        lead = max(past - sides.theirs.past_share(self._now) / their_weight, 0.0)
+    def _evens_out(self, branches: _Branches, taken: ResourceVector) -> bool:
+        """The preemptor must not end up with the larger share, or the victim could preempt back."""
+        mine = self._share(branches.mine.settled + self._request.gang.charge)
+        theirs = self._share(branches.theirs.settled - taken)
+        weight, their_weight = branches.mine.weight, branches.theirs.weight
+        past = branches.mine.past_share(self._now) / weight
+        lead = max(past - branches.theirs.past_share(self._now) / their_weight, 0.0)
         return mine / weight + lead <= theirs / their_weight + _TOLERANCE
 
-    def _is_newcomer(self, sides: _Sides) -> bool:
-        return not self._share(sides.mine.settled)
+    def _has_no_share(self, branches: _Branches) -> bool:
+        return not self._share(branches.mine.settled)
 
-    def _sides_with(self, member: UserNode) -> _Sides:
-        if member not in self._sides:
-            own, other = self._job.member.path, member.path
-            mine = [account for account in own if account not in other] or [member]
-            theirs = [account for account in other if account not in own] or [member]
+    def _branches_with(self, assoc: Association) -> _Branches:
+        if assoc not in self._branches:
+            own, other = self._job.assoc.path, assoc.path
+            mine = [tenant for tenant in own if tenant not in other] or [assoc]
+            theirs = [tenant for tenant in other if tenant not in own] or [assoc]
             parent = mine[-1].parent
-            self._sides[member] = _Sides(
+            fair = bool(parent and (parent.order.fair_share or parent.children))
+            self._branches[assoc] = _Branches(
                 mine[-1],
                 theirs[-1],
                 [queue for queue in theirs if isinstance(queue, Queue) and queue.guarantee],
                 any(queue in mine for queue in self._entitled),
-                mine[-1] is not theirs[-1]
-                and bool(parent and (parent.order.fair_share or parent.children)),
+                mine[-1] is not theirs[-1] and fair,
             )
-        return self._sides[member]
+        return self._branches[assoc]
 
 
 class Defragmentation(PreemptionPolicy):
-    """Moves a few small checkpointing jobs, when there is room enough but in the wrong places."""
+    """Moves a few small checkpointing jobs when enough capacity is free, but fragmented."""
 
     def finish(self, plan: PreemptionPlan) -> bool:
-        """Find each victim its new place."""
-        movers = [victim.job for victim in plan.victims if victim.whole]
-        for job in sorted(movers[:MAX_MOVES], key=lambda job: -self._share(job.gang.charge)):
+        """Find new nodes for every victim, or reject the plan."""
+        movers = [victim.job for victim in plan.victims if victim.whole_job]
+        for job in sorted(movers[:_MAX_MOVES], key=lambda job: -self._share(job.gang.charge)):
             if tasks := self._state.placer.place(job.gang, job):
                 plan.moves[job] = tasks
         for tasks in plan.moves.values():
-            give_back(tasks)
+            deallocate(tasks)
         return len(plan.moves) == len(movers)
 
-    def _suspects(self) -> Iterator[JobInfo]:
-        """Only a node with some room is worth clearing."""
-        pool = self._state.cluster.pool(self._ticket.gang.parts[0].filter)
-        for host in pool.emptiest_first(8 * self._ticket.gang.size + 24):
-            yield from (self._state.jobs[job] for job in sorted({task.job for task in host.tasks}))
+    def _candidates(self) -> Iterator[JobInfo]:
+        """Only nodes that are already partly free are worth clearing."""
+        node_set = self._state.cluster.node_set(self._request.gang.role_reqs[0].filter)
+        for node in node_set.emptiest_first(8 * self._request.gang.size + 24):
+            yield from (self._state.jobs[job] for job in sorted({task.job for task in node.tasks}))
 
     def _ground(self, job: JobInfo, tier: int) -> str | None:
-        gang = job.gang
-        movable = tier == _WHOLE_TIER and job.spec.checkpoints and not (gang.sociable or job.urgent)
-        largest = max(self._share(part.need.charge) for part in self._ticket.gang.parts)
+        gang, whole = job.gang, tier == _WHOLE_TIER
+        movable = whole and job.spec.checkpoints and not (gang.has_affinity or job.urgent)
+        largest = max(self._share(r.resreq.charge) for r in self._request.gang.role_reqs)
         smaller = self._share(gang.charge) < largest
         if movable and smaller and job.priority <= self._job.priority:
-            return MOVE if covers(self._state.cluster.everything.idle(), gang.amounts) else None
+            return MOVE if covers(self._state.cluster.all_nodes.idle(), gang.amounts) else None
         return None
 
 
-def _charge(tasks: list[Allocation]) -> ResourceVector:
-    return sum(task.need.charge for task in tasks)
-
-
 def _size(job: JobInfo) -> ResourceVector:
-    return _charge([task for task in job.tasks.values() if task.leaves_by is None])
+    return charge_of([task for task in job.tasks.values() if task.exit_by is None])
 
 
-def describe_ground(ground: str, claimant: JobInfo, victim: JobInfo) -> str:
-    name, queue = f"{claimant.spec.name} ({claimant.id})", claimant.member.queue.name
-    # The victim's owner may have no right to see what another user calls a job.
-    if claimant.spec.name == claimant.id or claimant.member.name != victim.member.name:
-        name = claimant.id
+def describe_ground(ground: str, preemptor: JobInfo, victim: JobInfo) -> str:
+    name, queue = f"{preemptor.spec.name} ({preemptor.id})", preemptor.assoc.queue.name
+    # The victim's owner may not be allowed to see the name of another user's job.
+    if preemptor.spec.name == preemptor.id or preemptor.assoc.name != victim.assoc.name:
+        name = preemptor.id
     return {
         BEST_EFFORT: f"best-effort work gives way to {name}",
         GUARANTEE: f"queue {queue} takes back guaranteed capacity for {name}",
         PARTLY_BORROWED: f"it had borrowed capacity that queue {queue} takes back for {name}",
         PRIORITY: f"preempted by {name}, which has a higher priority",
         BORROWED: f"it had borrowed capacity that is reserved for {name}",
-        EXTRA: f"elastic tasks give way to {name}",
+        ELASTIC: f"elastic tasks give way to {name}",
         FAIR: f"it yields to {name} in queue {queue}, to even out fair shares",
         SHORTER: f"it yields to {name}, which has run for less",
         MOVE: f"moved to clear a node for {name}",

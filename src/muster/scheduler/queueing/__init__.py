@@ -1,1 +1,1 @@
-"""Which pending request goes next, and whether its quota lets it."""
+"""Which pending request goes next, and what quota is reserved for other queues."""

@@ -1,71 +1,76 @@
-"""Requests that would fare alike share a shape, so one failed trial answers for all of them.
+"""Groups requests into classes, so that one failed placement rules out all of a class.
 
-A shape that did not fit sleeps. It wakes when a host gains room that one of its tasks could use.
+The class is then unschedulable until a node frees capacity that one of its tasks could use.
 """
 
 from __future__ import annotations
 
 import math
 from bisect import insort
+from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 
 from muster.scheduler.placement.cluster import Cluster
 from muster.scheduler.requests.classes import (
-    ALL,
-    LAST,
+    ALL_CLASSES,
+    MIN_PRIORITY,
+    NO_CLASSES,
     URGENT,
+    ClassSet,
     RequestClass,
-    RequestKey,
-    Scale,
-    Scales,
+    ResourceThresholds,
+    Thresholds,
 )
 from muster.scheduler.requests.filters import Filter
 from muster.scheduler.requests.gangs import Gang
-from muster.scheduler.requests.resource_vector import FIELD, ResourceVector
+from muster.scheduler.resources import FIELD, NOT_GPU, ResourceVector
 from muster.scheduler.state.claims import Claim
 from muster.scheduler.state.jobs import JobInfo
 from muster.scheduler.state.nodes import NodeState
 
-_MAX_WATCHED = 64  # with more grown hosts than this, trying each woken shape is cheaper
+_MAX_FREED_NODES = 64  # with more freed nodes than this, trying each woken class is cheaper
 _NEVER = 1 << 62
 
+_Key = tuple[Gang, float, float, float, bool, bool]  # the first fields of RequestClass
 
-class RequestClasses:
+
+class ClassIndex:
     def __init__(self, cluster: Cluster) -> None:
-        self.known: dict[tuple[object, ...], RequestClass] = {}  # by form
+        self.known: dict[_Key, RequestClass] = {}
         self.levels: list[float] = []  # ascending
-        self.at_level: dict[float, int] = {}
-        self.charges = Scales()
-        self.top_priority = LAST  # no shape's is higher
-        self.asleep = 0
-        self.non_preemptible = 0
-        self.sociable = 0
-        self.dormant = 0  # reserving for them is pointless before `dormant_until`
-        self.dormant_until = math.inf
-        self.grown: dict[
-            NodeState, tuple[ResourceVector, int] | None
-        ] = {}  # with the last answer for each
+        self.at_level: dict[float, ClassSet] = {}
+        self.charges = ResourceThresholds()
+        self.top_priority = MIN_PRIORITY  # no class has a higher one
+        self.unschedulable = NO_CLASSES
+        self.non_preemptible = NO_CLASSES
+        self.has_affinity = NO_CLASSES
+        self.backed_off = NO_CLASSES  # no reservation is planned for them before `backoff_until`
+        self.backoff_until = math.inf
+        # Each with its last free capacity, and the classes that fit in it.
+        self.freed_nodes: dict[NodeState, tuple[ResourceVector, ClassSet] | None] = {}
         self._cluster = cluster
-        self._failed = 0  # tried since the last host grew
-        self._calm = False  # the grown hosts are known to wake nobody
-        self._fewest_gpus = 0  # no task of a sleeping shape needs less
-        self._spare_indexes: list[int] = []
-        self._tasks = Scales()
-        self._totals = Scales()
-        self._lengths = Scale()
-        self._by_priority: dict[float, int] = {}
-        self._above_priority: dict[float, int] = {}  # sums of those, as they are asked for
-        self._by_filter: dict[Filter, int] = {}
-        self._by_gang: dict[Gang, int] = {}
-        self._borrowers = 0
+        self._failed = NO_CLASSES  # tried since capacity was last freed
+        self._no_wakeups = False  # the freed nodes are known to fit no unschedulable class
+        self._min_gpus = 0  # no task of an unschedulable class needs less
+        self._free_indexes: list[int] = []
+        self._tasks = ResourceThresholds()
+        self._totals = ResourceThresholds()
+        self._lengths = Thresholds()
+        self._by_priority: dict[float, ClassSet] = {}
+        self._above_priority: dict[float, ClassSet] = {}  # a cache
+        self._by_filter: dict[Filter, ClassSet] = {}
+        self._by_gang: dict[Gang, ClassSet] = {}
+        self._borrowers = NO_CLASSES
 
     def of(self, job: JobInfo, gang: Gang, role: str | None) -> RequestClass:
-        """For the job's gang or, with a `role`, for its next task."""
-        queue, preemptible = job.member.queue, job.preemptible
+        """The class of the job's gang or, with a `role`, of its next task."""
+        queue, preemptible = job.assoc.queue, job.preemptible
         if role is None:
             urgent, cheap, length = job.urgent, job.spec.checkpoints is not None, job.length
         else:
-            index, length = job.vacancies(role, 1)[0], math.inf
-            urgent, cheap = job.has_claim_to(role, index), index >= job.gang.roles[role].count
+            index, length = job.next_indexes(role, 1)[0], math.inf
+            urgent, cheap = job.is_replacement(role, index), index >= job.gang.roles[role].count
         if urgent:
             level = URGENT
         elif queue.order.uses_job_priority or gang.best_effort:
@@ -73,150 +78,154 @@ class RequestClasses:
         else:
             level = queue.priority
         borrows = gang.best_effort or (cheap and preemptible and not queue.policy.min_runtime)
-        form = gang, level, job.priority, length, preemptible, borrows
-        return self.known.get(form) or self._register(RequestKey(*form))
+        key = gang, level, job.priority, length, preemptible, borrows
+        return self.known.get(key) or self._register(key)
 
     def prune(self) -> None:
-        """Forget the shapes that no request has."""
-        kept = 0
-        for form, shape in list(self.known.items()):
-            if shape.tickets:
-                kept |= shape.bit
+        """Forget the classes that no request has."""
+        live = NO_CLASSES
+        for key, req_class in list(self.known.items()):
+            if req_class.requests:
+                live |= req_class.bit
             else:
-                del self.known[form]
-                self._spare_indexes.append(shape.index)
-        self._spare_indexes.sort(reverse=True)
-        for scale in (self.charges, self._tasks, self._totals, self._lengths):
-            scale.keep(kept)
-        self.at_level = {k: mask & kept for k, mask in self.at_level.items() if mask & kept}
-        self._by_priority = {k: mask & kept for k, mask in self._by_priority.items() if mask & kept}
-        self._by_filter = {k: mask & kept for k, mask in self._by_filter.items() if mask & kept}
-        self._by_gang = {k: mask & kept for k, mask in self._by_gang.items() if mask & kept}
+                del self.known[key]
+                self._free_indexes.append(req_class.index)
+        self._free_indexes.sort(reverse=True)
+        for thresholds in (self.charges, self._tasks, self._totals, self._lengths):
+            thresholds.keep(live)
+        self.at_level = {k: mask & live for k, mask in self.at_level.items() if mask & live}
+        self._by_priority = {k: mask & live for k, mask in self._by_priority.items() if mask & live}
+        self._by_filter = {k: mask & live for k, mask in self._by_filter.items() if mask & live}
+        self._by_gang = {k: mask & live for k, mask in self._by_gang.items() if mask & live}
         self._above_priority.clear()
         self.levels = sorted(self.at_level)
-        self.asleep &= kept
-        self.dormant &= kept
-        self.non_preemptible &= kept
-        self._borrowers &= kept
-        self.sociable &= kept
+        self.unschedulable &= live
+        self.backed_off &= live
+        self.non_preemptible &= live
+        self._borrowers &= live
+        self.has_affinity &= live
 
-    def grew(self, host: NodeState) -> None:
-        self.grown[host] = None
-        self._failed = 0
-        if host.free & FIELD >= self._fewest_gpus or host.holds or not host.open:
-            self._calm = False
-        if self.sociable:
-            self.neighbours_changed()
+    def note_freed(self, node: NodeState) -> None:
+        self.freed_nodes[node] = None
+        self._failed = NO_CLASSES
+        if node.free & FIELD >= self._min_gpus or node.claims or not node.schedulable:
+            self._no_wakeups = False
+        if self.has_affinity:
+            self.retry_affinity()
 
-    def sleep(self, shape: RequestClass, *, with_twins: bool) -> None:
-        """Twins have the same gang, but may differ in what reserved room they can use."""
-        gang = shape.form.gang
-        shapes, gpus = self._by_gang[gang] if with_twins else shape.bit, gang.smallest & FIELD
-        self._fewest_gpus = min(self._fewest_gpus, gpus) if self.asleep else gpus
-        self.asleep |= shapes
-        self._failed |= shapes
+    def mark_unschedulable(self, req_class: RequestClass, *, same_gang_too: bool) -> None:
+        """Classes with the same gang differ only in which reservations they may backfill."""
+        gang, gpus = req_class.gang, req_class.gang.smallest & FIELD
+        classes = self._by_gang[gang] if same_gang_too else req_class.bit
+        self._min_gpus = min(self._min_gpus, gpus) if self.unschedulable else gpus
+        self.unschedulable |= classes
+        self._failed |= classes
 
-    def postpone_reserving(self, shape: RequestClass, until: float) -> None:
-        self.dormant |= shape.bit
-        self.dormant_until = min(self.dormant_until, until)
+    def back_off(self, req_class: RequestClass, until: float) -> None:
+        self.backed_off |= req_class.bit
+        self.backoff_until = min(self.backoff_until, until)
 
-    def not_dormant(self, now: float) -> int:
-        if now >= self.dormant_until:
-            self.dormant, self.dormant_until = 0, math.inf
-        return ~self.dormant
+    def not_backed_off(self, now: float) -> ClassSet:
+        if now >= self.backoff_until:
+            self.backed_off, self.backoff_until = NO_CLASSES, math.inf
+        return ~self.backed_off
 
-    def neighbours_changed(self) -> None:
-        self.asleep &= ~self.sociable
+    def retry_affinity(self) -> None:
+        self.unschedulable &= ~self.has_affinity
 
-    def may_fit(self, waiting: int, now: float) -> int:
-        """Leaves out only shapes that cannot fit on the nodes now."""
-        if not self.asleep & waiting:
-            return ALL
-        if len(self.grown) > _MAX_WATCHED:
-            self.settle(ALL, now)
-        awake = waiting & (~self.asleep if self._calm else ~self.asleep | self._woken(now))
-        # One trial costs less than summing the idle room, which leaves out draining nodes.
-        if awake.bit_count() <= 1 or self._cluster.draining:
-            return awake
-        return self._totals.within(self._cluster.everything.idle(), awake)
+    def may_fit(self, waiting: ClassSet, now: float) -> ClassSet:
+        """A superset of the waiting classes that fit on the nodes now."""
+        if not self.unschedulable & waiting:
+            return ALL_CLASSES
+        if len(self.freed_nodes) > _MAX_FREED_NODES:
+            self.flush_freed(ALL_CLASSES, now)
+        woken = NO_CLASSES if self._no_wakeups else self._woken(now)
+        candidates = waiting & (~self.unschedulable | woken)
+        # One attempt costs less than summing idle capacity, and the sum omits draining nodes.
+        if candidates.bit_count() <= 1 or self._cluster.draining:
+            return candidates
+        return self._totals.within(self._cluster.all_nodes.idle(), candidates)
 
-    def settle(self, waiting: int, now: float) -> None:
-        """Stop watching the grown hosts. The shapes that they woke stay awake until tried."""
-        self.asleep &= waiting
-        if self.asleep and not self._calm:
-            self.asleep &= ~self._woken(now)
-        self.grown.clear()
+    def flush_freed(self, waiting: ClassSet, now: float) -> None:
+        """Stop tracking the freed nodes. The classes that may fit there become schedulable."""
+        self.unschedulable &= waiting
+        if self.unschedulable and not self._no_wakeups:
+            self.unschedulable &= ~self._woken(now)
+        self.freed_nodes.clear()
 
-    def allowed_on(self, host: NodeState) -> int:
-        shapes = 0
-        for wanted in host.filters:
-            shapes |= self._by_filter.get(wanted, 0)
-        return shapes
+    def allowed_on(self, node: NodeState) -> ClassSet:
+        classes = NO_CLASSES
+        for wanted in node.filters:
+            classes |= self._by_filter.get(wanted, NO_CLASSES)
+        return classes
 
-    def larger_than(self, room: ResourceVector) -> int:
-        return self._totals.exceeding(room)
+    def allowed_on_any(self, nodes: Iterable[NodeState]) -> ClassSet:
+        return reduce(or_, map(self.allowed_on, nodes), NO_CLASSES)
 
-    def with_filter(self, wanted: Filter) -> int:
-        return self._by_filter.get(wanted, 0)
+    def larger_than(self, free: ResourceVector) -> ClassSet:
+        return ~self._totals.within(free, ALL_CLASSES)
 
-    def above_priority(self, priority: float) -> int:
+    def with_filter(self, wanted: Filter) -> ClassSet:
+        return self._by_filter.get(wanted, NO_CLASSES)
+
+    def above_priority(self, priority: float) -> ClassSet:
         if priority not in self._above_priority:
             masks = (mask for own, mask in self._by_priority.items() if own > priority)
-            self._above_priority[priority] = sum(masks)
+            self._above_priority[priority] = reduce(or_, masks, NO_CLASSES)
         return self._above_priority[priority]
 
-    def may_pass(self, hold: Claim, now: float) -> int:
-        """At least the shapes that may use the room of this hold."""
-        if not hold.reservation:
-            return 0
-        level = hold.ticket.shape.form.level
-        higher = sum(mask for own, mask in self.at_level.items() if own > level)
-        return self._borrowers | higher | ~self._lengths.above(hold.start - now)
+    def may_backfill(self, claim: Claim, now: float) -> ClassSet:
+        """A superset of the classes that may use this claim's capacity."""
+        if not claim.is_reservation:
+            return NO_CLASSES
+        level = claim.request.req_class.level
+        higher = (mask for own, mask in self.at_level.items() if own > level)
+        return reduce(or_, higher, self._borrowers) | ~self._lengths.above(claim.start - now)
 
-    def _woken(self, now: float) -> int:
-        woken = 0
-        for host, known in self.grown.items():
-            if host in self._cluster.draining:
-                left = self._cluster.draining[host] - now
-                woken |= self.allowed_on(host) & ~self._lengths.above(left)
-            if host.hidden:
-                woken |= self._fitting_in_held_room(host, now)
-            if known is None or known[0] != host.free:
-                known = self.grown[host] = host.free, self._fitting(host)
+    def _woken(self, now: float) -> ClassSet:
+        woken = NO_CLASSES
+        for node, known in self.freed_nodes.items():
+            if node in self._cluster.draining:
+                left = self._cluster.draining[node] - now
+                woken |= self.allowed_on(node) & ~self._lengths.above(left)
+            if node.claimed:
+                woken |= self._fitting_in_claimed(node, now)
+            if known is None or known[0] != node.free:
+                known = self.freed_nodes[node] = node.free, self._fitting(node)
             woken |= known[1]
         woken &= ~self._failed
-        self._calm = not woken & self.asleep
+        self._no_wakeups = not woken & self.unschedulable
         return woken
 
-    def _fitting(self, host: NodeState) -> int:
-        fitting = self._tasks.within(host.free & ~FIELD | host.most_gpu(), self.asleep)
-        return fitting and fitting & self.allowed_on(host)
+    def _fitting(self, node: NodeState) -> ClassSet:
+        fitting = self._tasks.within(node.free & NOT_GPU | node.max_gpu(), self.unschedulable)
+        return fitting and fitting & self.allowed_on(node)
 
-    def _fitting_in_held_room(self, host: NodeState, now: float) -> int:
-        passers = 0
-        for hold in host.holds:
-            passers |= self.may_pass(hold, now) | hold.ticket.shape.bit
-        return self.allowed_on(host) & passers & ~self._tasks.exceeding(host.free + host.hidden)
+    def _fitting_in_claimed(self, node: NodeState, now: float) -> ClassSet:
+        backfillers = NO_CLASSES
+        for claim in node.claims:
+            backfillers |= self.may_backfill(claim, now) | claim.request.req_class.bit
+        return self._tasks.within(node.free + node.claimed, self.allowed_on(node) & backfillers)
 
-    def _register(self, form: RequestKey) -> RequestClass:
-        index = self._spare_indexes.pop() if self._spare_indexes else len(self.known)
-        shape = self.known[form] = RequestClass(form, index, 1 << index)
-        bit, gang = shape.bit, form.gang
-        if form.level not in self.at_level:
-            insort(self.levels, form.level)
-        self.at_level[form.level] = self.at_level.get(form.level, 0) | bit
-        self._by_priority[form.priority] = self._by_priority.get(form.priority, 0) | bit
+    def _register(self, key: _Key) -> RequestClass:
+        index = self._free_indexes.pop() if self._free_indexes else len(self.known)
+        req_class = self.known[key] = RequestClass(*key, index, ClassSet(1 << index))
+        bit, (gang, level, priority, length, preemptible, borrows) = req_class.bit, key
+        if level not in self.at_level:
+            insort(self.levels, level)
+        self.at_level[level] = self.at_level.get(level, NO_CLASSES) | bit
+        self._by_priority[priority] = self._by_priority.get(priority, NO_CLASSES) | bit
         self._above_priority.clear()
-        self.top_priority = max(self.top_priority, form.priority)
-        self._by_gang[gang] = self._by_gang.get(gang, 0) | bit
-        for part in gang.parts:
-            self._cluster.pool(part.filter)
-            self._by_filter[part.filter] = self._by_filter.get(part.filter, 0) | bit
+        self.top_priority = max(self.top_priority, priority)
+        self._by_gang[gang] = self._by_gang.get(gang, NO_CLASSES) | bit
+        for role_req in gang.role_reqs:
+            self._cluster.node_set(role_req.filter)
+            self._by_filter[role_req.filter] = self.with_filter(role_req.filter) | bit
         self.charges.add(bit, gang.charge)
         self._tasks.add(bit, gang.smallest)
         self._totals.add(bit, gang.amounts)
-        self._lengths.add(bit, int(min(form.length, _NEVER)))
-        self.non_preemptible |= 0 if form.preemptible else bit
-        self._borrowers |= bit if form.borrows else 0
-        self.sociable |= bit if gang.sociable else 0
-        return shape
+        self._lengths.add(bit, int(min(length, _NEVER)))
+        self.non_preemptible |= NO_CLASSES if preemptible else bit
+        self._borrowers |= bit if borrows else NO_CLASSES
+        self.has_affinity |= bit if gang.has_affinity else NO_CLASSES
+        return req_class

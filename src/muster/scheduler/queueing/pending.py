@@ -1,7 +1,8 @@
-"""The waiting requests, in the order in which they deserve room.
+"""The pending queue: all waiting requests, in scheduling order.
 
-First come those within their queue's guarantee, then each priority in turn. Within a priority the
-search goes down the tree, always to the account with the smallest share that has a wanted shape.
+Requests within their queue's guarantee come first, then each priority from the highest down. Within
+a priority the search descends the queue tree by weighted DRF: at each step it takes the tenant with
+the smallest dominant share that has a request of a wanted class.
 """
 
 from __future__ import annotations
@@ -12,309 +13,308 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from muster.scheduler.placement.cluster import Cluster
-from muster.scheduler.queueing.class_index import RequestClasses
-from muster.scheduler.requests.classes import ALL
-from muster.scheduler.requests.resource_vector import FIELD
+from muster.scheduler.queueing.class_index import ClassIndex
+from muster.scheduler.requests.classes import ALL_CLASSES, NO_CLASSES, ClassSet
+from muster.scheduler.resources import FIELD, headroom
 from muster.scheduler.state.jobs import PendingRequest, Rank
-from muster.scheduler.state.queue_tree import PastUse, Queue, QueueTree, ShareNode, UserNode
+from muster.scheduler.state.queue_tree import Association, PastUsage, Queue, QueueTree, Tenant
 
-_RERANKS = 100  # for each half-life, since past use fades while nothing else changes
+_RERANKS = 100  # per half-life, since past usage decays even while nothing else changes
 
 
 class PendingQueue:
     def __init__(
-        self, tree: QueueTree, shapes: RequestClasses, cluster: Cluster, past: PastUse
+        self, tree: QueueTree, classes: ClassIndex, cluster: Cluster, past: PastUsage
     ) -> None:
         self.size = 0
-        self.waiting = 0  # the shapes of its requests
-        self.stale: dict[ShareNode, None] = {}  # their use or their requests have changed
+        self.waiting = NO_CLASSES  # the classes of its requests
+        self.dirty: dict[Tenant, None] = {}  # their usage or their requests have changed
         self._root = tree.root
-        self._shapes = shapes
+        self._classes = classes
         self._cluster = cluster
         self._past = past
-        self._members = tree.members
-        self._rescaled = False
+        self._assocs = tree.assocs
+        self.resized = False  # the cluster's size has changed, and with it every share
         self._now = 0.0
-        self._newest: PendingRequest | None = None  # in `size` and `waiting`, but in no lane yet
-        self._lanes: dict[int, dict[UserNode, list[Rank]]] = {}  # by the index of their shape
-        self._owed: list[tuple[float, Rank, Queue]] = []  # below their guarantee, neediest first
-        self._claims: dict[Queue, tuple[float, Rank, Queue]] = {}
+        self._newest: PendingRequest | None = None  # in `size` and `waiting`, but in no heap yet
+        self._heaps: dict[int, dict[Association, list[Rank]]] = {}  # by class index
+        self._under_guarantee: list[tuple[float, Rank, Queue]] = []  # the furthest below first
+        self._entry_of: dict[Queue, tuple[float, Rank, Queue]] = {}
 
-    def add(self, ticket: PendingRequest, rank: Rank) -> None:
-        """The newest request is filed only when that is needed, since most start at once."""
+    def add(self, request: PendingRequest, rank: Rank) -> None:
+        """The newest request enters its heap only when that is needed, since most start at once."""
         if self._newest:
-            self._file_newest()
-        ticket.rank, self._newest = rank, ticket
+            self._insert_newest()
+        request.rank, self._newest = rank, request
         self.size += 1
-        self.waiting |= ticket.shape.bit
+        self.waiting |= request.req_class.bit
 
-    def _file_newest(self) -> None:
-        ticket, self._newest = self._newest, None
-        if ticket is None or (rank := ticket.rank) is None:
+    def _insert_newest(self) -> None:
+        request, self._newest = self._newest, None
+        if request is None or (rank := request.rank) is None:
             return
-        member, shape = ticket.job.member, ticket.shape
-        lane = member.lanes.get(shape)
-        if lane is None:
-            member.lanes[shape] = self._lanes.setdefault(shape.index, {})[member] = [rank]
+        assoc, req_class = request.job.assoc, request.req_class
+        heap = assoc.heaps.get(req_class)
+        if heap is None:
+            assoc.heaps[req_class] = heap = [rank]
+            self._heaps.setdefault(req_class.index, {})[assoc] = heap
         else:
-            head = lane[0]
-            heapq.heappush(lane, rank)
-            if lane[0] is head:
+            head = heap[0]
+            heapq.heappush(heap, rank)
+            if heap[0] is head:
                 return
-            del member.heads[bisect_left(member.heads, head)]
-        insort(member.heads, rank)
-        bit = shape.bit
-        for account in member.path:
-            account.waiting |= bit
-            account.open |= bit
-            account.untried |= bit
-        self.stale[member] = None
+            del assoc.heads[bisect_left(assoc.heads, head)]
+        insort(assoc.heads, rank)
+        bit = req_class.bit
+        for tenant in assoc.path:
+            tenant.waiting |= bit
+            tenant.within_quota |= bit
+            tenant.untried |= bit
+        self.dirty[assoc] = None
 
-    def remove(self, ticket: PendingRequest) -> None:
-        member, shape, rank = ticket.job.member, ticket.shape, ticket.rank
-        ticket.rank = None
+    def remove(self, request: PendingRequest) -> None:
+        assoc, req_class, rank = request.job.assoc, request.req_class, request.rank
+        request.rank = None
         self.size -= 1
-        if ticket is self._newest:
+        if request is self._newest:
             self._newest = None
-            if shape.index not in self._lanes:
-                self.waiting ^= shape.bit
+            if req_class.index not in self._heaps:
+                self.waiting ^= req_class.bit
             return
-        self._file_newest()
-        lane = member.lanes[shape]
-        if lane[0] is not rank:
+        self._insert_newest()
+        heap = assoc.heaps[req_class]
+        if heap[0] is not rank:
             return
-        del member.heads[bisect_left(member.heads, lane[0])]
-        while lane and lane[0][-1].rank is not lane[0]:
-            heapq.heappop(lane)
-        if lane:
-            insort(member.heads, lane[0])
+        del assoc.heads[bisect_left(assoc.heads, heap[0])]
+        while heap and heap[0][-1].rank is not heap[0]:
+            heapq.heappop(heap)
+        if heap:
+            insort(assoc.heads, heap[0])
         else:
-            del member.lanes[shape]
-            member.waiting ^= shape.bit
-            del self._lanes[shape.index][member]
-            if not self._lanes[shape.index]:
-                del self._lanes[shape.index]
-                self.waiting ^= shape.bit
-        self.stale[member] = None
+            del assoc.heaps[req_class]
+            assoc.waiting ^= req_class.bit
+            del self._heaps[req_class.index][assoc]
+            if not self._heaps[req_class.index]:
+                del self._heaps[req_class.index]
+                self.waiting ^= req_class.bit
+        self.dirty[assoc] = None
 
-    def bar(self, account: ShareNode, shapes: int) -> None:
-        """Pass over these shapes in and below the account, until it is reopened."""
-        self._file_newest()
-        account.open &= ~shapes
+    def mark_over_quota(self, tenant: Tenant, classes: ClassSet) -> None:
+        """Skip these classes in and below the tenant, until `clear_over_quota`."""
+        self._insert_newest()
+        tenant.within_quota &= ~classes
 
-    def reopen(self, account: ShareNode) -> None:
-        for above in account.path:
-            above.open |= account.waiting
+    def clear_over_quota(self, tenant: Tenant) -> None:
+        for above in tenant.path:
+            above.within_quota |= tenant.waiting
 
-    def is_open(self, ticket: PendingRequest) -> bool:
-        index = ticket.shape.index
-        shapes = ALL
-        for account in ticket.job.member.path:
-            shapes &= account.open
-        return bool(shapes >> index & 1)
+    def is_within_quota(self, request: PendingRequest) -> bool:
+        classes = request.req_class.bit
+        for tenant in request.job.assoc.path:
+            classes &= tenant.within_quota
+        return bool(classes)
 
-    def untry(self, shapes: int) -> None:
-        """Let these shapes try eviction again."""
-        accounts: list[ShareNode] = [self._root]
-        for account in accounts:
-            if again := account.waiting & shapes:
-                account.untried |= again
-                if isinstance(account, Queue):
-                    accounts += [standing[2] for standing in account.line]
+    def retry_preemption(self, classes: ClassSet) -> None:
+        """Let these classes try preemption again."""
+        tenants: list[Tenant] = [self._root]
+        for tenant in tenants:
+            if again := tenant.waiting & classes:
+                tenant.untried |= again
+                if isinstance(tenant, Queue):
+                    tenants += [sort_key[2] for sort_key in tenant.ranked]
 
-    def mark_tried(self, ticket: PendingRequest) -> None:
-        ticket.job.member.untried &= ~ticket.shape.bit
+    def mark_tried(self, request: PendingRequest) -> None:
+        request.job.assoc.untried &= ~request.req_class.bit
 
-    def only(self, shapes: int) -> PendingRequest | None:
-        """The first request with one of these shapes, if it has no rival and is not barred.
-        Unlike `first`, this needs no `refresh`."""
-        shapes &= self.waiting
-        if shapes.bit_count() != 1:
+    def sole_candidate(self, classes: ClassSet) -> PendingRequest | None:
+        """A shortcut for `first` that needs no `refresh`. It answers only if just one of these
+        classes is pending, for just one association, and is within quota."""
+        classes &= self.waiting
+        if classes.bit_count() != 1:
             return None
-        index, newest = shapes.bit_length() - 1, self._newest
-        if newest and index not in self._lanes:
-            return None if newest.job.member.queue.strict else newest
-        self._file_newest()
-        if len(lanes := self._lanes[index]) == 1:
-            for member, lane in lanes.items():
-                if not member.queue.strict and self.is_open(ticket := lane[0][-1]):
-                    return ticket
+        index, newest = classes.bit_length() - 1, self._newest
+        if newest and index not in self._heaps:
+            return None if newest.job.assoc.queue.strict else newest
+        self._insert_newest()
+        if len(heaps := self._heaps[index]) == 1:
+            for assoc, heap in heaps.items():
+                if not assoc.queue.strict and self.is_within_quota(request := heap[0][-1]):
+                    return request
         return None
 
     def first(
-        self, fitting: int, contending: int = 0, reclaiming: int = 0
+        self, fitting: ClassSet, preempting: ClassSet, reclaiming: ClassSet
     ) -> PendingRequest | None:
-        """The first request that has a `fitting` shape and is not barred, or that has a
-        `contending` shape and is untried. Within a guarantee, `reclaiming` shapes contend."""
+        """The first request that is of a `fitting` class and within quota, or of a `preempting`
+        class and untried. For requests within a guarantee, `reclaiming` replaces `preempting`."""
         root, waiting = self._root, self.waiting
-        if self._owed and (ticket := self._first_owed(fitting, reclaiming)):
-            return ticket
-        fitting &= waiting & root.open
-        contending = contending and contending & waiting & root.untried
-        if fitting or contending:
-            for level in reversed(self._shapes.levels):
-                shapes = self._shapes.at_level[level]
-                fits, contends = fitting & shapes, contending & shapes
-                if (fits or contends) and (ticket := self._search(root, fits, contends)):
-                    return ticket
+        if self._under_guarantee and (request := self._first_entitled(fitting, reclaiming)):
+            return request
+        fitting &= waiting & root.within_quota
+        preempting = preempting and preempting & waiting & root.untried
+        if fitting or preempting:
+            for level in reversed(self._classes.levels):
+                classes = self._classes.at_level[level]
+                fits, preempts = fitting & classes, preempting & classes
+                if (fits or preempts) and (request := self._search(root, fits, preempts)):
+                    return request
         return None
 
-    def in_order(self, queue: Queue, shapes: int = ALL) -> Iterator[PendingRequest]:
-        """The first request of each lane, barred or not, as the order stands now."""
-        for level in reversed(self._shapes.levels):
-            if wanted := shapes & queue.waiting & self._shapes.at_level[level]:
+    def in_order(self, queue: Queue, classes: ClassSet = ALL_CLASSES) -> Iterator[PendingRequest]:
+        """The first request of each heap, over quota or not, in the current order."""
+        for level in reversed(self._classes.levels):
+            if wanted := classes & queue.waiting & self._classes.at_level[level]:
                 yield from (rank[-1] for rank in self._ranks(queue, wanted))
 
-    def rescale(self) -> None:
-        """The cluster's size has changed, and with it every share."""
-        self._rescaled = True
-
     def refresh(self, now: float) -> None:
-        """Move the changed accounts to their places, and record their past use."""
+        """Rerank the dirty tenants, and record their past usage."""
         self._now = now
         if self._newest:
-            self._file_newest()
-        if self._rescaled:
-            self._rescaled = False
-            self.stale.update((member, None) for member in self._members if member.jobs)
-        for changed in self.stale:
-            for account in changed.payers:
-                if account.half_life:
-                    account.past, account.past_at = account.past_share(now), now
-                    account.rate = self._cluster.share(account.used)
-                    self._past.note(account)
-                if account.waiting or account.standing:
-                    self._rerank(account)
-            if isinstance(changed, UserNode) and changed.queue.strict:
+            self._insert_newest()
+        if self.resized:
+            self.resized = False
+            self.dirty.update((assoc, None) for assoc in self._assocs if assoc.jobs)
+        for changed in self.dirty:
+            for tenant in changed.charged:
+                if tenant.half_life:
+                    tenant.past, tenant.past_at = tenant.past_share(now), now
+                    tenant.rate = self._cluster.share(tenant.used)
+                    self._past.note(tenant)
+                if tenant.waiting or tenant.sort_key:
+                    self._rerank(tenant)
+            if isinstance(changed, Association) and changed.queue.strict:
                 self._offer_head(changed.queue)
-        self.stale.clear()
+        self.dirty.clear()
 
-    def _rerank(self, account: ShareNode) -> None:
-        parent = account.parent
+    def _rerank(self, tenant: Tenant) -> None:
+        parent = tenant.parent
         assert parent is not None
-        if account.standing is None:
-            # The parent forgot its shapes if its line was empty for a moment.
-            parent.waiting |= account.waiting
-            parent.open |= account.open
-            parent.untried |= account.untried
+        if tenant.sort_key is None:
+            # The parent cleared its sets if it had no pending request for a moment.
+            parent.waiting |= tenant.waiting
+            parent.within_quota |= tenant.within_quota
+            parent.untried |= tenant.untried
         else:
-            del parent.line[bisect_left(parent.line, account.standing)]
-            account.standing = None
-        if isinstance(account, UserNode):
-            head = account.heads[0] if account.heads else None
+            del parent.ranked[bisect_left(parent.ranked, tenant.sort_key)]
+            tenant.sort_key = None
+        if isinstance(tenant, Association):
+            head = tenant.heads[0] if tenant.heads else None
             counts = parent.order.fair_share
         else:
-            assert isinstance(account, Queue)
-            head, counts = account.line[0][1] if account.line else None, True
-            if account.guarantee or self._claims:
-                self._restate_claim(account, head)
+            assert isinstance(tenant, Queue)
+            head, counts = tenant.ranked[0][1] if tenant.ranked else None, True
+            if tenant.guarantee or self._entry_of:
+                self._rerank_by_guarantee(tenant, head)
         if head is None:
-            account.waiting = account.open = account.untried = 0
+            tenant.waiting = tenant.within_quota = tenant.untried = NO_CLASSES
             return
-        share = self._cluster.share(account.used + account.shift) if counts else 0.0
-        if account.half_life and counts:
-            share += account.past_share(self._now)
-        account.standing = (share / account.weight, head, account)
-        insort(parent.line, account.standing)
+        share = self._cluster.share(tenant.used + tenant.pending_delta) if counts else 0.0
+        if tenant.half_life and counts:
+            share += tenant.past_share(self._now)
+        tenant.sort_key = (share / tenant.weight, head, tenant)
+        insort(parent.ranked, tenant.sort_key)
 
-    def _restate_claim(self, queue: Queue, head: Rank | None) -> None:
-        if queue in self._claims:
-            self._owed.remove(self._claims.pop(queue))
+    def _rerank_by_guarantee(self, queue: Queue, head: Rank | None) -> None:
+        if queue in self._entry_of:
+            self._under_guarantee.remove(self._entry_of.pop(queue))
         if head is not None and queue.guarantee:
-            part = min((queue.settled >> at & FIELD) / bound for at, bound in queue.guarantee)
-            if part < 1:
-                self._claims[queue] = claim = (part, head, queue)
-                insort(self._owed, claim, key=itemgetter(0, 1))
+            fraction = min((queue.settled >> at & FIELD) / bound for at, bound in queue.guarantee)
+            if fraction < 1:
+                self._entry_of[queue] = entry = (fraction, head, queue)
+                insort(self._under_guarantee, entry, key=itemgetter(0, 1))
 
     def _offer_head(self, queue: Queue) -> None:
-        """Another request may have come to the head of a queue that has no backfill."""
+        """Another request may now be at the head of a queue that has no backfill."""
         for above in queue.path[1:]:
-            above.open |= queue.waiting
+            above.within_quota |= queue.waiting
             above.untried |= queue.waiting
-        for member in queue.members.values():
-            queue.open |= member.open
-            queue.untried |= member.untried
+        for assoc in queue.assocs.values():
+            queue.within_quota |= assoc.within_quota
+            queue.untried |= assoc.untried
 
-    def _first_owed(self, fitting: int, reclaiming: int) -> PendingRequest | None:
-        charges = self._shapes.charges
-        for _, _, queue in self._owed:
-            fits, reclaims = fitting & queue.open, reclaiming & queue.untried
+    def _first_entitled(self, fitting: ClassSet, reclaiming: ClassSet) -> PendingRequest | None:
+        charges = self._classes.charges
+        for _, _, queue in self._under_guarantee:
+            fits, reclaims = fitting & queue.within_quota, reclaiming & queue.untried
             if not (fits or reclaims):
                 continue
             for above in queue.path[1:]:
-                fits &= above.open
-            room = tuple(
-                (at, max(n - (queue.settled >> at & FIELD), 0)) for at, n in queue.guarantee
-            )
-            entitled = charges.over(tuple((at, 0) for at, _ in room)) & ~charges.over(room)
-            for level in reversed(self._shapes.levels):
-                shapes = self._shapes.at_level[level] & entitled
-                here = fits & shapes, reclaims & shapes
-                if any(here) and (ticket := self._search(queue, *here)):
-                    return ticket
+                fits &= above.within_quota
+            free = headroom(queue.guarantee, queue.settled)
+            entitled = charges.over(tuple((at, 0) for at, _ in free)) & ~charges.over(free)
+            for level in reversed(self._classes.levels):
+                classes = self._classes.at_level[level] & entitled
+                here = fits & classes, reclaims & classes
+                if any(here) and (request := self._search(queue, *here)):
+                    return request
         return None
 
-    def _search(self, queue: Queue, fitting: int, contending: int) -> PendingRequest | None:
+    def _search(
+        self, queue: Queue, fitting: ClassSet, preempting: ClassSet
+    ) -> PendingRequest | None:
         if queue.policy.half_life:
             self._fade(queue, queue.policy.half_life)
-        only = self._head_of(queue) if queue.strict and queue.members else None
+        sole = self._head_of(queue) if queue.strict and queue.assocs else None
         best: Rank | None = None
-        for _, head, account in queue.line:
+        for _, head, tenant in queue.ranked:
             if best is not None and (queue.order.fair_share or best < head):
                 break
-            fits = fitting & account.open
-            contends = contending and contending & account.untried
-            if not (fits or contends):
+            fits = fitting & tenant.within_quota
+            preempts = preempting and preempting & tenant.untried
+            if not (fits or preempts):
                 continue
-            if isinstance(account, UserNode):
-                shapes = (fits | contends) & account.waiting
+            if isinstance(tenant, Association):
+                classes = (fits | preempts) & tenant.waiting
                 if queue.strict:
-                    shapes &= only.shape.bit if only and only.job.member is account else 0
-                rank = self._first_of(account, shapes) if shapes else None
+                    if sole is None or sole.job.assoc is not tenant:
+                        continue
+                    classes &= sole.req_class.bit
+                rank = self._first_of(tenant, classes) if classes else None
                 if rank is not None and (best is None or rank < best):
                     best = rank
             elif best is None:
-                assert isinstance(account, Queue)
-                if ticket := self._search(account, fits, contends):
-                    return ticket
+                assert isinstance(tenant, Queue)
+                if request := self._search(tenant, fits, preempts):
+                    return request
         if best is None:
-            queue.open &= ~fitting
-            queue.untried &= ~contending
+            queue.within_quota &= ~fitting
+            queue.untried &= ~preempting
             return None
         return best[-1]
 
     def _fade(self, queue: Queue, half_life: float) -> None:
         if self._now >= queue.ranked_at + half_life / _RERANKS:
             queue.ranked_at = self._now
-            for _, _, account in list(queue.line):
-                self._rerank(account)
+            for _, _, tenant in list(queue.ranked):
+                self._rerank(tenant)
 
     def _head_of(self, queue: Queue) -> PendingRequest | None:
-        own = (ticket for ticket in self.in_order(queue) if ticket.job.member.queue is queue)
-        return None if queue.held else next(own, None)
+        own = (request for request in self.in_order(queue) if request.job.assoc.queue is queue)
+        return None if queue.claimed_gangs else next(own, None)
 
-    def _first_of(self, member: UserNode, shapes: int) -> Rank | None:
-        heads = member.heads
-        if len(heads) > 8 and shapes.bit_count() ** 2 < len(heads):
-            return min(self._heads_of(member, shapes), default=None)
+    def _first_of(self, assoc: Association, classes: ClassSet) -> Rank | None:
+        heads = assoc.heads
+        if len(heads) > 8 and classes.bit_count() ** 2 < len(heads):
+            return min(self._heads_of(assoc, classes), default=None)
         for rank in heads:
-            if shapes >> rank[-1].shape.index & 1:
+            if classes >> rank[-1].req_class.index & 1:
                 return rank
         return None
 
-    def _heads_of(self, member: UserNode, shapes: int) -> Iterator[Rank]:
-        while shapes:
-            index = shapes.bit_length() - 1
-            shapes ^= 1 << index
-            yield self._lanes[index][member][0]
+    def _heads_of(self, assoc: Association, classes: ClassSet) -> Iterator[Rank]:
+        while classes:
+            index = classes.bit_length() - 1
+            head = self._heaps[index][assoc][0]
+            classes ^= head[-1].req_class.bit
+            yield head
 
-    def _ranks(self, account: ShareNode, shapes: int) -> Iterator[Rank]:
-        if isinstance(account, UserNode):
-            yield from (rank for rank in account.heads if shapes >> rank[-1].shape.index & 1)
+    def _ranks(self, tenant: Tenant, classes: ClassSet) -> Iterator[Rank]:
+        if isinstance(tenant, Association):
+            yield from (r for r in tenant.heads if classes >> r[-1].req_class.index & 1)
             return
-        assert isinstance(account, Queue)
-        below = (self._ranks(child, shapes) for *_, child in account.line if child.waiting & shapes)
-        if account.order.fair_share or account.children:
+        assert isinstance(tenant, Queue)
+        below = (self._ranks(t, classes) for *_, t in tenant.ranked if t.waiting & classes)
+        if tenant.order.fair_share or tenant.children:
             for ranks in below:
                 yield from ranks
         else:

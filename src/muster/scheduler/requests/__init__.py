@@ -1,1 +1,1 @@
-"""What jobs ask for, as plain values: resources, node filters, gangs and request classes."""
+"""What jobs ask for, as plain values: node filters, gangs and request classes."""

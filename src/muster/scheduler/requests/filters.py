@@ -1,4 +1,4 @@
-"""Which nodes a task may use, whatever runs on them."""
+"""Node selectors, taints and tolerations: which nodes a task may use, whatever runs on them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from muster.model.node import Node, Taint
 from muster.model.resources import GPU_MEMORY
 
 ANY = "*"
-HOME = "home cluster"  # unlike the label `cluster`, a node cannot give it another value
+CLUSTER_KEY = "home cluster"  # unlike the label `cluster`, a node cannot override it
 Terms = tuple[tuple[str, tuple[str, ...]], ...]  # a label, and the values that match
 
 
@@ -21,12 +21,12 @@ def terms(labels: Mapping[str, str | tuple[str, ...]]) -> Terms:
     )
 
 
-def label_of(node: Node, key: str) -> str | None:
-    return node.cluster if key == HOME else node.label(key)
+def label_of(node_spec: Node, key: str) -> str | None:
+    return node_spec.cluster if key == CLUSTER_KEY else node_spec.label(key)
 
 
-def has_label(node: Node, key: str, values: tuple[str, ...]) -> bool:
-    value = label_of(node, key)
+def has_label(node_spec: Node, key: str, values: tuple[str, ...]) -> bool:
+    value = label_of(node_spec, key)
     return value is not None and (value in values or ANY in values)
 
 
@@ -35,25 +35,20 @@ class Filter(NamedTuple):
     avoid: Terms = ()
     tolerate: tuple[str, ...] = ()
     data: tuple[str, ...] = ()
-    gpu_sizes: tuple[int, ...] | None = None  # the memory that each GPU may have
-    choosy: bool = False  # also keeps off the nodes whose taints only say `avoid`
+    gpu_sizes: tuple[int, ...] | None = None  # the accepted sizes of GPU memory
+    avoid_soft_taints: bool = False  # also excludes nodes with a taint whose effect is `avoid`
 
-    @classmethod
-    def selecting(cls, labels: Mapping[str, str | tuple[str, ...]]) -> Filter:
-        """By labels alone, whatever the taints."""
-        return cls(terms(labels), tolerate=(ANY,))
-
-    def matches(self, node: Node) -> bool:
+    def matches(self, node_spec: Node) -> bool:
         return (
-            all(has_label(node, key, values) for key, values in self.select)
-            and not any(has_label(node, key, values) for key, values in self.avoid)
-            and not any(self.is_repelled_by(taint) for taint in node.taints)
-            and all(name in node.data for name in self.data)
-            and (self.gpu_sizes is None or node.resources.get(GPU_MEMORY) in self.gpu_sizes)
+            all(has_label(node_spec, key, values) for key, values in self.select)
+            and not any(has_label(node_spec, key, values) for key, values in self.avoid)
+            and not any(self.is_excluded_by(taint) for taint in node_spec.taints)
+            and all(name in node_spec.data for name in self.data)
+            and (self.gpu_sizes is None or node_spec.resources.get(GPU_MEMORY) in self.gpu_sizes)
         )
 
-    def is_repelled_by(self, taint: Taint) -> bool:
-        if taint.effect == "avoid" and not self.choosy:
+    def is_excluded_by(self, taint: Taint) -> bool:
+        if taint.effect == "avoid" and not self.avoid_soft_taints:
             return False
         return not any(name in self.tolerate for name in (ANY, taint.key, str(taint)))
 

@@ -1,4 +1,4 @@
-"""TODO"""
+"""A job's resource requests and constraints, in the form that placement reads."""
 
 from __future__ import annotations
 
@@ -10,43 +10,44 @@ from muster.model.node import Node
 from muster.model.resources import GPU_MEMORY
 from muster.model.units import MILLI
 from muster.scheduler.requests.filters import Filter, Terms
-from muster.scheduler.requests.resource_vector import CPU_AT, FIELD, ResourceVector, guard_of
+from muster.scheduler.resources import CPU_AT, FIELD, ZERO, ResourceVector, guard_of
 
-Kind = tuple[int, int, tuple[str, ...]]  # thousandths of GPUs and CPUs, and the allowed models
+TaskKind = tuple[int, int, tuple[str, ...]]  # thousandths of GPUs and CPUs, and the allowed models
 
 
 class TaskRequest:
-    """What one task takes from its node."""
+    """One task's resource request. Variables of this type are named `resreq`, as in Volcano."""
 
-    __slots__ = ("amounts", "charge", "count", "cpu", "gpu", "guard", "ports", "probe", "share")
+    __slots__ = ("amounts", "charge", "count", "cpu", "gpu", "guard", "per_gpu", "ports", "probe")
 
     def __init__(
         self, amounts: ResourceVector, charge: ResourceVector, ports: frozenset[int]
     ) -> None:
         self.amounts = amounts
-        self.charge = charge  # what its queue pays
-        self.ports = ports  # those with fixed numbers
+        self.charge = charge  # counted against its queue's quota
+        self.ports = ports  # only those with fixed numbers
         self.cpu = amounts >> CPU_AT & FIELD
         self.gpu = amounts & FIELD
-        self.count = -(-self.gpu // MILLI)  # of devices
-        self.share = min(self.gpu, MILLI)  # of each device
+        self.count = -(-self.gpu // MILLI)  # how many GPUs it touches
+        self.per_gpu = min(self.gpu, MILLI)  # thousandths of each
         self.guard = guard_of(amounts)
         self.probe = self.guard - amounts
 
     def with_amount(self, at: int, amount: int) -> TaskRequest:
-        return TaskRequest(self.amounts & ~(FIELD << at) | amount << at, self.charge, self.ports)
+        amounts = self.amounts & ResourceVector(~(FIELD << at)) | amount << at
+        return TaskRequest(amounts, self.charge, self.ports)
 
     def without_ports(self) -> TaskRequest:
         return TaskRequest(self.amounts, self.charge, frozenset())
 
 
 class AffinityRule(NamedTuple):
-    """Affinity or anti-affinity. With no `job` it is about this job's own tasks."""
+    """Affinity or anti-affinity. Without a `job`, it refers to the job's own tasks."""
 
     job: str | None
     role: str | None
     per: str
-    at_most: int | None  # None asks for company
+    at_most: int | None  # None for affinity
     required: bool = True
 
     @property
@@ -56,69 +57,69 @@ class AffinityRule(NamedTuple):
 
 class PlacementOption(NamedTuple):
     filter: Filter
-    need: TaskRequest
+    resreq: TaskRequest
     strategy: str
 
 
 @dataclass(slots=True, eq=False)
 class RoleRequest:
-    """A role's tasks."""
+    """The identical tasks of one role, like a pod set in Kueue."""
 
     role: str
     count: int
-    most: int
-    filter: Filter  # what is required
-    need: TaskRequest  # the least that a task takes on any node
+    max_count: int
+    filter: Filter  # the hard constraints
+    resreq: TaskRequest  # the smallest of the options' requests
     options: tuple[PlacementOption, ...]  # the most preferred first
     rules: tuple[AffinityRule, ...]
-    kind: Kind | None  # as the mix counts it
+    kind: TaskKind | None  # for the workload mix; None without GPUs
 
-    def need_on(self, node: Node) -> TaskRequest:
-        for wanted, need, _ in self.options:
-            if wanted.gpu_sizes is None or node.resources.get(GPU_MEMORY) in wanted.gpu_sizes:
-                return need
-        return self.need
+    def resreq_on(self, node_spec: Node) -> TaskRequest:
+        for wanted, resreq, _ in self.options:
+            if wanted.gpu_sizes is None or node_spec.resources.get(GPU_MEMORY) in wanted.gpu_sizes:
+                return resreq
+        return self.resreq
 
-    def narrowed(self, place: Terms) -> RoleRequest:
-        options = tuple(o._replace(filter=o.filter.narrowed(place)) for o in self.options)
-        return replace(self, filter=self.filter.narrowed(place), options=options)
+    def narrowed(self, domain: Terms) -> RoleRequest:
+        options = tuple(o._replace(filter=o.filter.narrowed(domain)) for o in self.options)
+        return replace(self, filter=self.filter.narrowed(domain), options=options)
 
-    def with_needs(self, change: Callable[[TaskRequest], TaskRequest]) -> RoleRequest:
-        options = tuple(option._replace(need=change(option.need)) for option in self.options)
-        return replace(self, need=change(self.need), options=options)
+    def with_resreqs(self, change: Callable[[TaskRequest], TaskRequest]) -> RoleRequest:
+        options = tuple(option._replace(resreq=change(option.resreq)) for option in self.options)
+        return replace(self, resreq=change(self.resreq), options=options)
 
 
 @dataclass(slots=True, eq=False)
 class Gang:
     """Tasks that start together: a job's minimum, or one more task of a running job."""
 
-    parts: tuple[RoleRequest, ...]  # in the order in which they are placed
-    roles: dict[str, RoleRequest]  # in the job's order, with those whose minimum is 0
-    charge: ResourceVector  # to its queue
-    amounts: ResourceVector  # taken from nodes, at least
-    smallest: ResourceVector  # no task takes less
+    role_reqs: tuple[RoleRequest, ...]  # in placement order
+    roles: dict[str, RoleRequest]  # in the job's order, including roles whose minimum is 0
+    charge: ResourceVector  # counted against its queue's quota
+    amounts: ResourceVector  # the least that it takes from nodes
+    smallest: ResourceVector  # the minimum over its tasks, for each resource
     size: int
     within: str | None
     prefer_within: tuple[str, ...]
     together: tuple[str, ...]
     best_effort: bool
     elastic: bool
-    sociable: bool  # where it fits depends on other tasks, not only on room
-    named: bool = False  # where it fits depends on its job's name, so only namesakes share it
+    has_affinity: bool  # where it fits depends on other tasks, not only on capacity
+    named: bool = False  # a rule names its job, so only jobs of that name may share this gang
 
-    def alone(self, part: RoleRequest) -> Gang:
-        """Just one role's tasks, anywhere."""
-        need, count = part.need, part.count
+    def only_role(self, role_req: RoleRequest) -> Gang:
+        """A gang of one role's tasks, without topology constraints."""
+        resreq, count = role_req.resreq, role_req.count
         return replace(
-            self, parts=(part,), charge=need.charge * count, amounts=need.amounts * count,
-            smallest=need.amounts, size=count, within=None, prefer_within=(), together=(),
-            elastic=False,
+            self, role_reqs=(role_req,), size=count, smallest=resreq.amounts,
+            charge=resreq.charge * count, amounts=resreq.amounts * count,
+            within=None, prefer_within=(), together=(), elastic=False,
         )  # fmt: skip
 
-    def with_parts(self, *parts: RoleRequest) -> Gang:
-        """The same gang, as if its job had asked for these."""
+    def with_role_reqs(self, *role_reqs: RoleRequest) -> Gang:
+        """A copy with these roles in place of its own."""
         return replace(
-            self, parts=parts, roles=self.roles | {part.role: part for part in parts},
-            amounts=sum(part.need.amounts * part.count for part in parts),
-            size=sum(part.count for part in parts),
+            self, role_reqs=role_reqs, roles=self.roles | {r.role: r for r in role_reqs},
+            amounts=sum((r.resreq.amounts * r.count for r in role_reqs), ZERO),
+            size=sum(r.count for r in role_reqs),
         )  # fmt: skip

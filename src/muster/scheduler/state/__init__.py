@@ -1,1 +1,1 @@
-"""What the scheduler keeps between cycles: jobs, queues, nodes and claims."""
+"""The object graph that lasts between cycles: jobs, queues, nodes and claims."""

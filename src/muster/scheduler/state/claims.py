@@ -1,4 +1,4 @@
-"""Room that is promised to a waiting job."""
+"""Capacity that is set aside for a pending request."""
 
 from __future__ import annotations
 
@@ -16,40 +16,39 @@ if TYPE_CHECKING:
 
 @dataclass(slots=True, eq=False)
 class Claim:
-    """The tasks that a job will start, once those that it awaits are gone.
+    """The tasks that a job will start once the tasks that it awaits are gone.
 
-    After an eviction nobody else may use the room. A reservation awaits tasks that end by
-    themselves, and lets others use the room as long as they cannot delay it.
+    A claim made by preemption is exclusive. A reservation awaits tasks that end by themselves, and
+    other jobs may backfill its capacity if they cannot delay it.
     """
 
-    ticket: PendingRequest
-    reservation: bool
-    tasks: list[Allocation]  # none if it waits only for quota
-    start: float  # when it expects the room
-    expires: float  # when it is planned afresh
+    request: PendingRequest
+    is_reservation: bool
+    tasks: list[Allocation]  # empty if it waits only for quota
+    start: float  # when the capacity is expected to be free
+    expires: float  # when it is planned again
     awaited: dict[Allocation, None] = field(default_factory=dict)
     planned: dict[NodeState, list[Allocation]] = field(default_factory=dict)
-    borrowers: set[str] = field(default_factory=set)  # jobs that must leave when it can start
-    foreseen: bool = True  # `start` is known, not guessed
-    term: float = 0.0  # from when it was planned until it expires
-    lifted: bool = False
-    stirred: bool = False  # something that it awaited has gone
-    moving: bool = False  # it only keeps room for a job that is about to wait again
+    borrowers: set[str] = field(default_factory=set)  # jobs to preempt once it can start
+    term: float = 0.0  # seconds from planning to expiry
+    ignored: bool = False
+    dirty: bool = False  # an awaited task has ended, or quota was released
+    is_move: bool = False  # it keeps new nodes for a job that defragmentation has evicted
 
-    def impose(self, awaited: Iterable[Allocation]) -> None:
+    def apply(self, awaited: Iterable[Allocation]) -> None:
         for task in self.tasks:
-            self.planned.setdefault(task.host, []).append(task)
+            self.planned.setdefault(task.node, []).append(task)
         self.wait_for(awaited)
-        for host in self.planned:
-            host.holds = sorted([*host.holds, self], key=attrgetter("reservation", "start"))
-            host.recount()
+        for node in self.planned:
+            node.claims = sorted([*node.claims, self], key=attrgetter("is_reservation", "start"))
+            node.recount()
 
     def withdraw(self) -> None:
         for task in self.awaited:
-            task.awaited_by = tuple(hold for hold in task.awaited_by if hold is not self)
-        for host in self.planned:
-            host.holds.remove(self)
-            host.recount()
+            task.awaited_by = tuple(claim for claim in task.awaited_by if claim is not self)
+        for node in self.planned:
+            node.claims.remove(self)
+            node.recount()
 
     def wait_for(self, tasks: Iterable[Allocation]) -> None:
         for task in tasks:
@@ -59,18 +58,18 @@ class Claim:
 
 
 @contextmanager
-def lifted(holds: list[Claim]) -> Iterator[None]:
-    """Look at the cluster as if these holds were not there."""
-    hosts = {host: None for hold in holds for host in hold.planned}
+def ignoring(claims: list[Claim]) -> Iterator[None]:
+    """Treat the capacity of these claims as free, within the block."""
+    nodes = {node: None for claim in claims for node in claim.planned}
 
-    def turn(on: bool) -> None:
-        for hold in holds:
-            hold.lifted = on
-        for host in hosts:
-            host.recount()
+    def ignore(on: bool) -> None:
+        for claim in claims:
+            claim.ignored = on
+        for node in nodes:
+            node.recount()
 
-    turn(True)
+    ignore(True)
     try:
         yield
     finally:
-        turn(False)
+        ignore(False)

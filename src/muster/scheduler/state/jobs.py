@@ -1,4 +1,4 @@
-"""The scheduler's own record of a job, and of each of its requests for room."""
+"""The scheduler's record of a job, and of each of its pending requests."""
 
 from __future__ import annotations
 
@@ -9,28 +9,28 @@ from typing import TYPE_CHECKING
 
 from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
-from muster.model.state.job import ExternalWorkload, Submitter, TaskKey
+from muster.model.state.job import ExternalWorkload, Job, Submitter, TaskKey
 from muster.scheduler.requests.classes import RequestClass
 from muster.scheduler.requests.gangs import Gang
 from muster.scheduler.state.claims import Claim
 from muster.scheduler.state.nodes import Allocation
 
 if TYPE_CHECKING:
-    from muster.scheduler.state.queue_tree import QuotaLimit, UserNode
+    from muster.scheduler.state.queue_tree import Association, QuotaLimit
 
 
-OVERSTAY = 300.0  # past its grace, after which a stopping task's room is no longer counted on
+EXIT_MARGIN = 300.0  # seconds past its grace after which a terminating task counts as stuck
 
-# Gangs before growth; then by service or size; then by age. The last number is unique.
+# Gangs before elastic growth, then the queue order's rank, then age. The last number is unique.
 Rank = tuple[int, float, float, int, int, "PendingRequest"]
 
 
 @dataclass(slots=True)
 class TaskIndexes:
-    """Of one role of a job that may get more tasks."""
+    """The task indexes in use by one role of a job that may grow."""
 
     live: int
-    full_below: int = 0  # no index that it may grow into is vacant below this
+    full_below: int = 0  # it has no vacant index to grow into below this
     evicted: set[int] = field(default_factory=set)  # indexes whose task has ever been evicted
 
     def vacate(self, index: int, *, evicted: bool) -> None:
@@ -46,93 +46,97 @@ class JobInfo:
     spec: ResolvedJob
     submitter: Submitter
     submitted: float
-    number: int  # its place among the jobs of one instant
-    since: float  # when its present wait began
-    run_seconds: float  # seconds, in earlier runs
-    evictions: int
-    member: UserNode
+    number: int  # breaks ties between jobs submitted at the same time
+    since: float  # when its current wait began
+    run_seconds: float  # of earlier runs
+    preemptions: int
+    assoc: Association
     gang: Gang
     series: str  # the key of its run-time history
-    priority: float = 0  # with its queues'; a best-effort job's is below all others
+    priority: float = 0  # includes its queues' priorities; lowest for a best-effort job
     preemptible: bool = True
-    elastic: bool = False  # its gang is, or it is a guest
+    elastic: bool = False  # its gang is elastic, or it is an external workload
     limits: tuple[QuotaLimit, ...] = ()
-    length: float = math.inf  # the longest that a run is expected to take
-    urgent: bool = False  # it goes before all priorities
+    length: float = math.inf  # an upper estimate of its run time
+    urgent: bool = False  # it goes before every priority: it has aged, or restarts at once
     started: float | None = None
     placed: float = -math.inf  # when it was last given a task
-    unseen: bool = False  # it has never run, and no turn has been taken since it came
+    is_new: bool = False  # it has never run, and arrived after the last cycle
     grows: bool = True
     ending: bool = False
-    evicted: bool = False  # as a whole
+    evicted: bool = False  # the whole job, not only elastic tasks
     tasks: dict[TaskKey, Allocation] = field(default_factory=dict)
-    leaving: int = 0  # how many of its tasks have been told to stop
-    tickets: tuple[PendingRequest, ...] = ()
+    terminating: int = 0  # how many of its tasks have been told to stop
+    requests: tuple[PendingRequest, ...] = ()
     external: ExternalWorkload | None = None
-    owed: dict[TaskKey, bool] | None = None  # tasks that it lacks, and whether each is a restart
-    seats: dict[str, TaskIndexes] | None = None
-    home: Node | None = None  # one of its nodes, whose cluster and rack it must keep to
+    missing_tasks: dict[TaskKey, bool] | None = None  # True for a restart
+    task_indexes: dict[str, TaskIndexes] | None = None
+    anchor_node: Node | None = None  # one of its nodes; it grows only in that cluster or rack
 
     @property
-    def loses_little(self) -> bool:
+    def is_cheap_to_preempt(self) -> bool:
         return self.spec.checkpoints is not None or self.spec.best_effort
 
-    def is_extra(self, task: Allocation) -> bool:
+    def is_elastic_task(self, task: Allocation) -> bool:
         return task.index >= self.gang.roles[task.role].count
 
-    def leaves_singly(self, task: Allocation) -> bool:
-        """Whether the job goes on if just this task is evicted."""
+    def can_lose(self, task: Allocation) -> bool:
+        """Whether the job keeps running if only this task is evicted."""
         if self.external is not None and self.external.loose:
             return task.role not in self.external.pinned
-        return self.is_extra(task)
+        return self.is_elastic_task(task)
 
-    def seats_of(self, role: str) -> TaskIndexes:
-        if self.seats is None:
-            self.seats = {}
-        if role not in self.seats:
-            self.seats[role] = TaskIndexes(sum(name == role for name, _ in self.tasks))
-        return self.seats[role]
+    def indexes_of(self, role: str) -> TaskIndexes:
+        if self.task_indexes is None:
+            self.task_indexes = {}
+        if role not in self.task_indexes:
+            self.task_indexes[role] = TaskIndexes(sum(name == role for name, _ in self.tasks))
+        return self.task_indexes[role]
 
-    def vacancies(self, role: str, most: int) -> list[int]:
-        """The indexes that its next tasks would get: those that it is owed, then the lowest."""
+    def next_indexes(self, role: str, limit: int) -> list[int]:
+        """The indexes that its next tasks would get: missing tasks first, then the lowest free."""
         if self.ending or role not in self.gang.roles:
             return []
-        indexes = [index for name, index in self.owed or () if name == role]
-        part, seats = self.gang.roles[role], self.seats_of(role)
+        indexes = [index for name, index in self.missing_tasks or () if name == role]
+        role_req, task_indexes = self.gang.roles[role], self.indexes_of(role)
         if self.external is not None:
-            most = max(min(most, self.external.demand.get(role, 0) - seats.live), 0)
-            first, end = 0, seats.live + most
+            limit = max(min(limit, self.external.demand.get(role, 0) - task_indexes.live), 0)
+            first, end = 0, task_indexes.live + limit
         else:
-            first, end = part.count, part.most if self.grows and self.tasks else 0
-        seats.full_below = max(seats.full_below, first)
-        while (role, seats.full_below) in self.tasks:
-            seats.full_below += 1
-        free = (i for i in range(seats.full_below, end) if (role, i) not in self.tasks)
-        more = list(islice((index for index in free if index not in indexes), most))
-        return (indexes + more)[:most]
+            first, end = role_req.count, role_req.max_count if self.grows and self.tasks else 0
+        task_indexes.full_below = max(task_indexes.full_below, first)
+        while (role, task_indexes.full_below) in self.tasks:
+            task_indexes.full_below += 1
+        free = (i for i in range(task_indexes.full_below, end) if (role, i) not in self.tasks)
+        more = list(islice((index for index in free if index not in indexes), limit))
+        return (indexes + more)[:limit]
 
-    def has_claim_to(self, role: str, index: int) -> bool:
-        """Whether this task replaces one whose room has only just been given back."""
+    def note_missing(self, record: Job) -> None:
+        missing = (key for key in sorted(record.owed) if key not in self.tasks)
+        self.missing_tasks = {key: key in record.attempts for key in missing}
+
+    def is_replacement(self, role: str, index: int) -> bool:
+        """Whether this task replaces one that has only just ended."""
         if self.external is None:
-            return bool(self.owed and self.owed.get((role, index)))
-        return index < self.gang.roles[role].count and index not in self.seats_of(role).evicted
+            return bool(self.missing_tasks and self.missing_tasks.get((role, index)))
+        return index < self.gang.roles[role].count and index not in self.indexes_of(role).evicted
 
     def exit_deadline(self, now: float) -> float:
-        return now + self.spec.grace + OVERSTAY
+        return now + self.spec.grace + EXIT_MARGIN
 
     def unsaved(self, now: float) -> float:
-        """Seconds of work that an eviction would lose."""
+        """Seconds of work since the last checkpoint, which preemption would lose."""
         ran = 0.0 if self.started is None else max(now - self.started, 0.0)
         return ran % self.spec.checkpoints if self.spec.checkpoints else ran
 
 
 @dataclass(slots=True, eq=False)
 class PendingRequest:
-    """A job waits for room for its gang or, if `role` is set, for one more task."""
+    """A request to start a job's gang or, if `role` is set, one more task."""
 
     job: JobInfo
     gang: Gang
     role: str | None
-    shape: RequestClass
-    rank: Rank | None = None  # set while it stands in line
-    hold: Claim | None = None  # set while room is held for it instead
+    req_class: RequestClass
+    rank: Rank | None = None  # set while it is in the pending queue
+    claim: Claim | None = None  # set while it has a claim instead

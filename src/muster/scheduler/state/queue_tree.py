@@ -1,4 +1,4 @@
-"""The queue tree, with an account for each user in each queue."""
+"""The queue hierarchy, with each tenant's usage, guarantee and quota limits."""
 
 from __future__ import annotations
 
@@ -10,19 +10,13 @@ from typing import Any, Literal
 from muster.model.queue.spec import Policy, QueueConfig, QueueSpec, QueueTemplate, UserLimits
 from muster.model.state.job import Submitter
 from muster.scheduler.queue_order import ORDERS, FairShareOrder
-from muster.scheduler.requests.classes import RequestClass
+from muster.scheduler.requests.classes import NO_CLASSES, RequestClass
 from muster.scheduler.requests.filters import Terms, terms
-from muster.scheduler.requests.resource_vector import (
-    FIELD,
-    JOBS_AT,
-    Bounds,
-    ResourceLayout,
-    ResourceVector,
-)
+from muster.scheduler.resources import FIELD, JOBS_AT, ZERO, Bounds, ResourceLayout, ResourceVector
 from muster.scheduler.state.claims import Claim
 from muster.scheduler.state.jobs import JobInfo, Rank
 
-Standing = tuple[float, "Rank", "ShareNode"]  # its share, and its first request to break ties
+SortKey = tuple[float, Rank, "Tenant"]  # weighted share, then its first request to break ties
 
 _PLAIN = QueueTemplate()
 _DEFAULTS = Policy(
@@ -35,7 +29,7 @@ _DEFAULTS = Policy(
     reserve_after=300,
     placement="pack",
 )
-_FADED = 20  # half-lives
+_FADED = 20  # half-lives after which past usage is forgotten
 
 
 @dataclass(slots=True, eq=False)
@@ -45,91 +39,73 @@ class QuotaLimit:
     bounds: Bounds
     user: str | None = None
     group: str | None = None
-    used: ResourceVector = 0
-    holds: list[Claim] = field(default_factory=list)  # their gangs count as if they ran
-    sleepers: dict[ShareNode, None] = field(default_factory=dict)  # to wake when `used` falls
+    used: ResourceVector = ZERO
+    claims: list[Claim] = field(default_factory=list)  # their gangs count as if running
+    over_quota: dict[Tenant, None] = field(default_factory=dict)  # to recheck when `used` falls
 
-    def taken(self, passing: Collection[Claim] = ()) -> ResourceVector:
+    def taken(self, ignored: Collection[Claim] = ()) -> ResourceVector:
         taken = self.used
-        for hold in self.holds:
-            if not hold.lifted and hold not in passing:
-                taken += hold.ticket.gang.charge
+        for claim in self.claims:
+            if not claim.ignored and claim not in ignored:
+                taken += claim.request.gang.charge
         return taken
 
     def shortfall(self, charge: ResourceVector, taken: ResourceVector) -> ResourceVector:
-        """By how much a request is over, in the resources that it asks for."""
-        short = 0
+        """By how much a request would exceed the limit, in the resources that it asks for."""
+        short = ZERO
         for at, bound in self.bounds:
             if wanted := charge >> at & FIELD:
                 over = (taken >> at & FIELD) + wanted - bound
                 if over > 0:
-                    short += over << at
+                    short |= over << at
         return short
 
-    def headroom(self, taken: ResourceVector) -> Bounds:
-        return tuple((at, max(bound - (taken >> at & FIELD), 0)) for at, bound in self.bounds)
 
-
-class ShareNode:
-    """Something that gets a fair share: a queue, or one user's part of a queue."""
+class Tenant:
+    """A competitor for fair share: a queue, or one user within a queue."""
 
     __slots__ = (
-        "half_life",
-        "name",
-        "open",
-        "parent",
-        "past",
-        "past_at",
-        "path",
-        "payers",
-        "rate",
-        "rivals",
-        "shift",
-        "standing",
-        "untried",
-        "used",
-        "waiting",
-        "weight",
+        "charged", "half_life", "name", "parent", "past", "past_at", "path", "pending_delta",
+        "preemptor_classes", "rate", "sort_key", "untried", "used", "waiting", "weight",
+        "within_quota",
     )  # fmt: skip
 
     def __init__(self, name: str, parent: Queue | None, weight: float) -> None:
         self.name = name
         self.parent = parent
-        self.path: tuple[ShareNode, ...] = (self, *parent.path) if parent else (self,)
-        self.payers = self.path[:-1]  # the root has no rival, so its use is not counted
+        self.path: tuple[Tenant, ...] = (self, *parent.path) if parent else (self,)
+        self.charged = self.path[:-1]  # the root has no sibling, so its usage is not tracked
         self.weight = weight
-        self.used: ResourceVector = 0
-        self.shift: ResourceVector = (
-            0  # room that evictions are bringing it, less room that is leaving
-        )
+        self.used = ZERO
+        self.pending_delta = ZERO  # its preemption claims, minus its terminating tasks
         self.half_life = (parent.policy.half_life or 0.0) if parent else 0.0
         self.past = 0.0  # the decayed mean of its share, as of `past_at`
         self.past_at = 0.0
         self.rate = 0.0  # its share since then
-        self.standing: Standing | None = None  # in its parent's line
-        # Sets of shapes, as masks. In a queue they may hold more than waits below it.
-        self.waiting = 0
-        self.open = 0  # not known to be over a limit
-        self.untried = 0  # they have yet to try eviction
-        self.rivals = 0  # others' shapes, which may be able to evict it once its use changes
+        self.sort_key: SortKey | None = None  # its entry in `parent.ranked`
+        # A queue's sets may include classes that no longer wait below it.
+        self.waiting = NO_CLASSES
+        self.within_quota = NO_CLASSES  # not known to be over a quota limit
+        self.untried = NO_CLASSES  # yet to try preemption in this sweep
+        self.preemptor_classes = NO_CLASSES  # to retry preemption when its usage changes
 
     @property
     def settled(self) -> ResourceVector:
-        """What it will hold once the evictions under way are over."""
-        return self.used + self.shift
+        """Its usage once the preemptions in progress are over."""
+        return self.used + self.pending_delta
 
     def past_share(self, now: float) -> float:
         if not self.half_life:
             return 0.0
-        kept = math.exp2(-max(now - self.past_at, 0.0) / self.half_life)
-        return self.past * kept + self.rate * (1 - kept)
+        decay = math.exp2(-max(now - self.past_at, 0.0) / self.half_life)
+        return self.past * decay + self.rate * (1 - decay)
 
 
-class Queue(ShareNode):
+class Queue(Tenant):
     __slots__ = (
-        "children", "constraints", "group_limits", "guarantee", "held", "limited",
-        "limits", "line", "max_priority", "members", "on_demand", "order", "policy", "priority",
-        "promised", "ranked_at", "spec", "state", "strict", "user_limits",
+        "assocs", "children", "claimed_gangs", "constraints", "group_limits", "guarantee",
+        "guaranteed", "limited", "limits", "max_priority", "on_demand", "order", "policy",
+        "priority", "ranked", "ranked_at", "spec", "state", "strict", "user_limits",
     )  # fmt: skip
 
     def __init__(
@@ -149,13 +125,13 @@ class Queue(ShareNode):
         select, tolerate, _ = parent.constraints if parent else ((), (), "")
         select, tolerate = select + terms(spec.select), tolerate + spec.tolerate
         own = select, tolerate, self.policy.placement or "pack"
-        # It is part of every gang's key, which compares faster if it is the very same tuple.
+        # Part of every gang key, which compares faster if the tuple is the same object.
         self.constraints: tuple[Terms, tuple[str, ...], str] = (
             parent.constraints if parent and parent.constraints == own else own
         )
-        promised = spec.promised() if isinstance(spec, QueueSpec) else spec.guaranteed
-        self.promised = {name: amount for name, amount in promised.items() if amount}
-        self.guarantee: Bounds = layout.bounds(self.promised)  # with the bookings in force
+        guaranteed = spec.guarantee() if isinstance(spec, QueueSpec) else spec.guaranteed
+        self.guaranteed = {name: amount for name, amount in guaranteed.items() if amount}
+        self.guarantee: Bounds = layout.bounds(self.guaranteed)  # with active bookings
         caps = _bounds(spec, layout), layout.bounds(spec.max_non_preemptible)
         self.limits = [QuotaLimit(self, "max", caps[0])] if caps[0] else []
         self.limits += [QuotaLimit(self, "non_preemptible", caps[1])] if caps[1] else []
@@ -167,14 +143,14 @@ class Queue(ShareNode):
         own_limits = self.limits or self.group_limits or spec.users or spec.per_user
         self.limited: bool = bool(own_limits or (parent and parent.limited))
         self.children: dict[str, Queue] = {}
-        self.members: dict[str, UserNode] = {}
-        self.line: list[Standing] = []  # of the children and members in which something waits
+        self.assocs: dict[str, Association] = {}
+        self.ranked: list[SortKey] = []  # its children and associations that have pending requests
         self.ranked_at = -math.inf
-        self.held = 0  # its gangs that have left the line because room is held for them
+        self.claimed_gangs = 0  # its gangs that have a claim, and so are not in the pending queue
 
     @property
     def jobs(self) -> int:
-        own = sum(member.jobs for member in self.members.values())
+        own = sum(assoc.jobs for assoc in self.assocs.values())
         return own + sum(child.jobs for child in self.children.values())
 
     def ancestry(self) -> Iterator[Queue]:
@@ -190,11 +166,11 @@ class Queue(ShareNode):
             yield from child.descendants()
 
     def priority_of(self, asked: int) -> int:
-        """The cap also holds for the jobs that came before it was set."""
-        most = self.max_priority
-        return self.priority + (asked if most is None else min(asked, most))
+        """The cap also applies to jobs that were submitted before it was set."""
+        cap = self.max_priority
+        return self.priority + (asked if cap is None else min(asked, cap))
 
-    def sharer(self, submitter: Submitter) -> str:
+    def tenant_name(self, submitter: Submitter) -> str:
         if submitter.namespace and self.policy.share_by == "namespace":
             return submitter.namespace
         return submitter.user
@@ -216,7 +192,7 @@ class Queue(ShareNode):
         return bool(asked) and all(after >> at & FIELD <= bound for at, bound in asked)
 
     def can_spare(self, charge: ResourceVector, taken: ResourceVector) -> bool:
-        """Whether it would still have its guarantee, in some resource that it would lose."""
+        """Whether it would still have its guarantee of some resource in `charge`."""
         after = self.settled - taken - charge
         untouched = True
         for at, bound in self.guarantee:
@@ -227,45 +203,46 @@ class Queue(ShareNode):
         return untouched
 
     def borrows(self, charge: ResourceVector, taken: ResourceVector) -> bool:
-        """Whether it is above its guarantee, in some resource that it would lose."""
-        held = self.settled - taken
-        return any(charge >> at & FIELD and held >> at & FIELD > n for at, n in self.guarantee)
+        """Whether it is above its guarantee of some resource in `charge`."""
+        left = self.settled - taken
+        return any(charge >> at & FIELD and left >> at & FIELD > n for at, n in self.guarantee)
 
 
-class UserNode(ShareNode):
-    """One user's, or one namespace's, jobs in one queue."""
+class Association(Tenant):
+    """One user's, or one namespace's, jobs in one queue. The word is Slurm's."""
 
     __slots__ = (
-        "heads", "jobs", "lanes", "limits", "promoted_at", "queue", "running", "strict_limits",
+        "heads", "heaps", "jobs", "limits", "non_preemptible_limits", "promoted_at", "queue",
+        "running",
     )  # fmt: skip
 
     def __init__(self, name: str, queue: Queue, limits: list[QuotaLimit]) -> None:
         super().__init__(name, queue, 1.0)
         self.queue = queue
         self.jobs = 0
-        self.strict_limits = tuple(limits)  # for its non-preemptible jobs
+        self.non_preemptible_limits = tuple(limits)
         self.limits = tuple(limit for limit in limits if limit.kind != "non_preemptible")
-        self.lanes: dict[RequestClass, list[Rank]] = {}  # heaps, which may hold withdrawn requests
-        self.heads: list[Rank] = []  # the first of each lane, in order
-        self.running: dict[JobInfo, int] = {}  # numbered in the order in which all jobs started
+        self.heaps: dict[RequestClass, list[Rank]] = {}  # may contain removed requests
+        self.heads: list[Rank] = []  # the first request of each heap, sorted
+        self.running: dict[JobInfo, int] = {}  # numbered in global start order
         self.promoted_at = -math.inf
 
 
 class QueueTree:
-    def __init__(self, config: QueueConfig, layout: ResourceLayout, past: PastUse) -> None:
+    def __init__(self, config: QueueConfig, layout: ResourceLayout, past: PastUsage) -> None:
         self.config = config
         self._past = past
         self._layout = layout
         policy = {name: getattr(config, name) for name in Policy.model_fields}
         self.root = Queue("", None, _PLAIN.model_copy(update=policy), layout)
         self.queues: dict[str, Queue] = {}
-        self.members: dict[UserNode, None] = {}
+        self.assocs: dict[Association, None] = {}
         self.has_guarantees = False
         for path, _, spec in config.walk():
             self._adopt(Queue(path, self._parent_of(path), spec, layout))
 
     def preview(self, path: str) -> Queue:
-        """The queue as it is, or as it would be made on demand."""
+        """The queue as it is, or as it would be created on demand."""
         if path in self.queues:
             return self.queues[path]
         parent = self.preview(path.rpartition(".")[0]) if "." in path else self.root
@@ -278,38 +255,34 @@ class QueueTree:
             self._adopt(self.preview(path))
         return self.queues[path]
 
-    def member(self, path: str, submitter: Submitter) -> UserNode:
+    def assoc(self, path: str, submitter: Submitter) -> Association:
         queue = self.queues.get(path) or self.queue(path)
-        name = queue.sharer(submitter) if submitter.namespace else submitter.user
-        if (member := queue.members.get(name)) is None:
+        name = queue.tenant_name(submitter) if submitter.namespace else submitter.user
+        if (assoc := queue.assocs.get(name)) is None:
             limits = self.limits_of(queue, submitter)
             for limit in limits:
                 if limit.user is not None:
                     limit.queue.user_limits[name] = limit
-            queue.members[name] = member = UserNode(name, queue, limits)
-            self.members[member] = None
-            self._past.recall(member)
-        return member
+            queue.assocs[name] = assoc = Association(name, queue, limits)
+            self.assocs[assoc] = None
+            self._past.restore(assoc)
+        return assoc
 
-    def limits_of(self, queue: Queue, submitter: Submitter) -> list[QuotaLimit]:
+    def limits_of(self, queue: Queue, by: Submitter) -> list[QuotaLimit]:
         if not queue.limited:
             return []
-        user, layout = queue.sharer(submitter), self._layout
+        user, layout = queue.tenant_name(by), self._layout
         return [
             limit
-            for level in queue.ancestry()
-            for limit in (
-                *level.limits,
-                level.limit_for(user, layout),
-                level.group_limit(submitter),
-            )
+            for above in queue.ancestry()
+            for limit in (*above.limits, above.limit_for(user, layout), above.group_limit(by))
             if limit is not None
         ]
 
     def prune(self) -> None:
-        """Drop the users, and the queues made on demand, that have no job."""
-        for member in [member for member in self.members if not member.jobs]:
-            del self.members[member], member.queue.members[member.name]
+        """Drop the associations and on-demand queues that have no jobs."""
+        for assoc in [assoc for assoc in self.assocs if not assoc.jobs]:
+            del self.assocs[assoc], assoc.queue.assocs[assoc.name]
         for queue in reversed(list(self.queues.values())):
             if queue.on_demand and not queue.jobs and queue.parent is not None:
                 del self.queues[queue.name], queue.parent.children[queue.name]
@@ -320,7 +293,7 @@ class QueueTree:
     def _adopt(self, queue: Queue) -> None:
         assert queue.parent is not None
         self.queues[queue.name] = queue.parent.children[queue.name] = queue
-        self._past.recall(queue)
+        self._past.restore(queue)
         self.has_guarantees |= bool(queue.guarantee or getattr(queue.spec, "bookings", ()))
 
 
@@ -335,21 +308,21 @@ def _bounds(caps: QueueTemplate | UserLimits, layout: ResourceLayout) -> Bounds:
     return layout.bounds(caps.max) + running
 
 
-class PastUse:
-    """Outlives the accounts, which come and go with their jobs and with the queue file."""
+class PastUsage:
+    """Decayed usage. It outlives tenants, which come and go with jobs and the queue file."""
 
     def __init__(self) -> None:
-        self.records: dict[str, list[float]] = {}  # mean share, its time, share since, half-life
+        self.records: dict[str, list[float]] = {}  # [past, past_at, rate, half_life]
         self.changed: dict[str, None] = {}
 
-    def note(self, account: ShareNode) -> None:
-        key = _key(account)
-        self.records[key] = [account.past, account.past_at, account.rate, account.half_life]
+    def note(self, tenant: Tenant) -> None:
+        key = _key(tenant)
+        self.records[key] = [tenant.past, tenant.past_at, tenant.rate, tenant.half_life]
         self.changed[key] = None
 
-    def recall(self, account: ShareNode) -> None:
-        if account.half_life and (record := self.records.get(_key(account))):
-            account.past, account.past_at, account.rate, _ = record
+    def restore(self, tenant: Tenant) -> None:
+        if tenant.half_life and (record := self.records.get(_key(tenant))):
+            tenant.past, tenant.past_at, tenant.rate, _ = record
 
     def prune(self, now: float) -> None:
         for key, (_, at, rate, half_life) in list(self.records.items()):
@@ -358,5 +331,5 @@ class PastUse:
                 self.changed[key] = None
 
 
-def _key(account: ShareNode) -> str:
-    return f"{account.queue.name}/{account.name}" if isinstance(account, UserNode) else account.name
+def _key(tenant: Tenant) -> str:
+    return f"{tenant.queue.name}/{tenant.name}" if isinstance(tenant, Association) else tenant.name
