@@ -6,13 +6,16 @@ from types import SimpleNamespace
 import pytest
 
 from muster.api.jobs import preflight
+from muster.backends.registry import kubernetes_backend
 from muster.backends.router import BackendRouter
 from muster.home import Home
 from muster.model.auth.egress_policy import EgressPolicy, parse_destinations, parse_ports
 from muster.model.auth.settings import AccessSettings
+from muster.model.cluster import ClusterSpec
 from muster.model.errors import Forbidden, InvalidInput, Refused
 from muster.model.state.job import Submitter
 from tests.support.accounts import User
+from tests.support.backends import services_in
 from tests.support.jobs import resolved
 from tests.support.listener import Listener
 from tests.support.waiting import until
@@ -100,12 +103,14 @@ def test_only_the_operator_names_a_kubeconfig(local_server, tmp_path):
 def test_a_pods_input_is_checked_only_at_an_allowed_host_and_with_the_jobs_keys(
     tmp_path, monkeypatch
 ):
+    pytest.importorskip("kubernetes_asyncio", reason="needs the `kubernetes` extra")
+    cluster = kubernetes_backend()
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "THE-SERVERS-KEY")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-servers-secret")
     with Listener() as listed, Listener() as other:
-        backends = BackendRouter(
-            Home(tmp_path), None, reach=EgressPolicy("root", parse_destinations(listed.address))
-        )
+        egress = EgressPolicy("root", parse_destinations(listed.address))
+        given = services_in(Home(tmp_path), egress=egress)
+        backends = BackendRouter(given, [cluster(given, ClusterSpec(name="east"), "")])
 
         def check(endpoint, key="THE-JOBS-KEY", name="rows"):
             env = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": key}

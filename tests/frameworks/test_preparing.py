@@ -6,6 +6,7 @@ import pytest
 
 from muster import frameworks
 from muster.formats.job import read_job
+from muster.model.backend import Capabilities
 from muster.model.errors import InvalidInput
 from muster.model.job.resolve import resolve
 from muster.model.job.spec import JobSpec
@@ -30,6 +31,7 @@ def environments(spec, devices=()):
     for name, role in spec.roles.items():
         for index in range(role.replicas.min):
             task = Attempt("job", name, index, 1, 1, "n@east", devices, 0, host=f"{name}{index}")
+            task.capabilities = Capabilities(needs_image=True, own_network=True)
             task.ports = dict.fromkeys(frameworks.ports_wanted(spec, task), 7000)
             job.attempts[name, index] = task
     launches = frameworks.launches(job, job.attempts.values())

@@ -22,6 +22,7 @@ from muster.model.server_settings import Settings
 from muster.model.state.job import Attempt, Job, JobState, Submitter
 from muster.store import Commit, NewJob, Store
 from muster.store.log_index import Chunk, LogEntry
+from tests.support.backends import services_in
 from tests.support.jobs import resolved
 
 ATTEMPT = Attempt("j", "worker", 0, 1, 1, "east/n", (), 0.0)
@@ -67,11 +68,13 @@ def test_the_archive_rotates_as_the_leaders_copy_does(store, tmp_path):
         write(folder, rng.randbytes(rng.choice([1, 30, 30, 400, 400, 5000 * (step > 20)])), limit)
         copier.copy(NAME, folder, seal=False)
         if step % 4 == 3:
-            assert runs(Logs(Archive(store.logs, shelf), None)) == runs(BackendRouter(home, None))
+            assert runs(Logs(Archive(store.logs, shelf), None)) == runs(
+                BackendRouter(services_in(home))
+            )
     assert not store.logs.is_whole("j")
     copier.copy(NAME, folder, seal=True)
     assert store.logs.is_whole("j")
-    kept = runs(BackendRouter(home, None))
+    kept = runs(BackendRouter(services_in(home)))
     assert len(kept) == 2
     files = sorted((tmp_path / "archive/logs/j/worker-0.1").iterdir())
     assert b"".join(gzip.decompress(path.read_bytes()) for path in files) == b"".join(kept.values())
@@ -105,7 +108,7 @@ def test_leaders_with_empty_or_stale_homes_go_on_where_the_archive_ends(store, t
                     transcript.take(b"%s %s" % (second, text) if second >= since else b"")
             if printed == known:  # the rest it captures, and dies before it has archived it
                 copier.copy(NAME, folder, seal=False)
-        on_leader = runs(Logs(Archive(store.logs, None), BackendRouter(home, None)))
+        on_leader = runs(Logs(Archive(store.logs, None), BackendRouter(services_in(home))))
         assert on_leader[0].startswith(b"".join(text for _, text in lines[:printed]))
         assert b"".join(text for _, text in lines).startswith(on_leader[0])
 
@@ -168,8 +171,7 @@ def test_the_database_stands_in_for_an_archive_that_is_down(store, tmp_path, mon
 def test_code_reaches_the_next_leader_and_goes_when_nothing_needs_it(store, job, tmp_path):
     def leader(name, snapshot_store=store.snapshots):
         (tmp_path / name).mkdir(exist_ok=True)
-        code = CodeStore(Home(tmp_path / name))
-        code.snapshot_store = snapshot_store
+        code = CodeStore(Home(tmp_path / name), snapshot_store)
         code.keep_only({"j"})
         return code
 

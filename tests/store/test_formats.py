@@ -89,3 +89,16 @@ def test_a_job_of_the_first_release_keeps_its_meaning():
         600,
         30,
     )
+
+
+def test_attempts_of_format_0013_get_their_backend_from_their_nodes_name(database, tmp_path):
+    with closing(sqlite3.connect(old := tmp_path / "old.db")) as file:
+        file.executescript(FORMATS[0].read_text(encoding="utf-8"))
+        file.executescript("UPDATE attempts SET node = 'node-1@east' WHERE job = 'gang'")
+    backups.restore(old, database, replace=False)
+
+    with closing(Store(database)) as store:
+        assert {(a.node, a.backend) for a in store.detail("gang").attempts} == {
+            ("node-1@east", "east")
+        }
+        assert {attempt.backend for attempt in store.detail("failed").attempts} == {"local"}

@@ -49,6 +49,7 @@ def test_every_field_of_a_job_and_an_attempt_survives(store):
         revision=1, adopted=True, state=AttemptState.ENDED, host="h", ports={"http": 80},
         started_at=5.5, ended_at=6.5, stop_cause=Outcome.STOPPED, outcome=Outcome.FAILED,
         exit_code=3, message="ünï", lost_peer=True, usage=Usage(1.5, 2, 3.5, 4, 0.5, 6),
+        backend="east",
     )  # fmt: skip
     job = Job(
         id="j", spec=SPEC, submitter=Submitter("ann", ("ml",), "team"), queue="q", submitted_at=1.5,

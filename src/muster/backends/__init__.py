@@ -1,1 +1,1 @@
-"""Where tasks run. `protocol` says what a backend does."""
+"""Where tasks run. Outside this package, only `protocol`, `router` and `registry` know of them."""

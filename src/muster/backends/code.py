@@ -35,16 +35,16 @@ class CodeStore:
     With a vault, the files are only a cache of it.
     """
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, snapshot_store: CodeSnapshotStore | None = None) -> None:
         self._snapshots = home.path / "code" / "snapshots"
         self._jobs = home.path / "code" / "jobs"
-        self.snapshot_store: CodeSnapshotStore | None = None
+        self._shared = snapshot_store
         self._in_vault: dict[str, dict[str, str]] = {}  # digests, by job and holder
         self._linked: dict[str, set[str]] = {}  # holders that may have a file, by job
 
     def has(self, digest: str) -> bool:
         """If so, it is now kept for a while longer."""
-        return self.snapshot_store.touch(digest) if self.snapshot_store else self._is_here(digest)
+        return self._shared.touch(digest) if self._shared else self._is_here(digest)
 
     @contextmanager
     def receiving(self, digest: str) -> Iterator[BinaryIO]:
@@ -66,19 +66,15 @@ class CodeStore:
 
     def share(self, digest: str) -> None:
         """Put a snapshot that has been received in the vault. This may take seconds."""
-        if self.snapshot_store:
-            self.snapshot_store.drop_unused(time.time() - _KEEP_UNUSED)
+        if self._shared:
+            self._shared.drop_unused(time.time() - _KEEP_UNUSED)
             with (self._snapshots / digest).open("rb") as file:
-                self.snapshot_store.put(digest, file)
+                self._shared.put(digest, file)
 
     def hold(self, holder: str, digest: str) -> None:
-        if not (
-            self.snapshot_store.hold(holder, digest)
-            if self.snapshot_store
-            else self._is_here(digest)
-        ):
+        if not (self._shared.hold(holder, digest) if self._shared else self._is_here(digest)):
             raise InvalidInput.at(("shell", "code"), "no such snapshot is here; upload it first")
-        if self.snapshot_store:
+        if self._shared:
             self._in_vault.setdefault(_job_of(holder), {})[holder] = digest
         self._link(holder, digest)
 
@@ -92,8 +88,8 @@ class CodeStore:
         """Give a service's next revision this snapshot, or else the present one. Is it new?"""
         present, holder = self.of(job), f"{job.id}@{revision}"
         (self._jobs / holder).unlink(missing_ok=True)  # from an update that came to nothing
-        if self.snapshot_store and self._in_vault.get(job.id, {}).pop(holder, None):
-            self.snapshot_store.hold(holder, None)
+        if self._shared and self._in_vault.get(job.id, {}).pop(holder, None):
+            self._shared.hold(holder, None)
         if digest is not None:
             self.hold(holder, digest)
             return present is None or not present.samefile(self._jobs / holder)
@@ -110,7 +106,7 @@ class CodeStore:
 
     def keep_only(self, jobs: Collection[str]) -> None:
         self._in_vault, self._linked = {}, {}
-        for holder, digest in self.snapshot_store.holds().items() if self.snapshot_store else ():
+        for holder, digest in self._shared.holds().items() if self._shared else ():
             if _job_of(holder) in jobs:
                 self._in_vault.setdefault(_job_of(holder), {})[holder] = digest
         for path in self._jobs.glob("*"):
@@ -118,7 +114,7 @@ class CodeStore:
                 path.unlink(missing_ok=True)
                 continue
             held = self._file_for(path.name)
-            if self.snapshot_store:
+            if self._shared:
                 self._reconcile(held)
         self._drop_unused()
 
@@ -149,9 +145,9 @@ class CodeStore:
         return True
 
     def _link(self, holder: str, digest: str) -> None:
-        if self.snapshot_store and not self._is_here(digest):
+        if self._shared and not self._is_here(digest):
             with self.receiving(digest) as file:
-                self.snapshot_store.get(digest, file)
+                self._shared.get(digest, file)
         self._jobs.mkdir(exist_ok=True)
         with suppress(FileExistsError):
             os.link(self._snapshots / digest, self._file_for(holder))

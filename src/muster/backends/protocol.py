@@ -1,18 +1,33 @@
-"""What the control loop asks of a backend. Every call is safe to repeat."""
+"""What a backend is given, and what is asked of it. Every call is safe to repeat."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+from muster import log_files
+from muster.backends.code import CodeStore
+from muster.backends.secrets import Secrets
+from muster.home import Home
+from muster.model.auth.egress_policy import EgressPolicy
+from muster.model.backend import Capabilities
+from muster.model.cluster import ClusterSpec, Demand
+from muster.model.errors import Problem
+from muster.model.ha import NO_FENCE, Fence
 from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
+from muster.model.proxy_routes import PodAddress
+from muster.model.queue.spec import QueueConfig
 from muster.model.reports import BackendEvent
 from muster.model.state.job import Attempt, Job, Report
 from muster.model.views.exec import Command, Write
+from muster.model.views.jobs import ClusterStatus, Finding
+from muster.staging.protocol import Fault
 
 Listener = Callable[[BackendEvent], None]
 
@@ -30,6 +45,21 @@ class LogSource(Protocol):
         """The last bytes of an attempt's output."""
 
 
+class LogFiles:
+    """Every backend keeps its logs in one layout, so they can be read after it has gone."""
+
+    _home: Home
+
+    def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
+        return log_files.read(self._home.directory_of(attempt), offset, limit)
+
+    def log_size(self, attempt: Attempt) -> int:
+        return log_files.size(self._home.directory_of(attempt))
+
+    def tail_log(self, attempt: Attempt, limit: int) -> bytes:
+        return log_files.tail(self._home.directory_of(attempt), limit)
+
+
 class LogKeeper(Protocol):
     """Copies the logs in attempts' folders to where they outlive this server."""
 
@@ -43,7 +73,35 @@ class LogKeeper(Protocol):
         """The log is whole. The future is done once copying it has been tried."""
 
 
+@dataclass(frozen=True, slots=True)
+class BackendServices:
+    """What a server gives each backend when it makes it."""
+
+    home: Home
+    secrets: Secrets
+    code: CodeStore
+    log_limit: int = log_files.DEFAULT_LIMIT
+    keeper: LogKeeper | None = None
+    fence: Fence = NO_FENCE
+    egress: EgressPolicy | None = None  # None on a private server
+
+
+@dataclass(frozen=True, slots=True)
+class StorageProbe:
+    """How the server can try a job's inputs and outputs as its tasks would."""
+
+    env: tuple[tuple[str, str], ...]
+    refuses: tuple[Fault, ...]  # the faults that a task would be sure to meet too
+    locations: re.Pattern[str] | None = None  # those that it may try, if not all
+    process: Mapping[str, Any] = field(default_factory=dict, compare=False)  # for `Popen`
+
+
 class Backend(LogSource, Protocol):
+    """A backend inherits from this, and keeps the methods that have a body if they suit it."""
+
+    name: str  # as its nodes and attempts give it
+    capabilities: Capabilities
+
     def open(self, listener: Listener) -> None:
         """Begin to report. The listener may be called from any thread."""
 
@@ -55,14 +113,8 @@ class Backend(LogSource, Protocol):
     def adopt(self, jobs: Mapping[str, Job], attempts: Sequence[Attempt]) -> list[Report]:
         """Take the unfinished jobs and their live attempts as all there is; say what they did."""
 
-    def admit(self, spec: ResolvedJob) -> ResolvedJob:
-        """Fill in the defaults that depend on this backend, or raise Refused."""
-
-    def stage(self, job: str, shell: SubmitContext | None) -> None:
-        """Durably keep what a job's tasks will need, before the job is stored."""
-
-    def unstage(self, job: str) -> None:
-        """The job has finished. Its logs and checkpoints stay."""
+    def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
+        """Complete a job for all the backends that may get it, this one too, or raise Refused."""
 
     def address(self, attempt: Attempt, ports: Mapping[str, int]) -> tuple[str, dict[str, int]]:
         """Choose a host, and a number for each port that is 0, before the attempt is stored."""
@@ -71,10 +123,97 @@ class Backend(LogSource, Protocol):
         """Start these tasks together. One that was ever started or stopped is left alone."""
 
     def stop(self, attempt: Attempt) -> None:
-        """Send TERM, then KILL after the grace period. An ended report follows."""
-
-    def release(self, attempt: Attempt) -> None:
-        """The attempt's end has been stored, so what kept its exit code may go."""
+        """Send SIGTERM, then SIGKILL after the grace period. An ended report follows."""
 
     async def execute(self, attempt: Attempt, command: Command, write: Write) -> int:
         """Run a command beside a task, on the caller's event loop, and return its exit code."""
+
+    def release(self, attempt: Attempt) -> None:
+        """The attempt's end has been stored, so what kept its exit code may go."""
+        return
+
+    def permit(self, spec: ResolvedJob, queue: str, user: str) -> None:
+        """Raise Refused unless this user and this queue may run the job here."""
+        return
+
+    def preflight(
+        self, spec: ResolvedJob, shell: SubmitContext | None, waits: bool
+    ) -> Iterable[Problem]:
+        """What its tasks are known to lack. If the job `waits`, files may yet be made."""
+        return ()
+
+    def storage_probe(
+        self, spec: ResolvedJob, shell: SubmitContext | None, user: str, env: Mapping[str, str]
+    ) -> StorageProbe | None:
+        """None if only a task can tell. `env` has the job's variables and secrets."""
+        return None
+
+    def stage(self, job: str, shell: SubmitContext | None) -> None:
+        """Durably keep what a job's tasks will need, before the job is stored."""
+        return
+
+    def staged(self, job: str) -> SubmitContext | None:
+        """What `stage` kept of the submit context."""
+        return None
+
+    def unstage(self, job: str) -> None:
+        """The job has finished. Its logs and checkpoints stay."""
+        return
+
+    def is_connecting(self) -> bool:
+        """It has neither listed its nodes yet, nor failed to."""
+        return False
+
+    def outage(self) -> str | None:
+        """In words, why it cannot be asked now."""
+        return None
+
+    def can_hear(self, attempt: Attempt) -> bool:
+        """Whether the task's output would reach the server now."""
+        return True
+
+    def has_log(self, attempt: Attempt) -> bool:
+        """Whether the task has a log to archive. An external workload keeps its own."""
+        return not attempt.adopted
+
+    def tunnel_address(self, job: Job, attempt: Attempt) -> PodAddress | None:
+        """How the proxy reaches the task. None if on the server's loopback."""
+        return None
+
+    def service_address(self, job: Job, attempt: Attempt) -> str | None:
+        """Where tasks on the backend's own network reach the attempt's role."""
+        return None
+
+
+class Cluster(Backend, Protocol):
+    """A backend that an operator adds and removes while the server runs."""
+
+    spec: ClusterSpec
+
+    def __init__(self, services: BackendServices, spec: ClusterSpec, installation: str) -> None: ...
+
+    @staticmethod
+    def check_settings(spec: ClusterSpec) -> None:
+        """Raise InvalidInput for what is wrong without asking the cluster."""
+
+    @staticmethod
+    async def check_access(spec: ClusterSpec, known: Sequence[Cluster]) -> ClusterSpec:
+        """Raise InvalidInput unless the cluster answers and is new. Returns it as to be stored."""
+
+    def configure(self, spec: ClusterSpec) -> None: ...
+
+    def set_queues(self, config: QueueConfig) -> None: ...
+
+    def status(self) -> ClusterStatus: ...
+
+    async def examine(self) -> list[Finding]:
+        """Whether it answers, and allows all that Muster needs of it."""
+
+    def want(self, demand: list[Demand]) -> None:
+        """Show the cluster's autoscaler this demand, and no other."""
+
+    def is_open_to(self, namespace: str, queue: str) -> bool:
+        """Whether external workloads in this namespace may name this queue."""
+
+    def is_clean(self) -> bool:
+        """Whether nothing of Muster's is left that the cluster would not remove by itself."""

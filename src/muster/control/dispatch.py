@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from muster import frameworks
-from muster.backends.protocol import Backend
+from muster.backends.router import BackendRouter
 from muster.engine import Engine
 from muster.lifecycle import Changes
 from muster.model.launch import Launch
@@ -26,7 +26,7 @@ _LOG_TAIL = 8192  # bytes; a Python traceback from inside a framework is this lo
 
 
 def take_report(
-    engine: Engine, backend: Backend, report: AttemptEvent | NodesChanged, now: float
+    engine: Engine, backends: BackendRouter, report: AttemptEvent | NodesChanged, now: float
 ) -> None:
     if isinstance(report, NodesChanged):
         for node in report.changed:
@@ -52,7 +52,7 @@ def take_report(
         return
     has_peers = len(job.attempts) > 1
     if has_peers and isinstance(report, AttemptEnded) and report.outcome is Outcome.FAILED:
-        log_tail = backend.tail_log(attempt, _LOG_TAIL).decode(errors="replace")
+        log_tail = backends.tail_log(attempt, _LOG_TAIL).decode(errors="replace")
         lost_peer = frameworks.framework_of(job.spec).blames_peer(log_tail)
         report = replace(report, lost_peer=lost_peer)
     engine.report(report, now)
@@ -68,39 +68,47 @@ def take_sightings(engine: Engine, seen: ProxyStatus, now: float) -> None:
             engine.complete(job, f"was idle for {round_duration(job.spec.idle or 0)}", now)
 
 
-def adopt(engine: Engine, backend: Backend, now: float) -> Changes:
+def adopt(engine: Engine, backends: BackendRouter, now: float) -> Changes:
     """Catch up with what tasks did unwatched, and return the orders that may not have arrived."""
     live = [a for job in engine.jobs.values() for a in job.attempts.values() if a.outcome is None]
     unfinished = engine.jobs | engine.families.parents
-    for report in sorted(backend.adopt(unfinished, live), key=lambda report: report.at):
-        take_report(engine, backend, report, now)
+    for report in sorted(backends.adopt(unfinished, live), key=lambda report: report.at):
+        take_report(engine, backends, report, now)
     orders = Changes(stops=[a for a in live if a.state is AttemptState.STOPPING])
     for job in engine.jobs.values():
+        for attempt in job.attempts.values():
+            attempt.capabilities = backends.of(attempt).capabilities
         if starting := [a for a in job.attempts.values() if a.state is AttemptState.STARTING]:
             orders.starts.append((job, starting))
     return orders
 
 
-def address(backend: Backend, changes: Changes) -> None:
-    """Hosts and ports are part of the intent: a restarted server must hand out the same ones."""
+def address(engine: Engine, backends: BackendRouter, changes: Changes) -> None:
+    """Backends, hosts and ports are part of the intent: a restarted server must use the same."""
     for job, attempts in changes.starts:
         job.peer_key = job.peer_key or secrets.token_hex(16)
         for attempt in attempts:
+            attempt.backend = engine.nodes[attempt.node].backend
+            backend = backends.of(attempt)
+            attempt.capabilities = backend.capabilities
             wanted = frameworks.ports_wanted(job.spec, attempt) | attempt.ports
             chosen = ("", wanted) if job.external else backend.address(attempt, wanted)
             attempt.host, attempt.ports = chosen
 
 
-def act(backend: Backend, changes: Changes, add_proxy_env: Callable[[Launch], Launch]) -> None:
+def act(
+    backends: BackendRouter, changes: Changes, add_proxy_env: Callable[[Launch], Launch]
+) -> None:
     """Only for changes that have been committed."""
     for attempt in changes.stops:
-        backend.stop(attempt)
+        backends.of(attempt).stop(attempt)
     for job, attempts in changes.starts:
         if starting := [a for a in attempts if a.state is AttemptState.STARTING]:
-            backend.start([*map(add_proxy_env, frameworks.launches(job, starting))])
+            launches = [*map(add_proxy_env, frameworks.launches(job, starting))]
+            backends.of(starting[0]).start(launches)  # a job's tasks share a backend
     for attempt in changes.attempts:
         if attempt.outcome is not None:
-            backend.release(attempt)
+            backends.of(attempt).release(attempt)
     for job in changes.jobs:
         if job.state.finished:
-            backend.unstage(job.id)
+            backends.unstage(job.id)

@@ -41,7 +41,7 @@ class Iteration:
     def commit(self, alerts: Alerts) -> Changes:
         """If this raises, the engine is ahead of the store and must be rebuilt."""
         changes = self.engine.decide(self.now)
-        dispatch.address(self._backend, changes)
+        dispatch.address(self.engine, self._backend, changes)
         self.clusters.follow_checkpoints(changes, self.now)
         batch = Commit(
             new_jobs=[*self.admission.accepted, *(NewJob(*member) for member in changes.members)],

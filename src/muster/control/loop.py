@@ -26,11 +26,10 @@ from muster.control.gc_tuning import collect_seldom, rebuilding
 from muster.control.inbox import Inbox, Message, Phase
 from muster.control.iteration import Iteration
 from muster.control.proxy.publisher import RoutePublisher
+from muster.control.workers.log_archiver import LogArchiver
 from muster.control.workers.workers import BackgroundWorkers
 from muster.engine import Engine, Snapshot
-from muster.home import Home
 from muster.model.errors import Busy, MusterError, Refused, Unavailable
-from muster.model.ha import NO_FENCE, Fence
 from muster.model.job.resolved import ResolvedJob
 from muster.model.proxy_routes import ProxyStatus
 from muster.model.queue.spec import QueueConfig
@@ -64,20 +63,21 @@ class ControlLoop:
         store: Store,
         backend: BackendRouter,
         router: RoutePublisher,
-        home: Home,
         settings: Settings,
         on_commit: Callable[[Collection[str]], None],
-        fence: Fence = NO_FENCE,
+        log_archiver: LogArchiver | None,
     ) -> None:
         self.router = router
         self.turns = 0  # how many have been taken: while it stays the same, so does all else
         self._store = store
         self._backend = backend
-        self._fence = fence
+        self._fence = backend.services.fence
         self._stopped = False
         self._on_commit = on_commit  # takes the ids of the jobs that changed
-        self._workers = BackgroundWorkers(store, backend, home, settings, self._suspect, self.ask)
-        self.census, self.log_archiver = self._workers.census, self._workers.log_archiver
+        self._workers = BackgroundWorkers(
+            store, backend, settings, self._suspect, self.ask, log_archiver
+        )
+        self.census, self.log_archiver = self._workers.census, log_archiver
         self.usage_aggregator = self._workers.usage_aggregator
         self._meter = JobMeter()
         self._engine = Engine(time.time())

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from muster.model.cluster import split_node_name
 from muster.model.errors import InvalidInput
 from muster.model.job.resolved import ResolvedJob, ResolvedRole
 from muster.model.job.spec import JobSpec
@@ -30,13 +29,9 @@ def is_first(spec: ResolvedJob, role: str, index: int) -> bool:
     return index == 0 and role == role_order(spec)[0]
 
 
-def in_pod(task: Attempt) -> bool:
-    return bool(split_node_name(task.node)[0])
-
-
 def bind_address(task: Attempt) -> str:
-    """Where a task's servers should listen: locally, on loopback alone."""
-    return "0.0.0.0" if in_pod(task) else task.host
+    """Where a task's servers should listen: on loopback alone, if it shares the network."""
+    return "0.0.0.0" if task.capabilities.own_network else task.host
 
 
 def address(task: Attempt, port: str) -> str:

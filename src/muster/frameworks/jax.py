@@ -8,7 +8,6 @@ from muster.frameworks.base import (
     Framework,
     Gang,
     address,
-    in_pod,
     is_first,
     require_fixed_size,
 )
@@ -41,7 +40,7 @@ class Jax(Framework):
         }
         if task.devices:  # or it would take one device alone
             variables["JAX_LOCAL_DEVICE_IDS"] = ",".join(map(str, range(len(task.devices))))
-        if not in_pod(task):
+        if not task.capabilities.own_network:
             variables["JAX_COORDINATOR_BIND_ADDRESS"] = coordinator
         return variables
 

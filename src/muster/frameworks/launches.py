@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from muster.frameworks import scripts
-from muster.frameworks.base import Gang, address, in_pod
+from muster.frameworks.base import Gang, address
 from muster.frameworks.dialects import dialect_of
 from muster.frameworks.dialects.base import expanded, writing
 from muster.frameworks.registry import framework_of
@@ -52,7 +52,7 @@ def launches(job: Job, attempts: Iterable[Attempt]) -> list[Launch]:
     spec, gang, framework = job.spec, Gang(job), framework_of(job.spec)
     shared, dialect = _gang_variables(gang), dialect_of(spec)
     files = dialect.files(gang)
-    in_pods = {f"{dialect.folder}/{name}": text for name, text in files.items()}
+    mounted = {f"{dialect.folder}/{name}": text for name, text in files.items()}
     result = []
     for attempt in attempts:
         role = spec.roles[attempt.role]
@@ -64,7 +64,8 @@ def launches(job: Job, attempts: Iterable[Attempt]) -> list[Launch]:
         if spec.dialect in WITH_REFERENCES:
             argv, stated = _resolved(argv, stated, env | own)
         before = dialect.script(gang, attempt)
-        if files and not in_pod(attempt) and dialect.folder in " ".join((*argv, *stated.values())):
+        unmounted = files and not attempt.capabilities.needs_image
+        if unmounted and dialect.folder in " ".join((*argv, *stated.values())):
             # A process has no mounts of its own, so its command is pointed at its own folder.
             before, folder = writing(files) + (before or ""), scripts.directory_of(job, attempt)
             argv = tuple(word.replace(dialect.folder, folder) for word in argv)
@@ -75,7 +76,7 @@ def launches(job: Job, attempts: Iterable[Attempt]) -> list[Launch]:
             argv = scripts.around((before or "") + (script or 'exec "$@"'), argv)
             env = scripts.variables(job, attempt) | env
         limits = role.request, spec.timeout, spec.grace
-        result.append(Launch(job, attempt, argv, env, *limits, in_pods))
+        result.append(Launch(job, attempt, argv, env, *limits, mounted))
     return result
 
 

@@ -14,7 +14,7 @@ from ipaddress import IPv4Address
 from typing import ClassVar
 
 from muster.frameworks import scripts
-from muster.frameworks.base import Gang, as_shell_text, in_pod, require_fixed_size
+from muster.frameworks.base import Gang, as_shell_text, require_fixed_size
 from muster.frameworks.lead_and_workers import LeadAndWorkers
 from muster.model.errors import InvalidInput
 from muster.model.job.dialects import MPI_SLOTS
@@ -144,7 +144,7 @@ class Mpi(LeadAndWorkers):
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
         }
-        if not in_pod(task):
+        if not task.capabilities.own_network:
             # Shared memory is named by host, so the segments of two workers would collide.
             # The daemons of Open MPI 5 refuse loopback, so they are left to choose.
             variables |= {
@@ -158,16 +158,16 @@ class Mpi(LeadAndWorkers):
         return variables
 
     def lead_script(self, gang: Gang, task: Attempt) -> str:
-        call = _CALL_POD if in_pod(task) else _CALL_LOCALLY
+        call = _CALL_POD if task.capabilities.own_network else _CALL_LOCALLY
         return scripts.write("ssh", f"#!/bin/sh\n{call}\n{_SSH}") + _LAUNCH
 
     def worker_script(self, gang: Gang, task: Attempt) -> str:
-        listen = _LISTEN_IN_POD if in_pod(task) else _LISTEN_LOCALLY
+        listen = _LISTEN_IN_POD if task.capabilities.own_network else _LISTEN_LOCALLY
         return scripts.write("answer", _ANSWER) + listen
 
     def _peer(self, gang: Gang, worker: Attempt) -> str:
         """Its host, its slots, where to call it, and its name."""
-        if in_pod(worker):
+        if worker.capabilities.own_network:
             host, place = worker.host, str(worker.ports[_PORT])
         else:
             host = str(_FIRST_LOCAL_HOST + gang.rank(worker))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from muster.frameworks.base import Framework, Gang, in_pod, require_fixed_size, with_defaults
+from muster.frameworks.base import Framework, Gang, require_fixed_size, with_defaults
 from muster.model.errors import InvalidInput
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
@@ -46,6 +46,6 @@ class MXNet(Framework):
         }
         if task.role == "worker":
             variables["DMLC_WORKER_ID"] = task.index
-        if not in_pod(task):
+        if not task.capabilities.own_network:
             variables["DMLC_NODE_HOST"] = task.host
         return variables

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from muster.frameworks import scripts
-from muster.frameworks.base import Gang, address, bind_address, in_pod, whole_cpus
+from muster.frameworks.base import Gang, address, bind_address, whole_cpus
 from muster.frameworks.lead_and_workers import LeadAndWorkers
 from muster.model.resources import MEMORY
 from muster.model.state.job import Attempt
@@ -36,7 +36,7 @@ class Ray(LeadAndWorkers):
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_TMPDIR": scripts.directory_of(gang.job, task),
         }
-        if not in_pod(task):
+        if not task.capabilities.own_network:
             # On any system, 0 keeps a head on loopback, and a worker will not start with it.
             variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(task.role != self.lead))
         return variables
@@ -64,7 +64,7 @@ class Ray(LeadAndWorkers):
         head = self.lead_of(gang)
         worker = _start(gang, task, whole_cpus(gang.role(task)))
         # Ray swaps 127.0.0.1 for the machine's outer address, and leaves this spelling alone.
-        host = head.host if in_pod(task) else "0.0.0.0"
+        host = head.host if task.capabilities.own_network else "0.0.0.0"
         joined = scripts.line("exec", *worker, f"--address={host}:{head.ports[_GCS]}")
         return _NEED_RAY + _await_head(head) + joined
 

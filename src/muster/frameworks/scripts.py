@@ -13,7 +13,6 @@ from __future__ import annotations
 import hmac
 import shlex
 
-from muster.frameworks.base import in_pod
 from muster.model.job.pod import OWN_DIRECTORY, PEER_TIMEOUT_IN_PODS
 from muster.model.state.job import Attempt, Job
 
@@ -74,15 +73,16 @@ def around(script: str, argv: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def variables(job: Job, task: Attempt) -> dict[str, str]:
+    timeout = PEER_TIMEOUT_IN_PODS if task.capabilities.needs_image else _START_TIMEOUT
     return {
         "MUSTER_FOLDER": directory_of(job, task),
         "MUSTER_PEER_KEY": job.peer_key,
-        "MUSTER_START_TIMEOUT": str(PEER_TIMEOUT_IN_PODS if in_pod(task) else _START_TIMEOUT),
+        "MUSTER_START_TIMEOUT": str(timeout),
     }
 
 
 def directory_of(job: Job, task: Attempt) -> str:
-    if in_pod(task):
+    if task.capabilities.needs_image:
         return f"{OWN_DIRECTORY}/state/task"
     # Short enough to hold Unix sockets, and no other account can guess it and get there first.
     digest = hmac.digest(job.peer_key.encode(), task.name.encode(), "sha256")

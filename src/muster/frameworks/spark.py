@@ -10,7 +10,6 @@ from muster.frameworks.base import (
     Gang,
     address,
     bind_address,
-    in_pod,
     whole_cpus,
     with_defaults,
     with_page,
@@ -163,7 +162,7 @@ def _own_address(task: Attempt) -> dict[str, str]:
 
 def _find_events(task: Attempt) -> str:
     """Pods share no folder, unless someone names one."""
-    return _MAKE_EVENTS if in_pod(task) else _LOCAL_EVENTS + _MAKE_EVENTS
+    return _LOCAL_EVENTS + _MAKE_EVENTS if task.capabilities.shares_directory else _MAKE_EVENTS
 
 
 def _await_master(driver: Attempt) -> str:

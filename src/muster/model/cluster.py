@@ -8,13 +8,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from muster.model.backend import LOCAL_BACKEND
 from muster.model.base import Duration, FieldError, LabelKey, PositiveDuration, Spec, Text, Whole
 from muster.model.job.pod import DnsLabel, ObjectName, Volume
 from muster.model.node import Taint
 from muster.model.resources import CPU, MEMORY, Resources
 from muster.model.units import MIB
-
-LOCAL_CLUSTER = "local"
 
 # Labels that Muster puts on nodes.
 POOL_LABEL = "pool"
@@ -128,7 +127,7 @@ class ClusterSpec(Spec):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.name == LOCAL_CLUSTER:
+        if self.name == LOCAL_BACKEND:
             raise FieldError(("name",), "`local` stands for the server's machine; choose another")
         names = [pool.name for pool in self.pools]
         for position, name in enumerate(names):

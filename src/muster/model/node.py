@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import model_validator
 
+from muster.model.backend import LOCAL_BACKEND
 from muster.model.base import LabelKey, Spec, Text
 from muster.model.resources import Resources
 
@@ -53,6 +54,7 @@ class Node:
     foreign: Resources = field(default_factory=Resources)  # taken by work that is not Muster's
     load: float | None = None  # measured CPU use, from 0 to 1; else its tasks' use is summed
     until: float | None = None  # it is being drained, and takes only jobs that will end by then
+    backend: str = LOCAL_BACKEND  # the name of the one that runs its tasks
 
     def label(self, key: str) -> str | None:
         value = self.labels.get(key)

@@ -11,16 +11,17 @@ from typing import Self
 
 from muster import log_files
 from muster.api import LeaderServices, Subscriptions
+from muster.archive.blob_store import BlobStore
 from muster.archive.copying import LIMIT_IN_DATABASE
-from muster.backends.local import host_resources
-from muster.backends.local.accounts import UnixAccounts, prepare_workplace
-from muster.backends.local.backend import LocalBackend
-from muster.backends.protocol import Backend
-from muster.backends.router import BackendRouter, kubernetes_backend
-from muster.backends.secrets import SecretStore
+from muster.backends.code import CodeStore
+from muster.backends.protocol import Backend, BackendServices
+from muster.backends.registry import kubernetes_backend, local_backend
+from muster.backends.router import BackendRouter
+from muster.backends.secrets import FileSecretStore, Secrets, SecretStore
 from muster.control import ControlLoop
 from muster.control.clusters.changes import ClusterChanges
 from muster.control.proxy.publisher import RoutePublisher
+from muster.control.workers.log_archiver import LogArchiver
 from muster.home import Home
 from muster.model.auth.egress_policy import EgressPolicy
 from muster.model.auth.settings import AccessSettings
@@ -42,7 +43,8 @@ class LeaderConfig:
     settings: Settings
     links: LinkSettings
     log_limit: int
-    local: Callable[[], Backend] | None
+    machine: Callable[[BackendServices], Backend] | None  # if tasks may run on it
+    local: Callable[[], Backend] | None  # a simulation in its place
     clusters: Sequence[ClusterSpec]
     access: AccessSettings = field(default_factory=AccessSettings)
     shared: Shared | None = None
@@ -60,21 +62,18 @@ class LeaderConfig:
             LIMIT_IN_DATABASE if replicated and not settings.archive else log_files.DEFAULT_LIMIT
         )
         log_limit = settings.log_limit or usual
-        local = simulated.backend(home)
+        machine, local = None, simulated.backend(home)
         if local is None and shared is None:
-            local = partial(LocalBackend, home, host_resources.detect(environment), log_limit)
+            machine = local_backend(home, environment)
         elif local is None and shared and shared.workplace:
-            prepare_workplace(shared.workplace, home.path)
-            home, accounts = Home(home.path, shared.workplace), UnixAccounts(access.lowest_uid)
-            local = partial(
-                LocalBackend, home, host_resources.detect(environment), log_limit, accounts
-            )
+            home = Home(home.path, shared.workplace)
+            machine = local_backend(home, environment, access.lowest_uid)
         clusters = shared.clusters if shared else ()
         for spec in clusters:
             kubernetes_backend().check_settings(spec)
         links = LinkSettings.read(environment)
         links = links.shared(shared.token) if shared else links
-        return cls(home, settings, links, log_limit, local, clusters, access, shared)
+        return cls(home, settings, links, log_limit, machine, local, clusters, access, shared)
 
 
 @asynccontextmanager
@@ -82,14 +81,23 @@ async def leading(
     leader_config: LeaderConfig, store: Store, fence: Fence
 ) -> AsyncIterator[LeaderServices]:
     """Tasks run on when it ends."""
-    home, updates = leader_config.home, Subscriptions()
-    safe, reach = await asyncio.to_thread(_for_many_users, leader_config, store)
-    local = leader_config.local() if leader_config.local else None
-    backends = BackendRouter(home, local, leader_config.log_limit, fence, safe, reach)
-    router = RoutePublisher(home, backends, leader_config.links)
-    control = ControlLoop(
-        store, backends, router, home, leader_config.settings, updates.publish, fence
+    home, settings, updates = leader_config.home, leader_config.settings, Subscriptions()
+    secrets, egress = await asyncio.to_thread(_for_many_users, leader_config, store)
+    log_limit, blobs = (
+        leader_config.log_limit,
+        BlobStore(settings.archive) if settings.archive else None,
     )
+    archiver = LogArchiver(store, home, log_limit, blobs) if blobs or store.is_shared else None
+    code = CodeStore(home, store.snapshots if store.is_shared else None)
+    services = BackendServices(
+        home, Secrets(secrets or FileSecretStore(home)), code, log_limit, archiver, fence, egress
+    )
+    machine, local = leader_config.machine, leader_config.local
+    backends = BackendRouter(
+        services, [local()] if local else [machine(services)] if machine else []
+    )
+    router = RoutePublisher(home, backends, leader_config.links)
+    control = ControlLoop(store, backends, router, settings, updates.publish, archiver)
     async with AsyncExitStack() as stack:
         await asyncio.to_thread(control.start)
         stack.push_async_callback(asyncio.to_thread, control.stop)

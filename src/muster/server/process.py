@@ -18,7 +18,6 @@ from muster import plugins
 from muster._version import __version__
 from muster.api import Context, LeaderServices, create_app
 from muster.api.auth.services import AuthServices
-from muster.backends.local import host_resources
 from muster.control.gc_tuning import collect_seldom
 from muster.home import Home, ServerCard
 from muster.model.errors import Unavailable
@@ -123,7 +122,7 @@ async def run(
         async def live(stopping: asyncio.Event) -> None:
             url, resources = (
                 http.url_of(host, port, tls),
-                os.environ.get(host_resources.OVERRIDE, ""),
+                os.environ.get("MUSTER_LOCAL_RESOURCES", ""),
             )
             card = ServerCard(os.getpid(), url, __version__, resources, port, role.replica_id)
             tenancy.announce(card)

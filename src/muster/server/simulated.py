@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from muster.backends.protocol import Backend
+from muster.backends.registry import simulated_backend
 from muster.home import Home, write_private
 from muster.model.errors import Conflict
 from muster.model.simulation.workload import Workload
@@ -42,13 +43,12 @@ def backend(home: Home) -> Callable[[], Backend] | None:
     """None in a home of real jobs."""
     if not is_simulated(home):
         return None
-    from muster.backends.simulated import SimulatedBackend
     from muster.formats.parsing.document import read_document
     from muster.formats.traces.scenario import expand, parse_scenario
 
     document = read_document(home.path / _KEPT_AS)
     with document.locating():  # `prepare` has checked its queues, which takes a scheduler
-        return partial(SimulatedBackend, home, expand(parse_scenario(document.data)).nodes)
+        return partial(simulated_backend, home, expand(parse_scenario(document.data)).nodes)
 
 
 def _read(scenario: Path) -> Workload:

@@ -142,6 +142,7 @@ attempts = Table(
     Column("message", Text, nullable=False),
     Column("lost_peer", Boolean, nullable=False),
     Column("usage", JSON(none_as_null=True)),
+    Column("backend", Text, nullable=False, server_default="local"),
 )
 
 events = Table(

@@ -1,83 +1,49 @@
 """What every backend promises, in the same tests for each."""
 
 import time
+from contextlib import nullcontext
 
-from muster.model.state.job import AttemptStarted, Outcome
-from muster.model.views.exec import Resize
+import pytest
 
-AWKWARD = ["a b", '{"lr": 0.1}', "it's", "$HOME", "$(PATH)", "*", "", "--queue", "two\nlines"]
+from muster.model.errors import Conflict, Refused
+from muster.model.state.job import AttemptEnded, AttemptStarted, Outcome
+from tests.support.jobs import resolved
 
 
-def test_a_task_reports_its_start_its_exit_code_and_all_its_output_in_order(driver):
-    attempt = driver.run("echo out; echo err >&2; seq 5000; printf '\\377 no newline'; exit 3")
+@pytest.mark.parametrize(("code", "outcome"), [(0, Outcome.SUCCEEDED), (3, Outcome.FAILED)])
+def test_a_task_reports_its_start_and_its_exit_code(driver, code, outcome):
+    attempt = driver.start(driver.place_exiting(code))
 
     start, end = driver.started(attempt), driver.ended(attempt)
 
-    assert (end.outcome, end.exit_code, end.message) == (Outcome.FAILED, 3, "exited with code 3")
+    assert (end.outcome, end.exit_code) == (outcome, code)
     assert attempt.placed_at <= start.at <= end.at <= time.time()
-    numbers = "".join(f"{number}\n" for number in range(1, 5001)).encode()
-    assert driver.log(attempt) == b"out\nerr\n" + numbers + b"\xff no newline"
-    assert driver.backend.read_log(attempt, 4, 3) == (4, b"err")
-    assert driver.backend.log_size(attempt) == len(driver.log(attempt))
 
 
-def test_c29_arguments_and_variables_arrive_unchanged(driver):
-    show = 'printf "[%s]" "$@" "$ODD"'
-    attempt = driver.run(["sh", "-c", show, "sh", *AWKWARD, "$$"], env={"ODD": "$(HOME) $$ $"})
-
+def test_starting_a_task_again_does_nothing_even_after_its_end(driver):
+    attempt = driver.start(driver.start(driver.place_exiting(3)))
     driver.ended(attempt)
 
-    expected = [*AWKWARD, "$$", "$(HOME) $$ $"]
-    assert driver.log(attempt).decode() == "".join(f"[{word}]" for word in expected)
-
-
-def test_a_missing_command_cannot_start_and_is_named(driver):
-    end = driver.ended(driver.run(["no-such-program"]))
-
-    assert (end.outcome, end.exit_code) == (Outcome.CANNOT_START, 127)
-    assert end.message == "could not start: command not found: 'no-such-program'"
-
-
-def test_a_stop_gives_every_process_time_and_then_ends_all_of_them(driver):
-    saver = "(trap 'sleep 1; echo saved; exit' TERM; echo ready; while :; do sleep 0.1; done) 2>&-"
-    deaf = "setsid sh -c \"trap '' TERM; echo deaf; sleep 600\""
-    attempt = driver.run(f"{saver} & {deaf} & wait", grace=8)
-    for word in (b"ready", b"deaf"):
-        driver.until_logged(attempt, word)
-
-    driver.backend.stop(attempt)
-
-    assert driver.ended(attempt).outcome is Outcome.STOPPED
-    assert driver.log(attempt).endswith(b"saved\n")
-
-
-def test_what_a_task_leaves_running_is_told_to_end_with_it(driver):
-    left = "(trap 'echo told; exit' TERM; : >$MUSTER_CHECKPOINT_DIR/up; sleep 600 & wait) &"
-    command = f"{left} until [ -e $MUSTER_CHECKPOINT_DIR/up ]; do sleep 0.1; done"
-    attempt = driver.run(command, grace=20)
-
-    assert driver.ended(attempt).outcome is Outcome.SUCCEEDED
-    assert driver.log(attempt) == b"told\n"
-
-
-def test_a_new_backend_adopts_a_task_and_starting_it_again_does_nothing(driver):
-    go = "$MUSTER_CHECKPOINT_DIR/go"
-    attempt = driver.run(f"echo once; until [ -e {go} ]; do sleep 0.1; done; echo end; exit 5")
     driver.start(attempt)
-    driver.until_logged(attempt, b"once")
+    driver.ended(driver.start(driver.place_exiting(0)))  # by now a second run would have begun
+
+    assert len({start.at for start in driver.reports(attempt, AttemptStarted)}) == 1
+    assert len({end.at for end in driver.reports(attempt, AttemptEnded)}) == 1
+
+
+def test_a_new_backend_adopts_a_running_task_and_can_stop_it(driver):
+    driver.store_start(attempt := driver.run("sleep 600"))
     driver.backend.close()
 
     driver.restart()
-    driver.start(attempt)
-    driver.started(attempt)
-    driver.execute(attempt, "sh", "-c", f"(sleep 0.5; : >{go}) <&- >&- 2>&- &")
+    driver.backend.stop(attempt)
 
-    assert driver.ended(attempt).exit_code == 5
-    assert driver.log(attempt) == b"once\nend\n"
+    end = driver.ended(attempt)
+    assert (end.outcome, end.exit_code) == (Outcome.STOPPED, 143)
 
 
 def test_an_end_is_reported_until_it_has_been_released(driver):
-    attempt = driver.run("exit 7")
+    attempt = driver.start(driver.place_exiting(7))
     driver.ended(attempt)
     driver.backend.close()  # as if the server died before it stored the end
 
@@ -99,17 +65,41 @@ def test_an_attempt_that_is_stopped_before_its_start_never_runs(driver):
     assert driver.log(attempt) == b""
 
 
-def test_a_command_runs_beside_a_task_with_its_variables(driver):
-    attempt = driver.run("echo up; sleep 600")
-    driver.until_logged(attempt, b"up")
-    script = "wc -c; echo $MUSTER_JOB >&2; exit 4"
+def test_nodes_name_their_backend_and_are_offered_unless_it_places_tasks(driver):
+    nodes = driver.backend.nodes()
 
-    code, out, err = driver.execute(attempt, "sh", "-c", script, stdin=[b"x" * 200_000] * 3)
-    missing = driver.execute(attempt, "no-such-program")
-    typed = [Resize(100, 30), b"sleep 0.5; stty size; exit 6\n"]
-    terminal = driver.execute(attempt, "sh", stdin=typed, tty=True)
+    assert {node.backend for node in nodes} == {driver.backend.name}
+    assert driver.backend.capabilities.places_tasks or all(n.resources["cpu"] for n in nodes)
 
-    assert (code, out.strip(), err.decode()) == (4, b"600000", f"{attempt.job}\n")
-    assert missing[0] == 127
-    assert terminal[0] == 6
-    assert b"30 100\r\n" in terminal[1]
+
+def test_a_job_without_an_image_is_refused_if_it_needs_one(driver):
+    needed = driver.backend.capabilities.needs_image
+
+    with pytest.raises(Refused, match="image") if needed else nullcontext():
+        driver.backend.admit(resolved({"command": "true"}), [driver.backend])
+
+
+def test_a_task_sees_the_submitters_directory_or_its_snapshot_as_stated(driver):
+    driver.upload("packed", b"from the snapshot")
+    (driver.directory / "live").write_text("from the directory")
+
+    attempt = driver.run("cat packed live", env={"SIMULATE_RUNS": "0.1s"})
+    driver.ended(attempt)
+
+    stated, log = driver.backend.capabilities, driver.log(attempt)
+    assert (b"from the snapshot" in log) == stated.ships_code
+    assert (b"from the directory" in log) == stated.shares_directory
+
+
+def test_tasks_on_one_node_have_hosts_of_their_own_if_it_has_its_own_network(driver):
+    first, second = driver.run("sleep 600"), driver.run("sleep 600")
+
+    assert first.node == second.node
+    assert (first.host != second.host) == driver.backend.capabilities.own_network
+
+
+def test_a_command_runs_beside_a_task_if_it_can_exec(driver):
+    driver.started(attempt := driver.run("sleep 600"))
+
+    with nullcontext() if driver.backend.capabilities.can_exec else pytest.raises(Conflict):
+        assert driver.execute(attempt, "echo", "beside") == (0, b"beside\n", b"")

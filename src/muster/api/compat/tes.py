@@ -52,10 +52,10 @@ async def submit_tes_task(
     idempotency_key: submit.IdempotencyKey = None,
 ) -> dict[str, str]:
     """Queue a task. Its id is that of its job."""
-    in_pods = submit.images_run_in_pods(context)
+    runs_images = context.backends.runs_images
     secrets = await submit.secret_names(context, permissions)
     try:
-        made = await to_thread(translation.translate, task, in_pods=in_pods, secrets=secrets)
+        made = await to_thread(translation.translate, task, in_pods=runs_images, secrets=secrets)
         sent = made.task.model_dump(mode="json", exclude_unset=True)
         original = SourceRequest(
             _PROTOCOL, task.name or "", {"task": sent, "warnings": made.warnings}

@@ -8,53 +8,30 @@ from __future__ import annotations
 
 import asyncio
 import json
-import os
-import re
-import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
 from weakref import WeakValueDictionary
 
 from muster.api.auth.rate_limit import step_aside
 from muster.api.context import Context
-from muster.backends.local.accounts import UnixAccount, bare_environment, for_helper
-from muster.backends.local.container import find_engine
+from muster.backends.protocol import StorageProbe
 from muster.backends.router import BackendRouter
-from muster.model.errors import FieldPath, NotFound, Problem, Refused, quoted
+from muster.model.errors import FieldPath, NotFound, Problem, Refused
 from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import SubmitContext
 from muster.model.secrets import Mask
 from muster.model.state.job import Job, Submitter
 from muster.staging.plan import VARIABLE, is_url, resolved
-from muster.staging.protocol import Fault, Need
+from muster.staging.protocol import Need
 
 _TIMEOUT = 8.0
 _MAX_PROBES = 4  # for one workflow, whose jobs may each have other credentials
 _CHECKS_AT_ONCE = 2  # of one user, since each takes processes
-_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-# Other variables could make the server read its own files, or run a program, for a pod's owner.
-_S3_VARIABLES = (*_KEYS, "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION")
-_NOTHING_OF_THE_SERVERS = (
-    *((name, os.devnull) for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "HOME")),
-    ("BOTO_CONFIG", os.devnull),
-    ("AWS_EC2_METADATA_DISABLED", "true"),
-)
-_AMAZON = "https://s3.amazonaws.com"
-_IN_A_BUCKET = re.compile(r"s3://[\w.-]+(/(?!.*::).*)?")  # `::` would chain another kind of storage
 _STORAGE_VARIABLES = ("AWS_", "FSSPEC_", "HADOOP_")
 
 _Wanted = dict[FieldPath, tuple[str, Need]]  # with its location
 _turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-
-
-@dataclass(frozen=True, slots=True)
-class _Probe:
-    env: tuple[tuple[str, str], ...]
-    refuses: tuple[Fault, ...]
-    account: UnixAccount | None = field(default=None, compare=False)
 
 
 async def check(
@@ -87,18 +64,14 @@ async def check_update(context: Context, job: Job, spec: ResolvedJob, key: str |
     """A service's new tasks get the shell that it was submitted with, and its owner's secrets."""
     if key is not None and job.service_state and key == job.service_state.request_key:
         return
-    shell = None
-    with suppress(FileNotFoundError):  # tasks in pods have none
-        kept = context.backends.home.shells / job.root
-        shell = SubmitContext.model_construct(
-            **json.loads(await asyncio.to_thread(kept.read_bytes))
-        )
+    backends = context.backends.candidates(job.spec)
+    shell = await asyncio.to_thread(backends[0].staged, job.root) if backends else None
     waits_for = {"after": job.waits_for, "after_end": (), "after_failure": ()}
     await check(context, spec.replace(**waits_for), shell, job.submitter)
 
 
 class _Survey:
-    """Finds what is wrong on this machine, and what to ask of storage."""
+    """Asks a job's backends what is wrong, and what to ask of storage."""
 
     def __init__(
         self,
@@ -108,13 +81,12 @@ class _Survey:
         caller: Submitter,
     ):
         self.problems: list[Problem] = []
-        self.probes: dict[_Probe, _Wanted] = {}
+        self.probes: dict[StorageProbe, _Wanted] = {}
         self.secret_values: set[str] = set()
         self._backends = backends
         self._whole = whole
         self._user = caller.user
-        self._accounts = backends.machine.accounts if backends.machine else None
-        self._inherited = shell.env if shell else bare_environment(self._accounts)
+        self._shell = shell
         self._directory = shell.directory if shell else ""
 
     def look(self) -> None:
@@ -123,62 +95,25 @@ class _Survey:
             if len(secrets := dict(self._read_secrets(job, at))) < len(job.secrets):
                 continue
             self.secret_values.update(secrets.values())
-            if self._backends.in_pods(job):
-                self._look_for_pods(job, at, job.env | secrets)
-            elif self._backends.machine:
-                self._look_here(job, at, job.env | secrets)
+            self._look_at(job, at, job.env | secrets)
 
     def _read_secrets(self, job: ResolvedJob, at: FieldPath) -> Iterator[tuple[str, str]]:
         for variable, name in job.secrets.items():
             try:
-                yield variable, self._backends.secrets.read(self._user, name)
+                yield variable, self._backends.services.secrets.read(self._user, name)
             except NotFound as error:
                 self.problems.append(Problem(str(error), (*at, "secrets", variable)))
 
-    def _look_here(self, job: ResolvedJob, at: FieldPath, variables: Mapping[str, str]) -> None:
-        if account := self._accounts.of(self._user) if self._accounts else None:
-            variables = {**account.variables, **variables}
-        else:
-            self._look_at_own_files(job, at)
-        env = tuple({**self._inherited, **variables}.items())
-        probe = _Probe(env, (Fault.MISSING, Fault.DENIED, Fault.UNUSABLE), account)
-        self._add(probe, self._wanted(job, at))
-
-    def _look_at_own_files(self, job: ResolvedJob, at: FieldPath) -> None:
-        if job.container:
-            try:
-                find_engine(job.container, self._inherited.get("PATH"))
-            except ValueError as error:
-                self.problems.append(Problem(str(error), (*at, "container")))
-        for position, line in enumerate(job.pip if self._directory else ()):
-            if (file := _included_file(line)) and not self._waits(job):
-                self._require_file(file, (*at, "pip", position))
-
-    def _look_for_pods(self, job: ResolvedJob, at: FieldPath, variables: Mapping[str, str]) -> None:
-        """Pods have a network and an identity of their own, so only a clear "no such key" counts.
-
-        Even that needs the job's own keys, and no pod setting that could lead to another server.
-        """
-        clusters = [backend.spec for backend in self._backends.clusters.values()]
-        patched = any(each.patch or (each.staging and each.staging.patch) for each in clusters)
-        has_pod = job.pod or any(role.pod for role in job.roles.values())
-        if patched or has_pod or not all(map(variables.get, _KEYS)):
-            return
-        reach, endpoint = self._backends.reach, variables.get("AWS_ENDPOINT_URL") or _AMAZON
-        if reach and not reach.allows(self._user, endpoint):
-            return
-        env = tuple((name, variables[name]) for name in _S3_VARIABLES if name in variables)
-        wanted = {k: v for k, v in self._wanted(job, at).items() if _IN_A_BUCKET.fullmatch(v[0])}
-        self._add(_Probe((*env, *_NOTHING_OF_THE_SERVERS), (Fault.MISSING,)), wanted)
-
-    def _require_file(self, file: str, at: FieldPath) -> None:
-        if not os.access(Path(self._directory, file), os.R_OK):
-            message = f"there is no file {quoted(file)} in {self._directory}"
-            self.problems.append(Problem(message, at))
-
-    def _add(self, probe: _Probe, wanted: _Wanted) -> None:
-        if wanted:
-            self.probes.setdefault(probe, {}).update(wanted)
+    def _look_at(self, job: ResolvedJob, at: FieldPath, env: Mapping[str, str]) -> None:
+        probes = set()
+        for backend in self._backends.candidates(job):
+            probes.add(backend.storage_probe(job, self._shell, self._user, env))
+            found = backend.preflight(job, self._shell, self._waits(job))
+            self.problems += [Problem(each.message, (*at, *each.path)) for each in found]
+        if len(probes) == 1 and (probe := probes.pop()):  # or it depends on where the job starts
+            for path, (location, need) in self._wanted(job, at).items():
+                if probe.locations is None or probe.locations.fullmatch(location):
+                    self.probes.setdefault(probe, {})[path] = location, need
 
     def _waits(self, job: ResolvedJob) -> bool:
         """If so, what it reads may be made in the meantime."""
@@ -201,20 +136,13 @@ class _Survey:
         return wanted
 
 
-def _included_file(requirement: str) -> str | None:
-    with suppress(ValueError):
-        flag, file = shlex.split(requirement)
-        return file if flag == "-r" and not is_url(file) else None
-    return None
-
-
-async def _ask(probe: _Probe, wanted: _Wanted) -> list[Problem]:
+async def _ask(probe: StorageProbe, wanted: _Wanted) -> list[Problem]:
     """In a process of its own, which has the job's credentials and can be given up on."""
     hurried = {**dict(probe.env), "AWS_MAX_ATTEMPTS": "1"}
     question = json.dumps({"work": list(wanted.values()), "env": hurried, "umask": 0o077})
     command = sys.executable, "-P", "-m", "muster.staging", "check"
     pipe, fields, problems = asyncio.subprocess.PIPE, list(wanted), []
-    nowhere, whose = asyncio.subprocess.DEVNULL, for_helper(probe.account)
+    nowhere, whose = asyncio.subprocess.DEVNULL, probe.process
     try:
         child = await asyncio.create_subprocess_exec(
             *command, stdin=pipe, stdout=pipe, stderr=nowhere, start_new_session=True, **whose

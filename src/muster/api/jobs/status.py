@@ -117,10 +117,10 @@ def _explain(
 
 def _with_notes(context: Context, why: Explanation | None, job: Job | None) -> Explanation | None:
     """The scheduler sees only that nodes are down, and not why, or that they are on order."""
-    if why is None or job is None or not context.backends.clusters:
+    if why is None or job is None:
         return why
     notes = context.backends.outages(job.spec) + context.growth.awaited_by(job.id)
-    return why.model_copy(update={"reason": "; ".join([why.reason, *notes])})
+    return why.model_copy(update={"reason": "; ".join([why.reason, *notes])}) if notes else why
 
 
 def _usage(engine: Engine, job_id: str) -> dict[str, Usage]:

@@ -19,7 +19,6 @@ from muster.control import Submission
 from muster.control.admission.submit import Submitted
 from muster.frameworks import resolve_job
 from muster.model.auth.permissions import Permissions
-from muster.model.job.resolve import resolve
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.launch import SubmitContext
@@ -54,8 +53,7 @@ async def checked(
 ) -> ResolvedJob:
     """The job as the control loop is to get it, once all that needs no scheduler has passed."""
     spec = await admissible(context, permissions, resolve_job(job))
-    if any(part.image for part in job.parts):
-        await clusters.until_connected(context)
+    await clusters.until_connected_for(context, spec)
     await preflight.check(context, spec, shell, permissions.person, key)
     return spec
 
@@ -69,10 +67,6 @@ def idempotency_for(key: str | None, request: object, original: SourceRequest) -
     return IdempotencyRecord(key or uuid.uuid4().hex, digest_of(request), original)
 
 
-def images_run_in_pods(context: Context) -> bool:
-    return context.backends.in_pods(resolve(JobSpec.parse({"image": "any", "command": "true"})))
-
-
 async def secret_names(context: Context, permissions: Permissions) -> set[str]:
-    listed = await to_thread(context.backends.secrets.listed, permissions.user)
+    listed = await to_thread(context.backends.services.secrets.listed, permissions.user)
     return {secret.name for secret in listed}

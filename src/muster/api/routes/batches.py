@@ -43,8 +43,7 @@ async def submit_jobs(
     try:
         for position, spec in enumerate(specs):
             specs[position] = await admissible(context, permissions, spec)
-        if any(part.image for spec in specs for part in spec.parts):
-            await clusters.until_connected(context)
+        await clusters.until_connected_for(context, *specs)
         earlier = await to_thread(context.store.bundle, caller.user, key) if key else None
         if earlier is None:
             for position in _first_of_each_need(specs):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from asyncio import to_thread, wrap_future
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Annotated
 
@@ -15,10 +15,12 @@ from muster.api.auth import audit_middleware
 from muster.api.auth.authorization import Admin, AnySubmitter, SignedIn
 from muster.api.context import Context, ContextDep
 from muster.api.requests import StrictRoute
-from muster.backends.router import kubernetes_backend
+from muster.backends.protocol import Backend
+from muster.backends.registry import kubernetes_backend
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable
 from muster.model.job.code_limits import DIGEST, MAX_SNAPSHOT_SIZE
+from muster.model.job.resolved import ResolvedJob
 from muster.model.units import round_bytes
 from muster.model.views.jobs import ClusterStatus, Finding
 
@@ -33,8 +35,8 @@ _Digest = Annotated[str, Path(pattern=DIGEST, description="The SHA-256 of the ar
 @router.get("/clusters")
 async def list_clusters(context: ContextDep, permissions: SignedIn) -> list[ClusterStatus]:
     """Every cluster. One that does not answer is listed as it last was."""
-    await until_connected(context, patience=5)
-    statuses = context.backends.statuses()
+    await _until_connected([*context.backends], timeout=5)
+    statuses = [cluster.status() for _, cluster in sorted(context.backends.clusters.items())]
     return statuses if permissions.scope.everything else [replace(s, spec={}) for s in statuses]
 
 
@@ -47,18 +49,18 @@ async def apply_cluster(
 ) -> ClusterStatus:
     """Add a cluster, or replace the settings of the one with this name. Its jobs run on."""
     audit_middleware.about(spec.name)
-    backends, kubernetes = context.backends, await to_thread(kubernetes_backend)
-    if backends.is_simulated:
+    backends, kind = context.backends, await to_thread(kubernetes_backend)
+    if context.simulated:
         raise Conflict("this server simulates its nodes, and runs nothing on a real cluster")
     before = backends.clusters.get(spec.name)
     if not (permissions.operator or (before and before.spec.access == spec.access)):
         # A kubeconfig is a file of the server's, and may name a program for it to run.
         raise Forbidden("only the operator may add a cluster, or change its kubeconfig or context")
-    kubernetes.check_settings(spec)
+    kind.check_settings(spec)
     if check and not (before and before.spec.access == spec.access):
-        spec = await kubernetes.check_access(spec, list(backends.clusters.values()))
+        spec = await kind.check_access(spec, list(backends.clusters.values()))
     await wrap_future(context.control.change_clusters(lambda c, now: c.put(spec, now)))
-    await until_connected(context)
+    await _until_connected([*backends])
     await context.ask(lambda engine, now: None)  # by now the scheduler has its nodes
     return backends.cluster(spec.name).status()
 
@@ -103,7 +105,7 @@ async def check_clusters(context: ContextDep, _: Admin) -> list[Finding]:
 @router.get("/code/{digest}", status_code=204)
 async def find_code(digest: _Digest, context: ContextDep, _: AnySubmitter) -> None:
     """Whether a snapshot is here already."""
-    if not await to_thread(context.backends.code.has, digest):
+    if not await to_thread(context.backends.services.code.has, digest):
         raise NotFound("no such snapshot is here")
 
 
@@ -113,18 +115,22 @@ async def upload_code(
 ) -> None:
     """Keep a folder, sent as a gzipped tar archive, for jobs that name it in `shell.code`."""
     received = 0
-    with context.backends.code.receiving(digest) as file:
+    with context.backends.services.code.receiving(digest) as file:
         async for chunk in request.stream():
             if (received := received + len(chunk)) > MAX_SNAPSHOT_SIZE * 1.1:
                 raise InvalidInput.at((), f"a snapshot may be {round_bytes(MAX_SNAPSHOT_SIZE)}")
             file.write(chunk)
-    await to_thread(context.backends.code.share, digest)
+    await to_thread(context.backends.services.code.share, digest)
 
 
-async def until_connected(context: Context, patience: float = _TIMEOUT) -> None:
+async def until_connected_for(context: Context, *specs: ResolvedJob) -> None:
+    candidates = context.backends.candidates
+    await _until_connected({b for spec in specs for part in spec.parts for b in candidates(part)})
+
+
+async def _until_connected(backends: Collection[Backend], timeout: float = _TIMEOUT) -> None:
     """Give clusters that were just added, or a server that just started, time to list nodes."""
-    clusters = context.backends.clusters.values()
-    await _until(lambda: not any(backend.connecting for backend in clusters), patience)
+    await _until(lambda: not any(backend.is_connecting() for backend in backends), timeout)
 
 
 async def _until(condition: Callable[[], bool], patience: float) -> bool:

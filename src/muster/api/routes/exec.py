@@ -119,7 +119,7 @@ async def _run(
     async def run() -> None:
         command = Command(request.command, session.stdin() if request.stdin else None, request.tty)
         try:
-            code = await context.backends.execute(
+            code = await context.backends.of(attempt).execute(
                 attempt, command, lambda stream, data: records.put(Printed(stream, data))
             )
             await records.put(Exited(code))

@@ -27,7 +27,7 @@ _SCHEMA: dict[str, Any] = {
 @router.get("")
 async def list_secrets(context: ContextDep, caller: SignedIn) -> list[SecretInfo]:
     """The names of the caller's secrets."""
-    return await to_thread(context.backends.secrets.listed, caller.user)
+    return await to_thread(context.backends.services.secrets.listed, caller.user)
 
 
 @router.put("")
@@ -41,7 +41,7 @@ async def put_secret(
     fields = secret if isinstance(secret, dict) else {}
     if fields.keys() != set(_FIELDS) or not all(isinstance(v, str) for v in fields.values()):
         raise InvalidInput.at((), "send the fields `name` and `value`, both as text")
-    put = context.backends.secrets.put
+    put = context.backends.services.secrets.put
     stored = await to_thread(put, caller.user, fields["name"], fields["value"])
     audit_middleware.about(stored.name)
     return stored
@@ -50,4 +50,4 @@ async def put_secret(
 @router.delete("/{name}", status_code=204)
 async def remove_secret(name: str, context: ContextDep, caller: SignedIn) -> None:
     """Tasks that have it keep it."""
-    await to_thread(context.backends.secrets.remove, caller.user, name)
+    await to_thread(context.backends.services.secrets.remove, caller.user, name)

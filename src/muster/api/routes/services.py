@@ -137,7 +137,7 @@ def _role(context: Context, job: Job, crew: RoleTasks) -> ServiceRole:
     host, scheme = crew.service.host, crew.service.protocol
     host = f"[{host}]" if ":" in host else host
     anyone = next(iter(crew.tasks), None) if crew.port else None
-    inside = context.backends.service_address(job, anyone) if anyone else None
+    inside = context.backends.of(anyone).service_address(job, anyone) if anyone else None
     return ServiceRole(
         name=crew.role,
         address=f"{scheme}://{host}:{door.port}" if door and not door.problem else None,

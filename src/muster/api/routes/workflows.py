@@ -53,8 +53,7 @@ async def rerun_job(
     if found.spec.kind is Kind.WORKFLOW and not spec.jobs:
         raise Conflict(f"what did not succeed of {named} runs only after a failure")
     spec = await admissible(context, permissions, spec)
-    if any(part.image for part in spec.parts):
-        await clusters.until_connected(context)
+    await clusters.until_connected_for(context, spec)
     digest = hashlib.sha256(f"rerun {found.id}".encode()).hexdigest()
     idempotency = None if idempotency_key is None else IdempotencyRecord(idempotency_key, digest)
     await preflight.check(context, spec, request.shell, permissions.person, idempotency_key)

@@ -14,8 +14,7 @@ from datetime import UTC, datetime
 from itertools import count
 from typing import Any, TypeVar
 
-from muster import log_files
-from muster.backends.code import CodeStore
+from muster.backends import masking
 from muster.backends.kubernetes import doctor
 from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.api.credentials import Credentials
@@ -36,15 +35,21 @@ from muster.backends.kubernetes.pods import (
     resolve,
     service,
 )
+from muster.backends.kubernetes.pods.storage_probe import storage_probe
 from muster.backends.kubernetes.tasks.task import Order
 from muster.backends.kubernetes.tasks.tracker import TaskTracker
 from muster.backends.kubernetes.view import ClusterView
-from muster.backends.protocol import Listener, LogKeeper
-from muster.backends.secrets import FileSecretStore, Secrets
-from muster.home import Home
+from muster.backends.protocol import (
+    Backend,
+    BackendServices,
+    Cluster,
+    Listener,
+    LogFiles,
+    StorageProbe,
+)
+from muster.model.backend import Capabilities
 from muster.model.cluster import POSSIBLE_LABEL, ClusterSpec, Demand
 from muster.model.errors import Conflict, InvalidInput, NotFound, Refused, Unavailable
-from muster.model.ha import NO_FENCE
 from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
@@ -61,24 +66,17 @@ _CATCH_UP_TIMEOUT = 5.0
 _PROBE_TIMEOUT = 10.0
 
 
-class KubernetesBackend:
+class KubernetesBackend(LogFiles, Cluster):
     """Calls return at once. The work is done on an event loop that this cluster has to itself."""
 
-    def __init__(
-        self,
-        home: Home,
-        spec: ClusterSpec,
-        installation: str,
-        log_limit: int = log_files.DEFAULT_LIMIT,
-    ) -> None:
+    capabilities = Capabilities(needs_image=True, own_network=True, ships_code=True, can_exec=True)
+
+    def __init__(self, services: BackendServices, spec: ClusterSpec, installation: str) -> None:
+        self.name = spec.name
         self.spec = spec
-        self.fence = NO_FENCE  # set it before `open`, and the next two
-        self.code = CodeStore(home)
-        self.keeper: LogKeeper | None = None
-        self._home = home
-        self.secrets = Secrets(FileSecretStore(home))
+        self._services = services
+        self._home = services.home
         self._installation = installation
-        self._log_limit = log_limit
         self._queues = QueueConfig()
 
     def open(self, listener: Listener) -> None:
@@ -109,7 +107,6 @@ class KubernetesBackend:
         self._soon(apply)
 
     def want(self, demand: list[Demand]) -> None:
-        """Show the cluster's autoscaler this demand, and no other."""
         with suppress(RuntimeError):  # the cluster has just been removed
             self._soon(self._placeholders.want, demand)
 
@@ -122,8 +119,7 @@ class KubernetesBackend:
         patching.typed(spec.staging.patch if spec.staging else {}, ("staging", "patch"))
 
     @staticmethod
-    async def check_access(spec: ClusterSpec, known: Sequence[KubernetesBackend]) -> ClusterSpec:
-        """Raise InvalidInput unless the cluster answers and is new. Returns it with its context."""
+    async def check_access(spec: ClusterSpec, known: Sequence[Cluster]) -> ClusterSpec:
         try:
             async with _connect(spec) as client:
                 await client.probe(_PROBE_TIMEOUT)
@@ -132,7 +128,7 @@ class KubernetesBackend:
         except ApiError as error:
             raise InvalidInput.at(("kubeconfig",), str(error)) from None
         uids = {node["metadata"]["uid"] for node in page["items"]}
-        for other in known:
+        for other in _of_this_kind(known):
             theirs = {node.metadata.uid for node in other._view.nodes.objects.copy().values()}
             if other.spec.name != spec.name and uids & theirs:
                 message = f"leads to the cluster that is already known as {other.spec.name}"
@@ -143,19 +139,15 @@ class KubernetesBackend:
     async def examine(self) -> list[Finding]:
         return await doctor.examine(self.spec, self._queues)
 
-    @property
-    def connecting(self) -> bool:
-        """It has neither listed its nodes yet, nor failed to."""
+    def is_connecting(self) -> bool:
         return not self._inventory.complete and self._view.problem is None
 
     def outage(self) -> str | None:
         if problem := self._view.problem:
             return f"cluster {self.spec.name} is unreachable: {problem}"
-        return f"cluster {self.spec.name} has not answered yet" if self.connecting else None
+        return f"cluster {self.spec.name} has not answered yet" if self.is_connecting() else None
 
     def is_clean(self) -> bool:
-        """Whether nothing of Muster's is left that Kubernetes would not remove by itself."""
-
         async def look() -> bool:
             return not (
                 self._tasks.by_name or self._tasks.leftovers.remain or self._placeholders.existing
@@ -185,8 +177,8 @@ class KubernetesBackend:
     def nodes(self) -> list[Node]:
         return list(self._inventory.published.values())
 
-    def is_up(self, node: str) -> bool:
-        return (known := self._inventory.published.get(node)) is not None and known.ready
+    def can_hear(self, attempt: Attempt) -> bool:
+        return (node := self._inventory.published.get(attempt.node)) is not None and node.ready
 
     def adopt(self, jobs: Mapping[str, Job], attempts: Sequence[Attempt]) -> list[Report]:
         """What they did is reported to the listener, once the cluster has answered."""
@@ -197,6 +189,8 @@ class KubernetesBackend:
             if job.external
         ]
         unfinished = set(jobs)
+        for job, attempt in live:
+            self._recall_secrets(job, attempt)
 
         def take_over() -> None:
             self._inventory.adopted = True
@@ -207,30 +201,26 @@ class KubernetesBackend:
         self._soon(take_over)
         return []
 
-    def admit(self, spec: ResolvedJob) -> ResolvedJob:
-        return self.admit_to(spec, [self])
+    def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
+        clusters = _of_this_kind(candidates)
+        return resolve.admit(spec, [(each.spec, each._overheads()) for each in clusters])
 
-    @staticmethod
-    def admit_to(spec: ResolvedJob, backends: Sequence[KubernetesBackend]) -> ResolvedJob:
-        """For a job that may start on any of these clusters."""
-        return resolve.admit(spec, [(each.spec, each._overheads()) for each in backends])
+    def storage_probe(
+        self, spec: ResolvedJob, shell: SubmitContext | None, user: str, env: Mapping[str, str]
+    ) -> StorageProbe | None:
+        egress = self._services.egress
+        return storage_probe(self.spec, spec, env, lambda to: not egress or egress.allows(user, to))
 
-    def permit(self, spec: ResolvedJob, queue: str) -> None:
+    def permit(self, spec: ResolvedJob, queue: str, user: str) -> None:
         permissions.check(spec, queue, self._queues.pod_policy(queue), self.spec.namespace)
         for role in spec.roles if spec.stages_data or spec.container else ():
             init_containers.check(spec, self.spec, manifest.sized(self.spec, spec, role))
 
     def is_open_to(self, namespace: str, queue: str) -> bool:
-        """Whether other people's pods in this namespace may name this queue."""
         policy = self._queues.pod_policy(queue)
         return permissions.may_use_namespace(policy, namespace, self.spec.namespace)
 
-    def stage(self, job: str, shell: SubmitContext | None) -> None:
-        if shell is not None and shell.code is not None:
-            self.code.hold(job, shell.code)
-
     def unstage(self, job: str) -> None:
-        self.code.let_go(job)
         self._soon(self._tasks.finish_job, job)
         self._soon(self._guests.finish_job, job)
 
@@ -249,8 +239,8 @@ class KubernetesBackend:
         try:  # the queue's rules may have changed while the job waited
             if job.spec.image is None:
                 raise Refused.at(("image",), "a job on Kubernetes needs one")
-            self.permit(job.spec, job.queue)
-            secrets = self.secrets.variables(job.submitter.user, job.spec.secrets)
+            self.permit(job.spec, job.queue, job.submitter.user)
+            secrets = self._services.secrets.variables(job.submitter.user, job.spec.secrets)
         except (InvalidInput, NotFound) as error:
             self._soon(self._tasks.refuse, job, [each.attempt for each in launches], str(error))
             return
@@ -263,7 +253,8 @@ class KubernetesBackend:
         )
         policy = self._queues.pod_policy(job.queue)
         namespace = permissions.namespace_for(job.spec, policy, self.spec.namespace)
-        code = self.code.of(job) if job.spec.pod is None or job.spec.pod.ship_code else None
+        ships = job.spec.pod is None or job.spec.pod.ship_code
+        code = self._services.code.of(job) if ships else None
         orders = [Order(launch, namespace, peers, code, secrets) for launch in launches]
         self._soon(self._tasks.start, orders, any(a.outcome is not None for a in gang))
 
@@ -271,20 +262,18 @@ class KubernetesBackend:
         self._soon(self._guests.stop if attempt.adopted else self._tasks.stop, attempt)
 
     def release(self, attempt: Attempt) -> None:
+        masking.forget(self._home.directory_of(attempt))
         self._soon(self._guests.release if attempt.adopted else self._tasks.release, attempt)
 
     def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
         self._follow(attempt)
-        return log_files.read(self._home.directory_of(attempt), offset, limit)
+        return super().read_log(attempt, offset, limit)
 
     def log_size(self, attempt: Attempt) -> int:
         if following := self._follow(attempt):
             with suppress(TimeoutError):
                 following.result(_CATCH_UP_TIMEOUT)
-        return log_files.size(self._home.directory_of(attempt))
-
-    def tail_log(self, attempt: Attempt, limit: int) -> bytes:
-        return log_files.tail(self._home.directory_of(attempt), limit)
+        return super().log_size(attempt)
 
     async def execute(self, attempt: Attempt, command: Command, write: Write) -> int:
         """Runs on the caller's event loop, with a connection of its own."""
@@ -298,7 +287,7 @@ class KubernetesBackend:
         except ApiError as error:
             raise Unavailable(f"cannot run a command in {attempt.task}: {error}") from error
 
-    def pod_address(self, job: Job, attempt: Attempt) -> PodAddress:
+    def tunnel_address(self, job: Job, attempt: Attempt) -> PodAddress:
         name, policy = names.pod_name(attempt), self._queues.pod_policy(job.queue)
         task = self._tasks.by_name.get(name)
         if pod := task and task.pod:
@@ -312,7 +301,18 @@ class KubernetesBackend:
             service.name(job.id, attempt.role),
             service.number(job.spec.roles[attempt.role]),
         )
-        return f"{name}.{self.pod_address(job, attempt).namespace}.svc.{self.spec.domain}:{port}"
+        namespace = self.tunnel_address(job, attempt).namespace
+        return f"{name}.{namespace}.svc.{self.spec.domain}:{port}"
+
+    def _recall_secrets(self, job: Job, attempt: Attempt) -> None:
+        """Another leader may have given them to the pod, and they must stay out of its log."""
+        folder, secrets = self._home.directory_of(attempt), job.spec_of(attempt).secrets
+        if secrets and not masking.knows(folder):
+            values = []
+            for name in secrets.values():
+                with suppress(NotFound):
+                    values.append(self._services.secrets.read(job.submitter.user, name))
+            masking.remember(folder, values)
 
     def _overheads(self) -> resolve.Overheads:
         runtimes = self._view.runtimes.objects.copy()
@@ -335,10 +335,9 @@ class KubernetesBackend:
         self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
         self._inbox = Inbox(self._loop)
         self._view = view = ClusterView(self.spec, self._installation)
-        view.client.fence = self.fence
+        view.client.fence = self._services.fence
         self._inventory = Inventory(view, listener)
-        self._tasks = TaskTracker(view, self._inventory, self._home.directory_of, self._log_limit)
-        self._tasks.capture.keeper = self.keeper
+        self._tasks = TaskTracker(view, self._inventory, self._services)
         self._placeholders = Placeholders(view)
         self._guests = ExternalPodController(view, self._inventory)
         watching = asyncio.create_task(view.run())
@@ -350,6 +349,10 @@ class KubernetesBackend:
                 task.cancel()
             await asyncio.wait(others)
         await view.client.close()
+
+
+def _of_this_kind(backends: Sequence[Backend]) -> list[KubernetesBackend]:
+    return [backend for backend in backends if isinstance(backend, KubernetesBackend)]
 
 
 def _connect(spec: ClusterSpec) -> Client:

@@ -6,18 +6,25 @@ import errno
 import json
 import logging
 import os
+import shlex
 import sys
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from muster import log_files
 from muster.backends.local import gpus, processes, provisions
-from muster.backends.local.accounts import UnixAccount, UnixAccounts, bare_environment, provide
+from muster.backends.local.accounts import (
+    UnixAccount,
+    UnixAccounts,
+    bare_environment,
+    for_helper,
+    provide,
+)
+from muster.backends.local.container import find_engine
 from muster.backends.local.execute import execute
 from muster.backends.local.host_resources import HostResources
 from muster.backends.local.launcher import Launcher
@@ -25,10 +32,10 @@ from muster.backends.local.messages import Order
 from muster.backends.local.ports import Ports
 from muster.backends.local.record import Record
 from muster.backends.local.watch import Watch
-from muster.backends.protocol import Listener
-from muster.backends.secrets import FileSecretStore, Secrets
-from muster.home import Home, write_private
-from muster.model.errors import NotFound, Refused
+from muster.backends.protocol import Backend, BackendServices, Listener, LogFiles, StorageProbe
+from muster.home import write_private
+from muster.model.backend import LOCAL_BACKEND, Capabilities
+from muster.model.errors import NotFound, Problem, Refused, quoted
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import is_set_by_muster
 from muster.model.launch import Launch, SubmitContext
@@ -37,6 +44,8 @@ from muster.model.resources import CPU, MEMORY, Resources
 from muster.model.state.job import Attempt, AttemptSampled, Outcome, Report
 from muster.model.units import MILLI
 from muster.model.views.exec import Command, Write
+from muster.staging.plan import is_url
+from muster.staging.protocol import Fault
 from muster.wakeup_pipe import WakeupPipe
 
 _MIN_DEFAULT_CPU = 10
@@ -55,19 +64,19 @@ _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 logger = logging.getLogger(__name__)
 
 
-class LocalBackend:
+class LocalBackend(LogFiles, Backend):
+    name, capabilities = LOCAL_BACKEND, Capabilities(shares_directory=True, can_exec=True)
+
     def __init__(
         self,
-        home: Home,
+        services: BackendServices,
         machine: HostResources,
-        log_limit: int = log_files.DEFAULT_LIMIT,
         accounts: UnixAccounts | None = None,
     ) -> None:
-        self.accounts = accounts  # without them, every task runs under the server's own
-        self.secrets = Secrets(FileSecretStore(home))
-        self._home = home
+        self._accounts = accounts  # without them, every task runs under the server's own
+        self._services = services
+        self._home = home = services.home
         self._machine = machine
-        self._log_limit = log_limit
         self._shells = home.shells
         self._doorbell = home.path / "doorbell"
         self._ports = Ports()
@@ -104,9 +113,11 @@ class LocalBackend:
             self._ports.clear()
             for attempt in attempts:
                 self._ports.hold(attempt.name, attempt.ports.values())
-            return [report for a in attempts for report in self._poll(self._watch(a))]
+            reports = [report for a in attempts for report in self._poll(self._watch(a))]
+            self._keep_logs(self._watches.values())
+        return reports
 
-    def admit(self, spec: ResolvedJob) -> ResolvedJob:
+    def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
         """Tasks that state no `cpu` share what the others leave, if 1 each would not fit."""
         if spec.max_tasks > _MAX_TASKS:
             largest = max(spec.roles, key=lambda name: spec.roles[name].replicas.max)
@@ -129,6 +140,35 @@ class LocalBackend:
             spec = spec.with_role(name, resources=Resources({CPU: share, **role.resources}))
         return spec
 
+    def permit(self, spec: ResolvedJob, queue: str, user: str) -> None:
+        self._account_of(user)
+
+    def preflight(
+        self, spec: ResolvedJob, shell: SubmitContext | None, waits: bool
+    ) -> Iterator[Problem]:
+        if self._accounts:  # the server would look with its own rights
+            return
+        if spec.container:
+            try:
+                find_engine(spec.container, self._inherited(shell).get("PATH"))
+            except ValueError as error:
+                yield Problem(str(error), ("container",))
+        if shell is None or waits:
+            return
+        for position, line in enumerate(spec.pip):
+            file = _included_file(line)
+            if file and not os.access(Path(shell.directory, file), os.R_OK):
+                message = f"there is no file {quoted(file)} in {shell.directory}"
+                yield Problem(message, ("pip", position))
+
+    def storage_probe(
+        self, spec: ResolvedJob, shell: SubmitContext | None, user: str, env: Mapping[str, str]
+    ) -> StorageProbe:
+        account = self._account_of(user)
+        whole = {**self._inherited(shell), **(account.variables if account else {}), **env}
+        refuses = Fault.MISSING, Fault.DENIED, Fault.UNUSABLE
+        return StorageProbe(tuple(whole.items()), refuses, process=for_helper(account))
+
     def stage(self, job: str, shell: SubmitContext | None) -> None:
         (staged, before), self._last_staged = self._last_staged, (shell, job)
         if shell is not None and (shell is staged or shell == staged):  # one file, and one sync
@@ -137,11 +177,17 @@ class LocalBackend:
                 return
         if shell is None:
             directory = str(self._empty_directory(job))
-            shell = SubmitContext(directory=directory, env=bare_environment(self.accounts))
+            shell = SubmitContext(directory=directory, env=bare_environment(self._accounts))
         # A job that a task submits must not pass for that task.
         env = {name: value for name, value in shell.env.items() if not is_set_by_muster(name)}
         kept = {"directory": shell.directory, "env": env, "umask": shell.umask}
         write_private(self._shells / job, json.dumps(kept).encode())
+
+    def staged(self, job: str) -> SubmitContext | None:
+        try:
+            return SubmitContext.model_construct(**json.loads((self._shells / job).read_bytes()))
+        except FileNotFoundError:
+            return None
 
     def unstage(self, job: str) -> None:
         (self._shells / job).unlink(missing_ok=True)
@@ -154,12 +200,13 @@ class LocalBackend:
     def start(self, launches: Sequence[Launch]) -> None:
         job, account, secrets, refusal = launches[0].job, None, {}, ""
         try:  # either may have gone while the job waited
-            account = self.accounts.of(job.submitter.user) if self.accounts else None
-            secrets = self.secrets.variables(job.submitter.user, job.spec.secrets)
+            account = self._account_of(job.submitter.user)
+            secrets = self._services.secrets.variables(job.submitter.user, job.spec.secrets)
         except (Refused, NotFound) as error:
             refusal = str(error)
         with self._lock:
             watches = [self._watch(launch.attempt) for launch in launches]
+            self._keep_logs(watches)
             try:
                 for watch in watches:
                     self._prepare(watch)
@@ -178,20 +225,19 @@ class LocalBackend:
                 watch.stop_wanted = True
                 self._report(watch)
 
-    def release(self, attempt: Attempt) -> None:
-        """Its record stays with its log."""
-
     async def execute(self, attempt: Attempt, command: Command, write: Write) -> int:
-        return await execute(attempt, self._folder(attempt), command, write, self.accounts)
+        return await execute(attempt, self._folder(attempt), command, write, self._accounts)
 
-    def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
-        return log_files.read(self._folder(attempt), offset, limit)
+    def _account_of(self, user: str) -> UnixAccount | None:
+        return self._accounts.of(user) if self._accounts else None
 
-    def log_size(self, attempt: Attempt) -> int:
-        return log_files.size(self._folder(attempt))
+    def _inherited(self, shell: SubmitContext | None) -> Mapping[str, str]:
+        return shell.env if shell else bare_environment(self._accounts)
 
-    def tail_log(self, attempt: Attempt, limit: int) -> bytes:
-        return log_files.tail(self._folder(attempt), limit)
+    def _keep_logs(self, watches: Iterable[Watch]) -> None:
+        if keeper := self._services.keeper:
+            for watch in watches:
+                keeper.watch(watch.folder)
 
     def _folder(self, attempt: Attempt) -> Path:
         return self._home.directory_of(attempt)
@@ -201,7 +247,7 @@ class LocalBackend:
 
     def _empty_directory(self, job: str) -> Path:
         """For a job that came with no shell."""
-        return self._home.workplace_of(job) / ("directory" if self.accounts else "")
+        return self._home.workplace_of(job) / ("directory" if self._accounts else "")
 
     def _watch(self, attempt: Attempt) -> Watch:
         if not self._watches:
@@ -254,7 +300,7 @@ class LocalBackend:
             memory_limit=launch.resources.get(MEMORY),
             timeout=launch.timeout,
             grace=launch.grace,
-            log_limit=self._log_limit,
+            log_limit=self._services.log_limit,
             secrets=secrets,
             account=account,
         )
@@ -318,3 +364,10 @@ class LocalBackend:
     def _forget(self, watch: Watch) -> None:
         del self._watches[watch.attempt.name]
         self._ports.release(watch.attempt.name)
+
+
+def _included_file(requirement: str) -> str | None:
+    with suppress(ValueError):
+        flag, file = shlex.split(requirement)
+        return file if flag == "-r" and not is_url(file) else None
+    return None

@@ -13,12 +13,13 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from muster import log_files
-from muster.backends.protocol import Listener
+from muster.backends.protocol import Backend, Listener, LogFiles
 from muster.backends.simulated.script import Script
 from muster.home import Home
+from muster.model.backend import LOCAL_BACKEND, Capabilities
 from muster.model.errors import Conflict, Refused
 from muster.model.job.resolved import ResolvedJob
-from muster.model.launch import Launch, SubmitContext
+from muster.model.launch import Launch
 from muster.model.node import Node
 from muster.model.resources import Resources
 from muster.model.state.job import (
@@ -60,13 +61,16 @@ class _Task:
         return self.started_at + min(self.script.runs, self.timeout)
 
 
-class SimulatedBackend:
+class SimulatedBackend(LogFiles, Backend):
+    name, capabilities = LOCAL_BACKEND, Capabilities()
+
     def __init__(self, home: Home, nodes: Sequence[Node], narrator: Narrator | None = None) -> None:
         self._home = home
         self._nodes = list(nodes)
         self._narrator = narrator
         self._tasks: dict[Attempt, _Task] = {}
         self._ends: list[tuple[float, int, Attempt]] = []  # a heap; some have been stopped since
+        self._unreleased: set[Attempt] = set()  # ever started or stopped
         self._unswept: deque[Attempt] = deque()
         self._numbers = itertools.count()
         self._changed = threading.Condition()
@@ -91,6 +95,7 @@ class SimulatedBackend:
         with self._changed:
             self._tasks.clear()
             self._ends.clear()
+            self._unreleased.clear()
             for attempt in attempts:
                 if attempt.started_at is not None:
                     task = self._add(jobs[attempt.job], attempt, attempt.started_at)
@@ -99,18 +104,12 @@ class SimulatedBackend:
             self._changed.notify()
             return list(self._end_due(now))
 
-    def admit(self, spec: ResolvedJob) -> ResolvedJob:
+    def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
         if spec.links or spec.is_service:
             raise Refused.at((), "simulated tasks listen on no port, so have no link or service")
         for role in spec.roles:
             Script.of(spec, role)
         return spec
-
-    def stage(self, job: str, shell: SubmitContext | None) -> None:
-        """Nothing runs, so nothing is needed."""
-
-    def unstage(self, job: str) -> None:
-        """Nothing was staged."""
 
     def address(self, attempt: Attempt, ports: Mapping[str, int]) -> tuple[str, dict[str, int]]:
         free = itertools.count(_FIRST_PORT)
@@ -122,7 +121,7 @@ class SimulatedBackend:
             wakeup = self._ends[0][0] if self._ends else math.inf
             was_idle = not self._tasks
             for launch in launches:
-                if launch.attempt not in self._tasks:
+                if launch.attempt not in self._unreleased:
                     task = self._add(launch.job, launch.attempt, now)
                     self._listener(AttemptStarted(*task.identity, now))
             if was_idle or (self._ends and self._ends[0][0] < wakeup):
@@ -134,29 +133,25 @@ class SimulatedBackend:
             if attempt in self._tasks:
                 self._listener(self._end(attempt, now, Outcome.STOPPED, _KILLED_BY_TERM))
             else:  # it never began, or its end is on the way and this one will be ignored
+                self._unreleased.add(attempt)
                 identity = attempt.job, attempt.role, attempt.index, attempt.number
                 self._listener(AttemptEnded(*identity, now, Outcome.STOPPED))
 
     def release(self, attempt: Attempt) -> None:
-        """Nothing kept its exit code."""
+        self._unreleased.discard(attempt)
 
     async def execute(self, attempt: Attempt, command: Command, write: Write) -> int:
         raise Conflict(f"{attempt.task} is simulated, so nothing can run beside it")
 
-    def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
-        return log_files.read(self._home.directory_of(attempt), offset, limit)
-
-    def log_size(self, attempt: Attempt) -> int:
-        return log_files.size(self._home.directory_of(attempt))
-
-    def tail_log(self, attempt: Attempt, limit: int) -> bytes:
-        return log_files.tail(self._home.directory_of(attempt), limit)
+    def has_log(self, attempt: Attempt) -> bool:
+        return False
 
     def _add(self, job: Job, attempt: Attempt, started_at: float) -> _Task:
         spec = job.spec
         script, request = Script.of(spec, attempt.role), spec.roles[attempt.role].request
         task = _Task(job, attempt, script, request, spec.timeout or math.inf, started_at)
         self._tasks[attempt] = task
+        self._unreleased.add(attempt)
         if task.ends_at < math.inf:
             heapq.heappush(self._ends, (task.ends_at, next(self._numbers), attempt))
         return task

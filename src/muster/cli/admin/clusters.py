@@ -146,7 +146,7 @@ def purge(namespaces: tuple[str, ...], kubeconfig: str | None, context: str | No
     """Delete every Muster object in these namespaces. Use it when their server is gone for good."""
     import asyncio
 
-    from muster.backends.router import kubernetes_backend
+    from muster.backends.registry import kubernetes_backend
 
     kubernetes_backend()  # says so if the extra is missing
     from muster.backends.kubernetes.purge import purge

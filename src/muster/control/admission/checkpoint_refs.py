@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from muster.backends.router import BackendRouter
 from muster.model.auth.visibility import Visibility
-from muster.model.cluster import split_node_name
+from muster.model.backend import LOCAL_BACKEND
 from muster.model.errors import InvalidInput, NotFound, Refused
 from muster.model.job.links import EVERY_JOB
 from muster.model.job.resolved import ResolvedJob
@@ -31,7 +31,7 @@ def resolve(
     """
     if not spec.checkpoints_of:
         return spec
-    in_pods = backends.in_pods(spec)
+    on_clusters = bool(backends.clusters_for(spec))
     cluster: str | None = None
     lenders: dict[str, str] = {}
     for variable, name in spec.checkpoints_of.items():
@@ -39,13 +39,13 @@ def resolve(
         if sibling := next((other for other in siblings if other.name == name), None):
             if sibling.array:
                 raise Refused.at(at, f"{name} is an array, whose members each have their own")
-            if problem := _out_of_reach(sibling, None, cluster, in_pods, backends):
+            if problem := _out_of_reach(sibling, None, spec, cluster, backends):
                 raise Refused.at(at, f"{name} {problem}")
             lenders[variable] = name
             continue
         for job in _jobs_of(user, store) if name == EVERY_JOB else [_named(name, user, store, at)]:
-            theirs = _cluster_of(job, store) if in_pods else None
-            if problem := _out_of_reach(job.spec, theirs, cluster, in_pods, backends):
+            theirs = _cluster_of(job, store) if on_clusters else None
+            if problem := _out_of_reach(job.spec, theirs, spec, cluster, backends):
                 if name == EVERY_JOB:
                     continue
                 raise Refused.at(at, f"{job.spec.name} ({job.id}) {problem}")
@@ -73,29 +73,30 @@ def _jobs_of(user: str, store: Store) -> list[Job]:
 
 def _cluster_of(job: Job, store: Store) -> str | None:
     attempts = store.detail(job.id).attempts
-    return (split_node_name(attempts[-1].node)[0] or None) if attempts else None
+    return attempts[-1].backend if attempts and attempts[-1].backend != LOCAL_BACKEND else None
 
 
 def _out_of_reach(
     lender: ResolvedJob,
     theirs: str | None,
+    borrower: ResolvedJob,
     ours: str | None,
-    in_pods: bool,
     backends: BackendRouter,
 ) -> str | None:
     if lender.checkpoint_store:
         return f"keeps its checkpoints in {lender.checkpoint_store}; read them as an input"
-    if backends.in_pods(lender) != in_pods:
-        if in_pods:
+    clusters = backends.clusters_for(borrower)
+    if backends.candidates(lender) != backends.candidates(borrower):
+        if clusters:
             return "has its checkpoints on the server's machine; leave `image` out to run there"
         return "has its checkpoints in a cluster; give an `image` to run there"
-    if not in_pods:
+    if not clusters:
         return None
-    if theirs is None and len(backends.clusters) > 1:
+    if theirs is None and len(clusters) > 1:
         return "has not started, so its cluster is not known; submit this once it has"
     if ours and theirs and ours != theirs:
         return f"ran in {theirs}, and another of these jobs in {ours}; name those of one cluster"
-    cluster = backends.clusters.get(theirs or next(iter(backends.clusters), ""))
+    cluster = backends.clusters.get(theirs) if theirs else clusters[0]
     if cluster is None or cluster.spec.checkpoints is None:
         return "has no checkpoints: its cluster names no `checkpoints` storage"
     return None

@@ -26,7 +26,7 @@ class Update:
     job: str
     spec: ResolvedJob
     user: str
-    code: str | None = None  # the digest of a new snapshot, for tasks in pods
+    code: str | None = None  # the digest of a new snapshot, for backends that ship code
     restart: bool = False
     key: str | None = None
 
@@ -49,8 +49,9 @@ def update(turn: Iteration, backends: BackendRouter, request: Update) -> None:
         spec = spec.replace(prefer=job.spec.prefer)
     _require_same_frame(job.spec, spec, backends)
     spec, _ = turn.admission.admit_part(spec, (), job.submitter, turn.now)
+    ships_code = any(backend.capabilities.ships_code for backend in backends.candidates(spec))
     try:
-        new_code = backends.in_pods(spec) and backends.code.revise(
+        new_code = ships_code and backends.services.code.revise(
             job, serving.latest + 1, request.code
         )
     except OSError as error:
@@ -68,7 +69,7 @@ def _require_same_frame(old: ResolvedJob, new: ResolvedJob, backends: BackendRou
         (("queue",), old.queue, new.queue),
         (("roles",), list(old.roles), list(new.roles)),
     ]
-    if backends.in_pods(old) != backends.in_pods(new):
+    if backends.candidates(old) != backends.candidates(new):
         raise Refused.at(("image",), f"whether the tasks run in pods {_NEEDS_NEW_JOB}")
     for name in old.roles.keys() & new.roles.keys():
         at, before, after = ("roles", name), old.roles[name], new.roles[name]

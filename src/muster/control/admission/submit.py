@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from muster.backends.protocol import Backend
 from muster.backends.router import BackendRouter
 from muster.control.admission import checkpoint_refs
 from muster.control.clusters.selection import WeightedRoundRobin
@@ -180,7 +181,7 @@ class Admission:
         try:
             queue = self._engine.scheduler.admit(spec, submitter, now)
         except Refused as refusal:
-            if self._backend.in_pods(spec) and self._awaits_nodes():
+            if any(map(self._has_unheard_nodes, self._backend.candidates(spec))):
                 raise Busy("a cluster's nodes are still being listed; try again") from None
             if outages := self._backend.outages(spec):  # so what would fit is not known
                 raise Unavailable("\n".join([str(refusal), *outages])) from None
@@ -188,12 +189,10 @@ class Admission:
         self._backend.permit(spec, queue, submitter.user)
         return spec, queue
 
-    def _awaits_nodes(self) -> bool:
-        """Nodes that a cluster has just listed may be behind this job in the loop's mail."""
-        return any(
-            cluster.connecting or any(n.name not in self._engine.nodes for n in cluster.nodes())
-            for cluster in self._backend.clusters.values()
-        )
+    def _has_unheard_nodes(self, backend: Backend) -> bool:
+        """Nodes that it has just listed may be behind this job in the loop's inbox."""
+        known = self._engine.nodes
+        return backend.is_connecting() or any(node.name not in known for node in backend.nodes())
 
     def _accept(
         self,
@@ -208,9 +207,8 @@ class Admission:
         ids = self._new_ids(len(admitted))
         self._stage(ids, admitted, shell)
         for job_id, (spec, queues, after) in zip(ids, admitted, strict=True):
-            if spec.roles and self._backend.in_pods(spec):
-                answering = (each for each in self._backend.clusters.values() if not each.outage())
-                spec = self._round_robin.steer(spec, [each.spec for each in answering])
+            if spec.roles and (clusters := self._backend.clusters_for(spec)):
+                spec = self._round_robin.steer(spec, [c.spec for c in clusters if not c.outage()])
             job = self._engine.accept(job_id, spec, submitter, queues, now, after)
             needed = tuple(other.id for other in after[: len(spec.after)]) if after else ()
             self.accepted.append(NewJob(job, needed, idempotency))
@@ -219,11 +217,9 @@ class Admission:
     def _stage(
         self, ids: Sequence[str], admitted: Sequence[Admitted], shell: SubmitContext | None
     ) -> None:
-        backend = self._backend
         try:
             for job_id, each in zip(ids, admitted, strict=True):
-                for in_pods in set(map(backend.in_pods, each.spec.parts)):
-                    (backend.stage_pods if in_pods else backend.stage)(job_id, shell)
+                self._backend.stage(job_id, each.spec, shell)
         except OSError as error:
             raise Unavailable(f"cannot write {error.filename}: {error.strerror}") from error
 

@@ -48,7 +48,7 @@ class AutoscalerDemand:
         while True:
             await asyncio.sleep(_LOOK_EVERY)
             clusters = self._backends.clusters.values()
-            if not clusters or any(backend.connecting for backend in clusters):
+            if not clusters or any(backend.is_connecting() for backend in clusters):
                 continue
             if turns == self._control.turns and time.monotonic() - updated_at < _STALE_AFTER:
                 continue

@@ -8,7 +8,7 @@ from muster.backends.router import BackendRouter
 from muster.control.clusters import selection
 from muster.engine import Engine
 from muster.lifecycle import Changes
-from muster.model.cluster import ClusterSpec, split_node_name
+from muster.model.cluster import ClusterSpec
 from muster.model.errors import Conflict
 from muster.model.job.resolved import ResolvedJob
 from muster.model.state.job import Attempt, AttemptEnded, Event, Job, JobState, Outcome
@@ -28,7 +28,7 @@ class ClusterChanges:
         self.changed[spec.name] = spec
         self._untie(now)
         if spec.drained:  # at once, where the backend's word would come a turn later
-            for node in [n for n in self._engine.nodes.values() if n.cluster == spec.name]:
+            for node in [n for n in self._engine.nodes.values() if n.backend == spec.name]:
                 self._engine.set_node(replace(node, cordoned=True), now)
 
     def drain(self, name: str, evict: bool, now: float) -> None:
@@ -62,7 +62,7 @@ class ClusterChanges:
     def follow_checkpoints(self, changes: Changes, now: float) -> None:
         """Have the jobs that have just been placed restart where their checkpoints will be."""
         for job, attempts in changes.starts:
-            backend = self._backends.clusters.get(split_node_name(attempts[0].node)[0])
+            backend = self._backends.clusters.get(attempts[0].backend)
             if backend is None or job.spec.checkpoints is None or job.external is not None:
                 continue
             if job.spec.checkpoint_store:  # which every cluster can reach
@@ -101,5 +101,5 @@ class ClusterChanges:
             attempt
             for job in self._engine.jobs.values()
             for attempt in job.attempts.values()
-            if attempt.outcome is None and split_node_name(attempt.node)[0] == name
+            if attempt.outcome is None and attempt.backend == name
         ]

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from muster.backends.router import BackendRouter
 from muster.control.proxy.routes import routes_of
+from muster.frameworks.base import bind_address
 from muster.home import Home
 from muster.model.job.links import SECRET_VARIABLE
 from muster.model.job.service import HOST_VARIABLE
@@ -60,7 +61,7 @@ class RoutePublisher:
         if job.spec.links:
             env[SECRET_VARIABLE] = self.passes.secret(job.id)
         if job.service_state:
-            env[HOST_VARIABLE] = "0.0.0.0" if self._backends.in_pods(job.spec) else "127.0.0.1"
+            env[HOST_VARIABLE] = bind_address(launch.attempt)
         return replace(launch, env={**launch.env, **env}) if env else launch
 
     def start_over(self, jobs: Mapping[str, Job]) -> None:
@@ -107,4 +108,4 @@ class RoutePublisher:
             self._bell.wait(_LOOK_EVERY if routes.jobs or routes is not posted else None)
 
     def _routes_of(self, job: Job) -> JobRoutes | None:
-        return routes_of(job, self._backends.pod_address)
+        return routes_of(job, lambda task: self._backends.of(task).tunnel_address(job, task))

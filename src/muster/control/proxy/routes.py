@@ -17,7 +17,7 @@ from muster.model.proxy_routes import (
 )
 from muster.model.state.job import Attempt, AttemptState, Job
 
-Locate = Callable[[Job, Attempt], PodAddress | None]
+Locate = Callable[[Attempt], PodAddress | None]
 
 
 def routes_of(job: Job, locate: Locate) -> JobRoutes | None:
@@ -25,7 +25,7 @@ def routes_of(job: Job, locate: Locate) -> JobRoutes | None:
         return None
 
     def target(attempt: Attempt, port: str) -> Target:
-        return Target(attempt.name, attempt.ports[port], locate(job, attempt))
+        return Target(attempt.name, attempt.ports[port], locate(attempt))
 
     links = []
     for name, link in job.spec.links.items():

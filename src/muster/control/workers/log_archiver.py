@@ -18,10 +18,8 @@ from pathlib import Path
 from muster import log_files
 from muster.archive.blob_store import BlobStore
 from muster.archive.copying import Copier
-from muster.backends.local.backend import LocalBackend
-from muster.backends.router import BackendRouter
 from muster.control.workers.worker import BackgroundWorker
-from muster.model.cluster import split_node_name
+from muster.home import Home
 from muster.model.errors import MusterError, NotFound
 from muster.model.state.job import Attempt
 from muster.store import Store
@@ -59,14 +57,13 @@ _Order = tuple[_Urgency, int, _Log | None, Future[None]]
 class LogArchiver(BackgroundWorker):
     """The backends' LogKeeper. Its methods may be called from any thread, and return at once."""
 
-    def __init__(self, store: Store, backends: BackendRouter, shelf: BlobStore | None) -> None:
+    def __init__(self, store: Store, home: Home, log_limit: int, shelf: BlobStore | None) -> None:
         super().__init__()
-        self.copier = Copier(store.logs, shelf, backends.log_limit, store.is_shared)
+        self.copier = Copier(store.logs, shelf, log_limit, store.is_shared)
         self.failures = 0
         self._store = store
-        self._backends = backends
-        self._home = backends.home
-        self._largest_left_behind = math.inf if shelf else backends.log_limit
+        self._home = home
+        self._largest_left_behind = math.inf if shelf else log_limit
         self._logs: dict[Path, _Log] = {}
         self._sealed: dict[Path, float] = {}  # since when, oldest first
         self._bookmarks: dict[LogName, Bookmark] = {}
@@ -108,14 +105,11 @@ class LogArchiver(BackgroundWorker):
         log.ended = True
         return self._order(log, _Urgency.ENDED)
 
-    def notice(self, started: Iterable[Attempt], ended: Iterable[Attempt]) -> None:
-        """A pod's log is watched once it is captured, and is mostly sealed before its end."""
-        for attempt in started:
-            if isinstance(self._backends.backend_of(attempt), LocalBackend):
-                self.watch(self._home.directory_of(attempt))
-        for attempt in ended:
-            if self._is_real(attempt) and self._home.directory_of(attempt) not in self._sealed:
-                self.seal(self._home.directory_of(attempt))
+    def seal_ended(self, attempts: Iterable[Attempt]) -> None:
+        """Their backend may have sealed them already."""
+        for folder in map(self._home.directory_of, attempts):
+            if folder not in self._sealed:
+                self.seal(folder)
 
     def work(self) -> float | None:
         for log in self._owed():
@@ -127,12 +121,6 @@ class LogArchiver(BackgroundWorker):
         if busy:
             return 0.1
         return COPY_EVERY if self._logs or self._is_recovering() else next_deletion
-
-    def _is_real(self, attempt: Attempt) -> bool:
-        """Other people's pods and simulated tasks have no log worth a row."""
-        if split_node_name(attempt.node)[0]:
-            return not attempt.adopted
-        return isinstance(self._backends.backend_of(attempt), LocalBackend)
 
     def _is_recovering(self) -> bool:
         return bool(self.copier.outage or self.copier.diverted or self._unswept)

@@ -14,7 +14,6 @@ from muster.control.workers.usage_aggregator import UsageAggregator
 from muster.control.workers.usage_sampler import UsageSampler
 from muster.control.workers.watchdog import Suspect, Watchdog
 from muster.control.workers.worker import Ask, BackgroundWorker
-from muster.home import Home
 from muster.lifecycle import Changes
 from muster.model.reports import BackendEvent
 from muster.model.server_settings import Settings
@@ -27,29 +26,25 @@ class BackgroundWorkers:
         self,
         store: Store,
         backends: BackendRouter,
-        home: Home,
         settings: Settings,
         suspect: Suspect,
         ask: Ask,
+        log_archiver: LogArchiver | None,
     ) -> None:
-        self.alerts = Alerts(store, settings.alerts, backends.reach)
-        self._watchdog = Watchdog(backends, backends.can_hear, suspect)
+        self._backends = backends
+        self.alerts = Alerts(store, settings.alerts, backends.services.egress)
+        self._watchdog = Watchdog(backends, lambda task: backends.of(task).can_hear(task), suspect)
         self.census = QueueStatsRecorder(store, ask)
         self._surveyor = UsageSampler(store, ask)
         self.usage_aggregator = UsageAggregator(store, ask)
         self._all: list[BackgroundWorker] = [self.alerts, self._watchdog]
         self._all += [self.census, self._surveyor, self.usage_aggregator]
-        shelf = BlobStore(settings.archive) if settings.archive else None
-        self.log_archiver = (
-            LogArchiver(store, backends, shelf) if shelf or store.is_shared else None
-        )
-        if self.log_archiver:
-            backends.keeper = self.log_archiver
-            self._all.append(self.log_archiver)
-        if store.is_shared:
-            backends.code.snapshot_store = store.snapshots
+        self._log_archiver = log_archiver
+        if log_archiver:
+            self._all.append(log_archiver)
         if settings.retention is not None:
-            self._all.append(Retention(store, home, settings.retention, shelf))
+            shelf = BlobStore(settings.archive) if settings.archive else None
+            self._all.append(Retention(store, backends.services.home, settings.retention, shelf))
 
     def start(self) -> None:
         for worker in self._all:
@@ -63,9 +58,6 @@ class BackgroundWorkers:
         self._watchdog.notice(jobs)
         self.census.start_over(jobs)
         self.usage_aggregator.start_over()
-        if self.log_archiver:
-            live = (a for job in jobs for a in job.attempts.values() if a.outcome is None)
-            self.log_archiver.notice(live, ())
 
     def heard(self, news: BackendEvent) -> None:
         if isinstance(news, AttemptSampled):
@@ -76,8 +68,8 @@ class BackgroundWorkers:
         self.census.notice(changes.jobs)
         self._surveyor.notice(changes.jobs)
         self.usage_aggregator.notice(changes)
-        if self.log_archiver:
-            started = (attempt for _, attempts in changes.starts for attempt in attempts)
-            self.log_archiver.notice(started, (attempt for _, attempt, _ in changes.ended))
+        if self._log_archiver:
+            ended = (attempt for _, attempt, _ in changes.ended)
+            self._log_archiver.seal_ended(a for a in ended if self._backends.of(a).has_log(a))
         if any(self.alerts.raised_by(changes)):
             self.alerts.wake()

@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from muster.model.backend import LOCAL_BACKEND, Capabilities
 from muster.model.state.parents import Dependency, Progress
 
 if TYPE_CHECKING:  # clients import this module, and start faster without Pydantic
     from muster.model.job.resolved import ResolvedJob
     from muster.model.state.service import ServiceState
+
+_NO_CAPABILITIES = Capabilities()
 
 TaskKey = tuple[str, int]  # role and index
 
@@ -108,6 +111,8 @@ class Attempt:
     message: str = ""
     lost_peer: bool = False  # its last words blame another task
     usage: Usage | None = None
+    backend: str = LOCAL_BACKEND  # its node's
+    capabilities: Capabilities = _NO_CAPABILITIES  # its backend's; not stored
 
     @property
     def task(self) -> str:

@@ -14,7 +14,6 @@ from starlette.requests import ClientDisconnect
 from muster.api.auth.authorization import SignedIn
 from muster.api.context import Context, ContextDep
 from muster.model.auth.permissions import Permissions
-from muster.model.cluster import split_node_name
 from muster.model.errors import InvalidInput, NotFound, Problem
 from muster.model.state.job import Job
 from muster.model.units import round_bytes
@@ -39,10 +38,10 @@ async def find(
 
 async def status_of(context: Context, request: Request, job: Job) -> dict[str, Any]:
     lead = context.prefer_lead() if job.run and not job.state.finished else None
-    silent = {name for name, it in lead.backends.clusters.items() if it.outage()} if lead else ()
+    silent = {backend.name for backend in lead.backends if backend.outage()} if lead else ()
     attempts = (await to_thread(context.store.detail, job.id)).job.attempts if silent else {}
     live = (attempt for attempt in attempts.values() if attempt.outcome is None)
-    stale = any(split_node_name(attempt.node)[0] in silent for attempt in live)
+    stale = any(attempt.backend in silent for attempt in live)
     return views.status(job, time.time(), f"{request.base_url}ui/jobs/{job.id}", stale=stale)
 
 

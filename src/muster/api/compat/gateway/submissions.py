@@ -36,7 +36,7 @@ async def submit_spark_application(
     idempotency_key: submit.IdempotencyKey = None,
 ) -> dict[str, str]:
     """The same request with the same `Idempotency-Key` gets the first one's id."""
-    in_pods = submit.images_run_in_pods(context)
+    runs_images = context.backends.runs_images
     sent = await to_thread(_parse, b"".join([p async for p in body_of(request, MAX_FILE_SIZE)]))
     made = await to_thread(
         translation.translate,
@@ -44,7 +44,7 @@ async def submit_spark_application(
         context.gateway,
         permissions.user,
         unique=f"muster-{uuid.uuid4().hex}",
-        in_pods=in_pods,
+        in_pods=runs_images,
         secrets=await submit.secret_names(context, permissions),
     )
     original = SourceRequest(PROTOCOL, sent.applicationName or "", made.kept)

@@ -49,10 +49,10 @@ class Log:
 
 
 class LogCapture:
-    def __init__(self, client: Client, limit: int) -> None:
+    def __init__(self, client: Client, limit: int, keeper: LogKeeper | None) -> None:
         self._client = client
         self._limit = limit
-        self.keeper: LogKeeper | None = None
+        self._keeper = keeper
         self._followed: set[Log] = set()
         self._unfollowed: dict[Log, None] = {}  # oldest first
         self._fetches = asyncio.Semaphore(_FETCHES_AT_ONCE)
@@ -96,8 +96,8 @@ class LogCapture:
         self.drop(log)
         if reachable:  # a stream that was cut looks like one that ended
             await self._fetch(log, _FETCH_TRIES)
-        if self.keeper:  # before the end is told: from then on the pod may go, and so may we
-            sealed = asyncio.wrap_future(self.keeper.seal(log.folder))
+        if self._keeper:  # before the end is told: from then on the pod may go, and so may we
+            sealed = asyncio.wrap_future(self._keeper.seal(log.folder))
             with suppress(TimeoutError):
                 await asyncio.wait_for(sealed, _ARCHIVE_TIMEOUT)
 
@@ -146,8 +146,8 @@ class LogCapture:
             await asyncio.sleep(backoff(failures + 3))
 
     async def _copy(self, log: Log, *, follow: bool) -> None:
-        if self.keeper:
-            self.keeper.watch(log.folder)
+        if self._keeper:
+            self._keeper.watch(log.folder)
         with closing(LogCursor(log.folder, self._limit)) as transcript:
             query = {"container": log.container, "timestamps": "true"}
             query |= {"follow": "true"} if follow else {}

@@ -89,6 +89,7 @@ def real_node(
         ready=reachable and node.readiness == "True",
         taints=taints + _own_taints(pool),
         foreign=Resources(devices.from_kubernetes(cluster, foreign)),
+        backend=cluster.name,
     )
 
 
@@ -99,7 +100,9 @@ def possible_nodes(cluster: ClusterSpec, pool: Pool, existing: int, closed: bool
     for number in range(existing, pool.max):
         name = node_name(cluster.name, f"{pool.name}+{number + 1}")
         taints = pool.taints + _own_taints(pool)
-        yield Node(name, resources, labels, cluster.name, closed, False, taints)
+        yield Node(
+            name, resources, labels, cluster.name, closed, False, taints, backend=cluster.name
+        )
 
 
 def _labels(cluster: ClusterSpec, pool: Pool | None, own: Mapping[str, str]) -> dict[str, str]:

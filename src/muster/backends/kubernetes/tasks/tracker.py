@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
-from pathlib import Path
+from collections.abc import Collection, Iterable, Mapping
 
 from muster.backends.kubernetes.api.objects import KubeNode, Pod, WarningEvent
 from muster.backends.kubernetes.logs.log_capture import LogCapture
@@ -18,6 +17,7 @@ from muster.backends.kubernetes.tasks.sampler import Sampler
 from muster.backends.kubernetes.tasks.starter import Starter
 from muster.backends.kubernetes.tasks.task import Order, Task
 from muster.backends.kubernetes.view import ClusterView
+from muster.backends.protocol import BackendServices
 from muster.model.cluster import split_node_name
 from muster.model.state.job import Attempt, AttemptEnded, Job, Outcome
 
@@ -25,21 +25,15 @@ from muster.model.state.job import Attempt, AttemptEnded, Job, Outcome
 class TaskTracker:
     """Lives on the cluster's event loop."""
 
-    def __init__(
-        self,
-        view: ClusterView,
-        inventory: Inventory,
-        directory_of: Callable[[Attempt], Path],
-        log_limit: int,
-    ) -> None:
+    def __init__(self, view: ClusterView, inventory: Inventory, services: BackendServices) -> None:
         self.by_name: dict[str, Task] = {}  # by pod name, until their ends are stored
-        self.capture = LogCapture(view.client, log_limit)
+        self.capture = LogCapture(view.client, services.log_limit, services.keeper)
         self._view = view
         self._inventory = inventory
         self._starter = Starter(view, inventory.tell)
         self._sampler = Sampler(view, inventory.tell)
         self._steps = TaskReconciler(
-            view, self._starter, self.capture, inventory.tell, directory_of
+            view, self._starter, self.capture, inventory.tell, services.home.directory_of
         )
         self._reconciler = Reconciler(self._step)
         self._unfinished: set[str] = set()  # jobs, which keep their Service between runs

@@ -1,4 +1,4 @@
-"""Store jobs as they were resolved, and rename columns and keys.
+"""Store jobs as they were resolved, name each attempt's backend, and rename columns and keys.
 
 Format 0013 kept a job as the shortest job file that gave it. The defaults and spellings here are
 those of that release, and must not follow later ones.
@@ -43,6 +43,14 @@ def upgrade() -> None:
     _rewrite("specs", ["job", "revision"], "spec", sa.Text(), _job)
     _rewrite("jobs", ["seq"], "restart_state", sa.JSON(), _restart_state)
     _rewrite("jobs", ["seq"], "service_state", sa.JSON(), _service_state)
+    _name_backends()
+
+
+def _name_backends() -> None:
+    """A cluster's nodes are called NODE@CLUSTER, and any other is the server's own."""
+    op.add_column("attempts", sa.Column("backend", sa.Text, nullable=False, server_default="local"))
+    at = "strpos(node, '@')" if op.get_bind().dialect.name == "postgresql" else "instr(node, '@')"
+    op.execute(f"UPDATE attempts SET backend = substr(node, {at} + 1) WHERE {at} > 0")
 
 
 def _job(written: _Fields) -> _Fields:
