@@ -211,5 +211,4 @@ class _Removed(LogFiles, Backend):
 
 def _lost(attempt: Attempt) -> AttemptEnded:
     message = f"was lost with {attempt.node}, which this server no longer has"
-    identity = attempt.job, attempt.role, attempt.index, attempt.number
-    return AttemptEnded(*identity, time.time(), Outcome.LOST, message=message)
+    return AttemptEnded(*attempt.identity, time.time(), Outcome.LOST, message=message)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from muster.model.node import Node
 from muster.model.state.external import ExternalPodsChanged
-from muster.model.state.job import AttemptSampled, Report
+from muster.model.state.job import AttemptReport, AttemptSampled, Report
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,36 +15,24 @@ class NodesChanged:
     gone: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptDelayed:
+@dataclass(slots=True)
+class AttemptDelayed(AttemptReport):
     """Why an attempt is slow to start or to stop, such as an image that cannot be pulled."""
 
-    job: str
-    role: str
-    index: int
-    number: int
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptNoticed:
+@dataclass(slots=True)
+class AttemptNoticed(AttemptReport):
     """A line for the job's history, such as that something it asked for cannot be had."""
 
-    job: str
-    role: str
-    index: int
-    number: int
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptReclaimed:
+@dataclass(slots=True)
+class AttemptReclaimed(AttemptReport):
     """The attempt's node is about to be taken away, so it should be preempted now."""
 
-    job: str
-    role: str
-    index: int
-    number: int
     reason: str
 
 

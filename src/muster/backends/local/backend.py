@@ -340,7 +340,7 @@ class LocalBackend(LogFiles, Backend):
         unclaimed = []
         for watch in filter(None, map(self._check, list(self._watches))):
             if watch.usage:
-                self._listener(AttemptSampled(*watch.identity, watch.usage))
+                self._listener(AttemptSampled(*watch.attempt.identity, watch.usage))
             if (order := watch.order) and time.monotonic() - watch.ordered_at > _RESEND_AFTER:
                 watch.ordered_at = time.monotonic()
                 unclaimed.append(order)

@@ -54,12 +54,8 @@ class Watch:
     ) -> AttemptEnded:
         self.ended = True
         return AttemptEnded(
-            *self.identity, at or time.time(), outcome, exit_code, message, usage=self.usage
+            *self.attempt.identity, at or time.time(), outcome, exit_code, message, usage=self.usage
         )
-
-    @property
-    def identity(self) -> tuple[str, str, int, int]:
-        return self.attempt.job, self.attempt.role, self.attempt.index, self.attempt.number
 
     def _poll(self, record: Record) -> list[Report]:
         # Locking comes first: once we hold the lock, the record can no longer change.
@@ -70,7 +66,7 @@ class Watch:
             self.order = None
         if start and not self.start_reported:
             self.start_reported = True
-            reports.append(AttemptStarted(*self.identity, start["at"]))
+            reports.append(AttemptStarted(*self.attempt.identity, start["at"]))
         if usage := record.read(Slot.USAGE):
             if not end:
                 self.gpu_use = self.measure_gpus() or self.gpu_use

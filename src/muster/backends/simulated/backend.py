@@ -53,10 +53,6 @@ class _Task:
     told: float = 0.0  # how much of its life its log covers
 
     @property
-    def identity(self) -> tuple[str, str, int, int]:
-        return self.attempt.job, self.attempt.role, self.attempt.index, self.attempt.number
-
-    @property
     def ends_at(self) -> float:
         return self.started_at + min(self.script.runs, self.timeout)
 
@@ -123,7 +119,7 @@ class SimulatedBackend(LogFiles, Backend):
             for launch in launches:
                 if launch.attempt not in self._unreleased:
                     task = self._add(launch.job, launch.attempt, now)
-                    self._listener(AttemptStarted(*task.identity, now))
+                    self._listener(AttemptStarted(*task.attempt.identity, now))
             if was_idle or (self._ends and self._ends[0][0] < wakeup):
                 self._changed.notify()
 
@@ -134,8 +130,7 @@ class SimulatedBackend(LogFiles, Backend):
                 self._listener(self._end(attempt, now, Outcome.STOPPED, _KILLED_BY_TERM))
             else:  # it never began, or its end is on the way and this one will be ignored
                 self._unreleased.add(attempt)
-                identity = attempt.job, attempt.role, attempt.index, attempt.number
-                self._listener(AttemptEnded(*identity, now, Outcome.STOPPED))
+                self._listener(AttemptEnded(*attempt.identity, now, Outcome.STOPPED))
 
     def release(self, attempt: Attempt) -> None:
         self._unreleased.discard(attempt)
@@ -187,7 +182,7 @@ class SimulatedBackend(LogFiles, Backend):
         task = self._tasks.pop(attempt)
         self._narrate(task, at)
         usage = task.script.usage(task.request, at - task.started_at)
-        return AttemptEnded(*task.identity, at, outcome, code, message, usage=usage)
+        return AttemptEnded(*task.attempt.identity, at, outcome, code, message, usage=usage)
 
     def _sweep(self, now: float) -> None:
         self._unswept = self._unswept or deque(self._tasks)
@@ -195,7 +190,7 @@ class SimulatedBackend(LogFiles, Backend):
             if task := self._tasks.get(self._unswept.popleft()):
                 self._narrate(task, now)
                 usage = task.script.usage(task.request, now - task.started_at)
-                self._listener(AttemptSampled(*task.identity, usage))
+                self._listener(AttemptSampled(*task.attempt.identity, usage))
 
     def _narrate(self, task: _Task, now: float) -> None:
         if self._narrator is None:

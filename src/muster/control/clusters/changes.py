@@ -55,9 +55,10 @@ class ClusterChanges:
         self.changed[name] = None
         self._untie(now)
         for attempt in self._attempts_on(name):
-            identity = attempt.job, attempt.role, attempt.index, attempt.number
             message = f"was lost with cluster {name}, which was removed"
-            self._engine.report(AttemptEnded(*identity, now, Outcome.LOST, message=message), now)
+            self._engine.report(
+                AttemptEnded(*attempt.identity, now, Outcome.LOST, message=message), now
+            )
 
     def follow_checkpoints(self, changes: Changes, now: float) -> None:
         """Have the jobs that have just been placed restart where their checkpoints will be."""

@@ -118,6 +118,11 @@ class Attempt:
     def task(self) -> str:
         return f"{self.role}-{self.index}"
 
+    @property
+    def identity(self) -> tuple[str, str, int, int]:
+        """The first fields of a report about it."""
+        return self.job, self.role, self.index, self.number
+
     def length(self, now: float) -> float:
         """For how long it ran, or has run so far."""
         end = now if self.ended_at is None else self.ended_at
@@ -252,23 +257,23 @@ class Placement:
 
 
 @dataclass(slots=True)
-class AttemptStarted:
+class AttemptReport:
     job: str
     role: str
     index: int
     number: int
+
+
+@dataclass(slots=True)
+class AttemptStarted(AttemptReport):
     at: float
     message: str = ""
 
 
 @dataclass(slots=True)
-class AttemptEnded:
+class AttemptEnded(AttemptReport):
     """No process of the attempt is left. STOPPED means that it ended because it was told to."""
 
-    job: str
-    role: str
-    index: int
-    number: int
     at: float
     outcome: Outcome
     exit_code: int | None = None
@@ -280,12 +285,8 @@ class AttemptEnded:
 Report = AttemptStarted | AttemptEnded
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptSampled:
-    job: str
-    role: str
-    index: int
-    number: int
+@dataclass(slots=True)
+class AttemptSampled(AttemptReport):
     usage: Usage
 
 

@@ -132,7 +132,7 @@ class Binder:
         if seat.stop_at is None and notice and seat.notice_told != notice:
             seat.notice_told = notice
             reason = f"node {seat.attempt.node} is being reclaimed ({notice})"
-            self._tell(AttemptReclaimed(*seat.identity, reason))
+            self._tell(AttemptReclaimed(*seat.attempt.identity, reason))
         if seat.stop_at is None or seat.deleted_at is not None:
             return patience
         preempted = seat.attempt.stop_cause is Outcome.PREEMPTED
@@ -148,9 +148,9 @@ class Binder:
     def _tell_start(self, seat: Slot, message: str) -> None:
         if not seat.start_told:
             seat.start_told = True
-            self._tell(AttemptStarted(*seat.identity, time.time(), message))
+            self._tell(AttemptStarted(*seat.attempt.identity, time.time(), message))
 
     def _delay(self, seat: Slot, message: str) -> None:
         if seat.notice_told != message:
             seat.notice_told = message
-            self._tell(AttemptDelayed(*seat.identity, message))
+            self._tell(AttemptDelayed(*seat.attempt.identity, message))

@@ -34,13 +34,11 @@ class Slot:
     def node(self) -> str:
         return split_node_name(self.attempt.node)[1]
 
-    @property
-    def identity(self) -> tuple[str, str, int, int]:
-        return self.attempt.job, self.attempt.role, self.attempt.index, self.attempt.number
-
     def end(self, outcome: Outcome, message: str = "", code: int | None = None) -> AttemptEnded:
         whose = f"(pod {self.pod.key}) " if self.pod and message else ""
-        return AttemptEnded(*self.identity, time.time(), outcome, code, brief(whose + message))
+        return AttemptEnded(
+            *self.attempt.identity, time.time(), outcome, code, brief(whose + message)
+        )
 
 
 @dataclass(slots=True, eq=False)

@@ -156,7 +156,7 @@ class GroupReconciler:
 
     def _close(self, group: Group, ends: list[AttemptEnded]) -> list[AttemptEnded]:
         identities = {(end.job, end.role, end.index, end.number) for end in ends}
-        for seat in [seat for seat in group.seats.values() if seat.identity in identities]:
+        for seat in [seat for seat in group.seats.values() if seat.attempt.identity in identities]:
             del group.seats[seat.attempt.name]
             group.spent.add(seat.attempt.name)
             if seat.pod:

@@ -140,7 +140,7 @@ class TaskReconciler:
         if not task.start_told:
             task.start_told = task.has_run = True
             task.order = task.trouble = None
-            self._tell(AttemptStarted(*task.identity, plausible(at, task.attempt)))
+            self._tell(AttemptStarted(*task.attempt.identity, plausible(at, task.attempt)))
         if task.log is None:
             task.log = Log(pod.path, names.MAIN, self._folder_of(task.attempt))
             if not pod.finished:
@@ -152,7 +152,7 @@ class TaskReconciler:
         if notice and not task.reclaim_told:
             task.reclaim_told = True
             reason = f"node {task.attempt.node} is being reclaimed ({notice})"
-            self._tell(AttemptReclaimed(*task.identity, reason))
+            self._tell(AttemptReclaimed(*task.attempt.identity, reason))
 
     async def _conclude(self, task: Task, pod: Pod) -> Termination:
         if task.log is None and (failed := pod_status.failed_init_container(pod)):
@@ -235,7 +235,7 @@ class TaskReconciler:
     def _delay(self, task: Task, message: str) -> None:
         if message != task.delay_told:
             task.delay_told = message
-            self._tell(AttemptDelayed(*task.identity, message))
+            self._tell(AttemptDelayed(*task.attempt.identity, message))
 
 
 def plausible(at: float | None, attempt: Attempt) -> float:

@@ -111,10 +111,10 @@ class Sampler:
             return None
         is_news = gauge.minded or gauge.read_at != read_before
         if is_news and gauge.usage.memory:  # zeros would say that its room may be lent out
-            self._tell(AttemptSampled(*task.identity, gauge.usage))
+            self._tell(AttemptSampled(*task.attempt.identity, gauge.usage))
         gauge.failures = gauge.failures + 1 if problem and gauge.minded else 0
         if gauge.failures == _FAILURES_TOLD and task.job.id not in self._warned:
             self._warned.add(task.job.id)
             message = f"`watchdog.idle_gpu` cannot see the GPUs of {task.attempt.task}: {problem}"
-            self._tell(AttemptNoticed(*task.identity, message))
+            self._tell(AttemptNoticed(*task.attempt.identity, message))
         return gauge.every

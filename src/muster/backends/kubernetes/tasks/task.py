@@ -58,7 +58,3 @@ class Task:
     verdict: Termination | None = None  # settled before its pod is over
     ending: Termination | None = None  # reported, but perhaps not yet stored
     usage: Usage | None = None  # at its end
-
-    @property
-    def identity(self) -> tuple[str, str, int, int]:
-        return self.attempt.job, self.attempt.role, self.attempt.index, self.attempt.number

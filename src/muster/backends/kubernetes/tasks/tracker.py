@@ -138,7 +138,7 @@ class TaskTracker:
     def _report(self, task: Task, ending: Termination) -> None:
         at = plausible(ending.at, task.attempt)
         how = ending.outcome, ending.exit_code, ending.message
-        self._inventory.tell(AttemptEnded(*task.identity, at, *how, usage=task.usage))
+        self._inventory.tell(AttemptEnded(*task.attempt.identity, at, *how, usage=task.usage))
 
     def _open_gates(self, finished: Task) -> None:
         waiting = self._unstarted.get(finished.attempt.job, set())
