@@ -21,6 +21,8 @@ from tests.support.wheels import OFFLINE, make_wheel
 
 SOURCE = str(Path(package.__file__).parents[1])
 BORROWED = dict.fromkeys(("/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix, SOURCE))
+if not (PACKAGES := Path(fsspec.__file__).parents[1]).is_relative_to(sys.prefix):
+    BORROWED[str(PACKAGES)] = None  # a virtual environment may share another's
 PYTHON = {"PATH": f"{sys.prefix}/bin:/bin", "PYTHONPATH": SOURCE}
 NOT_ROOT = {"patch": {"spec": {"securityContext": {"runAsUser": 1234}}}}
 
