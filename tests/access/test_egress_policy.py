@@ -110,7 +110,7 @@ def test_a_pods_input_is_checked_only_at_an_allowed_host_and_with_the_jobs_keys(
     with Listener() as listed, Listener() as other:
         egress = EgressPolicy("root", parse_destinations(listed.address))
         given = services_in(Home(tmp_path), egress=egress)
-        backends = BackendRouter(given, [cluster(given, ClusterSpec(name="east"), "")])
+        backends = BackendRouter(given, cluster(given, ClusterSpec(name="east"), ""))
 
         def check(endpoint, key="THE-JOBS-KEY", name="rows"):
             env = {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": key}

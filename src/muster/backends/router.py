@@ -20,15 +20,16 @@ from muster.model.queue.spec import QueueConfig
 from muster.model.reports import NodesChanged
 from muster.model.state.job import Attempt, AttemptEnded, Job, Outcome, Report
 from muster.model.views.exec import Command, Write
+from muster.model.views.jobs import ClusterStatus
 
 
 class BackendRouter:
     """Only the control loop changes it. Its methods that read may be used from any thread."""
 
-    def __init__(self, services: BackendServices, built_in: Sequence[Backend] = ()) -> None:
+    def __init__(self, services: BackendServices, built_in: Backend | None = None) -> None:
         self.services = services
         self.installation = ""
-        self._built_in = built_in
+        self._built_in = [built_in] if built_in else []
         self._removed = _Removed(services.home)
         self._queues = QueueConfig()
         self._index({})
@@ -121,6 +122,9 @@ class BackendRouter:
             return backend
         hint = suggestion(name, self.clusters) if self.clusters else "add one: muster clusters add"
         raise NotFound(f"there is no cluster {quoted(name)}; {hint}")
+
+    def statuses(self) -> list[ClusterStatus]:
+        return [backend.status() for _, backend in sorted(self.clusters.items())]
 
     def clusters_for(self, spec: ResolvedJob) -> list[Cluster]:
         clusters = self.clusters

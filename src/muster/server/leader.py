@@ -82,20 +82,13 @@ async def leading(
 ) -> AsyncIterator[LeaderServices]:
     """Tasks run on when it ends."""
     home, settings, updates = leader_config.home, leader_config.settings, Subscriptions()
-    secrets, egress = await asyncio.to_thread(_for_many_users, leader_config, store)
-    log_limit, blobs = (
-        leader_config.log_limit,
-        BlobStore(settings.archive) if settings.archive else None,
-    )
+    secrets, egress = await asyncio.to_thread(_secrets_and_egress, leader_config, store)
+    log_limit, machine, local = leader_config.log_limit, leader_config.machine, leader_config.local
+    blobs = BlobStore(settings.archive) if settings.archive else None
     archiver = LogArchiver(store, home, log_limit, blobs) if blobs or store.is_shared else None
     code = CodeStore(home, store.snapshots if store.is_shared else None)
-    services = BackendServices(
-        home, Secrets(secrets or FileSecretStore(home)), code, log_limit, archiver, fence, egress
-    )
-    machine, local = leader_config.machine, leader_config.local
-    backends = BackendRouter(
-        services, [local()] if local else [machine(services)] if machine else []
-    )
+    services = BackendServices(home, Secrets(secrets), code, log_limit, archiver, fence, egress)
+    backends = BackendRouter(services, local() if local else machine(services) if machine else None)
     router = RoutePublisher(home, backends, leader_config.links)
     control = ControlLoop(store, backends, router, settings, updates.publish, archiver)
     async with AsyncExitStack() as stack:
@@ -109,11 +102,11 @@ async def leading(
         yield lead
 
 
-def _for_many_users(
+def _secrets_and_egress(
     leader_config: LeaderConfig, store: Store
-) -> tuple[SecretStore, EgressPolicy] | tuple[None, None]:
+) -> tuple[SecretStore, EgressPolicy | None]:
     if leader_config.shared is None:
-        return None, None
+        return FileSecretStore(leader_config.home), None
     from muster.store.auth.secret_crypto import EncryptedSecretStore  # slow to import
 
     safe = EncryptedSecretStore(

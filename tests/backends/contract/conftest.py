@@ -61,7 +61,7 @@ class Driver:
         attempt.backend, attempt.capabilities = node.backend, self.backend.capabilities
         attempt.host, attempt.ports = self.backend.address(attempt, spec.roles["worker"].ports)
         job.attempts["worker", 0] = attempt
-        BackendRouter(self._services, [self.backend]).stage(job.id, spec, self._shell)
+        BackendRouter(self._services, self.backend).stage(job.id, spec, self._shell)
         self.jobs[job.id] = job
         return attempt
 

@@ -36,7 +36,7 @@ _Digest = Annotated[str, Path(pattern=DIGEST, description="The SHA-256 of the ar
 async def list_clusters(context: ContextDep, permissions: SignedIn) -> list[ClusterStatus]:
     """Every cluster. One that does not answer is listed as it last was."""
     await _until_connected([*context.backends], timeout=5)
-    statuses = [cluster.status() for _, cluster in sorted(context.backends.clusters.items())]
+    statuses = context.backends.statuses()
     return statuses if permissions.scope.everything else [replace(s, spec={}) for s in statuses]
 
 

@@ -71,7 +71,7 @@ def _of_the_leader(lead: LeaderServices) -> Iterator[Metric]:
         waits = {queue: stock.taken_at - since for queue, since in stock.waiting_since.items()}
         yield from gauges.of_queues(stock.shares, config, waits)
         yield from gauges.of_nodes(stock.nodes, orders)
-    yield from gauges.of_clusters([cluster.status() for cluster in lead.backends.clusters.values()])
+    yield from gauges.of_clusters(lead.backends.statuses())
     if log_archiver := control.log_archiver:
         meaning = "Logs of ended tasks that only this replica has."
         yield gauge("archive_backlog", meaning, value=log_archiver.backlog)

@@ -54,11 +54,10 @@ class ClusterChanges:
             self.vacate(name, now)
         self.changed[name] = None
         self._untie(now)
+        message = f"was lost with cluster {name}, which was removed"
         for attempt in self._attempts_on(name):
-            message = f"was lost with cluster {name}, which was removed"
-            self._engine.report(
-                AttemptEnded(*attempt.identity, now, Outcome.LOST, message=message), now
-            )
+            lost = AttemptEnded(*attempt.identity, now, Outcome.LOST, message=message)
+            self._engine.report(lost, now)
 
     def follow_checkpoints(self, changes: Changes, now: float) -> None:
         """Have the jobs that have just been placed restart where their checkpoints will be."""
