@@ -103,10 +103,7 @@ def read(directory: Path, offset: int, limit: int) -> tuple[int, bytes]:
     starts = _starts(directory)
     holding = [start for start in starts if start <= offset][-1:]
     for start in holding + [start for start in starts if start > offset]:
-        with (
-            suppress(FileNotFoundError),
-            _segment(directory, start).open("rb", buffering=0) as file,
-        ):
+        with suppress(FileNotFoundError), _segment(directory, start).open("rb", 0) as file:
             if data := os.pread(file.fileno(), limit, max(offset - start, 0)):
                 return max(offset, start), data
     return offset, b""
@@ -122,10 +119,7 @@ def size(directory: Path) -> int:
 def tail(directory: Path, limit: int) -> bytes:
     data, following = b"", None
     for start in reversed(_starts(directory)):
-        with (
-            suppress(FileNotFoundError),
-            _segment(directory, start).open("rb", buffering=0) as file,
-        ):
+        with suppress(FileNotFoundError), _segment(directory, start).open("rb", 0) as file:
             length = os.fstat(file.fileno()).st_size
             if following not in (None, start + length) or len(data) >= limit:
                 break
@@ -150,11 +144,9 @@ def any_below(job_directory: Path) -> bool:
 
 def delete(directory: Path) -> None:
     """Delete the log, and then the attempt's and the job's directories if they are empty."""
-    for path in (
-        *(_segment(directory, start) for start in _starts(directory)),
-        directory / _BOOKMARK,
-    ):
-        path.unlink(missing_ok=True)
+    for start in _starts(directory):
+        _segment(directory, start).unlink(missing_ok=True)
+    (directory / _BOOKMARK).unlink(missing_ok=True)
     with suppress(OSError):
         directory.rmdir()
         directory.parent.rmdir()

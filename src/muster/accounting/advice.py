@@ -60,9 +60,8 @@ def _about(job: Job, role: RoleUsage) -> Iterator[str]:
 
 def _role(name: str, stats: UsageStats) -> RoleUsage:
     time = stats.task_seconds
-    asked = Amounts(
-        stats.cpu_requested / time, stats.memory_requested / time, stats.gpu_requested / time
-    )
+    totals = stats.cpu_requested, stats.memory_requested, stats.gpu_requested
+    asked = Amounts(*(total / time for total in totals))
     return RoleUsage(
         name=name,
         measured_for=stats.seconds,

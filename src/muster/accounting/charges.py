@@ -10,9 +10,8 @@ def of(changes: Changes) -> list[Charge]:
     """A task is charged from its placement, so the time to pull an image counts."""
     charges = []
     for job, attempt, request in changes.ended:
-        amount = request.get
         period = attempt.placed_at, attempt.ended_at or attempt.placed_at
-        held = amount("cpu", 0), amount("memory", 0), amount("gpu", 0)
+        held = request.get("cpu", 0), request.get("memory", 0), request.get("gpu", 0)
         charges.append(Charge(job.submitter.user, job.queue, *period, attempt.node, *held))
     for job in changes.jobs:
         if job.run and (at := job.finished_at) is not None:

@@ -64,8 +64,7 @@ def of_queues(
         for queue in queues:
             used[queue.name][resource] = queue.used.get(resource, 0)
         used[""][resource] = sum(queue.used.get(resource, 0) for queue in children[""])
-        available = capacity.get(resource, 0)
-        for name, part in _fair(queues, children, resource, own, available).items():
+        for name, part in _fair(queues, children, resource, own, capacity.get(resource, 0)).items():
             fair[name][resource] = round(part)
 
     def share(name: str, running: int, jobs: int, guaranteed: Mapping[str, int]) -> QueueShare:

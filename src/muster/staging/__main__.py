@@ -57,8 +57,7 @@ def _local() -> None:
 def _pod(directory: str, plan: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # process 1 ignores it by default
     os.umask(0)  # the task may run as any user
-    requests, replies = Path(directory, "requests"), Path(directory, "replies")
-    served = Path(directory, "served")
+    requests, replies, served = (Path(directory, n) for n in ("requests", "replies", "served"))
     if not served.exists():  # or this is a restart, and the task knows of our death
         for pipe in (requests, replies):
             if not pipe.exists():

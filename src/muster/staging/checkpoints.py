@@ -39,9 +39,8 @@ class Checkpoints:
             progress.begin(f"restoring from {self._location}")
             directories.fetch(self._place, sizes, self._directory, progress)
             progress.end("restored")
-        self._stored = {
-            name: _version(s) for name, s in directories.files_in(self._directory).items()
-        }
+        files = directories.files_in(self._directory)
+        self._stored = {name: _version(status) for name, status in files.items()}
 
     def save(self, *, running: bool) -> None:
         """Oldest first, so that a file such as `latest` is stored after the file that it names."""

@@ -27,8 +27,7 @@ class Progress:
         self._say = say
         self._subject = subject
         self._files, self._total, self._copied = len(sizes), sum(sizes), 0
-        self._clock = clock
-        self._began = clock()
+        self._clock, self._began = clock, clock()
         self._pause = _FIRST_PAUSE
         self._next_line_at = self._began + self._pause
         self._lock = threading.Lock()

@@ -105,9 +105,8 @@ class Place:
         for path, entry in self._fs.find(self._root, detail=True, **strictly).items():
             name = path.removeprefix(self._root).lstrip("/")
             if ".." in name.split("/"):
-                raise StorageError(
-                    Fault.UNUSABLE, f"{quoted(path)} would land outside the directory"
-                )
+                message = f"{quoted(path)} would land outside the directory"
+                raise StorageError(Fault.UNUSABLE, message)
             if name and entry["type"] == "file" and not name.endswith(("/", _TEMP_SUFFIX)):
                 found[name] = entry["size"]
         return found
