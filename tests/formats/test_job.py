@@ -37,7 +37,6 @@ roles:
 SAVED_AS = {
     "BOM": codecs.BOM_UTF8 + EVERY_FIELD.encode(),
     "CRLF": EVERY_FIELD.replace("\n", "\r\n").encode(),
-    "UTF-16": EVERY_FIELD.encode("utf-16"),
     "markers and blank lines": f"\n\n---\n# comment\n{EVERY_FIELD}---\n\n".encode(),
     "JSON with tabs": json.dumps(yaml.safe_load(EVERY_FIELD), indent="\t").encode(),
 }
@@ -105,6 +104,9 @@ def test_roles_can_share_fields_by_anchor(read):
         ("name:\N{NO-BREAK SPACE}a\ncommand: ls", "no-break spaces"),
         ("command: ls\nresources: {cpu: }", "resources.cpu: has no value"),
         (b"name: caf\xe9\ncommand: ls", ":1: is not UTF-8"),
+        (codecs.BOM_UTF8 + b"command: ls\n\xe9: 1", ":2: is not UTF-8"),
+        ("command: ls".encode("utf-16"), "job.yaml:1: is not UTF-8 text; save it as UTF-8"),
+        ("command: ls".encode("utf-16-le"), "job.yaml:1: .* save the file as UTF-8"),
         ("command: ls\nresources: {gpus: 1}", ":2: resources.gpus: did you mean 'gpu'"),
         ("command: ls\nreplicas: {min: 3, max: 2}", r":2: replicas: min \(3\) is above"),
         ("replicas: 2\nroles: {a: {command: ls}}", ":1: replicas: with `roles`, this belongs"),

@@ -117,7 +117,6 @@ SAVED_AS = {
     "bzip2": lambda text: bz2.compress(text.encode()),
     "xz": lambda text: lzma.compress(text.encode()),
     "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.encode("utf-16"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "blank lines": lambda text: ("\n" + text.replace("\n", "\n\n")).encode(),
@@ -184,6 +183,14 @@ def test_a_number_may_be_in_a_spreadsheets_format(read, delimiter, text):
 def test_a_number_that_is_ambiguous_is_refused(read, text):
     with pytest.raises(InvalidInput, match=r"jobs:2: duration: .* may or may not be thousands"):
         read("helios", with_duration(";", text))
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_a_trace_in_utf_16_is_refused_with_the_fix(read, kind, tmp_path):
+    with pytest.raises(InvalidInput, match="jobs:1: is not UTF-8 text; save it as UTF-8"):
+        read(kind, pack=lambda text: text.encode("utf-16"))
+    with pytest.raises(InvalidInput, match="no file in this directory is a trace in UTF-8"):
+        read_trace(tmp_path)
 
 
 def test_a_download_that_was_cut_short_says_so(read):

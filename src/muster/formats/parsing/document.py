@@ -6,7 +6,6 @@ Scalars stay text, exactly as typed, and the model decides what each one means. 
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
 import sys
@@ -31,12 +30,6 @@ _MAX_ALIASED_VALUES = 1_000_000
 _MAX_ALIASED_TEXT = 64 * MIB
 _NULLS = ("", "~", "null", "Null", "NULL")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,12 +87,10 @@ def read_source(path: str | Path, max_size: int = MAX_FILE_SIZE) -> tuple[str, s
 
 
 def decode(raw: bytes, source: str) -> str:
-    """Text from UTF-8, or from UTF-16 or UTF-32 with a byte order mark."""
-    encoding = next((name for mark, name in _ENCODINGS if raw.startswith(mark)), "utf-8-sig")
     try:
-        return raw.decode(encoding)
+        return raw.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise _invalid(source, line, "is not UTF-8 text; save it as UTF-8") from None
 
 

@@ -7,7 +7,7 @@ from enum import Enum
 from pathlib import Path
 
 from muster.formats.traces import helios, openb, swf
-from muster.formats.traces.table import read_start, resembles
+from muster.formats.traces.table import read_start, read_text, resembles
 from muster.model.errors import InvalidInput, Problem
 from muster.model.simulation.workload import Workload
 
@@ -48,6 +48,7 @@ def read_trace(path: Path, nodes: Path | None = None, seed: int = openb.FIRST_SE
             raise _invalid(jobs, "an SWF log needs no list of nodes; set its `; MaxProcs:` line")
         return swf.read_swf(jobs)
     if kind is None:
+        read_text(jobs)  # a wrong encoding would explain it
         expected = (f"{kind.value} has {', '.join(_COLUMNS[kind])}" for kind in _NODES_FOR)
         raise _invalid(jobs, f"has no header that Muster knows: {'; '.join(expected)}")
     if kind not in _NODES_FOR:
@@ -83,7 +84,7 @@ def _choose(directory: Path, kinds: Sequence[_Kind], described: str, fix: str) -
     found = [path for path in files if _kind_if_readable(path) in kinds]
     found = [path for path in found if "default" in path.name] or found
     if not found:
-        raise _invalid(directory, f"no file in this directory is {described}; {fix}")
+        raise _invalid(directory, f"no file in this directory is {described} in UTF-8; {fix}")
     if len(found) > 1:
         names = ", ".join(path.name for path in found[:10])
         raise _invalid(directory, f"more than one file here is {described} ({names}); {fix}")

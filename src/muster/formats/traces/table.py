@@ -44,9 +44,7 @@ def read_text(path: Path) -> str:
 
 def read_start(path: Path) -> str:
     """Enough of a file's text to tell what it is."""
-    raw = _read(path, 64 * 1024)
-    wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    return _read(path, 64 * 1024).decode("utf-8-sig", errors="replace")
 
 
 def _read(path: Path, size: int) -> bytes:
