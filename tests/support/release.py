@@ -69,6 +69,11 @@ class Release(Installation):
     def spawn_python(self, program, *arguments, **options):
         return self.spawn(*arguments, command=(self.python, "-P", "-c", program), **options)
 
+    def simulate(self, scenario):
+        """As `muster server --simulate` leaves a home, but with none of the scenario's queues."""
+        self.home.create()
+        (self.home.path / "scenario.yaml").write_text(scenario)
+
     def start_server(self):
         self.run("server", "start", "--port", str(self.port))
 

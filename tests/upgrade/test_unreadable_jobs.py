@@ -15,8 +15,6 @@ IN_A_GRID_TOO = {"secrets": ["SEED"], "array": {"grid": {"SEED": [1, 2]}}}
 
 def start_replica(release, database, port):
     release.write("token", OPERATOR).chmod(0o600)
-    release.home.create()  # `--simulate` would do this, but only for a home with no server
-    (release.home.path / "scenario.yaml").write_text(NODES)
     flags = f"--listen 127.0.0.1 --port {port} --token-file token"
     env = {"MUSTER_DATABASE": database}
     with (log := release.directory / f"{port}.log").open("w") as errors:
@@ -56,6 +54,7 @@ def test_a_variable_in_both_a_grid_and_a_secret(release):
 
 def test_one_job_named_in_two_kinds_of_dependency_on_a_shared_server(release, postgres):
     database = postgres.new_database()
+    release.simulate(NODES)
     old = start_replica(release, database, release.port)
     operator = Sdk(release, MUSTER_URL=release.url, MUSTER_TOKEN=OPERATOR)
     team = {"name": "team", "access": {"submitters": {"groups": ["vision"]}}}
