@@ -45,21 +45,6 @@ class LogSource(Protocol):
         """The last bytes of an attempt's output."""
 
 
-class LogFiles:
-    """Every backend keeps its logs in one layout, so they can be read after it has gone."""
-
-    _home: Home
-
-    def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
-        return log_files.read(self._home.directory_of(attempt), offset, limit)
-
-    def log_size(self, attempt: Attempt) -> int:
-        return log_files.size(self._home.directory_of(attempt))
-
-    def tail_log(self, attempt: Attempt, limit: int) -> bytes:
-        return log_files.tail(self._home.directory_of(attempt), limit)
-
-
 class LogKeeper(Protocol):
     """Copies the logs in attempts' folders to where they outlive this server."""
 
@@ -101,6 +86,7 @@ class Backend(LogSource, Protocol):
 
     name: str  # as its nodes and attempts give it
     capabilities: Capabilities
+    _home: Home  # logs lie there in one layout, so they can be read after their backend has gone
 
     def open(self, listener: Listener) -> None:
         """Begin to report. The listener may be called from any thread."""
@@ -127,6 +113,15 @@ class Backend(LogSource, Protocol):
 
     async def execute(self, attempt: Attempt, command: Command, write: Write) -> int:
         """Run a command beside a task, on the caller's event loop, and return its exit code."""
+
+    def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
+        return log_files.read(self._home.directory_of(attempt), offset, limit)
+
+    def log_size(self, attempt: Attempt) -> int:
+        return log_files.size(self._home.directory_of(attempt))
+
+    def tail_log(self, attempt: Attempt, limit: int) -> bytes:
+        return log_files.tail(self._home.directory_of(attempt), limit)
 
     def release(self, attempt: Attempt) -> None:
         """The attempt's end has been stored, so what kept its exit code may go."""

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from muster.backends import masking
-from muster.backends.protocol import Backend, BackendServices, Cluster, Listener, LogFiles
+from muster.backends.protocol import Backend, BackendServices, Cluster, Listener
 from muster.backends.registry import kubernetes_backend
 from muster.home import Home
 from muster.model.backend import Capabilities
@@ -173,7 +173,7 @@ class BackendRouter:
         }
 
 
-class _Removed(LogFiles, Backend):
+class _Removed(Backend):
     """Stands in for any backend that attempts name, and that this server no longer has."""
 
     name, capabilities = "", Capabilities()

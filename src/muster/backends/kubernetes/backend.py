@@ -39,14 +39,7 @@ from muster.backends.kubernetes.pods.storage_probe import storage_probe
 from muster.backends.kubernetes.tasks.task import Order
 from muster.backends.kubernetes.tasks.tracker import TaskTracker
 from muster.backends.kubernetes.view import ClusterView
-from muster.backends.protocol import (
-    Backend,
-    BackendServices,
-    Cluster,
-    Listener,
-    LogFiles,
-    StorageProbe,
-)
+from muster.backends.protocol import Backend, BackendServices, Cluster, Listener, StorageProbe
 from muster.model.backend import Capabilities
 from muster.model.cluster import POSSIBLE_LABEL, ClusterSpec, Demand
 from muster.model.errors import Conflict, InvalidInput, NotFound, Refused, Unavailable
@@ -66,7 +59,7 @@ _CATCH_UP_TIMEOUT = 5.0
 _PROBE_TIMEOUT = 10.0
 
 
-class KubernetesBackend(LogFiles, Cluster):
+class KubernetesBackend(Cluster):
     """Calls return at once. The work is done on an event loop that this cluster has to itself."""
 
     capabilities = Capabilities(needs_image=True, own_network=True, ships_code=True, can_exec=True)

@@ -32,7 +32,7 @@ from muster.backends.local.messages import Order
 from muster.backends.local.ports import Ports
 from muster.backends.local.record import Record
 from muster.backends.local.watch import Watch
-from muster.backends.protocol import Backend, BackendServices, Listener, LogFiles, StorageProbe
+from muster.backends.protocol import Backend, BackendServices, Listener, StorageProbe
 from muster.home import write_private
 from muster.model.backend import LOCAL_BACKEND, Capabilities
 from muster.model.errors import NotFound, Problem, Refused, quoted
@@ -64,7 +64,7 @@ _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 logger = logging.getLogger(__name__)
 
 
-class LocalBackend(LogFiles, Backend):
+class LocalBackend(Backend):
     name, capabilities = LOCAL_BACKEND, Capabilities(shares_directory=True, can_exec=True)
 
     def __init__(

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from muster import log_files
-from muster.backends.protocol import Backend, Listener, LogFiles
+from muster.backends.protocol import Backend, Listener
 from muster.backends.simulated.script import Script
 from muster.home import Home
 from muster.model.backend import LOCAL_BACKEND, Capabilities
@@ -57,7 +57,7 @@ class _Task:
         return self.started_at + min(self.script.runs, self.timeout)
 
 
-class SimulatedBackend(LogFiles, Backend):
+class SimulatedBackend(Backend):
     name, capabilities = LOCAL_BACKEND, Capabilities()
 
     def __init__(self, home: Home, nodes: Sequence[Node], narrator: Narrator | None = None) -> None:
