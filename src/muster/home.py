@@ -20,7 +20,7 @@ _LOCK_TIMEOUT = 2.0
 
 
 @dataclass(frozen=True, slots=True)
-class ServerCard:
+class ServerRecord:
     """What a server writes about itself in its lock file."""
 
     pid: int = 0
@@ -32,12 +32,12 @@ class ServerCard:
 
 
 class Home:
-    def __init__(self, path: Path, workplace: Path | None = None) -> None:
+    def __init__(self, path: Path, work_root: Path | None = None) -> None:
         self.path = path.expanduser().absolute()
-        self.workplace = workplace or self.path  # the root of what local tasks write
+        self.work_root = work_root or self.path  # the root of what local tasks write
         self.database = self.path / "muster.db"
         self.jobs = self.path / "jobs"
-        self.shells = self.path / "shells"  # the submit contexts of unfinished local jobs
+        self.submit_contexts = self.path / "shells"  # the submit contexts of unfinished local jobs
         self.server_log = self.path / "server.log"
         self.start_lock = self.path / "start.lock"  # held by a client while it starts a server
         self._replicas_mark = self.path / "used-by-replicas"
@@ -66,14 +66,14 @@ class Home:
     def directory_of(self, attempt: Attempt) -> Path:
         return self.jobs / attempt.job / f"{attempt.task}.{attempt.number}"
 
-    def workplace_of(self, job: str) -> Path:
-        return self.workplace / "jobs" / job
+    def work_directory_of(self, job: str) -> Path:
+        return self.work_root / "jobs" / job
 
-    def dedicate(self, *, shared: bool) -> None:
+    def check_sharing(self, *, shared: bool) -> None:
         """Mark a shared server's home: a private server would run its jobs as the wrong account."""
         if shared:
             self._shared_mark.touch(0o600)
-            if self.workplace != self.path:  # its users have accounts on this machine
+            if self.work_root != self.path:  # its users have accounts on this machine
                 self.path.chmod(0o700)
         elif self._shared_mark.exists():
             raise Conflict(
@@ -92,12 +92,12 @@ class Home:
         self._token.chmod(0o600)
         return self.token()
 
-    def running_server(self) -> ServerCard | None:
+    def running_server(self) -> ServerRecord | None:
         """The live server. A dead one's port may be someone else's, who must not get the token."""
         record, is_alive = self._last_server()
         return record if is_alive else None
 
-    def dead_server(self) -> ServerCard | None:
+    def dead_server(self) -> ServerRecord | None:
         """The last server here, if its process has certainly ended."""
         record, is_alive = self._last_server()
         return None if is_alive else record
@@ -106,10 +106,10 @@ class Home:
     def is_for_replicas(self) -> bool:
         return self._replicas_mark.exists()
 
-    def give_to_replicas(self) -> None:
+    def mark_for_replicas(self) -> None:
         self._replicas_mark.touch(0o600)
 
-    def occupy(self) -> HomeLock:
+    def lock(self) -> HomeLock:
         """Become this directory's one server, until the process ends."""
         if self.is_for_replicas:  # it would take their jobs' files for leftovers
             raise Conflict(
@@ -118,17 +118,17 @@ class Home:
             )
         return self._lock(_LOCK_TIMEOUT)
 
-    def share(self) -> ReplicaHomeLock:
+    def lock_as_replica(self) -> ReplicaHomeLock:
         """Become one of the replicas that use this directory."""
         if (record := self.running_server()) and not self.is_for_replicas:
             raise Conflict(
                 f"a server (process {record.pid}) uses {self.path} with SQLite; "
                 "run `muster server stop`, or set MUSTER_HOME to another directory"
             )
-        self.give_to_replicas()
+        self.mark_for_replicas()
         return ReplicaHomeLock(lambda: self._lock(0))
 
-    def _last_server(self) -> tuple[ServerCard | None, bool]:
+    def _last_server(self) -> tuple[ServerRecord | None, bool]:
         """The last server's record, and whether that server still holds the lock."""
         try:
             with self._server_lock.open("rb") as lock:
@@ -165,13 +165,13 @@ class HomeLock:
         self._path = path
         self._fd = fd
         self.previous_port = _read_record(fd).port
-        self.announce(ServerCard(os.getpid(), port=self.previous_port))
+        self.announce(ServerRecord(os.getpid(), port=self.previous_port))
 
-    def announce(self, record: ServerCard) -> None:
+    def announce(self, record: ServerRecord) -> None:
         # In place and at a fixed size, so that a server can restart on a full disk.
         os.pwrite(self._fd, json.dumps(asdict(record)).ljust(_RECORD_SIZE).encode(), 0)
 
-    def holds(self) -> bool:
+    def is_held(self) -> bool:
         """False once the home has been deleted, since another server could then take the lock."""
         try:
             return os.path.samestat(os.fstat(self._fd), self._path.stat())
@@ -189,11 +189,11 @@ class ReplicaHomeLock:
         self._lock = lock
         self._held: HomeLock | None = None
 
-    def announce(self, record: ServerCard) -> None:
+    def announce(self, record: ServerRecord) -> None:
         self._record = record
-        self.holds()
+        self.is_held()
 
-    def holds(self) -> bool:
+    def is_held(self) -> bool:
         """False once the directory has been deleted."""
         try:
             if self._held is None:
@@ -201,16 +201,16 @@ class ReplicaHomeLock:
                 self._held.announce(self._record)
         except (Conflict, FileNotFoundError) as error:
             return isinstance(error, Conflict)
-        return self._held.holds()
+        return self._held.is_held()
 
 
-def _read_record(fd: int) -> ServerCard:
+def _read_record(fd: int) -> ServerRecord:
     try:
         written = json.loads(os.pread(fd, _RECORD_SIZE, 0))
-        known = (field.name for field in fields(ServerCard))
-        return ServerCard(**{name: written[name] for name in known if name in written})
+        known = (field.name for field in fields(ServerRecord))
+        return ServerRecord(**{name: written[name] for name in known if name in written})
     except (ValueError, TypeError):
-        return ServerCard()
+        return ServerRecord()
 
 
 def open_private(path: str, flags: int) -> int:

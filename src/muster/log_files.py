@@ -128,17 +128,17 @@ def tail(directory: Path, limit: int) -> bytes:
     return data
 
 
-def holds(directory: Path, offset: int) -> bool:
+def has_offset(directory: Path, offset: int) -> bool:
     start, data = read(directory, offset, 1)
     return start == offset and bool(data)
 
 
-def stored(directory: Path) -> int:
+def disk_size(directory: Path) -> int:
     """How many bytes it takes on the disk."""
     return sum(_segment(directory, start).stat().st_size for start in _starts(directory))
 
 
-def any_below(job_directory: Path) -> bool:
+def job_has_logs(job_directory: Path) -> bool:
     return any(job_directory.glob(f"*.*/{_PREFIX}*"))
 
 

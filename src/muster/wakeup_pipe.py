@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def open_bell(path: Path) -> int:
+def open_fifo(path: Path) -> int:
     """A descriptor that becomes readable after each write."""
     with suppress(FileExistsError):
         os.mkfifo(path, 0o600)
@@ -23,7 +23,7 @@ class WakeupPipe:
     """
 
     def __init__(self, path: Path) -> None:
-        self._fifo = open_bell(path)
+        self._fifo = open_fifo(path)
         self._woken, self._waking = os.pipe()
         os.set_blocking(self._waking, False)
         self._either = select.poll()

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from muster.api.auth.rate_limit import SLOTS_PER_USER, RateLimiter, TokenBucket, step_aside
+from muster.api.auth.rate_limit import SLOTS_PER_USER, RateLimiter, TokenBucket, release_slot
 from tests.support.routes import operations
 from tests.support.waiting import until
 
@@ -61,7 +61,7 @@ def test_a_users_slow_requests_hold_up_only_that_user_and_waiting_ones_nobody():
             async with limiter.slot(user):
                 working[user] += 1
                 if only_waits:
-                    step_aside()
+                    release_slot()
                 await done.wait()
 
         requests = [request("loud") for _ in range(50)] + [request("quiet")]

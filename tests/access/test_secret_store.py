@@ -28,7 +28,7 @@ def test_a_value_decrypts_only_with_its_token_and_in_its_own_row(database):
             with pytest.raises(NotFound, match="set it anew"):
                 reader.read(user, "hub")
 
-        EncryptedSecretStore(store.secrets, ["two", "one"]).reseal()
+        EncryptedSecretStore(store.secrets, ["two", "one"]).reencrypt()
         assert EncryptedSecretStore(store.secrets, ["two"]).read("ann", "hub") == VALUE
         assert [secret_store.remove("ann", "hub") for _ in range(2)] == [True, False]
 

@@ -59,14 +59,14 @@ def test_logging_in_across_ssh_and_out_again(server, browser, install):
     out, errors = login.communicate(f"{code_on(page)}\r\n")
     assert "as ann" in out, errors
 
-    me, saved = laptop.json("whoami"), logins.remembered(laptop.home)
+    me, saved = laptop.json("whoami"), logins.load(laptop.home)
     assert (me["user"], me["groups"], me["roles"]["vision"]) == ("ann", ["vision"], "submitter")
     assert stat.S_IMODE((laptop.home.path / "login.json").stat().st_mode) == 0o600
     assert laptop.home.running_server() is None
-    assert logins.chosen(laptop.home, "https://example.org").token is None
+    assert logins.current(laptop.home, "https://example.org").token is None
 
     laptop.run("logout")
-    assert logins.remembered(laptop.home) is None
+    assert logins.load(laptop.home) is None
     assert server.request(saved.token, "GET", "/v1/whoami").status_code == 401
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from muster.staging.checkpoints import Checkpoints
 from muster.staging.plan import Copy
-from muster.staging.storage import Changed, Place
+from muster.staging.storage import Location, SourceChanged
 from tests.support.installation import HOLD
 from tests.support.waiting import until, written
 
@@ -124,7 +124,7 @@ def test_a_file_that_changes_during_its_upload_replaces_nothing(s3, tmp_path, mo
     path.write_bytes(bytes(size))
     monkeypatch.setattr("fsspec.url_to_fs", lambda url: (s3.fs, url.removeprefix("s3://")))
 
-    with path.open("rb") as source, pytest.raises(Changed):
-        Place(url).store("state", source, lambda _: os.utime(path, (0, 0)))
+    with path.open("rb") as source, pytest.raises(SourceChanged):
+        Location(url).store("state", source, lambda _: os.utime(path, (0, 0)))
 
     assert s3.files(url) == {"state": b"whole"}

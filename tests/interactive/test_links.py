@@ -37,7 +37,7 @@ def visitor(site):
 
 
 def proxy_pid(muster):
-    return ProxyFiles(muster.home).sightings.read().pid
+    return ProxyFiles(muster.home).status.read().pid
 
 
 def test_open_hands_the_browser_an_address_on_another_origin_without_the_token(site, tmp_path):

@@ -2,21 +2,21 @@ import pytest
 
 from muster.model.errors import InvalidInput
 from muster.proxy.settings import LinkSettings
-from muster.proxy.signed_tokens import SignedToken, SignedTokens
+from muster.proxy.signed_tokens import LinkTokenKind, SignedTokens
 from tests.support.browsing import Visitor
 from tests.support.ports import reserve_port
 
 
 def test_a_token_is_valid_for_one_purpose_one_key_and_a_while():
     tokens = SignedTokens(b"key")
-    ticket = tokens.issue(SignedToken.TICKET, "ui", 1000)
+    ticket = tokens.issue(LinkTokenKind.TICKET, "ui", 1000)
 
-    assert tokens.issued_at(ticket, SignedToken.TICKET, "ui", 1299) == 1000
-    assert tokens.issued_at(ticket, SignedToken.TICKET, "ui", 1300) is None
-    assert tokens.issued_at(ticket, SignedToken.COOKIE, "ui", 1000) is None
-    assert SignedTokens(b"other").issued_at(ticket, SignedToken.TICKET, "ui", 1000) is None
+    assert tokens.issued_at(ticket, LinkTokenKind.TICKET, "ui", 1299) == 1000
+    assert tokens.issued_at(ticket, LinkTokenKind.TICKET, "ui", 1300) is None
+    assert tokens.issued_at(ticket, LinkTokenKind.COOKIE, "ui", 1000) is None
+    assert SignedTokens(b"other").issued_at(ticket, LinkTokenKind.TICKET, "ui", 1000) is None
     for mangled in ("", "..", f"9{ticket}", f"{ticket}é"):
-        assert tokens.issued_at(mangled, SignedToken.TICKET, "ui", 1000) is None
+        assert tokens.issued_at(mangled, LinkTokenKind.TICKET, "ui", 1000) is None
 
 
 @pytest.mark.parametrize(

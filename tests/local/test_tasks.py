@@ -87,7 +87,7 @@ def test_the_submitters_environment_stays_out_of_the_database_and_of_replies(mus
     job = muster.run("run", "-d", "--", "sh", "-c", HOLD, env={"API_KEY": secret}).stdout.strip()
     muster.until_state(job, "running")
 
-    assert files_holding(secret, muster.home.path) == {muster.home.shells / job: 0o600}
+    assert files_holding(secret, muster.home.path) == {muster.home.submit_contexts / job: 0o600}
     assert secret not in muster.run("status", job, "--json").stdout
     muster.release()
     muster.wait(job)

@@ -13,7 +13,7 @@ from muster import InvalidInput, NotFound, Unavailable, log_files
 from muster.archive import copying
 from muster.archive.blob_store import BlobStore
 from muster.archive.copying import Copier
-from muster.archive.reading import Archive, Logs, name_of
+from muster.archive.reader import Archive, MergedLogs, log_name_of
 from muster.backends.code import CodeStore
 from muster.backends.kubernetes.logs.log_cursor import LogCursor
 from muster.backends.router import BackendRouter
@@ -26,7 +26,7 @@ from tests.support.backends import services_in
 from tests.support.jobs import resolved
 
 ATTEMPT = Attempt("j", "worker", 0, 1, 1, "east/n", (), 0.0)
-NAME = name_of(ATTEMPT)
+NAME = log_name_of(ATTEMPT)
 LARGE = 2**30
 
 
@@ -68,7 +68,7 @@ def test_the_archive_rotates_as_the_leaders_copy_does(store, tmp_path):
         write(folder, rng.randbytes(rng.choice([1, 30, 30, 400, 400, 5000 * (step > 20)])), limit)
         copier.copy(NAME, folder, seal=False)
         if step % 4 == 3:
-            assert runs(Logs(Archive(store.logs, shelf), None)) == runs(
+            assert runs(MergedLogs(Archive(store.logs, shelf), None)) == runs(
                 BackendRouter(services_in(home))
             )
     assert not store.logs.is_whole("j")
@@ -86,7 +86,7 @@ def test_a_log_that_trickles_ends_up_in_few_chunks(store, tmp_path):
         write(tmp_path, b"step %03d\n" % line)
         copier.copy(NAME, tmp_path, seal=False)
     assert len(store.logs.chunks(NAME)) <= 5
-    assert runs(Logs(Archive(store.logs, None), None)) == {0: log_files.tail(tmp_path, LARGE)}
+    assert runs(MergedLogs(Archive(store.logs, None), None)) == {0: log_files.tail(tmp_path, LARGE)}
 
 
 def test_leaders_with_empty_or_stale_homes_go_on_where_the_archive_ends(store, tmp_path):
@@ -108,7 +108,7 @@ def test_leaders_with_empty_or_stale_homes_go_on_where_the_archive_ends(store, t
                     transcript.take(b"%s %s" % (second, text) if second >= since else b"")
             if printed == known:  # the rest it captures, and dies before it has archived it
                 copier.copy(NAME, folder, seal=False)
-        on_leader = runs(Logs(Archive(store.logs, None), BackendRouter(services_in(home))))
+        on_leader = runs(MergedLogs(Archive(store.logs, None), BackendRouter(services_in(home))))
         assert on_leader[0].startswith(b"".join(text for _, text in lines[:printed]))
         assert b"".join(text for _, text in lines).startswith(on_leader[0])
 
@@ -125,14 +125,17 @@ def test_a_deposed_leader_cannot_set_a_log_back(store, tmp_path):
 
 def test_what_a_dying_leader_uploaded_in_vain_goes_when_the_log_is_sealed(store, tmp_path):
     shelf = BlobStore(str(tmp_path / "archive"))
-    in_vain, under_way = Chunk(*NAME, 0, 4, shelved=True), Chunk(*NAME, 8, 14, shelved=True)
+    in_vain, under_way = (
+        Chunk(*NAME, 0, 4, in_blob_store=True),
+        Chunk(*NAME, 8, 14, in_blob_store=True),
+    )
     shelf.put(in_vain, gzip.compress(b"one\n"))
     shelf.put(under_way, gzip.compress(b"three\n"))
     write(tmp_path / "new", b"one\ntwo\n")
 
     Copier(store.logs, shelf, LARGE, shared=True).copy(NAME, tmp_path / "new", seal=True)
 
-    assert sorted(shelf.chunks(NAME)) == [Chunk(*NAME, 0, 8, shelved=True), under_way]
+    assert sorted(shelf.chunks(NAME)) == [Chunk(*NAME, 0, 8, in_blob_store=True), under_way]
 
 
 def test_the_database_stands_in_for_an_archive_that_is_down(store, tmp_path, monkeypatch):
@@ -143,7 +146,7 @@ def test_the_database_stands_in_for_an_archive_that_is_down(store, tmp_path, mon
     copier.copy(NAME, folder, seal=False)
     assert "No such file" in copier.outage
     assert not copier.recover()
-    assert runs(Logs(Archive(store.logs, shelf), None)) == {0: b"first\n"}
+    assert runs(MergedLogs(Archive(store.logs, shelf), None)) == {0: b"first\n"}
     monkeypatch.setattr(copying, "MAX_DIVERTED", copier.diverted)
     write(folder, b"2\n")
     with pytest.raises(Unavailable, match="cannot write to the archive"):
@@ -153,19 +156,19 @@ def test_the_database_stands_in_for_an_archive_that_is_down(store, tmp_path, mon
     while copier.recover():
         pass
     copier.copy(NAME, folder, seal=True)
-    assert (copier.outage, store.logs.unshelved_bytes()) == (None, 0)
-    assert runs(Logs(Archive(store.logs, shelf), None)) == {0: b"first\n2\n"}
+    assert (copier.outage, store.logs.buffered_bytes()) == (None, 0)
+    assert runs(MergedLogs(Archive(store.logs, shelf), None)) == {0: b"first\n2\n"}
 
     chunk = min(volume.glob("archive/logs/j/*/*"))
     chunk.write_bytes(b"junk")
     with pytest.raises(NotFound, match="damaged"):
-        runs(Logs(Archive(store.logs, shelf), None))
+        runs(MergedLogs(Archive(store.logs, shelf), None))
     chunk.unlink()
     with pytest.raises(NotFound, match="no longer has"):
-        runs(Logs(Archive(store.logs, shelf), None))
+        runs(MergedLogs(Archive(store.logs, shelf), None))
     shutil.rmtree(volume)
     with pytest.raises(Unavailable, match="cannot read the archive"):
-        runs(Logs(Archive(store.logs, shelf), None))
+        runs(MergedLogs(Archive(store.logs, shelf), None))
 
 
 def test_code_reaches_the_next_leader_and_goes_when_nothing_needs_it(store, job, tmp_path):

@@ -12,7 +12,7 @@ from muster.formats.parsing.document import parse_document, read_document
 from muster.protocols.gateway.settings import GatewaySettings
 from muster.protocols.gateway.submission import SparkSubmission
 from muster.protocols.gateway.translation import translate
-from muster.protocols.gateway.uploads import upload_folder
+from muster.protocols.gateway.uploads import upload_directory
 from tests.support.gateway import REQUEST, Gateway
 from tests.support.shared import OPERATOR
 from tests.support.waiting import until
@@ -223,5 +223,5 @@ def test_uploads_go_to_a_directory_of_the_users_own(shared):
     assert (anns.read_text(), bobs.read_text()) == ("ann's", "bob's")
     assert anns.match("bucket/uploaded/ann/x/y/a.py")
     settings = GatewaySettings(s3Bucket="b")
-    directories = [upload_folder(settings, user, "", "a") for user in ("..", "a/b", "a=2Fb")]
+    directories = [upload_directory(settings, user, "", "a") for user in ("..", "a/b", "a=2Fb")]
     assert directories == ["s3a://b/=2E=2E", "s3a://b/a=2Fb", "s3a://b/a=3D2Fb"]

@@ -52,7 +52,7 @@ def test_code_secrets_logs_and_links_outlast_a_leader_and_its_disk(space, replic
     until(lambda: len(space.list("pods")) == 1, "the first pod to be removed")
 
     home = Home(Path(old.env["MUSTER_HOME"]))
-    proxy = ProxyFiles(home).sightings.read().pid
+    proxy = ProxyFiles(home).status.read().pid
     with old.paused():
         until(lambda: replicas.leader() is not old, "another leader")
     until(lambda: is_gone(proxy), "the old leader's proxy to end")

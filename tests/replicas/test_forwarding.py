@@ -59,7 +59,7 @@ async def follower_of(*handlers, tls=None, pinned=""):
         session = await stack.enter_async_context(leader_session())
         app, done = LeaderForwarding(None, Follower(leaders), session), asyncio.Event()
         listener = stack.enter_context(http.listen("127.0.0.1", 0))
-        serving = asyncio.create_task(http.Http(app, lambda _: done.wait()).serve([listener]))
+        serving = asyncio.create_task(http.HttpServer(app, lambda _: done.wait()).serve([listener]))
         stack.push_async_callback(asyncio.wait_for, serving, 60)
         stack.callback(done.set)
         async with aiohttp.ClientSession(http.url_of(*listener.getsockname())) as client:

@@ -49,4 +49,4 @@ def test_an_error_in_a_later_batch_says_how_far_it_came(muster, monkeypatch):
 
 def test_large_jobs_go_in_smaller_batches():
     jobs = [{"command": "x" * 100_000}] * 100
-    assert [len(batch) for batch in batches.cut(jobs)] == [25] * 4
+    assert [len(batch) for batch in batches.split(jobs)] == [25] * 4

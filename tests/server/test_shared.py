@@ -36,7 +36,7 @@ def test_it_does_not_start_without_a_good_token(install):
 def test_no_private_server_takes_over_its_home_and_its_users_jobs(install):
     muster = install()
     muster.home.create()
-    muster.home.dedicate(shared=True)
+    muster.home.check_sharing(shared=True)
 
     assert "belongs to a shared server" in muster.run("ls", code=None).stderr
     assert muster.home.running_server() is None

@@ -113,7 +113,7 @@ def test_the_address_serves_without_a_server_and_an_update_goes_on_after_one(ins
     assert (settled.revision, settled.address) == (2, service.address)
 
     muster.kill_server()
-    proxy = psutil.Process(ProxyFiles(muster.home).sightings.read().pid)
+    proxy = psutil.Process(ProxyFiles(muster.home).status.read().pid)
     task = muster.task_processes(service)[0]
     port = int(task.environ()["MUSTER_PORT_HTTP"])
     kill(task.pid)

@@ -5,7 +5,7 @@ from muster.model.errors import InvalidInput
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
 from muster.model.resources import Resources
-from muster.model.simulation.history import History, PastJob
+from muster.model.simulation.history import History, HistoryJob
 from muster.simulation import simulate
 from tests.support.jobs import resolved
 
@@ -13,7 +13,7 @@ EPOCH = 1_800_000_000
 
 
 def history_job(job_id, at, ran, state="succeeded", finished=None, after=(), **fields):
-    return PastJob(
+    return HistoryJob(
         id=job_id,
         spec=resolved({"command": "work", **fields}),
         user="ann",

@@ -3,7 +3,7 @@ from html.parser import HTMLParser
 import pytest
 
 from muster.simulation import run_scenario
-from muster.simulation.report import Study
+from muster.simulation.report import Report
 from muster.simulation.report.page import render_page
 
 MARKUP = """<img src=x>"'</script>{{ 7 * 7 }}&amp;"""
@@ -29,13 +29,13 @@ def result_of(*jobs):
 
 def test_users_text_stays_text():
     result = result_of({"user": MARKUP, "runs": 5}, {"user": "bob", "runs": 5})
-    page = Page(Study(MARKUP, result, result))
+    page = Page(Report(MARKUP, result, result))
     assert page.texts.count(MARKUP) >= 3
     assert ("img" in page.tags, page.tags.count("script")) == (False, 1)
 
 
 def test_the_page_loads_nothing():
-    page = Page(Study("title", result_of({"runs": 5})))
+    page = Page(Report("title", result_of({"runs": 5})))
     assert page.tags.count("svg") == 4
     assert not {"src", "href"} & {name for name, _ in page.attributes}
     assert "url(" not in page.source
@@ -43,12 +43,12 @@ def test_the_page_loads_nothing():
 
 def test_a_chart_draws_the_load_where_it_was():
     half = {"runs": 60, "resources": {"cpu": 2}}
-    page = Page(Study("title", result_of(half, {**half, "runs": 120})))
+    page = Page(Report("title", result_of(half, {**half, "runs": 120})))
     assert ("d", "M0 0.0H50.00V50.0H100") in page.attributes
 
 
 def test_the_page_stops_growing_with_the_number_of_jobs():
-    few, many = (Page(Study("t", result_of({"count": n, "runs": 5}))) for n in (100, 1000))
+    few, many = (Page(Report("t", result_of({"count": n, "runs": 5}))) for n in (100, 1000))
     assert len(many.source) < 1.2 * len(few.source)
 
 
@@ -63,4 +63,4 @@ def test_the_page_stops_growing_with_the_number_of_jobs():
     ],
 )
 def test_a_run_with_little_to_draw_still_has_a_page(jobs, headline):
-    assert headline in Page(Study("title", result_of(*jobs))).texts
+    assert headline in Page(Report("title", result_of(*jobs))).texts

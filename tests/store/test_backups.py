@@ -107,7 +107,7 @@ def test_a_used_database_is_replaced_only_on_request_and_numbers_go_on(database,
     copied = backups.restore(backup, database, replace=True)
     add(database, "c")
     assert (ids(database), copied.jobs, copied.unfinished) == (["a", "b", "c"], 2, 2)
-    assert isinstance(database, str) or ids(copied.set_aside) == ["old"]
+    assert isinstance(database, str) or ids(copied.move_aside) == ["old"]
 
 
 def test_a_restore_that_fails_half_way_changes_nothing(postgres, backup):

@@ -116,7 +116,7 @@ def test_the_guard_can_prevent_commits_and_deletions(store):
     with pytest.raises(Unavailable, match="leader"):
         store.commit(Commit(new_jobs=[NewJob(new_job("j"))]))
     with pytest.raises(Unavailable, match="leader"):
-        store.expiry.delete(["done"])
+        store.retention.delete(["done"])
     assert [job.id for job in store.page(JobFilter(), None, 10)[0]] == ["done"]
 
 

@@ -77,7 +77,7 @@ def test_a_long_series_stays_bounded_and_keeps_its_sums_peaks_and_gaps():
         piece = Measurements()
         for at in range(hour * HOUR, (hour + 1) * HOUR, 10):
             used = Usage(cpu=hour, memory=(7 if at == 5000 else 1) * GIB)
-            piece.note(at, at + 10, {"worker": [(asked, used)] * 2})
+            piece.add_sample(at, at + 10, {"worker": [(asked, used)] * 2})
         whole.extend(piece)
     assert MAX_POINTS / 2 < len(whole.points) <= MAX_POINTS
     assert whole.sums().cpu_used == sum(p.cpu for p in whole.points.values()) == 2 * 23 * HOUR
@@ -94,7 +94,7 @@ def job_with(state=JobState.SUCCEEDED, **resources):
 
 def advised(job, *tasks, seconds=120):
     measured, asked = Measurements(), ledger.amounts(job.spec.roles["worker"].request)
-    measured.note(0, seconds, {"worker": [(asked, used) for used in tasks]})
+    measured.add_sample(0, seconds, {"worker": [(asked, used) for used in tasks]})
     return advice.advise(job, measured)
 
 

@@ -8,8 +8,8 @@ from operator import attrgetter
 import pytest
 from sqlalchemy import func, select
 
-from muster.accounting import charges, holdings, reports
-from muster.accounting.holdings import Holdings
+from muster.accounting import allocations, charges, reports
+from muster.accounting.allocations import AllocationTotals
 from muster.engine import Engine
 from muster.model.auth.visibility import Visibility, is_within
 from muster.model.errors import NotFound
@@ -19,7 +19,7 @@ from muster.model.queue.spec import QueueConfig
 from muster.model.resources import Resources
 from muster.model.state.job import AttemptEnded, Outcome, Submitter, Usage
 from muster.model.usage import ledger
-from muster.model.usage.ledger import DAY, HOUR, Charge, Holding, LedgerKey, Sums
+from muster.model.usage.ledger import DAY, HOUR, Charge, DailyAllocation, LedgerKey, Sums
 from muster.model.usage.measurements import Measurements
 from muster.model.views.usage import Amounts, Grouping, QueueShare
 from muster.store import Commit, NewJob, Store, tables
@@ -35,7 +35,7 @@ class Books:
     def __init__(self, store):
         self.store, self.engine = store, Engine(START)
         self.engine.set_node(NODE, START)
-        self.holdings = Holdings([], {})
+        self.allocations = AllocationTotals([], {})
 
     def start(self, job_id, at, user="ann", replicas=1, queue=None, **resources):
         fields = {"command": "ls", "replicas": replicas, "resources": resources}
@@ -60,7 +60,7 @@ class Books:
         made = self.engine.decide(now)
         placed = [attempt for _, attempts in made.starts for attempt in attempts]
         self.store.commit(Commit(new, placed, made.jobs, made.attempts, charges=charges.of(made)))
-        self.holdings.notice(made)
+        self.allocations.notice(made)
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_hours_are_counted_once_while_a_job_runs_ends_is_settled_and_expires(boo
     for _ in range(2):
         assert not books.store.ledger.settle(end)
         assert hours(end + 9) == (1, 6, 24, 3, 318)
-    books.store.expiry.delete(["j"])
+    books.store.retention.delete(["j"])
     with pytest.raises(NotFound):
         books.store.find("j")
     assert hours(end + 9) == (1, 6, 24, 3, 318)
@@ -118,7 +118,7 @@ def test_any_period_agrees_with_a_plain_sum(books):
 def test_the_last_days_agree_with_the_full_report_with_a_leader_and_without(books, by):
     def leader(look_at_store):
         look_at_store()
-        return books.holdings.held(now)
+        return books.allocations.held(now)
 
     def regrouped(sums, key):
         found = Counter()
@@ -131,11 +131,11 @@ def test_the_last_days_agree_with_the_full_report_with_a_leader_and_without(book
     teams = [{"name": "red", "queues": [{"name": "x"}, {"name": "y"}]}, {"name": "reds"}]
     books.engine.set_queues(QueueConfig.parse({"queues": teams}), START)
     books.store.ledger.note_gpu_models({"n": "H100"})
-    books.holdings = Holdings([], books.store.ledger.gpu_models())
+    books.allocations = AllocationTotals([], books.store.ledger.gpu_models())
     for number, start in enumerate(sorted(rng.uniform(START, now) for _ in range(40))):
         user, queue = rng.choice("abc"), rng.choice(["red.x", "red.y", "reds"])
         job = books.start(f"j{number}", start, user, 2, queue, memory="1Gi", gpu=number % 2)
-        books.holdings.catch_up()
+        books.allocations.catch_up()
         books.end(job, rng.uniform(start, now), tasks=number % 3)  # none, one or both
         if number % 7 == 0:
             books.store.ledger.settle(now)
@@ -163,7 +163,7 @@ def test_the_last_days_agree_with_the_full_report_with_a_leader_and_without(book
 def test_a_job_that_ends_just_after_the_leader_has_answered_is_counted_once(books):
     def leader(look_at_store):
         look_at_store()
-        held = books.holdings.held(START + HOUR)
+        held = books.allocations.held(START + HOUR)
         books.end(job, START + HOUR)
         return held
 
@@ -171,18 +171,20 @@ def test_a_job_that_ends_just_after_the_leader_has_answered_is_counted_once(book
     wanted = DailyUsage((START, START + DAY), "user", Visibility("ann"))
     days = wanted.read(books.store.transactions, START + HOUR, lambda _: {"ann"}, leader)
     assert days == {LedgerKey(START, "ann", ""): Sums(jobs=1, cpu=3 * HOUR)}
-    assert books.holdings.held(START + HOUR).holdings == {}
+    assert books.allocations.held(START + HOUR).allocations == {}
 
 
 def test_jobs_that_run_already_are_taken_in_a_few_at_a_time(books, monkeypatch):
-    monkeypatch.setattr(holdings, "_FIRST_SEEN_AT_ONCE", 2)
+    monkeypatch.setattr(allocations, "_FIRST_SEEN_AT_ONCE", 2)
     jobs = [books.start(f"j{number}", START, cpu=1) for number in range(5)]
-    books.holdings = Holdings(jobs, {})
-    assert books.holdings.held(START) is None
+    books.allocations = AllocationTotals(jobs, {})
+    assert books.allocations.held(START) is None
     for job in (jobs[0], jobs[-1]):  # one that it has yet to see, and one that it has seen
         books.end(job, START)
-    assert books.holdings.held(START) is None
-    assert [*books.holdings.held(START).holdings.values()] == [Holding(jobs=3, cpu=3000)]
+    assert books.allocations.held(START) is None
+    assert [*books.allocations.held(START).allocations.values()] == [
+        DailyAllocation(jobs=3, cpu=3000)
+    ]
 
 
 def test_old_hours_give_way_to_days_and_queues_merge_into_teams(books):
@@ -206,11 +208,11 @@ def test_measurements_add_up_and_leave_their_sums_behind(books):
     job = books.start("j", START, cpu=4)
     for minute, cpu in enumerate((1, 2)):
         news, at = Measurements(), START + minute * 60
-        news.note(at, at + 60, {"worker": [(Amounts(4), Usage(cpu, memory=99))]})
+        news.add_sample(at, at + 60, {"worker": [(Amounts(4), Usage(cpu, memory=99))]})
         books.store.measurements.add({"j": news, "expired": news})
     assert books.store.measurements.of("j").roles["worker"].cpu == 180
     books.end(job, START + 120)
-    books.store.expiry.delete(["j"])
+    books.store.retention.delete(["j"])
     assert books.store.measurements.of("j") == Measurements()
     total = books.report(START, START + HOUR, START + HOUR).total
     assert (total.cpu_used, total.memory_used, total.gpu_used) == (0.375, None, None)

@@ -69,13 +69,13 @@ def test_status_points_out_a_request_far_above_the_use(priced):
     job = priced.finish("true", queue="spare", resources={"cpu": 4})
     assert job.advice == ()
     hour = Measurements()
-    hour.note(0, 3600, {"worker": [(Amounts(4), Usage(cpu=0.2))]})
+    hour.add_sample(0, 3600, {"worker": [(Amounts(4), Usage(cpu=0.2))]})
     with closing(Store(priced.home.database)) as store:
         store.measurements.add({job.id: hour})
         with store.transactions.writing() as connection:
             connection.execute(jobs.update().where(jobs.c.id == job.id).values(started_at=0))
-    note = "Note: it asks for 4 CPUs, and used 0.2 on average; try cpu: 1."
-    assert note in priced.run("status", job.id).stdout
+    add_sample = "Note: it asks for 4 CPUs, and used 0.2 on average; try cpu: 1."
+    assert add_sample in priced.run("status", job.id).stdout
 
 
 @pytest.mark.parametrize(

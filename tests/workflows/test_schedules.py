@@ -17,7 +17,7 @@ def test_runs_keep_the_submitters_shell_and_a_removed_schedule_lets_its_run_end(
     assert " JST" in made.stderr
     assert written(muster.directory / "seen") == f"{secret}\n"
     assert "you have a schedule named 'tick'" in muster.run(*flags, *command, code=2).stderr
-    shell = muster.home.shells / schedule
+    shell = muster.home.submit_contexts / schedule
     assert files_holding(secret, muster.home.path) == {shell: 0o600}
 
     until(lambda: muster.client.schedules()[0].missed, "an overlap")

@@ -11,7 +11,7 @@ def waits_for_capacity(job: Job) -> bool:
     return job.state is JobState.QUEUED and not (job.progress or job.waits_for or job.not_before)
 
 
-def began_to_wait(job: Job, now: float) -> float:
+def wait_start(job: Job, now: float) -> float:
     """The submission time, or `now` if the job has run before or had dependencies."""
     return now if job.run or any(job.spec.dependencies()) else job.submitted_at
 
@@ -25,14 +25,14 @@ class PendingDemand:
         """By queue, when its longest wait began."""
         return {queue: min(at for at, _ in waits.values()) for queue, waits in self._waits.items()}
 
-    def refile(self, job: Job, now: float) -> None:
+    def update(self, job: Job, now: float) -> None:
         since, counted = self._waits.get(job.queue, {}).pop(job.id, (None, None))
         if counted:
             self._count(job.queue, counted, -1)
             if not self._waits[job.queue]:
                 del self._waits[job.queue], self.needs[job.queue]
         if waits_for_capacity(job):
-            spec, since = job.spec, began_to_wait(job, now) if since is None else since
+            spec, since = job.spec, wait_start(job, now) if since is None else since
             self._waits.setdefault(job.queue, {})[job.id] = since, spec
             self._count(job.queue, spec, 1)
 

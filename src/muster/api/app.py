@@ -6,8 +6,8 @@ from fastapi import FastAPI
 
 from muster._version import __version__
 from muster.api.auth import login
-from muster.api.auth.audit_middleware import Audited
-from muster.api.auth.middleware import RequireToken
+from muster.api.auth.audit_middleware import AuditMiddleware
+from muster.api.auth.middleware import AuthMiddleware
 from muster.api.auth.services import AuthServices
 from muster.api.compat import gateway, tes
 from muster.api.context import Context
@@ -79,8 +79,8 @@ def create_app(context: Context, auth: AuthServices, *, probed: bool) -> FastAPI
     app.include_router(health.probes)
     app.include_router(login.router)
     app.include_router(site.router)
-    app.add_middleware(Audited, auth=auth)
-    app.add_middleware(RequireToken, auth=auth, probed=probed)
+    app.add_middleware(AuditMiddleware, auth=auth)
+    app.add_middleware(AuthMiddleware, auth=auth, probed=probed)
     gateway.add_to(app)
     app.add_middleware(metrics.Metered)
     handle_errors(app)

@@ -13,7 +13,7 @@ from fastapi import Depends, Request
 
 from muster.api.subscriptions import Subscriptions
 from muster.archive.blob_store import BlobStore
-from muster.archive.reading import Archive
+from muster.archive.reader import Archive
 from muster.backends.router import BackendRouter
 from muster.control import ControlLoop
 from muster.control.clusters.autoscaling import AutoscalerDemand

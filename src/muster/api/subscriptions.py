@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 
-from muster.api.auth.rate_limit import step_aside
+from muster.api.auth.rate_limit import release_slot
 from muster.model.state.parents import split_member
 
 
@@ -16,7 +16,7 @@ class Subscription:
 
     async def wait(self, timeout: float) -> bool:
         """Whether the job has changed since the last call, or does within this time."""
-        step_aside()
+        release_slot()
         with suppress(TimeoutError):
             await asyncio.wait_for(self.changed.wait(), timeout)
         changed = self.changed.is_set()

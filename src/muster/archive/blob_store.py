@@ -48,7 +48,7 @@ class BlobStore:
         with self._translating_errors("list"), suppress(FileNotFoundError):
             files = self._storage.files_in(f"logs/{log.job}/{log.log}")
             found = filter(None, map(_CHUNK_FILE.fullmatch, files))
-            return [Chunk(*log, int(each[1]), int(each[2]), shelved=True) for each in found]
+            return [Chunk(*log, int(each[1]), int(each[2]), in_blob_store=True) for each in found]
         return []
 
     def remove(self, chunk: Chunk) -> None:

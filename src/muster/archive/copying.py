@@ -47,7 +47,9 @@ class Copier:
                 start, data = merged[-1].start, earlier + data
             lost = log_files.dropped(end, self._limit)
             merged += [
-                c for c in chunks if c.start in lost and not log_files.holds(directory, c.start)
+                c
+                for c in chunks
+                if c.start in lost and not log_files.has_offset(directory, c.start)
             ]
             content = gzip.compress(data, compresslevel=3, mtime=0)
             new = self._store(Chunk(*name, start, end), content)
@@ -65,7 +67,7 @@ class Copier:
         """Moves a batch of chunks from the database to the blob store. True if more may wait."""
         if self._blobs is None:
             return False
-        self.diverted = self._index.unshelved_bytes()
+        self.diverted = self._index.buffered_bytes()
         if self.outage:
             try:
                 self._blobs.probe()
@@ -73,13 +75,13 @@ class Copier:
                 return False
             self.outage = None
             logger.info("the archive %s works again", self._blobs.location)
-        waiting = self._index.unshelved(100)
+        waiting = self._index.buffered(100)
         for chunk in waiting:
             if (content := self._index.content(chunk)) is not None:
                 if not self._upload(chunk, content):
                     return False
-                if not self._index.mark_shelved(chunk):
-                    self._discard([chunk._replace(shelved=True)])
+                if not self._index.mark_uploaded(chunk):
+                    self._discard([chunk._replace(in_blob_store=True)])
         return bool(waiting)
 
     def _read_from(self, directory: Path, offset: int, size: int) -> Iterator[tuple[int, bytes]]:
@@ -105,7 +107,7 @@ class Copier:
         if self._blobs is None:
             return chunk
         if self.outage is None and self._upload(chunk, content):
-            return chunk._replace(shelved=True)
+            return chunk._replace(in_blob_store=True)
         if not self._shared or self.diverted + len(content) > MAX_DIVERTED:
             raise Unavailable(self.outage or "the archive was down")
         self.diverted += len(content)
@@ -150,5 +152,5 @@ class Copier:
         """What cannot be deleted now is deleted with its job."""
         with suppress(Unavailable):
             for chunk in chunks:
-                if chunk.shelved and self._blobs and self.outage is None:
+                if chunk.in_blob_store and self._blobs and self.outage is None:
                     self._blobs.remove(chunk)

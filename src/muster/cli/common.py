@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from muster._version import __version__
-from muster.cli.output import remark, say
+from muster.cli.output import echo, echo_err
 from muster.home import Home
 from muster.model.errors import InvalidInput, MusterError, Problem
 from muster.model.units import parse_duration
@@ -25,7 +25,7 @@ INTERRUPTED = 130  # the exit code after Ctrl-C
 def connect() -> Client:
     from muster.client import Client, logins
 
-    if not logins.chosen(home := Home.from_environment()):
+    if not logins.current(home := Home.from_environment()):
         warn_of_stale_server(home)
     return Client()
 
@@ -37,9 +37,9 @@ def warn_of_stale_server(home: Home) -> None:
         return
     fix = "run `muster server stop` to have it restart; jobs keep running"
     if record.version != __version__:
-        remark(f"the server runs Muster {record.version}, not {__version__}; {fix}", "yellow")
+        echo_err(f"the server runs Muster {record.version}, not {__version__}; {fix}", "yellow")
     elif wanted and wanted != record.resources:
-        remark(f"the server started without this MUSTER_LOCAL_RESOURCES; {fix}", "yellow")
+        echo_err(f"the server started without this MUSTER_LOCAL_RESOURCES; {fix}", "yellow")
 
 
 @contextmanager
@@ -76,7 +76,7 @@ def complete_job(_: click.Context, __: click.Parameter, incomplete: str) -> list
     from muster.client import Client, logins
 
     with suppress(MusterError):
-        if logins.chosen(home := Home.from_environment()) or home.running_server():
+        if logins.current(home := Home.from_environment()) or home.running_server():
             recent = Client(patience=0).jobs(limit=200)
             words = dict.fromkeys(word for job in recent for word in (job.name, job.id))
             return [word for word in words if word.startswith(incomplete)]
@@ -104,7 +104,7 @@ no_browser_flag = click.option("--no-browser", is_flag=True, help="Only print th
 
 
 def browse(url: str, only_print: bool) -> None:
-    say(url)
+    echo(url)
     if not only_print and has_desktop():
         import webbrowser
 

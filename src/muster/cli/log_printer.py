@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import click
 
-from muster.cli.output import has_colour, remark
+from muster.cli.output import echo_err, has_colour
 from muster.model.units import MIB, round_bytes
 from muster.model.views.stream import Closed, Happened, Output, Record, Waiting
 
@@ -60,18 +60,18 @@ class Printer:
             case Closed(task, attempt):
                 self._finish_line((task, attempt))
             case Happened(_, kind, message) if self._following and kind in _SHOWN_EVENTS:
-                remark(message)
+                echo_err(message)
             case Waiting(reason):
-                remark(f"waiting: {reason}")
+                echo_err(f"waiting: {reason}")
 
     def _output(self, output: Output) -> None:
         source = output.task, output.attempt
         if output.attempt > self._attempt:
-            remark(f"attempt {output.attempt}")
+            echo_err(f"attempt {output.attempt}")
             self._attempt = output.attempt
         if output.dropped:
             self._finish_line(source)
-            remark(f"{round_bytes(output.dropped)} of the output of {output.task} was not kept")
+            echo_err(f"{round_bytes(output.dropped)} of the output of {output.task} was not kept")
         if not self._prefixed:
             sys.stdout.buffer.write(output.data)
             return

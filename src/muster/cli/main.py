@@ -13,7 +13,7 @@ import click
 
 from muster._version import __version__
 from muster.cli.common import INTERRUPTED, examples
-from muster.cli.output import remark
+from muster.cli.output import echo_err
 from muster.model.errors import (
     Conflict,
     InvalidInput,
@@ -91,7 +91,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             print(file=sys.stderr)
-            remark("interrupted; jobs are not affected")
+            echo_err("interrupted; jobs are not affected")
             raise SystemExit(INTERRUPTED) from None
 
 
@@ -120,7 +120,7 @@ def main() -> None:
     try:
         muster(prog_name="muster")
     except MusterError as error:
-        remark(str(error), "red")
+        echo_err(str(error), "red")
         sys.exit(next((code for kind, code in _EXIT_CODES.items() if isinstance(error, kind)), 1))
     except OSError as error:  # such as standard output on a full disk
         print(f"muster: {error}", file=sys.stderr)

@@ -44,11 +44,11 @@ def has_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
-def say(text: str = "") -> None:
+def echo(text: str = "") -> None:
     print(plain(text))
 
 
-def remark(text: str, colour: str | None = None) -> None:
+def echo_err(text: str, colour: str | None = None) -> None:
     sys.stdout.flush()
     for line in plain(text).split("\n"):
         shown = f"muster: {line}"
@@ -59,7 +59,7 @@ def remark(text: str, colour: str | None = None) -> None:
 
 def warn_of(warnings: Iterable[object]) -> None:
     for warning in warnings:
-        remark(f"warning: {warning}", "yellow")
+        echo_err(f"warning: {warning}", "yellow")
 
 
 def print_json(value: object) -> None:
@@ -90,7 +90,7 @@ def print_list(
     elif items:
         print_table(headings.split(), map(row, items))
     else:
-        remark(empty)
+        echo_err(empty)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

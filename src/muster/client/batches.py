@@ -15,7 +15,7 @@ from muster.model.units import MIB
 _MAX_BYTES = 4 * MIB  # half the limit of a request, which also carries the environment
 
 
-def cut(jobs: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+def split(jobs: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
     """Splits at the same places every time, so that a retry repeats the same requests."""
     remaining = iter(jobs)
     while some := list(islice(remaining, MAX_BATCH_SIZE)):

@@ -39,7 +39,7 @@ class Client(AccessCalls, InteractiveCalls, AdminCalls, ServiceCalls, UsageCalls
         ca_file: str | None = None,
     ) -> None:
         local = Home.from_environment() if home is None else Home(Path(home))
-        if (url or home is None) and (login := logins.chosen(local, url, token)):
+        if (url or home is None) and (login := logins.current(local, url, token)):
             ca_file = ca_file or login.ca_file
             self._connection = Connection(login.url, login.token, local, patience, ca_file)
         else:

@@ -15,7 +15,7 @@ import httpx
 import msgspec
 
 from muster import trust
-from muster.client import private
+from muster.client import private_server
 from muster.home import Home
 from muster.model.errors import InvalidInput, MusterError, Problem, Unavailable, quoted
 from muster.model.views.errors import ErrorReply
@@ -175,7 +175,7 @@ class Connection:
     def _locate(self) -> tuple[str, str | None]:
         if self.url is not None:
             return self.url, self._token
-        return private.ensure_running(self.home).url, self.home.token()
+        return private_server.ensure_running(self.home).url, self.home.token()
 
 
 def as_json(body: object) -> bytes:

@@ -59,7 +59,7 @@ class JobCalls(Calls):
         """
         key, ids = _checked_key(key), list[str]()
         try:
-            for batch in batches.cut(with_fields(job, {}) for job in jobs):
+            for batch in batches.split(with_fields(job, {}) for job in jobs):
                 body = {"jobs": batch, "shell": self._context_for(batch, directory)}
                 headers = {"Idempotency-Key": f"{key}/{len(ids)}"}
                 ids += self._call("POST", "/jobs/batch", Accepted, body=body, headers=headers).ids

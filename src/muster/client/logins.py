@@ -19,12 +19,12 @@ class Login:
     ca_file: str | None = None
 
 
-def chosen(home: Home, url: str | None = None, token: str | None = None) -> Login | None:
+def current(home: Home, url: str | None = None, token: str | None = None) -> Login | None:
     """The shared server to use, if any. A saved token is sent only to its own server."""
     url = url or os.environ.get("MUSTER_URL") or None
     token = token or os.environ.get("MUSTER_TOKEN") or None
     try:
-        saved = remembered(home)
+        saved = load(home)
     except InvalidInput:
         if not (url and token):
             raise
@@ -34,7 +34,7 @@ def chosen(home: Home, url: str | None = None, token: str | None = None) -> Logi
     return Login(url, token) if url else None
 
 
-def remembered(home: Home) -> Login | None:
+def load(home: Home) -> Login | None:
     path = home.path / _FILE
     try:
         fields = json.loads(path.read_bytes())

@@ -45,7 +45,7 @@ class Iteration:
         self.clusters.follow_checkpoints(changes, self.now)
         batch = Commit(
             new_jobs=[*self.admission.accepted, *(NewJob(*member) for member in changes.members)],
-            bundles=[*self.admission.bundles.values()],
+            batch_records=[*self.admission.batch_records.values()],
             new_attempts=[attempt for _, attempts in changes.starts for attempt in attempts],
             jobs=changes.jobs,
             attempts=changes.attempts,
@@ -53,7 +53,7 @@ class Iteration:
             respecified={*changes.revised, *self.clusters.redirected},
             queues=self._queues,
             learned=self.engine.scheduler.learned(),
-            node_orders=changes.node_orders,
+            drain_states=changes.drain_states,
             alerts=[*alerts.raised_by(changes)],
             clusters=self.clusters.changed,
             charges=charges.of(changes),

@@ -216,11 +216,11 @@ class ControlLoop:
                         self._resume()
                     self._retry_at, self._problem = None, _STARTING
                     self._fence.note_resume(succeeded=True)
-                with metrics.TURNS.time():
+                with metrics.ITERATIONS.time():
                     self._take_turn(messages)
                 return
             except Exception as error:
-                metrics.FAILED_TURNS.inc()
+                metrics.FAILED_ITERATIONS.inc()
                 resuming, self._retry_at = self._retry_at is not None, time.time() + _RETRY_AFTER
                 if not self._isolate(error):
                     _fail(messages, error)
@@ -253,14 +253,14 @@ class ControlLoop:
         self._faults.mark(saved.jobs)
         self._backend.restore(saved.installation, saved.queues, saved.clusters)
         snapshot = Snapshot(
-            saved.queues, self._backend.nodes(), saved.jobs, saved.learned, saved.node_orders
+            saved.queues, self._backend.nodes(), saved.jobs, saved.learned, saved.drain_states
         )
         self._engine = Engine.restore(snapshot, time.time())
         self._fence.check()  # backends remove what no job needs, and this list may be stale
         unsent = dispatch.adopt(self._engine, self._backend, time.time())
         self._meter.start_over(self._engine.jobs.values(), time.time())
         self.router.start_over(self._engine.jobs)
-        dispatch.take_sightings(self._engine, self.router.sightings, time.time())
+        dispatch.take_sightings(self._engine, self.router.status, time.time())
         self._take_turn([])
         dispatch.act(self._backend, unsent, self.router.add_proxy_env)
         self._workers.resumed(self._engine.jobs.values())

@@ -113,7 +113,7 @@ class HistoryBuilder:
         self._events += changes.events
         self._charges += charges.of(changes)
         for job in changes.jobs:
-            self._waiting.refile(job, now)
+            self._waiting.update(job, now)
         for job, attempts in changes.starts:
             self._attempts += attempts
             for a in attempts:
@@ -155,7 +155,7 @@ class HistoryBuilder:
                 new_attempts=self._attempts,
                 events=self._events,
                 learned=engine.scheduler.learned(everything=True),
-                node_orders=engine.maintenance.orders,
+                drain_states=engine.maintenance.orders,
                 charges=self._charges,
             )
         )
@@ -192,7 +192,7 @@ def _measure_run(measured: Measurements, job: Job, run: list[Attempt], now: floa
             if tasks := sum(a.role == role for a in live):
                 roles[role] = [_usage_sample(job, role, sample / samples, random)] * tasks
         if roles:
-            measured.note(at, at + step, roles)
+            measured.add_sample(at, at + step, roles)
 
 
 def _usage_sample(job: Job, role: str, progress: float, random: Random) -> tuple[Amounts, Usage]:

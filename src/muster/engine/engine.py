@@ -35,7 +35,7 @@ class Snapshot:
     nodes: Sequence[Node]
     jobs: Sequence[Job]  # the unfinished ones, oldest first
     learned: Mapping[str, Any]
-    node_orders: Mapping[str, DrainState] = field(default_factory=dict)
+    drain_states: Mapping[str, DrainState] = field(default_factory=dict)
 
 
 class Engine:
@@ -64,7 +64,7 @@ class Engine:
         """Takes over the snapshot's jobs, and will change them."""
         engine = cls(now)
         engine.set_queues(snapshot.queues, now)
-        engine.maintenance.recall(snapshot.node_orders, now)
+        engine.maintenance.recall(snapshot.drain_states, now)
         for node in snapshot.nodes:
             engine.set_node(node, now)
         engine.scheduler.recall(snapshot.learned)

@@ -166,7 +166,7 @@ class Maintenance:
         return end if end is not None and end > now else None
 
     def _order(self, name: str, order: DrainState | None, now: float) -> None:
-        self._lifecycle.changes.node_orders[name] = order
+        self._lifecycle.changes.drain_states[name] = order
         if order is None:
             del self.orders[name]
         else:

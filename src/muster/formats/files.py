@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from muster.formats.parsed_file import OWN_FORMAT, Reading
+from muster.formats.parsed_file import OWN_FORMAT, ParsedFile
 from muster.formats.parsing.document import Document, joined, parse_documents, read_source
 from muster.model.errors import InvalidInput, Problem
 
@@ -18,7 +18,7 @@ _JOB_FIELDS = frozenset({"command", "roles", "framework", "jobs"})
 _QUEUE_FIELDS = frozenset({"queues", "rules", "template"})
 
 
-def read(*paths: str | Path) -> Reading:
+def read(*paths: str | Path) -> ParsedFile:
     """Several files are read as one of several documents. `-` is standard input."""
     if len(paths) == 1:
         return parse(*read_source(paths[0]))
@@ -30,7 +30,7 @@ def read(*paths: str | Path) -> Reading:
     return _from_documents(documents)
 
 
-def parse(text: str, source: str) -> Reading:
+def parse(text: str, source: str) -> ParsedFile:
     """Raises InvalidInput for an error in the format. The result is not validated yet."""
     text = text.removeprefix("\N{BYTE ORDER MARK}")
     if is_batch_script(text):
@@ -50,15 +50,15 @@ def is_queue_file(document: Document) -> bool:
     return bool(fields & _QUEUE_FIELDS) and not fields & _JOB_FIELDS
 
 
-def _from_documents(documents: list[Document]) -> Reading:
+def _from_documents(documents: list[Document]) -> ParsedFile:
     if any(_is_foreign(document.data) for document in documents):
         from muster.formats.importers import manifests  # late, so `muster run` starts quickly
 
         return manifests.convert(documents)
     document = joined(documents, "jobs")
     if is_queue_file(document):
-        return Reading(document.source, OWN_FORMAT, queues=document)
-    return Reading(document.source, OWN_FORMAT, job=document)
+        return ParsedFile(document.source, OWN_FORMAT, queues=document)
+    return ParsedFile(document.source, OWN_FORMAT, job=document)
 
 
 def _is_foreign(data: object) -> bool:

@@ -11,7 +11,7 @@ OWN_FORMAT = "Muster"
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ParsedFile:
     """`job` and `queues` are in Muster's fields, and locate problems in the file as written."""
 
     source: str

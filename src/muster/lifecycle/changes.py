@@ -22,7 +22,7 @@ class Changes:
     starts: list[tuple[Job, list[Attempt]]] = field(default_factory=list)
     stops: list[Attempt] = field(default_factory=list)
     ended: list[tuple[Job, Attempt, Resources]] = field(default_factory=list)  # with what it held
-    node_orders: dict[str, DrainState | None] = field(default_factory=dict)
+    drain_states: dict[str, DrainState | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
         return bool(self.jobs or self.attempts)

@@ -6,7 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable
 
-from muster.accounting.pending_demand import began_to_wait, waits_for_capacity
+from muster.accounting.pending_demand import wait_start, waits_for_capacity
 from muster.lifecycle import Changes
 from muster.model.queue.spec import QueueConfig, QueueSpec
 from muster.model.state.job import Event, Job, JobState, Outcome
@@ -38,7 +38,7 @@ class JobMeter:
             metrics.JOB_WARNINGS.labels(event)
 
     def start_over(self, jobs: Iterable[Job], now: float) -> None:
-        self._waiting_since = {j.id: began_to_wait(j, now) for j in jobs if waits_for_capacity(j)}
+        self._waiting_since = {j.id: wait_start(j, now) for j in jobs if waits_for_capacity(j)}
 
     def count(self, changes: Changes, config: QueueConfig, now: float) -> None:
         if config is not self._config:

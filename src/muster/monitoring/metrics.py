@@ -43,9 +43,9 @@ TASKS_PLACED = _counter("tasks_placed", "Attempts that were given a node.")
 TASKS_ENDED = _counter("tasks_ended", "Attempts that ended.", "outcome")
 TASKS_PREEMPTED = _counter("tasks_preempted", "Attempts that had to yield their capacity.", "queue")
 
-TURNS = _timer("loop_turn", "How long the control loop took over each iteration.")
+ITERATIONS = _timer("loop_turn", "How long the control loop took over each iteration.")
 COMMITS = _timer("loop_commit", "How long the database took over each iteration's transaction.")
-FAILED_TURNS = _counter("loop_failures", "Iterations that were rolled back, to be retried.")
+FAILED_ITERATIONS = _counter("loop_failures", "Iterations that were rolled back, to be retried.")
 
 REQUESTS = _counter("http_requests", "Requests that this replica answered.", "route", "status")
 REPLY_TIME = _timer("http_reply", "How long it took to begin each reply.", "route")

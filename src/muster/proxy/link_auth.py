@@ -11,7 +11,7 @@ from aiohttp import web
 from muster.proxy.frontend import Exchange, text_response
 from muster.proxy.link import ActiveLink
 from muster.proxy.relay import Headers, UpstreamError
-from muster.proxy.signed_tokens import ENTER, SignedToken, SignedTokens
+from muster.proxy.signed_tokens import SIGN_IN_PATH, LinkTokenKind, SignedTokens
 
 _COOKIE = "muster-link"
 _DOMAIN = re.compile(r";\s*domain\s*=[^;]*", re.IGNORECASE)
@@ -32,11 +32,11 @@ class LinkAuth:
             return text_response(403, "another site's page may not use this link")
         hint = f"run `muster open {link.job} {link.route.name}`"
         signed_in = any(
-            self._tokens.issued_at(value, SignedToken.COOKIE, label, time.time())
+            self._tokens.issued_at(value, LinkTokenKind.COOKIE, label, time.time())
             for name, value in _cookies(request)
             if name == _COOKIE
         )
-        if request.path == ENTER:
+        if request.path == SIGN_IN_PATH:
             if self._redeem(request.query.get("ticket", ""), label) or signed_in:
                 return self._sign_in(request, label, link)
             return text_response(401, f"this address has been used, or is too old; {hint}")
@@ -46,11 +46,11 @@ class LinkAuth:
 
     def _redeem(self, ticket: str, label: str) -> bool:
         now = time.time()
-        issued = self._tokens.issued_at(ticket, SignedToken.TICKET, label, now)
+        issued = self._tokens.issued_at(ticket, LinkTokenKind.TICKET, label, now)
         if issued is None or issued < self._started_at or ticket in self._redeemed:
             return False
         self._redeemed = {
-            t: at for t, at in self._redeemed.items() if now < at + SignedToken.TICKET.value
+            t: at for t, at in self._redeemed.items() if now < at + LinkTokenKind.TICKET.value
         }
         self._redeemed[ticket] = issued
         return True
@@ -59,8 +59,8 @@ class LinkAuth:
         response = text_response(303, "signed in", Location=link.route.path)
         response.set_cookie(
             _COOKIE,
-            self._tokens.issue(SignedToken.COOKIE, label, time.time()),
-            max_age=SignedToken.COOKIE.value,
+            self._tokens.issue(LinkTokenKind.COOKIE, label, time.time()),
+            max_age=LinkTokenKind.COOKIE.value,
             httponly=True,
             samesite="Lax",
             secure=request.headers.get("X-Forwarded-Proto") == "https",

@@ -26,7 +26,7 @@ from muster.proxy.shared_files import ProxyFiles
 from muster.proxy.signed_tokens import SignedTokens
 from muster.proxy.tcp import LOOPBACK, Listener
 from muster.proxy.upstream import Upstream
-from muster.wakeup_pipe import open_bell
+from muster.wakeup_pipe import open_fifo
 
 _POLL_INTERVAL = 2.0  # for ports that have come free, idle jobs, and a deleted home
 _LINGER = 5.0  # with no routes, before it exits
@@ -40,7 +40,7 @@ class Proxy:
         self._lock = lock
         self._tokens = SignedTokens(files.key)
         self._link_auth = LinkAuth(self._tokens)
-        self._inherited = self._reported = files.sightings.read()  # has the last proxy's ports
+        self._inherited = self._reported = files.status.read()  # has the last proxy's ports
         self._routes = Routes()
         self._link_listener = Listener(http_server(self._link_auth.handle), 0)
         self._balancers: dict[tuple[str, str], Balancer] = {}  # by job and role
@@ -50,7 +50,7 @@ class Proxy:
         self._stopping = False
 
     async def run(self) -> None:
-        loop, pipe = asyncio.get_running_loop(), open_bell(self._files.routes.bell)
+        loop, pipe = asyncio.get_running_loop(), open_fifo(self._files.routes.bell)
         loop.add_reader(pipe, self._on_new_routes, pipe)
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         idle_checks = asyncio.create_task(self._check_idleness())
@@ -157,7 +157,7 @@ class Proxy:
         status = ProxyStatus(os.getpid(), links, jobs)
         if status != self._reported:
             try:
-                self._files.sightings.post(status)
+                self._files.status.write(status)
                 self._reported = status
             except OSError as error:  # such as a full disk, which must not stop requests
                 logger.warning("cannot report to the server, and will try again: %s", error)

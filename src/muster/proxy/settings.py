@@ -17,13 +17,13 @@ _URL = re.compile(r"https?://\*(\.[a-z0-9-]+)+(:[0-9]{1,5})?")
 class LinkSettings:
     url: str = ""  # with * for a link's own part of the host name
     port: int = 0  # the proxy's own
-    door: int = 0  # a shared server's port, which relays to the proxy
+    shared_port: int = 0  # a shared server's port, which relays to the proxy
     key: bytes | None = field(default=None, repr=False)  # None for a random one
 
     def shared(self, token: str) -> Self:
         """Every replica derives the same key, so that links survive a failover."""
         key = hmac.digest(token.encode(), b"links", "sha256")
-        return replace(self, port=0, door=self.port, key=key)
+        return replace(self, port=0, shared_port=self.port, key=key)
 
     @classmethod
     def read(cls, environment: Mapping[str, str]) -> Self:

@@ -28,7 +28,7 @@ class SharedFile(Generic[T]):
         self.bell = path.with_suffix(".bell")
         self._kind = kind
 
-    def post(self, value: T) -> None:
+    def write(self, value: T) -> None:
         write_private(self._path, msgspec.json.encode(value))
         ring(str(self.bell), "")
 
@@ -44,7 +44,7 @@ class ProxyFiles:
         self.path = home.path / "proxy"
         self.log = home.path / "proxy.log"
         self.routes = SharedFile(self.path / "routes.json", Routes)
-        self.sightings = SharedFile(self.path / "sightings.json", ProxyStatus)
+        self.status = SharedFile(self.path / "sightings.json", ProxyStatus)
         self._home = home
         self._key = self.path / "key"
         self._lock = self.path / "lock"
@@ -77,10 +77,10 @@ class ProxyFiles:
         except FileNotFoundError:
             return False
 
-    def retire_proxy(self) -> None:
+    def stop_proxy(self) -> None:
         """Clears the routes, which makes the proxy exit."""
         if self.routes.read().jobs:
-            self.routes.post(Routes())
+            self.routes.write(Routes())
 
     def ensure_proxy(self) -> None:
         """Start one unless one runs. It inherits the lock, so there is never a second."""

@@ -6,10 +6,10 @@ import hmac
 import secrets
 from enum import Enum
 
-ENTER = "/.muster/enter"  # where a ticket is exchanged for a cookie
+SIGN_IN_PATH = "/.muster/enter"  # where a ticket is exchanged for a cookie
 
 
-class SignedToken(Enum):
+class LinkTokenKind(Enum):
     """The value is its lifetime in seconds."""
 
     TICKET = 300  # single-use, since it is in a URL and so in the browser's history
@@ -32,11 +32,11 @@ class SignedTokens:
         """Lets a job's tasks tell the proxy from anyone else who finds their port."""
         return self._sign("secret", job)
 
-    def issue(self, kind: SignedToken, label: str, now: float) -> str:
+    def issue(self, kind: LinkTokenKind, label: str, now: float) -> str:
         stamp = f"{int(now * 1000)}.{secrets.token_hex(8)}"
         return f"{stamp}.{self._sign(kind.name, label, stamp)}"
 
-    def issued_at(self, given: str, kind: SignedToken, label: str, now: float) -> float | None:
+    def issued_at(self, given: str, kind: LinkTokenKind, label: str, now: float) -> float | None:
         """When a token was issued, or None if it is not valid for this link now."""
         stamp, _, signature = given.rpartition(".")
         if not given.isascii() or not hmac.compare_digest(

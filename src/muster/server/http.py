@@ -18,7 +18,7 @@ from muster.server.tls import Tls
 _WILDCARD_ADDRESSES = ("0.0.0.0", "::")
 
 
-class Http(uvicorn.Server):
+class HttpServer(uvicorn.Server):
     """Serves until `main` returns. Unlike uvicorn's own loop, it does not poll while idle."""
 
     def __init__(
@@ -94,7 +94,7 @@ def url_of(host: str, port: int, tls: Tls | None = None) -> str:
     return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
-def reachable(host: str) -> str:
+def advertised_host(host: str) -> str:
     """The address by which other machines find a server that listens on this one."""
     if host not in _WILDCARD_ADDRESSES:
         return host

@@ -65,8 +65,8 @@ class LeaderConfig:
         machine, local = None, simulated.backend(home)
         if local is None and shared is None:
             machine = local_backend(home, environment)
-        elif local is None and shared and shared.workplace:
-            home = Home(home.path, shared.workplace)
+        elif local is None and shared and shared.work_root:
+            home = Home(home.path, shared.work_root)
             machine = local_backend(home, environment, access.lowest_uid)
         clusters = shared.clusters if shared else ()
         for spec in clusters:
@@ -112,7 +112,7 @@ def _secrets_and_egress(
     safe = EncryptedSecretStore(
         store.secrets, (leader_config.shared.token, *leader_config.shared.former_tokens)
     )
-    safe.reseal()
+    safe.reencrypt()
     return safe, EgressPolicy(
         owner().user, leader_config.access.outbound_hosts, leader_config.access.service_ports
     )

@@ -94,7 +94,7 @@ class LeaderElector:
                 if (term := self._election.term) is None or term.resigned:
                     if self.leader_elsewhere():
                         with suppress(OSError):
-                            ProxyFiles(self._leader_config.home).retire_proxy()
+                            ProxyFiles(self._leader_config.home).stop_proxy()
                     await self._change.wait()
                     continue
                 try:

@@ -51,7 +51,7 @@ class LinkListener:
 
     async def _connect(self, first: bytes) -> Connection:
         if (leader := self._leader()) is None:
-            host, port = LOOPBACK, self._files.sightings.read().links.port
+            host, port = LOOPBACK, self._files.status.read().links.port
             first = first.removeprefix(_FORWARDED)
         elif first == _FORWARDED:
             raise ConnectionRefusedError

@@ -25,7 +25,7 @@ class Shared:
     token: str = field(repr=False)
     clusters: Sequence[ClusterSpec] = ()  # added, or set back to this, when it begins to lead
     tls: Tls | None = None
-    workplace: Path | None = None  # for the folders of users' local tasks
+    work_root: Path | None = None  # for the folders of users' local tasks
     former_tokens: Sequence[str] = field(default=(), repr=False)  # they only decrypt secrets
 
 

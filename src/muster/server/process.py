@@ -19,7 +19,7 @@ from muster._version import __version__
 from muster.api import Context, LeaderServices, create_app
 from muster.api.auth.services import AuthServices
 from muster.control.gc_tuning import collect_seldom
-from muster.home import Home, ServerCard
+from muster.home import Home, ServerRecord
 from muster.model.errors import Unavailable
 from muster.model.ha import NO_FENCE, Replica
 from muster.monitoring import log, metrics
@@ -95,9 +95,9 @@ async def run(
     async with AsyncExitStack() as stack:
         if replicated:  # first, so that a wrong address leaves the home as it was
             store = stack.enter_context(closing(Store(replicated.database)))
-        tenancy = home.share() if replicated else home.occupy()
-        home.dedicate(shared=bool(shared))
-        listener = stack.enter_context(http.listen(host, port, tenancy.previous_port))
+        home_lock = home.lock_as_replica() if replicated else home.lock()
+        home.check_sharing(shared=bool(shared))
+        listener = stack.enter_context(http.listen(host, port, home_lock.previous_port))
         port = listener.getsockname()[1]
         if not replicated:
             store = stack.enter_context(closing(Store(home.database)))
@@ -109,14 +109,14 @@ async def run(
         context = Context(store, simulated=simulated.is_simulated(home))
         app = create_app(context, auth, probed=bool(shared or replicated))
         if replicated:
-            url = http.url_of(replicated.advertise or http.reachable(host), port, tls)
+            url = http.url_of(replicated.advertise or http.advertised_host(host), port, tls)
             role = await _stand(stack, app, leader_config, replicated, url, tls)
         else:
             role = await _lead_alone(stack, app, leader_config)
-        if leader_config.links.door:
+        if leader_config.links.shared_port:
             from muster.server.link_listener import LinkListener  # only for a shared server
 
-            links = LinkListener(home, leader_config.links.door, role.leader_elsewhere)
+            links = LinkListener(home, leader_config.links.shared_port, role.leader_elsewhere)
             stack.enter_context(closing(await links.listen(host)))
 
         async def live(stopping: asyncio.Event) -> None:
@@ -124,16 +124,16 @@ async def run(
                 http.url_of(host, port, tls),
                 os.environ.get("MUSTER_LOCAL_RESOURCES", ""),
             )
-            card = ServerCard(os.getpid(), url, __version__, resources, port, role.replica_id)
-            tenancy.announce(card)
+            record = ServerRecord(os.getpid(), url, __version__, resources, port, role.replica_id)
+            home_lock.announce(record)
             logger.info("Muster %s serves %s", __version__, url)
             on_ready(url)
-            while not stopping.is_set() and tenancy.holds():
+            while not stopping.is_set() and home_lock.is_held():
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(stopping.wait(), tenancy.CHECK_EVERY)
+                    await asyncio.wait_for(stopping.wait(), home_lock.CHECK_EVERY)
             await role.step_down()
 
-        await http.Http(app, live, tls).serve([listener])
+        await http.HttpServer(app, live, tls).serve([listener])
     logger.info("stopped; tasks run on")
 
 

@@ -1,13 +1,20 @@
-"""Who gains and who loses when one workload runs under another queue file."""
+"""Who gains and who loses when one workload runs under another queue file.
+
+Replays an installation's history under its queue file and under another.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal
 
+from muster.formats.traces.history import replay
+from muster.model.queue.spec import QueueConfig
+from muster.model.simulation.history import History
 from muster.simulation.result import JobResult, Result
+from muster.simulation.runner import simulate
 from muster.simulation.summary import grouped
 
 Verdict = Literal["gains", "loses", "same"]
@@ -81,3 +88,16 @@ def _direction(before: float, after: float) -> int:
 def _gain(change: Change) -> tuple[int, float]:
     started = change.unstarted_before - change.unstarted_after
     return started, 0.0 if change.verdict == "same" else change.delay_before - change.delay_after
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    comparison: Comparison
+    notes: list[str]
+
+
+def replay_under(history: History, proposed: QueueConfig) -> Replay:
+    workload = replay(history)
+    before = simulate(workload, explain=False)
+    after = simulate(replace(workload, queues=proposed), explain=False)
+    return Replay(compare(before, after), list(after.notes))

@@ -16,7 +16,7 @@ from queue import SimpleQueue
 from typing import Any, TextIO
 
 from muster.staging.plan import Plan
-from muster.staging.protocol import Need, Request
+from muster.staging.protocol import LocationUse, Request
 
 
 def _serve(plan: Plan, requests: TextIO, replies: TextIO) -> None:
@@ -70,15 +70,15 @@ def _pod(directory: str, plan: str) -> None:
 
 def _check() -> None:
     locations = _adopt_task_environment()
-    from muster.staging.storage import Place, StorageError, explained
+    from muster.staging.storage import Location, StorageError, storage_errors
 
     for position, (location, need) in enumerate(locations):
         try:
-            with explained(f"{'read' if need == Need.INPUT else 'use'} {location}"):
-                if need == Need.INPUT:
-                    Place(location).require()
+            with storage_errors(f"{'read' if need == LocationUse.INPUT else 'use'} {location}"):
+                if need == LocationUse.INPUT:
+                    Location(location).require()
                 else:
-                    Place(location).require_reachable(as_directory=need == Need.FOLDER)
+                    Location(location).require_reachable(as_directory=need == LocationUse.DIRECTORY)
         except StorageError as error:
             print(json.dumps([position, error.fault, str(error)]), flush=True)
 

@@ -10,7 +10,7 @@ from muster.staging import directories
 from muster.staging.plan import Copy
 from muster.staging.progress import Progress, Say
 from muster.staging.protocol import Fault
-from muster.staging.storage import Changed, Place, StorageError
+from muster.staging.storage import Location, SourceChanged, StorageError
 
 _QUIET_PERIOD = 0.5
 
@@ -21,7 +21,7 @@ class Checkpoints:
     def __init__(self, copy: Copy, say: Say) -> None:
         self._location = copy.location
         self._directory = Path(copy.path)
-        self._place = Place(copy.location)
+        self._place = Location(copy.location)
         self._say = say
         self._stored: dict[str, tuple[int, int, int]] = {}
 
@@ -72,7 +72,7 @@ class Checkpoints:
                 return False
             try:
                 self._place.store(name, source, progress.advance)
-            except Changed:
+            except SourceChanged:
                 return False
         self._stored[name] = _version(status)
         return True

@@ -15,14 +15,14 @@ from muster.model.units import round_bytes
 from muster.staging.plan import Copy
 from muster.staging.progress import Progress, Say
 from muster.staging.protocol import Fault
-from muster.staging.storage import Place, StorageError
+from muster.staging.storage import Location, StorageError
 
 _FILES_AT_ONCE = 4
 
 
 def fetch_input(copy: Copy, say: Say) -> None:
     """Tasks that share a directory fetch an input once. If that task dies, another takes over."""
-    place, target, subject = Place(copy.location), Path(copy.path), f"input {copy.name}"
+    place, target, subject = Location(copy.location), Path(copy.path), f"input {copy.name}"
     if copy.path == copy.location:
         place.require()
         return
@@ -46,18 +46,18 @@ def fetch_input(copy: Copy, say: Say) -> None:
         progress.end("fetched")
 
 
-def fetch(place: Place, sizes: dict[str, int], target: Path, progress: Progress) -> None:
+def fetch(place: Location, sizes: dict[str, int], target: Path, progress: Progress) -> None:
     directory = target.parent if "" in sizes else target
     directory.mkdir(parents=True, exist_ok=True)
     if (needed := sum(sizes.values())) > (free := shutil.disk_usage(directory).free):
         message = f"it takes {round_bytes(needed)}, and {directory} has {round_bytes(free)} free"
-        raise StorageError(Fault.PASSING, message)
+        raise StorageError(Fault.TRANSIENT, message)
     _each(lambda name: place.fetch(name, target / name, progress.advance), sizes)
 
 
 def store_output(copy: Copy, say: Say) -> None:
     """Adds to what is there, since other tasks may store their parts in the same place."""
-    directory, place = Path(copy.path), Place(copy.location)
+    directory, place = Path(copy.path), Location(copy.location)
     files = files_in(directory)
     for link in (path for path in directory.rglob("*") if path.is_symlink() and not path.is_file()):
         name = link.relative_to(directory)

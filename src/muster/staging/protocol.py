@@ -26,12 +26,12 @@ class Reply(StrEnum):
     REFUSED = "refused"  # trying again would not help
 
 
-class Need(StrEnum):
+class LocationUse(StrEnum):
     """How a new job will use a location."""
 
     INPUT = "input"
     LATER_INPUT = "later_input"  # which may be made while the job waits
-    FOLDER = "folder"  # to write to, which need not exist yet
+    DIRECTORY = "folder"  # to write to, which need not exist yet
 
 
 class Fault(StrEnum):
@@ -40,4 +40,4 @@ class Fault(StrEnum):
     MISSING = "missing"
     DENIED = "denied"
     UNUSABLE = "unusable"  # as written, or with what is installed
-    PASSING = "passing"
+    TRANSIENT = "passing"

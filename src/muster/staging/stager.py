@@ -11,7 +11,7 @@ from muster.staging import directories
 from muster.staging.checkpoints import Checkpoints
 from muster.staging.plan import Plan
 from muster.staging.protocol import Fault, Reply, Request
-from muster.staging.storage import Place, StorageError, explained
+from muster.staging.storage import Location, StorageError, storage_errors
 
 
 class Stager:
@@ -30,27 +30,27 @@ class Stager:
             else:
                 self._save(running=request is Request.SAVE)
         except StorageError as error:
-            permanent = request is Request.PREPARE and error.fault is not Fault.PASSING
+            permanent = request is Request.PREPARE and error.fault is not Fault.TRANSIENT
             self._send(f"{Reply.REFUSED if permanent else Reply.FAILED} {request} {error}")
         else:
             self._send(f"{Reply.DONE} {request}")
 
     def _prepare(self) -> None:
         for copy in self._plan.outputs:
-            with explained(f"write output {copy.name} to {copy.location}"):
+            with storage_errors(f"write output {copy.name} to {copy.location}"):
                 Path(copy.path).mkdir(parents=True, exist_ok=True)
-                Place(copy.location).require_writable()
+                Location(copy.location).require_writable()
         for copy in self._plan.inputs:
-            with explained(f"read input {copy.name} from {copy.location}"):
+            with storage_errors(f"read input {copy.name} from {copy.location}"):
                 directories.fetch_input(copy, self._say)
         if store := self._plan.checkpoints:
-            with explained(f"keep checkpoints in {store.location}"):
+            with storage_errors(f"keep checkpoints in {store.location}"):
                 self._checkpoints = Checkpoints(store, self._say)
                 self._checkpoints.restore()
 
     def _save(self, *, running: bool) -> None:
         if self._checkpoints and (store := self._plan.checkpoints):
-            with explained(f"save checkpoints to {store.location}"):
+            with storage_errors(f"save checkpoints to {store.location}"):
                 self._checkpoints.save(running=running)
             if not running:
                 shutil.rmtree(store.path, ignore_errors=True)
@@ -58,7 +58,7 @@ class Stager:
     def _finish(self) -> None:
         self._save(running=False)  # first, so that a retry has little to do again
         for copy in self._plan.outputs:
-            with explained(f"store output {copy.name} in {copy.location}"):
+            with storage_errors(f"store output {copy.name} in {copy.location}"):
                 directories.store_output(copy, self._say)
             shutil.rmtree(copy.path, ignore_errors=True)
 

@@ -33,19 +33,19 @@ class StorageError(Exception):
         self.fault = fault
 
 
-class Changed(Exception):
+class SourceChanged(Exception):
     """A file was written to while it was being read."""
 
 
 @contextmanager
-def explained(action: str) -> Iterator[None]:
+def storage_errors(action: str) -> Iterator[None]:
     """Turn any storage library's error into a StorageError. `action` is like "read input data"."""
     try:
         yield
     except StorageError as error:
         raise StorageError(error.fault, f"cannot {action}: {error}") from error
     except Exception as error:
-        fault, detail = Fault.PASSING, str(error) or type(error).__name__
+        fault, detail = Fault.TRANSIENT, str(error) or type(error).__name__
         if isinstance(error, FileNotFoundError) and _is_answer(error):
             fault, detail = Fault.MISSING, "it does not exist"
         elif isinstance(error, PermissionError):
@@ -62,7 +62,7 @@ def _is_answer(error: FileNotFoundError) -> bool:
     return not isinstance(cause, OSError) or isinstance(cause, FileNotFoundError)
 
 
-class Place:
+class Location:
     """A path or URL. Files below it have relative names; if it is a file, its name is empty."""
 
     def __init__(self, location: str, **options: Any) -> None:
@@ -125,7 +125,7 @@ class Place:
                 advance(len(piece))
             after = os.fstat(source.fileno())
             if (after.st_size, after.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
-                raise Changed(f"{name} changed while it was being stored")
+                raise SourceChanged(f"{name} changed while it was being stored")
 
         if self._scheme not in _OBJECT_STORES:
             self._store_by_renaming(self._path(name), pieces())

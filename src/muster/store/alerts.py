@@ -32,7 +32,7 @@ class Outbox:
             earliest: float | None = connection.scalar(select(func.min(alerts.c.due_at)))
         return earliest
 
-    def put_off(self, number: int, until: float) -> None:
+    def postpone(self, number: int, until: float) -> None:
         with self._transactions.writing() as connection:
             connection.execute(alerts.update().where(alerts.c.seq == number).values(due_at=until))
 

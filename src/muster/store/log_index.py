@@ -27,7 +27,7 @@ class Chunk(NamedTuple):
     log: str
     start: int
     end: int
-    shelved: bool = False
+    in_blob_store: bool = False
 
 
 class Bookmark(NamedTuple):
@@ -86,23 +86,23 @@ class LogIndex:
             for chunk in removed:
                 connection.execute(log_chunks.delete().where(*_at(chunk)))
             if new:
-                chunk, content = new[0], None if new[0].shelved else new[1]
+                chunk, content = new[0], None if new[0].in_blob_store else new[1]
                 row = dict(zip(("job", "log", "start", "end"), chunk, strict=False))
                 kept = {"content": content, "kept_here": len(content or b"")}
                 connection.execute(log_chunks.insert().values(row | kept))
         return True
 
-    def unshelved(self, limit: int) -> list[Chunk]:
+    def buffered(self, limit: int) -> list[Chunk]:
         with self._transactions.reading() as connection:
             found = connection.execute(_CHUNK.where(_chunks.kept_here > 0).limit(limit))
             return [*map(Chunk._make, found)]
 
-    def unshelved_bytes(self) -> int:
+    def buffered_bytes(self) -> int:
         query = select(func.sum(_chunks.kept_here)).where(_chunks.kept_here > 0)
         with self._transactions.reading() as connection:
             return int(connection.scalar(query) or 0)
 
-    def mark_shelved(self, chunk: Chunk) -> bool:
+    def mark_uploaded(self, chunk: Chunk) -> bool:
         """Whether it is still part of its log."""
         change = log_chunks.update().where(*_at(chunk)).values(content=None, kept_here=0)
         with self._transactions.writing() as connection:

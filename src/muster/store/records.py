@@ -30,7 +30,7 @@ class IdempotencyRecord:
 
     key: str
     digest: str
-    original: SourceRequest | None = None
+    source_request: SourceRequest | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,14 +63,14 @@ class Commit:
     queues: QueueConfig | None = None
     learned: Mapping[str, Any] = field(default_factory=dict)  # None deletes an entry
     clusters: Mapping[str, ClusterSpec | None] = field(default_factory=dict)  # likewise
-    node_orders: Mapping[str, DrainState | None] = field(default_factory=dict)
+    drain_states: Mapping[str, DrainState | None] = field(default_factory=dict)
     alerts: Sequence[Alert] = ()
     charges: Sequence[Charge] = ()
-    bundles: Sequence[BatchIdempotencyRecord] = ()
+    batch_records: Sequence[BatchIdempotencyRecord] = ()
 
     def __bool__(self) -> bool:
         changed = self.new_jobs or self.jobs or self.attempts or self.learned or self.clusters
-        return bool(changed or self.node_orders or self.charges) or self.queues is not None
+        return bool(changed or self.drain_states or self.charges) or self.queues is not None
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +82,7 @@ class RecoveryState:
     learned: dict[str, Any]
     clusters: list[ClusterSpec]
     installation: str
-    node_orders: dict[str, DrainState]
+    drain_states: dict[str, DrainState]
 
 
 @dataclass(frozen=True, slots=True)

@@ -38,13 +38,13 @@ from muster.store.queue_file import QueueFile
 from muster.store.records import BatchIdempotencyRecord, Commit, JobDetail, JobFilter, RecoveryState
 from muster.store.tables import (
     attempts,
-    bundles,
+    batch_records,
     clusters,
+    drain_states,
     events,
     installation,
     jobs,
     learned,
-    node_orders,
     queue_files,
 )
 from muster.store.usage.ledger import Ledger
@@ -83,8 +83,8 @@ class Store:
         self.tokens = Tokens(self.transactions)
         self.audit = AuditLog(self.transactions)
         self.secrets = SecretRows(self.transactions)
-        self.originals = SourceRequests(self.transactions)
-        self.expiry = JobRetention(self.transactions)
+        self.source_requests = SourceRequests(self.transactions)
+        self.retention = JobRetention(self.transactions)
         self.ledger = Ledger(self.transactions)
         self.measurements = MeasurementStore(self.transactions)
         self.queue_history = QueueHistoryStore(self.transactions)
@@ -113,7 +113,7 @@ class Store:
             known = [*map(ClusterSpec.model_validate, connection.scalars(select(clusters.c.spec)))]
             own_id = connection.execute(select(installation.c.id)).scalar_one()
             orders = {
-                r.node: DrainState(**r.content) for r in connection.execute(select(node_orders))
+                r.node: DrainState(**r.content) for r in connection.execute(select(drain_states))
             }
         return RecoveryState(queues, unfinished, entries, known, own_id, orders)
 
@@ -154,9 +154,11 @@ class Store:
         made = {(user, key): (job, digest) for user, key, job, digest in found}
         return {(u, k): it for u, k in keys if (it := made.get((storable(u), storable(k))))}
 
-    def bundle(self, user: str, key: str) -> BatchIdempotencyRecord | None:
+    def batch_record(self, user: str, key: str) -> BatchIdempotencyRecord | None:
         """The jobs that this idempotency key made together."""
-        query = select(bundles).where(bundles.c.user == user, bundles.c.key == key)
+        query = select(batch_records).where(
+            batch_records.c.user == user, batch_records.c.key == key
+        )
         with self._reading() as connection:
             row = connection.execute(query).first()
         return None if row is None else BatchIdempotencyRecord(user, key, row.digest, row.ids)

@@ -107,7 +107,7 @@ specs = Table(
     Column("spec", Text, nullable=False),  # JSON as text: the order of roles decides ranks
 )
 
-bundles = Table(
+batch_records = Table(
     "bundles",
     metadata,
     Column("user", Text, primary_key=True),
@@ -204,7 +204,7 @@ replicas = Table(
     Column("seen_at", Double, nullable=False),
 )
 
-node_orders = Table(
+drain_states = Table(
     "node_orders",
     metadata,
     Column("node", Text, primary_key=True),
@@ -375,7 +375,7 @@ secrets = Table(
     Column("updated_at", Double, nullable=False),
 )
 
-originals = Table(
+source_requests = Table(
     "originals",
     metadata,
     Column("seq", _Serial, primary_key=True),

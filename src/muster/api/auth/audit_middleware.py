@@ -36,13 +36,13 @@ _read_only_routes: set[Callable[..., Any]] = set()
 logger = logging.getLogger(__name__)
 
 
-def changes_nothing(route: F) -> F:
+def read_only(route: F) -> F:
     """Marks a route that only reads, though it is not a GET."""
     _read_only_routes.add(route)
     return route
 
 
-def about(target: str | None = None, detail: str | None = None) -> None:
+def annotate(target: str | None = None, detail: str | None = None) -> None:
     """Names what the current request acts on, if its path does not."""
     if entry := _entry.get():
         entry.target = (target or entry.target)[:_MAX_TEXT_LENGTH]
@@ -98,7 +98,7 @@ class AuditRecorder:
                     self._prune_at = now + (0 if more else min(_PRUNE_INTERVAL, self._retention))
 
 
-class Audited:
+class AuditMiddleware:
     """Must be inside the authentication middleware."""
 
     def __init__(self, app: ASGIApp, auth: AuthServices) -> None:

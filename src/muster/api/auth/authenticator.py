@@ -75,11 +75,11 @@ class Authenticator:
         known = self._cache.get(digest(secret))
         return known if known and known.token and time.time() < known.token.expires_at else None
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Makes a change take effect on this replica at once."""
         self._cache = {}
 
-    def objection_to(self, user: str) -> str | None:
+    def check_user_name(self, user: str) -> str | None:
         """Why this user name is not allowed, if it is not."""
         if not (_USER_NAME.fullmatch(user) and user.isprintable()):
             return "a user's name is up to 200 printable characters, with no '*' first"

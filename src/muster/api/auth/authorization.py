@@ -75,7 +75,7 @@ async def _managed(
     permissions: Annotated[Permissions, Security(_TOKEN, scopes=["job-manager"])],
 ) -> Job:
     found = await _meant(context, permissions, job)
-    audit_middleware.about(found.id, _label(found))
+    audit_middleware.annotate(found.id, _label(found))
     if not permissions.may_manage(found):
         raise Forbidden(f"{_whose(found)}; only they or an admin of {found.queue} may change it")
     return found
@@ -91,7 +91,7 @@ async def _own(
     permissions: Annotated[Permissions, Security(_TOKEN, scopes=["job-owner"])],
 ) -> Job:
     found = await to_thread(context.store.find, job, permissions.scope)
-    audit_middleware.about(found.id, _label(found))
+    audit_middleware.annotate(found.id, _label(found))
     if not permissions.owns(found):
         raise Forbidden(f"{_whose(found)}, who alone may do this")
     return _still_allowed(permissions, found)

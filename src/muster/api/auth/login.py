@@ -73,7 +73,9 @@ async def exchange_code(request: CodeRequest, context: ContextDep, auth: AuthDep
     if code is None:
         raise Unauthorized("the code is wrong, used or too old; run `muster login` again")
     lifetime = auth.settings.session_lifetime
-    issued = await auth.gate.issue(TokenKind.LOGIN, _submitter(code), lifetime, federated=True)
+    issued = await auth.authenticator.issue(
+        TokenKind.LOGIN, _submitter(code), lifetime, federated=True
+    )
     return shown_once(*issued)
 
 
@@ -113,11 +115,11 @@ async def finish_sign_in(
     submitter = await auth.call_provider(
         lambda oidc: oidc.identify(code, flow.nonce, flow.verifier)
     )
-    if problem := auth.gate.objection_to(submitter.user):
+    if problem := auth.authenticator.check_user_name(submitter.user):
         await _record(request, auth, submitter, "identity provider", 403)
         raise Forbidden(problem)
     await to_thread(context.store.tokens.set_groups, submitter.user, submitter.groups)
-    auth.gate.forget()
+    auth.authenticator.clear_cache()
     await _record(request, auth, submitter, "identity provider", 200)
     if flow.challenge:
         response = await _give_code(auth, submitter, flow)
@@ -166,7 +168,9 @@ async def _redeem(context: ContextDep, secret: str, kind: TokenKind) -> Token | 
 
 
 async def _give_code(auth: AuthServices, submitter: Submitter, flow: _FlowState) -> Response:
-    _, code = await auth.gate.issue(TokenKind.CODE, submitter, ONE_TIME, bound_to=flow.challenge)
+    _, code = await auth.authenticator.issue(
+        TokenKind.CODE, submitter, ONE_TIME, bound_to=flow.challenge
+    )
     if flow.port:
         return RedirectResponse(f"http://127.0.0.1:{flow.port}/?code={code}", 303)
     return login_pages.code_to_paste(submitter.user, code)
@@ -182,12 +186,12 @@ async def _open_session(
     """A session opened with a ticket is revoked with the token that made the ticket."""
     lifetime, parent = auth.settings.session_lifetime, ticket.parent if ticket else None
     federated = ticket is None or (ticket.federated and is_stored(parent))
-    _, secret = await auth.gate.issue(
+    _, secret = await auth.authenticator.issue(
         TokenKind.SESSION, submitter, lifetime, parent=parent, federated=federated
     )
     response = login_pages.store_session(secret[-_HEADER_HALF_LENGTH:], next_path)
     response.set_cookie(
-        auth.gate.cookie,
+        auth.authenticator.cookie,
         secret[:-_HEADER_HALF_LENGTH],
         int(lifetime),
         secure=_is_secure(request, auth),
@@ -218,4 +222,4 @@ def _is_secure(request: Request, auth: AuthServices) -> bool:
 
 def _flow_cookie(request: Request, auth: AuthServices) -> str:
     """The `__Host-` prefix stops a sibling subdomain from setting this cookie."""
-    return f"{'__Host-' * _is_secure(request, auth)}{auth.gate.cookie}-sign-in"
+    return f"{'__Host-' * _is_secure(request, auth)}{auth.authenticator.cookie}-sign-in"

@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from muster.api.auth.audit_middleware import client_address
 from muster.api.auth.authenticator import Principal
-from muster.api.auth.rate_limit import step_aside
+from muster.api.auth.rate_limit import release_slot
 from muster.api.auth.services import AuthServices
 from muster.api.errors import error_response
 from muster.model.errors import Throttled, Unauthorized, Unavailable
@@ -41,10 +41,10 @@ class _Revoked(Exception):
     """The token of a response in progress has been revoked, or has lost a role."""
 
 
-class RequireToken:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, auth: AuthServices, probed: bool) -> None:
         self._app = app
-        self._authenticator = auth.gate
+        self._authenticator = auth.authenticator
         self._limiter = auth.rate_limiter
         self._probed = probed
 
@@ -89,7 +89,7 @@ class RequireToken:
             return
 
         async def release_and_send(message: Message) -> None:
-            step_aside()  # the work is done, and a stream or a slow reader may take days
+            release_slot()  # the work is done, and a stream or a slow reader may take days
             await send(message)
 
         try:
@@ -150,4 +150,4 @@ async def _principal(request: Request) -> Principal:
 
 
 Caller = Annotated[Submitter, Depends(_caller)]
-Presented = Annotated[Principal, Depends(_principal)]
+CurrentPrincipal = Annotated[Principal, Depends(_principal)]

@@ -25,7 +25,7 @@ _PRUNE_THRESHOLD = 10_000
 _release: ContextVar[Callable[[], None] | None] = ContextVar("release", default=None)
 
 
-def step_aside() -> None:
+def release_slot() -> None:
     """Gives the current request's slot to its user's next request."""
     if release := _release.get():
         release()

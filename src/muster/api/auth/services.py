@@ -39,7 +39,7 @@ class AuthServices:
         """`token` is the operator's. A server is `alone` if it has no other replicas."""
         self.settings = settings
         self.oidc = None if private else settings.oidc
-        self.gate = Authenticator(store, token, operator, private=private, alone=alone)
+        self.authenticator = Authenticator(store, token, operator, private=private, alone=alone)
         self.recorder = AuditRecorder(store.audit, settings.audit_retention)
         self.rate_limiter = RateLimiter(settings.rate_limit) if settings.rate_limit else None
         self._provider_slots = asyncio.Semaphore(_MAX_PROVIDER_CALLS)

@@ -57,13 +57,13 @@ async def submit_tes_task(
     try:
         made = await to_thread(translation.translate, task, in_pods=runs_images, secrets=secrets)
         sent = made.task.model_dump(mode="json", exclude_unset=True)
-        original = SourceRequest(
+        source_request = SourceRequest(
             _PROTOCOL, task.name or "", {"task": sent, "warnings": made.warnings}
         )
-        idempotency = submit.idempotency_for(idempotency_key, sent, original)
+        idempotency = submit.idempotency_for(idempotency_key, sent, source_request)
         submitted = await submit.submit(context, permissions, made.job, None, idempotency)
     except InvalidInput as error:
-        raise translation.in_its_words(error) from None
+        raise translation.at_task_fields(error) from None
     return {"id": submitted.id}
 
 
@@ -88,18 +88,18 @@ async def list_tes_tasks(
 
     def passes(each: ListedRequest) -> bool:
         in_state = state in (None, views.state_of(each.job)) and permissions.sees(each.job)
-        return in_state and has_tags(each.original.content["task"].get("tags", {}), tags)
+        return in_state and has_tags(each.source_request.content["task"].get("tags", {}), tags)
 
     found: list[ListedRequest] = []
     for _ in range(_MAX_EXAMINED // _STRIDE):
-        some = await to_thread(context.store.originals.page, wanted, before, _STRIDE)
+        some = await to_thread(context.store.source_requests.page, wanted, before, _STRIDE)
         found += filter(passes, some)
         before = some[-1].serial if some else None
         if len(found) > size:
             before = found[size - 1].serial
         if len(found) > size or not some:
             break
-    tasks = [await _shown(context, each.job, each.original, view) for each in found[:size]]
+    tasks = [await _shown(context, each.job, each.source_request, view) for each in found[:size]]
     return {"tasks": tasks} | ({} if before is None else {"next_page_token": str(before)})
 
 
@@ -120,22 +120,22 @@ async def cancel_tes_task(
 
 
 async def _original(context: Context, job: Job) -> SourceRequest:
-    if original := await to_thread(context.store.originals.of, job.id, _PROTOCOL):
-        return original
+    if source_request := await to_thread(context.store.source_requests.of, job.id, _PROTOCOL):
+        return source_request
     raise NotFound(f"{job.id} is a job that did not come through TES; see `muster status`")
 
 
 async def _shown(
-    context: Context, job: Job, original: SourceRequest, view: TesView
+    context: Context, job: Job, source_request: SourceRequest, view: TesView
 ) -> dict[str, Any]:
     if view is TesView.MINIMAL:
         return views.minimal(job)
-    remarks = list(original.content["warnings"])
+    remarks = list(source_request.content["warnings"])
     if view is TesView.FULL:
         [summary] = await status.summaries(context, [job])
         remarks += filter(None, [summary.reason])
     runs = await to_thread(_runs, context, job)
-    return await to_thread(views.detailed, job, original.content["task"], runs, remarks, view)
+    return await to_thread(views.detailed, job, source_request.content["task"], runs, remarks, view)
 
 
 def _runs(context: Context, job: Job) -> list[views.Run]:

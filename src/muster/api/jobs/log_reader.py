@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from muster.api import views
 from muster.api.requests import StreamRequest
-from muster.archive.reading import unbroken
+from muster.archive.reader import read_contiguous
 from muster.backends.protocol import LogSource
 from muster.model.state.job import Attempt
 from muster.model.units import MIB
@@ -71,7 +71,7 @@ class LogReader:
     def _tail_offset(self, attempt: Attempt, lines: int) -> int:
         size, window = self._logs.log_size(attempt), _CHUNK
         while lines:
-            start, data = unbroken(self._logs, attempt, max(size - window, 0), size)
+            start, data = read_contiguous(self._logs, attempt, max(size - window, 0), size)
             pieces = data.removesuffix(b"\n").rsplit(b"\n", min(lines, len(data)))
             if len(pieces) > lines:
                 return start + len(pieces[0]) + 1

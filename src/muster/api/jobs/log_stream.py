@@ -15,7 +15,7 @@ from muster.api.jobs import status
 from muster.api.jobs.log_reader import LogReader
 from muster.api.jobs.member_logs import MembersReader
 from muster.api.requests import StreamRequest
-from muster.archive.reading import Logs
+from muster.archive.reader import MergedLogs
 from muster.model.errors import InvalidInput, MusterError, quoted, suggestion
 from muster.model.state.job import Job, JobState
 from muster.model.units import MIB
@@ -49,7 +49,7 @@ async def stream(context: Context, job: Job, request: StreamRequest) -> AsyncIte
     hears of it when it resumes."""
     may_do_alone = job.state.finished and not context.leads
     alone = may_do_alone and await to_thread(context.store.logs.is_whole, job.id)
-    logs = Logs(context.archive, None if alone else context.backends)
+    logs = MergedLogs(context.archive, None if alone else context.backends)
     reader = (
         MembersReader(context.store, logs, request) if job.progress else LogReader(logs, request)
     )

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from muster.api.auth.rate_limit import step_aside
+from muster.api.auth.rate_limit import release_slot
 from muster.api.context import Context
 from muster.backends.protocol import StorageProbe
 from muster.backends.router import BackendRouter
@@ -23,14 +23,14 @@ from muster.model.launch import SubmitContext
 from muster.model.secrets import Mask
 from muster.model.state.job import Job, Submitter
 from muster.staging.plan import VARIABLE, is_url, resolved
-from muster.staging.protocol import Need
+from muster.staging.protocol import LocationUse
 
 _TIMEOUT = 8.0
 _MAX_PROBES = 4  # for one workflow, whose jobs may each have other credentials
 _CHECKS_AT_ONCE = 2  # of one user, since each takes processes
 _STORAGE_VARIABLES = ("AWS_", "FSSPEC_", "HADOOP_")
 
-_Wanted = dict[FieldPath, tuple[str, Need]]  # with its location
+_Wanted = dict[FieldPath, tuple[str, LocationUse]]  # with its location
 _turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
 
@@ -52,7 +52,7 @@ async def check(
     await asyncio.to_thread(survey.look)
     probes = list(survey.probes.items())[:_MAX_PROBES]
     if probes:
-        step_aside()
+        release_slot()
     async with _turns.setdefault(caller.user, asyncio.Semaphore(_CHECKS_AT_ONCE)):
         found = await asyncio.gather(*(_ask(probe, wanted) for probe, wanted in probes))
     if problems := sum(found, survey.problems):
@@ -125,14 +125,17 @@ class _Survey:
         if any(name.startswith(_STORAGE_VARIABLES) for name in by_role):
             return {}
         has_more_variables = job.framework or job.array or self._whole.array
-        wanted, reading = {}, Need.LATER_INPUT if self._waits(job) else Need.INPUT
+        wanted, reading = {}, LocationUse.LATER_INPUT if self._waits(job) else LocationUse.INPUT
         for path, written in job.locations():
             names = VARIABLE.findall(written)
             if any(has_more_variables or n.startswith("MUSTER_") or n in by_role for n in names):
                 continue
             location = resolved(written, job.env, self._directory)
             if is_url(location) or location.startswith("/"):
-                wanted[*at, *path] = location, reading if path[0] == "inputs" else Need.FOLDER
+                wanted[*at, *path] = (
+                    location,
+                    reading if path[0] == "inputs" else LocationUse.DIRECTORY,
+                )
         return wanted
 
 

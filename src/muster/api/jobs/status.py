@@ -11,7 +11,7 @@ from dataclasses import replace
 from muster.accounting import advice
 from muster.api import views
 from muster.api.context import Context
-from muster.archive.reading import Logs
+from muster.archive.reader import MergedLogs
 from muster.control.admission.submit import Submitted
 from muster.engine import Engine
 from muster.model.auth.permissions import Permissions
@@ -102,11 +102,11 @@ async def why(context: Context, job_id: str, permissions: Permissions, *, foreca
     )
 
 
-def logs_of(context: Context, job_id: str) -> Logs:
+def logs_of(context: Context, job_id: str) -> MergedLogs:
     """The leader's, unless the archive has them whole. It reads the store."""
     archived = not context.leads and context.store.logs.is_whole(job_id)
     lead = None if archived else context.prefer_lead()
-    return Logs(context.archive, lead.backends if lead else None)
+    return MergedLogs(context.archive, lead.backends if lead else None)
 
 
 def _explain(

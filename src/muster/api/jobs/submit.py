@@ -36,11 +36,11 @@ async def submit(
     idempotency: IdempotencyRecord | None,
 ) -> Submitted:
     """The new job, or the one that this receipt's key made before."""
-    audit_middleware.about(detail=job.name)
+    audit_middleware.annotate(detail=job.name)
     spec = await checked(context, permissions, job, shell, idempotency.key if idempotency else None)
     submission = Submission(spec, permissions.person, shell, idempotency)
     submitted = await wrap_future(context.control.submit(submission))
-    audit_middleware.about(submitted.id)
+    audit_middleware.annotate(submitted.id)
     return submitted
 
 
@@ -62,9 +62,11 @@ def digest_of(request: object) -> str:
     return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
 
 
-def idempotency_for(key: str | None, request: object, original: SourceRequest) -> IdempotencyRecord:
+def idempotency_for(
+    key: str | None, request: object, source_request: SourceRequest
+) -> IdempotencyRecord:
     """A repeat is known by the `request`, since the job that it becomes can change meanwhile."""
-    return IdempotencyRecord(key or uuid.uuid4().hex, digest_of(request), original)
+    return IdempotencyRecord(key or uuid.uuid4().hex, digest_of(request), source_request)
 
 
 async def secret_names(context: Context, permissions: Permissions) -> set[str]:

@@ -44,7 +44,7 @@ async def submit_jobs(
         for position, spec in enumerate(specs):
             specs[position] = await admissible(context, permissions, spec)
         await clusters.until_connected_for(context, *specs)
-        earlier = await to_thread(context.store.bundle, caller.user, key) if key else None
+        earlier = await to_thread(context.store.batch_record, caller.user, key) if key else None
         if earlier is None:
             for position in _first_of_each_need(specs):
                 await preflight.check(context, specs[position], request.shell, caller)

@@ -48,7 +48,7 @@ async def apply_cluster(
     check: Annotated[bool, Query(description="Refuse a cluster that does not answer.")] = True,
 ) -> ClusterStatus:
     """Add a cluster, or replace the settings of the one with this name. Its jobs run on."""
-    audit_middleware.about(spec.name)
+    audit_middleware.annotate(spec.name)
     backends, kind = context.backends, await to_thread(kubernetes_backend)
     if context.simulated:
         raise Conflict("this server simulates its nodes, and runs nothing on a real cluster")

@@ -18,7 +18,7 @@ from muster.api import views
 from muster.api.auth import audit_middleware
 from muster.api.auth.authorization import OwnJob, SignedIn
 from muster.api.auth.middleware import Caller
-from muster.api.auth.rate_limit import step_aside
+from muster.api.auth.rate_limit import release_slot
 from muster.api.context import Context, ContextDep
 from muster.api.requests import ExecRequest, StrictRoute
 from muster.model.errors import Conflict, InvalidInput, MusterError, NotFound, quoted, suggestion
@@ -62,7 +62,7 @@ async def execute(
     """
     context.require_lead()
     attempt = _running(await asyncio.to_thread(context.store.detail, job.id), request.task)
-    audit_middleware.about(
+    audit_middleware.annotate(
         detail=f"{request.command[0]} in {attempt.task}"
     )  # arguments may be secrets
     if session in _sessions:
@@ -72,7 +72,7 @@ async def execute(
 
 
 @router.post("/exec/{session}/{number}", status_code=204)
-@audit_middleware.changes_nothing
+@audit_middleware.read_only
 async def send_input(
     session: _Id,
     number: int,
@@ -91,7 +91,7 @@ async def send_input(
         raise NotFound("the command has ended")
     if number > known.taken:  # or else it is a repeat
         known.taken = number
-        step_aside()  # the command may not be reading
+        release_slot()  # the command may not be reading
         piece = Resize(columns, rows) if columns and rows else bytes(data) or None
         waits = [asyncio.create_task(w) for w in (known.pieces.put(piece), known.over.wait())]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)

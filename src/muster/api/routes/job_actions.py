@@ -52,7 +52,7 @@ async def resume_job(job: SteeredJob, context: ContextDep, caller: Caller) -> Jo
 async def scale_job(job: SteeredJob, request: ScaleRequest, context: ContextDep) -> JobStatus:
     """Change how many tasks a role has."""
 
-    audit_middleware.about(
+    audit_middleware.annotate(
         detail=f"{request.role or 'replicas'} to {request.replicas.model_dump()}"
     )
 

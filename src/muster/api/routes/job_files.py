@@ -16,7 +16,7 @@ from muster.api.context import ContextDep
 from muster.api.requests import JobRequest, StrictRoute
 from muster.api.routes import jobs
 from muster.formats.files import parse
-from muster.formats.parsed_file import Reading
+from muster.formats.parsed_file import ParsedFile
 from muster.formats.parsing.document import MAX_FILE_SIZE
 from muster.formats.parsing.writing import to_yaml
 from muster.model.auth.permissions import Permissions
@@ -35,7 +35,7 @@ class Written(Spec):
     text: str = Field(max_length=MAX_FILE_SIZE)
     """In Muster's format, or in any that `muster convert` reads."""
 
-    def read(self) -> Reading:
+    def read(self) -> ParsedFile:
         return parse(self.text.encode(errors="replace").decode(), "file")
 
 
@@ -70,7 +70,7 @@ async def submit_job_file(
 
 
 @router.post("/job-files/check")
-@audit_middleware.changes_nothing
+@audit_middleware.read_only
 async def check_job_file(
     written: WrittenJob, context: ContextDep, permissions: AnySubmitter
 ) -> Checked:

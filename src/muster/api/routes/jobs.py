@@ -46,7 +46,7 @@ async def submit_job(
 
 
 @router.post("/check")
-@audit_middleware.changes_nothing
+@audit_middleware.read_only
 async def check_job(
     request: JobRequest, context: ContextDep, permissions: AnySubmitter
 ) -> dict[str, Any]:
@@ -121,7 +121,7 @@ async def cancel_job(job: ManagedJob, context: ContextDep, caller: Caller) -> Jo
     response_class=StreamingResponse,
     responses={200: {"content": {_JSON_LINES: {}}, "description": "One record per line."}},
 )
-@audit_middleware.changes_nothing
+@audit_middleware.read_only
 async def stream_job(
     job: ViewedJob, request: StreamRequest, context: ContextDep
 ) -> StreamingResponse:

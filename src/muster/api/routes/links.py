@@ -17,7 +17,7 @@ from muster.model.errors import Conflict, NotFound, Unavailable, quoted, suggest
 from muster.model.proxy_routes import JobProxyStatus
 from muster.model.state.job import Job
 from muster.model.views.endpoints import LinkStatus, Ticket
-from muster.proxy.signed_tokens import ENTER, SignedToken
+from muster.proxy.signed_tokens import SIGN_IN_PATH, LinkTokenKind
 
 router = APIRouter(prefix="/jobs/{job}/links", tags=["links"], route_class=StrictRoute)
 
@@ -53,27 +53,27 @@ async def open_link(
             status = _status(context, found, link)
             patience = wait if status.url else max(wait, _PROXY_TIMEOUT)
             left = began + patience - time.monotonic()
-            seen = context.router.sightings
+            seen = context.router.status
             refused = found.id in seen.jobs and not status.url
             if status.ready or refused or left <= 0 or context.updates.closed:
                 break
             await subscription.wait(left)
     if status.url is None:
-        problem = seen.links.problem or f"it did not start; see {context.router.folder.log}"
+        problem = seen.links.problem or f"it did not start; see {context.router.files.log}"
         raise Unavailable(f"the proxy is not there: {problem}")
-    passes, now = context.router.passes, time.time()
-    ticket = passes.issue(SignedToken.TICKET, passes.label(found.id, link), now)
+    tokens, now = context.router.tokens, time.time()
+    ticket = tokens.issue(LinkTokenKind.TICKET, tokens.label(found.id, link), now)
     return Ticket(
         job=found.id,
         link=link,
-        url=f"{_origin(context, found, link)}{ENTER}?ticket={ticket}",
-        expires_at=views.moment(now + SignedToken.TICKET.value),
+        url=f"{_origin(context, found, link)}{SIGN_IN_PATH}?ticket={ticket}",
+        expires_at=views.moment(now + LinkTokenKind.TICKET.value),
         ready=status.ready,
     )
 
 
 def _status(context: Context, job: Job, name: str) -> LinkStatus:
-    link, seen = job.spec.links[name], context.router.sightings
+    link, seen = job.spec.links[name], context.router.status
     task = linked_task(job, link)
     routed = job.id in seen.jobs and not seen.links.problem and not job.state.finished
     answering = seen.jobs.get(job.id, JobProxyStatus()).links
@@ -88,6 +88,6 @@ def _status(context: Context, job: Job, name: str) -> LinkStatus:
 
 def _origin(context: Context, job: Job, link: str) -> str:
     router = context.router
-    port = router.settings.door or router.sightings.links.port
+    port = router.settings.shared_port or router.status.links.port
     pattern = router.settings.url or f"http://*.localhost:{port}"
-    return pattern.replace("*", router.passes.label(job.id, link))
+    return pattern.replace("*", router.tokens.label(job.id, link))

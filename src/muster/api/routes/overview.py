@@ -20,7 +20,7 @@ from muster.api.requests import StrictRoute
 from muster.model.cluster import POSSIBLE_LABEL
 from muster.model.queue.diff import differences
 from muster.model.queue.spec import QueueConfig
-from muster.model.simulation.history import History, PastJob
+from muster.model.simulation.history import History, HistoryJob
 from muster.model.views.jobs import ServerInfo
 from muster.model.views.scheduler import NodeStatus, QueueStatus
 
@@ -51,9 +51,9 @@ async def apply_queue_file(
 ) -> Applied:
     """Replace the queue tree, all or nothing. Running jobs go on."""
     before = await to_thread(context.store.queue_file.current)
-    audit_middleware.about(detail=differences(before, config))
+    audit_middleware.annotate(detail=differences(before, config))
     warnings = await wrap_future(context.control.set_queues(config))
-    auth.gate.forget()
+    auth.authenticator.clear_cache()
     return Applied(warnings)
 
 
@@ -73,7 +73,7 @@ async def get_history(
     """The nodes, the queues and the jobs submitted since a time, for the simulator to replay."""
     nodes, queues = await context.ask(lambda engine, _: ((*engine.nodes.values(),), engine.queues))
     submitted, now = await to_thread(context.store.submitted_since, since), time.time()
-    jobs = tuple(PastJob.of(job, now, after) for job, after in submitted)
+    jobs = tuple(HistoryJob.of(job, now, after) for job, after in submitted)
     return History(taken_at=now, nodes=nodes, queues=queues, jobs=jobs)
 
 

@@ -89,7 +89,7 @@ async def apply_queue_file_text(
 
 
 @router.post("/forecast")
-@audit_middleware.changes_nothing
+@audit_middleware.read_only
 async def forecast_queue_file(
     proposal: Proposal, context: ContextDep, permissions: Admin
 ) -> QueueForecast:
@@ -112,11 +112,11 @@ async def forecast_queue_file(
 
 
 async def _replay(history: History, config: QueueConfig, checked: QueueForecast) -> QueueForecast:
-    from muster.simulation.proposal import try_out
+    from muster.simulation.comparison import replay_under
 
     try:
         trial = await subprocess_call.run(
-            await to_thread(subprocess_call.pack, try_out, history, config), _TIME_LIMIT
+            await to_thread(subprocess_call.pack, replay_under, history, config), _TIME_LIMIT
         )
     except TimeoutError:
         fix = "choose fewer days, or run `muster simulate --history --queues FILE`"

@@ -43,7 +43,7 @@ async def put_secret(
         raise InvalidInput.at((), "send the fields `name` and `value`, both as text")
     put = context.backends.services.secrets.put
     stored = await to_thread(put, caller.user, fields["name"], fields["value"])
-    audit_middleware.about(stored.name)
+    audit_middleware.annotate(stored.name)
     return stored
 
 

@@ -132,7 +132,7 @@ def _status(context: Context, job: Job) -> ServiceStatus:
 
 
 def _role(context: Context, job: Job, crew: RoleTasks) -> ServiceRole:
-    seen = context.router.sightings.jobs.get(job.id, JobProxyStatus())
+    seen = context.router.status.jobs.get(job.id, JobProxyStatus())
     door = None if job.state.finished else seen.addresses.get(crew.role)
     host, scheme = crew.service.host, crew.service.protocol
     host = f"[{host}]" if ":" in host else host

@@ -23,7 +23,7 @@ class StatesRequest(Spec):
 
 
 @router.post("/states")
-@audit_middleware.changes_nothing
+@audit_middleware.read_only
 async def get_job_states(
     request: StatesRequest, context: ContextDep, permissions: SignedIn
 ) -> dict[str, JobState]:

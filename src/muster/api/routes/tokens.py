@@ -14,7 +14,7 @@ from pydantic import Field
 from muster.api.auth import audit_middleware
 from muster.api.auth.authenticator import Principal
 from muster.api.auth.authorization import Admin, SignedIn
-from muster.api.auth.middleware import Presented
+from muster.api.auth.middleware import CurrentPrincipal
 from muster.api.auth.services import AuthDep, AuthServices
 from muster.api.context import ContextDep
 from muster.api.requests import StrictRoute
@@ -53,7 +53,7 @@ class TicketRequest(Spec):
 
 
 @router.get("/whoami")
-async def get_identity(permissions: SignedIn, bearer: Presented) -> Identity:
+async def get_identity(permissions: SignedIn, principal: CurrentPrincipal) -> Identity:
     """Whom the token stands for, and their roles."""
     return Identity(
         user=permissions.user,
@@ -66,7 +66,7 @@ async def get_identity(permissions: SignedIn, bearer: Presented) -> Identity:
         },
         operator=permissions.operator,
         private=permissions.private,
-        expires_at=moment(bearer.token.expires_at) if bearer.token else None,
+        expires_at=moment(principal.token.expires_at) if principal.token else None,
     )
 
 
@@ -85,10 +85,10 @@ async def list_tokens(
 
 @router.post("/tokens", status_code=201)
 async def create_token(
-    request: TokenRequest, permissions: SignedIn, bearer: Presented, auth: AuthDep
+    request: TokenRequest, permissions: SignedIn, principal: CurrentPrincipal, auth: AuthDep
 ) -> NewToken:
     """Make a token. No later request shows it again."""
-    audit_middleware.about(detail=f"for {request.user or permissions.user}")
+    audit_middleware.annotate(detail=f"for {request.user or permissions.user}")
     if permissions.private:
         raise Conflict("a private server has one user, whose token is in MUSTER_HOME/token")
     if permissions.operator:
@@ -96,8 +96,8 @@ async def create_token(
     elif request.groups or request.user not in (None, permissions.user):
         raise Forbidden("only the operator may choose a token's user or groups")
     else:
-        token, secret = await _for_oneself(request, bearer, auth)
-    audit_middleware.about(
+        token, secret = await _for_oneself(request, principal, auth)
+    audit_middleware.annotate(
         token.id, f"for {token.user}, in groups: {', '.join(token.groups) or 'none'}"
     )
     return shown_once(token, secret)
@@ -111,7 +111,7 @@ async def revoke_token(
     user = None if permissions.is_admin else permissions.user
     if not await to_thread(context.store.tokens.revoke, token_id=token_id, user=user):
         raise NotFound(f"you have no token with the id {quoted(token_id)}; see `muster tokens`")
-    auth.gate.forget()
+    auth.authenticator.clear_cache()
 
 
 @router.delete("/tokens")
@@ -119,35 +119,35 @@ async def revoke_tokens_of_user(
     user: Annotated[str, Query(min_length=1)], context: ContextDep, _: Admin, auth: AuthDep
 ) -> int:
     """End all of a user's tokens, logins and sessions. Returns how many there were."""
-    audit_middleware.about(user)
+    audit_middleware.annotate(user)
     revoked = await to_thread(context.store.tokens.revoke, user=user)
-    auth.gate.forget()
+    auth.authenticator.clear_cache()
     return revoked
 
 
 @router.delete("/session", status_code=204)
 async def sign_out(
-    context: ContextDep, _: SignedIn, bearer: Presented, auth: AuthDep, response: Response
+    context: ContextDep, _: SignedIn, principal: CurrentPrincipal, auth: AuthDep, response: Response
 ) -> None:
     """End this login or browser session. Any other kind of token stays good."""
-    response.delete_cookie(auth.gate.cookie)
-    if bearer.token and bearer.token.kind is not TokenKind.TOKEN:
-        await to_thread(context.store.tokens.revoke, token_id=bearer.id)
-        auth.gate.forget()
+    response.delete_cookie(auth.authenticator.cookie)
+    if principal.token and principal.token.kind is not TokenKind.TOKEN:
+        await to_thread(context.store.tokens.revoke, token_id=principal.id)
+        auth.authenticator.clear_cache()
 
 
 @router.post("/tickets", status_code=201)
 async def create_ticket(
-    request: TicketRequest, permissions: SignedIn, bearer: Presented, auth: AuthDep
+    request: TicketRequest, permissions: SignedIn, principal: CurrentPrincipal, auth: AuthDep
 ) -> BrowserTicket:
     """A path that signs one browser in as the caller. It works once, within five minutes."""
-    token = bearer.token
-    ticket, secret = await auth.gate.issue(
+    token = principal.token
+    ticket, secret = await auth.authenticator.issue(
         TokenKind.TICKET,
         permissions.person,
         ONE_TIME,
         name=request.next,
-        parent=token.parent if token and permissions.operator else bearer.id,
+        parent=token.parent if token and permissions.operator else principal.id,
         federated=bool(token and token.federated),
     )
     return BrowserTicket(path=f"/auth/enter?ticket={secret}", expires_at=moment(ticket.expires_at))
@@ -160,22 +160,22 @@ def shown_once(token: Token, secret: str) -> NewToken:
 async def _for_another(request: TokenRequest, auth: AuthServices) -> tuple[Token, str]:
     if request.user is None:
         raise InvalidInput.at(("user",), "say whom the token is for")
-    if objection := auth.gate.objection_to(request.user):
+    if objection := auth.authenticator.check_user_name(request.user):
         raise InvalidInput.at(("user",), objection)
     person, lifetime = Submitter(request.user, request.groups), _lifetime(request, math.inf)
-    return await auth.gate.issue(TokenKind.TOKEN, person, lifetime, name=request.name)
+    return await auth.authenticator.issue(TokenKind.TOKEN, person, lifetime, name=request.name)
 
 
 async def _for_oneself(
-    request: TokenRequest, bearer: Principal, auth: AuthServices
+    request: TokenRequest, principal: Principal, auth: AuthServices
 ) -> tuple[Token, str]:
     """It ends with the one that it is made with, unless that is a sign-in at the provider."""
-    held, longest = bearer.token, auth.settings.token_lifetime
+    held, longest = principal.token, auth.settings.token_lifetime
     assert held is not None
     vouched_for = held.kind is not TokenKind.TOKEN and held.parent is None
-    return await auth.gate.issue(
+    return await auth.authenticator.issue(
         TokenKind.TOKEN,
-        bearer.permissions.person,
+        principal.permissions.person,
         _lifetime(request, longest),
         name=request.name,
         parent=None if vouched_for else held.id,

@@ -77,7 +77,7 @@ class LocalBackend(Backend):
         self._services = services
         self._home = home = services.home
         self._machine = machine
-        self._shells = home.shells
+        self._shells = home.submit_contexts
         self._doorbell = home.path / "doorbell"
         self._ports = Ports()
         self._watches: dict[str, Watch] = {}
@@ -243,11 +243,11 @@ class LocalBackend(Backend):
         return self._home.directory_of(attempt)
 
     def _checkpoints(self, job: str) -> Path:
-        return self._home.workplace_of(job) / "checkpoints"
+        return self._home.work_directory_of(job) / "checkpoints"
 
     def _empty_directory(self, job: str) -> Path:
         """For a job that came with no shell."""
-        return self._home.workplace_of(job) / ("directory" if self._accounts else "")
+        return self._home.work_directory_of(job) / ("directory" if self._accounts else "")
 
     def _watch(self, attempt: Attempt) -> Watch:
         if not self._watches:

@@ -21,9 +21,9 @@ def provided(order: Order, launch: Launch, home: Home, gpus: list[int]) -> Order
     if not spec.needs_provisions:
         return order
     attempt, account, plan = launch.attempt, order.account, Plan()
-    work = home.workplace_of(attempt.job) / Path(order.folder).name / "work"
+    work = home.work_directory_of(attempt.job) / Path(order.folder).name / "work"
     order = replace(order, work=str(provide(work, account)))
-    cache = home.workplace / "pip" / (str(account.uid) if account else "")
+    cache = home.work_root / "pip" / (str(account.uid) if account else "")
     if spec.pip:
         provide(cache, account)
     if spec.stages_data:
@@ -55,4 +55,4 @@ def drop_inputs(home: Home, job: str) -> None:
 
 
 def _fetched(home: Home, job: str) -> Path:
-    return home.workplace_of(job) / "inputs"
+    return home.work_directory_of(job) / "inputs"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from muster.cli.common import FILE, connect, examples, json_flag
-from muster.cli.output import amounts, elapsed, print_json, print_list, print_yaml, remark, say
+from muster.cli.output import amounts, echo, echo_err, elapsed, print_json, print_list, print_yaml
 from muster.model.errors import InvalidInput, Problem, quoted
 from muster.model.units import counted
 
@@ -134,7 +134,7 @@ def resume(name: str) -> None:
 def remove(name: str, evict: bool, force: bool) -> None:
     """Remove a cluster, and delete Muster's objects from it."""
     connect().remove_cluster(name, evict=evict, force=force)
-    say(f"removed {name}")
+    echo(f"removed {name}")
 
 
 @clusters.command(epilog=examples("muster clusters purge --kubeconfig ~/.kube/config jobs"))
@@ -152,7 +152,7 @@ def purge(namespaces: tuple[str, ...], kubeconfig: str | None, context: str | No
     from muster.backends.kubernetes.purge import purge
 
     removed = asyncio.run(purge(kubeconfig, context, namespaces))
-    say(f"removed {counted(removed, 'object')}")
+    echo(f"removed {counted(removed, 'object')}")
 
 
 def _changed(
@@ -170,9 +170,9 @@ def _changed(
 
 def _describe(cluster: ClusterStatus, done: str) -> None:
     nodes = f"{cluster.ready_nodes} of {counted(cluster.nodes, 'node')} ready"
-    say(f"{done} {cluster.name}: {nodes}, {counted(cluster.tasks, 'task')}")
+    echo(f"{done} {cluster.name}: {nodes}, {counted(cluster.tasks, 'task')}")
     if cluster.reason:
-        remark(f"it is unreachable: {cluster.reason}; see `muster doctor`", "yellow")
+        echo_err(f"it is unreachable: {cluster.reason}; see `muster doctor`", "yellow")
 
 
 @click.command(epilog=examples("muster doctor"))
@@ -183,10 +183,10 @@ def doctor(as_json: bool) -> None:
     if as_json:
         print_json(findings)
     elif not findings:
-        say("no clusters, so nothing to check; jobs run on this machine")
+        echo("no clusters, so nothing to check; jobs run on this machine")
     for finding in () if as_json else findings:
         mark = "ok" if not finding.problem else "FAIL" if finding.required else "warn"
-        say(f"{mark:<4}  {finding.cluster}: {finding.problem or finding.check}")
+        echo(f"{mark:<4}  {finding.cluster}: {finding.problem or finding.check}")
         if finding.problem and finding.remedy:
-            say(f"      {finding.remedy}")
+            echo(f"      {finding.remedy}")
     raise SystemExit(any(finding.problem and finding.required for finding in findings))

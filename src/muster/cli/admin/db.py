@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from muster.cli.common import examples
-from muster.cli.output import remark, say
+from muster.cli.output import echo, echo_err
 from muster.home import Home
 from muster.model.errors import Conflict, InvalidInput, NotFound, Problem
 from muster.model.units import counted
@@ -67,10 +67,10 @@ def restore(file: Path, database: str | None, replace: bool) -> None:
     location = _url(database) or _locked(Home.from_environment()).database
     copied = backups.restore(file, location, replace=replace)
     _report("restored", copied)
-    if copied.set_aside:
-        say(f"the database that was there is now {copied.set_aside}")
+    if copied.move_aside:
+        echo(f"the database that was there is now {copied.move_aside}")
     if copied.unfinished:
-        remark("an unfinished job that has ended since the backup may run again", "yellow")
+        echo_err("an unfinished job that has ended since the backup may run again", "yellow")
 
 
 @db.command(epilog=examples("muster db move postgresql://muster@db.example.org/muster"))
@@ -86,10 +86,10 @@ def move(url: str, replace: bool) -> None:
     file = _sqlite_file(home)
     _locked(home)
     copied = backups.restore(file, url, replace=replace)
-    home.give_to_replicas()  # or a server on the old file would start the same jobs
+    home.mark_for_replicas()  # or a server on the old file would start the same jobs
     _report("moved", copied)
-    say(f"the old file is now {backups.set_aside(file, 'moved')}")
-    say("set MUSTER_DATABASE to that URL, and start the server with the same MUSTER_HOME")
+    echo(f"the old file is now {backups.move_aside(file, 'moved')}")
+    echo("set MUSTER_DATABASE to that URL, and start the server with the same MUSTER_HOME")
 
 
 def _url(given: str | None) -> str | None:
@@ -114,10 +114,10 @@ def _locked(home: Home) -> Home:
         fix = "run `muster server stop` first; tasks keep running"
         raise Conflict(f"a server (process {record.pid}) uses {home.path}; {fix}")
     home.create()
-    home.occupy()
+    home.lock()
     return home
 
 
 def _report(done: str, copied: Copied) -> None:
     jobs = f"{counted(copied.jobs, 'job')} ({copied.unfinished:,} unfinished)"
-    say(f"{done} {jobs} from {copied.source} to {copied.target}")
+    echo(f"{done} {jobs} from {copied.source} to {copied.target}")

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from muster.cli.common import FILE, connect, examples, has_desktop, json_flag
-from muster.cli.output import clock, print_json, remark, say
+from muster.cli.output import clock, echo, echo_err, print_json
 from muster.client import Client, logins
 from muster.client.sso_login import SsoLogin, code_listener
 from muster.home import Home
@@ -34,7 +34,7 @@ def login(url: str | None, with_token: bool, no_browser: bool, ca_file: str | No
     """
     home, before = Home.from_environment(), None
     with suppress(InvalidInput):  # a damaged file is about to be replaced
-        before = logins.remembered(home)
+        before = logins.load(home)
     if not (url := url or os.environ.get("MUSTER_URL") or (before.url if before else None)):
         raise InvalidInput(Problem("say where: muster login https://muster.example.org"))
     url = (url if "://" in url else f"https://{url}").strip().rstrip("/")
@@ -48,15 +48,15 @@ def login(url: str | None, with_token: bool, no_browser: bool, ca_file: str | No
         token = sso.finish(_code(sso, paste=no_browser or not has_desktop()))
     else:
         if sso:
-            remark("this server has no identity provider; its operator can make you a token")
+            echo_err("this server has no identity provider; its operator can make you a token")
         token = _prompt("Token")
     with Client(url, token, home=home.path, ca_file=ca_file) as client:
         identity = client.whoami()
     logins.save(home, logins.Login(url, token, ca_file))
     until = f", until {clock(identity.expires_at)}" if identity.expires_at else ""
-    say(f"signed in to {url} as {identity.user}{until}")
+    echo(f"signed in to {url} as {identity.user}{until}")
     if os.environ.get("MUSTER_TOKEN") or os.environ.get("MUSTER_URL", url).rstrip("/") != url:
-        remark("MUSTER_URL and MUSTER_TOKEN come first; unset them to use this", "yellow")
+        echo_err("MUSTER_URL and MUSTER_TOKEN come first; unset them to use this", "yellow")
 
 
 @click.command(epilog=examples("muster logout"))
@@ -64,24 +64,24 @@ def logout() -> None:
     """End your login. Commands go back to your private server."""
     home = Home.from_environment()
     try:
-        if (saved := logins.remembered(home)) is None:
-            say("you were not signed in")
+        if (saved := logins.load(home)) is None:
+            echo("you were not signed in")
             return
         with suppress(Unauthorized):  # it has ended already
             Client(saved.url, saved.token, ca_file=saved.ca_file, patience=5).sign_out()
     except MusterError as error:
-        remark(
+        echo_err(
             f"the server was not told, so the token is valid until it expires: {error}", "yellow"
         )
     logins.delete(home)
-    say("signed out")
+    echo("signed out")
 
 
 @click.command(epilog=examples("muster whoami"))
 @json_flag
 def whoami(as_json: bool) -> None:
     """Show who you are on the server, and your roles."""
-    identity, server = connect().whoami(), logins.chosen(Home.from_environment())
+    identity, server = connect().whoami(), logins.current(Home.from_environment())
     if as_json:
         print_json(identity)
         return
@@ -95,19 +95,19 @@ def whoami(as_json: bool) -> None:
         "expires": clock(identity.expires_at) if identity.expires_at else "never",
     }
     for label, fact in facts.items():
-        say(f"{label:9}{fact}")
+        echo(f"{label:9}{fact}")
 
 
 def _code(sso: SsoLogin, *, paste: bool) -> str:
     if paste:
-        remark("open this address in any browser, and paste the code that it leads to:")
+        echo_err("open this address in any browser, and paste the code that it leads to:")
         print(sso.address(), flush=True)
         return _prompt("Code")
     import threading
     import webbrowser
 
     with code_listener() as (port, wait):
-        remark("sign in in your browser; if it is on another machine, use --no-browser")
+        echo_err("sign in in your browser; if it is on another machine, use --no-browser")
         print(address := sso.address(port), flush=True)
         # Some browsers return only when they are closed.
         threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()

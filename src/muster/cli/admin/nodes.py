@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from muster.cli.common import connect, examples, flag_errors, json_flag
-from muster.cli.output import amounts, clock, format_amounts, print_json, print_table, say
+from muster.cli.output import amounts, clock, echo, format_amounts, print_json, print_table
 
 if TYPE_CHECKING:
     from muster.model.state.maintenance import Downtime
@@ -30,7 +30,7 @@ def nodes(ctx: click.Context, as_json: bool) -> None:
         return
     print_table(("NODE", "CLUSTER", "STATE", "TASKS", "USED", "LABELS"), map(_node_row, found))
     for node in (node for node in found if node.reason):
-        say(f"\n{node.name}: {node.reason}. To put it back: muster nodes resume {node.name}")
+        echo(f"\n{node.name}: {node.reason}. To put it back: muster nodes resume {node.name}")
 
 
 def _node_row(node: NodeStatus) -> tuple[object, ...]:
@@ -73,14 +73,14 @@ def check(node: str, as_json: bool) -> None:
 def resume(node: str) -> None:
     """Return a drained or quarantined node to service."""
     connect().resume_node(node)
-    say(f"{node} takes jobs again")
+    echo(f"{node} takes jobs again")
 
 
 def _show(answer: Downtime, as_json: bool) -> None:
     if as_json:
         print_json(answer)
         return
-    say(f"{answer.node} may{'' if answer.may_go_down else ' not'} go down now: {answer.reason}")
+    echo(f"{answer.node} may{'' if answer.may_go_down else ' not'} go down now: {answer.reason}")
     for label, moment in (("expected to be free at", answer.expected), ("free by", answer.free_by)):
         if moment and not answer.may_go_down:
-            say(f"  {label} {clock(moment)}")
+            echo(f"  {label} {clock(moment)}")

@@ -9,12 +9,12 @@ import click
 from muster.cli.common import FILE, connect, examples, json_flag
 from muster.cli.output import (
     amounts,
+    echo,
+    echo_err,
     format_amounts,
     print_json,
     print_list,
     print_yaml,
-    remark,
-    say,
     warn_of,
 )
 
@@ -60,13 +60,13 @@ def apply(file: str) -> None:
     document = parsed.job if parsed.format == OWN_FORMAT and parsed.job else parsed.only_queues()
     warn_of(parsed.warnings)
     if parsed.job and parsed.queues:
-        remark("the file's jobs are not submitted; `muster run` does that", "yellow")
+        echo_err("the file's jobs are not submitted; `muster run` does that", "yellow")
     with document.locating():
         config = QueueConfig.parse(document.data)
         warnings = connect().apply_queues(config)
     for warning in warnings:
-        remark(warning, "yellow")
-    say(f"applied {counted(sum(1 for _ in config.walk()), 'queue')}")
+        echo_err(warning, "yellow")
+    echo(f"applied {counted(sum(1 for _ in config.walk()), 'queue')}")
 
 
 @queues.command(epilog=examples("muster queues export > queues.yaml"))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from muster.cli.common import FILE, connect, examples, json_flag, warn_of_stale_server
-from muster.cli.output import print_json, print_list, remark, say
+from muster.cli.output import echo, echo_err, print_json, print_list
 from muster.home import Home
 from muster.model.errors import InvalidInput, Problem
 
@@ -106,8 +106,8 @@ def _shared(
     for document in map(read_document, cluster):
         with document.locating():
             clusters.append(ClusterSpec.parse(document.data))
-    workplace = Path(local).resolve() if local else None
-    return Shared(listen, token, clusters, Tls.read(tls_cert, tls_key), workplace, former_tokens)
+    work_root = Path(local).resolve() if local else None
+    return Shared(listen, token, clusters, Tls.read(tls_cert, tls_key), work_root, former_tokens)
 
 
 def _read_tokens(file: str) -> list[str]:
@@ -134,23 +134,23 @@ def _read_tokens(file: str) -> list[str]:
 @json_flag
 def start(port: int, as_json: bool) -> None:
     """Start the server in the background, unless it runs."""
-    from muster.client import private
+    from muster.client import private_server
 
     home = Home.from_environment()
     warn_of_stale_server(home)
-    record = private.ensure_running(home, port)
+    record = private_server.ensure_running(home, port)
     _describe(record.pid, record.url, record.version, as_json=as_json)
 
 
 @server.command(epilog=examples("muster server stop"))
 def stop() -> None:
     """Stop the server. Tasks keep running, and the next server adopts them."""
-    from muster.client import private
+    from muster.client import private_server
 
-    if record := private.stop(Home.from_environment()):
-        say(f"stopped the server (process {record.pid}); tasks keep running, but no more start")
+    if record := private_server.stop(Home.from_environment()):
+        echo(f"stopped the server (process {record.pid}); tasks keep running, but no more start")
     else:
-        say("the server was not running")
+        echo("the server was not running")
 
 
 @server.command(epilog=examples("muster server status --json"))
@@ -159,7 +159,7 @@ def status(as_json: bool) -> None:
     """Say whether the server runs, and exit with 1 if not. Starts nothing."""
     from muster.client import logins
 
-    if login := logins.chosen(Home.from_environment()):
+    if login := logins.current(Home.from_environment()):
         info = connect().server()
         _describe(info.pid, login.url, info.version, as_json=as_json)
     elif (record := Home.from_environment().running_server()) and record.url:
@@ -168,7 +168,7 @@ def status(as_json: bool) -> None:
         if as_json:
             print_json({"running": False, "pid": None, "url": None, "version": None})
         else:
-            remark("the server is not running; the next command starts it")
+            echo_err("the server is not running; the next command starts it")
         raise SystemExit(1)
 
 
@@ -189,4 +189,4 @@ def _describe(pid: int, url: str, version: str, *, as_json: bool) -> None:
     if as_json:
         print_json({"running": True, "pid": pid, "url": url, "version": version})
     else:
-        say(f"Muster {version} serves {url} (process {pid})")
+        echo(f"Muster {version} serves {url} (process {pid})")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from muster.cli.common import connect, examples, flag_errors, json_flag
-from muster.cli.output import clock, print_json, print_list, remark, say
+from muster.cli.output import clock, echo, echo_err, print_json, print_list
 from muster.model.errors import InvalidInput, Problem
 from muster.model.units import counted
 
@@ -53,8 +53,8 @@ def create(
     if as_json:
         print_json(made)
     else:
-        say(made.token)
-        remark(f"token {made.id} stands for {made.user} until {clock(made.expires_at)}")
+        echo(made.token)
+        echo_err(f"token {made.id} stands for {made.user} until {clock(made.expires_at)}")
 
 
 @tokens.command(
@@ -69,6 +69,6 @@ def revoke(ids: tuple[str, ...], user: str | None) -> None:
     client = connect()
     for token_id in ids:
         client.revoke_token(token_id)
-        say(f"revoked {token_id}")
+        echo(f"revoked {token_id}")
     if user:
-        say(f"revoked {counted(client.revoke_tokens_of(user), 'token')} of {user}")
+        echo(f"revoked {counted(client.revoke_tokens_of(user), 'token')} of {user}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from muster.cli.common import FILE, examples, json_flag
-from muster.cli.output import print_json, remark, warn_of
+from muster.cli.output import echo_err, print_json, warn_of
 
 
 @click.command(
@@ -34,7 +34,7 @@ def convert(files: tuple[str, ...], queues: bool, as_json: bool) -> None:
     check(document)
     warn_of(parsed.warnings)
     if parsed.queues and parsed.job and not queues:
-        remark("the file also has queues; --queues prints those", "yellow")
+        echo_err("the file also has queues; --queues prints those", "yellow")
     if as_json:
         print_json(document.data)
     else:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from muster.cli.common import FILE, examples, json_flag
-from muster.cli.output import print_json, remark, say, warn_of
+from muster.cli.output import echo, echo_err, print_json, warn_of
 from muster.model.errors import InvalidInput, Problem
 from muster.model.units import counted
 
@@ -42,9 +42,9 @@ def validate(files: tuple[str, ...], as_json: bool) -> None:
             description += "" if parsed.format == OWN_FORMAT else f" (from {parsed.format})"
         except InvalidInput as error:
             problems = error.problems
-            remark(str(error), "red")
+            echo_err(str(error), "red")
         if not problems and not as_json:
-            say(f"{file}: a valid {description}")
+            echo(f"{file}: a valid {description}")
         found = {"problems": _listed(problems), "warnings": _listed(warnings)}
         results.append({"file": file, "valid": not problems, **found})
     if as_json:

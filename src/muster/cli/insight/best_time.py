@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from muster.cli.common import connect, examples, flag_errors, json_flag
-from muster.cli.output import RESOURCE_LABELS, has_colour, print_json, print_table, remark, say
+from muster.cli.output import RESOURCE_LABELS, echo, echo_err, has_colour, print_json, print_table
 from muster.model.units import counted, round_duration
 
 if TYPE_CHECKING:
@@ -37,17 +37,17 @@ def best_time(queue: str | None, resource: str | None, timezone: str | None, as_
     if as_json:
         print_json(week)
     elif week.since is None:
-        remark("there is no history yet; it builds up as jobs run")
+        echo_err("there is no history yet; it builds up as jobs run")
     else:
         _print_week(week)
-        say()
+        echo()
         _print_advice(week)
-        say(f"\nFrom {counted(week.jobs, 'job')} since {week.since.astimezone():%Y-%m-%d}.")
+        echo(f"\nFrom {counted(week.jobs, 'job')} since {week.since.astimezone():%Y-%m-%d}.")
 
 
 def _print_week(week: BestTime) -> None:
-    say(f"{RESOURCE_LABELS[week.resource]} taken, in per cent, by the hour in {week.timezone}:\n")
-    say("   " + "".join(f"{hour:>3}" for hour in range(24)))
+    echo(f"{RESOURCE_LABELS[week.resource]} taken, in per cent, by the hour in {week.timezone}:\n")
+    echo("   " + "".join(f"{hour:>3}" for hour in range(24)))
     for day in range(7):
         print(calendar.day_abbr[day] + "".join(map(_cell, week.hours[day * 24 : day * 24 + 24])))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from muster.cli.common import browse, examples, no_browser_flag
-from muster.cli.output import remark
+from muster.cli.output import echo_err
 from muster.home import Home
 from muster.model.units import counted
 
@@ -33,16 +33,16 @@ def demo(port: int, days: int, no_browser: bool) -> None:
     It runs nothing for real, and touches none of your own jobs or settings. Ctrl-C ends it, and
     removes all that it stored.
     """
-    remark(f"simulating {counted(days, 'day')} of work on nodes that do not exist")
+    echo_err(f"simulating {counted(days, 'day')} of work on nodes that do not exist")
     from muster.client import Client
-    from muster.demo import running
+    from muster.demo import server
 
     def announce(url: str, token: str) -> None:
         with Client(url, token, home=home.path) as client:
             address = client.browser_url("/ui/jobs")
-        remark("for `muster top`, `muster open` and the rest, run this in another terminal:")
+        echo_err("for `muster top`, `muster open` and the rest, run this in another terminal:")
         print(f"\n    export MUSTER_URL={url} MUSTER_TOKEN={token}\n", file=sys.stderr)
-        remark("this address signs in one browser; Ctrl-C ends the demo")
+        echo_err("this address signs in one browser; Ctrl-C ends the demo")
         browse(address, no_browser)
         sys.stdout.flush()
 
@@ -52,4 +52,4 @@ def demo(port: int, days: int, no_browser: bool) -> None:
         prefix="muster-demo-", ignore_cleanup_errors=True
     ) as directory:
         home = Home(Path(directory))
-        running.run(home, port, days, announce)
+        server.run(home, port, days, announce)

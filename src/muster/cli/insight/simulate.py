@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 import click
 
 from muster.cli.common import FILE, connect, duration, examples
-from muster.cli.output import print_table, remark, say
+from muster.cli.output import echo, echo_err, print_table
 from muster.model.errors import InvalidInput, Problem
 from muster.model.units import round_duration
 
 if TYPE_CHECKING:
     from muster.model.simulation.workload import Workload
     from muster.simulation import Result
-    from muster.simulation.report import Study
+    from muster.simulation.report import Report
 
 _DEFAULT_HISTORY = 30 * 86400
 _MAX_ROWS = 20
@@ -85,7 +85,7 @@ def simulate(
     """
     from muster.formats.parsing.document import read_document
     from muster.simulation import with_queues
-    from muster.simulation.report import Study
+    from muster.simulation.report import Report
 
     if history == (source is not None):
         message = "name a scenario file or a trace, or else pass --history"
@@ -103,19 +103,19 @@ def simulate(
     workload = _with_overrides(_read(source, since, nodes, seed), checkpoints, until)
     title = _title(source)
     if proposal is None:
-        study = Study(title, _run(workload, "Simulating"))
+        report = Report(title, _run(workload, "Simulating"))
     else:
         proposed = with_queues(workload, proposal)
         current = _run(workload, "Current queues")
         title += f" under {Path(proposal.source).name}"
-        study = Study(title, _run(proposed, "Proposed queues"), current)
+        report = Report(title, _run(proposed, "Proposed queues"), current)
 
     if html is not None:
-        _write_page(study, html)
+        _write_page(report, html)
     if as_json:
-        print(json.dumps(study.dump()))
+        print(json.dumps(report.dump()))
     else:
-        _print_report(study)
+        _print_report(report)
 
 
 def _read(source: str | None, since: float | None, nodes: str | None, seed: int) -> Workload:
@@ -169,29 +169,29 @@ def _run(workload: Workload, label: str) -> Result:
         )
 
 
-def _print_report(study: Study) -> None:
+def _print_report(report: Report) -> None:
     from muster.simulation.report import tables
 
-    run, figures = study.run, tables.figures(study)
-    say(tables.headline(run))
+    run, figures = report.run, tables.figures(report)
+    echo(tables.headline(run))
     for note in run.summary.notes:
-        say(f"Note: {note}.")
-    say()
+        echo(f"Note: {note}.")
+    echo()
     values = [f"{f.current} -> {f.value}" if f.current else f.value for f in figures]
     width = max(map(len, values))
     for figure, value in zip(figures, values, strict=True):
-        say(f"{figure.label:<21} {value:<{width}}  {', '.join(figure.details)}".rstrip())
+        echo(f"{figure.label:<21} {value:<{width}}  {', '.join(figure.details)}".rstrip())
 
-    if study.comparison is not None:
-        shown = [*tables.change_tables(study, _MAX_ROWS)]
+    if report.comparison is not None:
+        shown = [*tables.change_tables(report, _MAX_ROWS)]
     else:
         shown = [*tables.job_tables(run, _MAX_ROWS), *tables.group_tables(run.summary, _MAX_ROWS)]
-    for table in (*shown, *tables.trouble_tables(run, _MAX_REASONS)):
-        say(f"\n{table.title}:")
+    for table in (*shown, *tables.failure_tables(run, _MAX_REASONS)):
+        echo(f"\n{table.title}:")
         rows = ([cell.text or None for cell in row] for row in table.rows)
         print_table([column.upper() for column in table.columns], rows)
         if table.left_out:
-            say(f"and {table.left_out:,} more; --json has them all")
+            echo(f"and {table.left_out:,} more; --json has them all")
 
 
 def _check_output(name: str, *inputs: str | None) -> None:
@@ -208,14 +208,14 @@ def _check_output(name: str, *inputs: str | None) -> None:
         raise _bad_flag("--html", f"would overwrite {path}; choose a name that ends in .html")
 
 
-def _write_page(study: Study, name: str) -> None:
+def _write_page(report: Report, name: str) -> None:
     from muster.simulation.report.page import render_page
 
     try:
-        Path(name).write_text(render_page(study), encoding="utf-8", errors="replace")
+        Path(name).write_text(render_page(report), encoding="utf-8", errors="replace")
     except OSError as error:
         raise _bad_flag("--html", f"cannot write {name}: {error.strerror}") from None
-    remark(f"wrote {name}")
+    echo_err(f"wrote {name}")
 
 
 def _bad_flag(flag: str, message: str) -> InvalidInput:

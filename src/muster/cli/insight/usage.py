@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from muster.cli.common import connect, examples, flag_errors, json_flag, optional_job
-from muster.cli.output import print_json, print_table, remark, say
+from muster.cli.output import echo, echo_err, print_json, print_table
 from muster.model.errors import quoted, suggestion
 from muster.model.units import parse_duration, round_bytes, round_duration
 
@@ -98,25 +98,25 @@ def usage(job: str | None, as_csv: bool, as_json: bool, **wanted: Any) -> None:
 def _print_report(report: UsageReport, by: list[str]) -> None:
     since, until = (f"{at.astimezone():%Y-%m-%d %H:%M %Z}" for at in (report.since, report.until))
     if not report.rows:
-        remark(f"no use from {since} to {until}")
+        echo_err(f"no use from {since} to {until}")
         return
     rows = [[*(getattr(row, name) for name in by), row.jobs, *_sums(row)] for row in report.rows]
     if len(rows) > 1:
         rows.append(["in all", *[""] * (len(by) - 1), report.total.jobs, *_sums(report.total)])
     print_table([*map(str.upper, by), "JOBS", *_headings(report.total, report.currency)], rows)
-    remark(f"from {since} to {until}")
+    echo_err(f"from {since} to {until}")
 
 
 def _print_job(job: JobUsage) -> None:
     print_table(_headings(job.totals, job.currency), [_sums(job.totals)])
     if not job.roles:
-        remark("none of its tasks has been measured")
+        echo_err("none of its tasks has been measured")
         return
-    say("\nEach task, used of requested:")
+    echo("\nEach task, used of requested:")
     headings = "ROLE", "MEASURED", "MEAN CPU", "PEAK MEMORY", "MEAN GPU", "PEAK GPU MEMORY"
     print_table(headings, map(_role_row, job.roles))
     for line in job.advice:
-        say(f"Note: {line}.")
+        echo(f"Note: {line}.")
 
 
 def _role_row(role: RoleUsage) -> tuple[object, ...]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from muster.cli.common import connect, examples, flag_errors, job_argument, job_arguments, json_flag
-from muster.cli.output import clock, elapsed, print_json, say
+from muster.cli.output import clock, echo, elapsed, print_json
 from muster.model.errors import InvalidInput, Problem
 
 if TYPE_CHECKING:
@@ -78,11 +78,11 @@ def extend(time: str, job: str | None, as_json: bool) -> None:
     if as_json:
         print_json(answer)
     elif answer.until is None:
-        say("none of its nodes has a deadline")
+        echo("none of its nodes has a deadline")
     else:
         left = elapsed(datetime.now(UTC), answer.until)
         only = "" if answer.granted else "only "
-        say(f"it may stay {only}until {clock(answer.until)}, for {left}")
+        echo(f"it may stay {only}until {clock(answer.until)}, for {left}")
     raise SystemExit(not answer.granted)
 
 
@@ -90,4 +90,4 @@ def _show(jobs: list[JobStatus], as_json: bool) -> None:
     if as_json:
         print_json(jobs)
     for job in () if as_json else jobs:
-        say(f"{job.name} ({job.id}): {job.events[-1].message}")
+        echo(f"{job.name} ({job.id}): {job.events[-1].message}")

@@ -18,7 +18,7 @@ from muster.cli.common import (
     optional_job,
 )
 from muster.cli.jobs.follow import report_end
-from muster.cli.output import amounts, elapsed, print_json, print_table, remark, say
+from muster.cli.output import amounts, echo, echo_err, elapsed, print_json, print_table
 from muster.model.state.job import JobState
 from muster.model.state.parents import Kind
 from muster.model.units import counted
@@ -82,9 +82,9 @@ def ls(
         print_jobs(jobs)
     else:
         filtered = state or queue or user or name or of
-        remark("no job matches" if filtered else "no jobs yet; try `muster run -- echo hello`")
+        echo_err("no job matches" if filtered else "no jobs yet; try `muster run -- echo hello`")
     if left_out:
-        remark("older jobs are left out; --all shows them")
+        echo_err("older jobs are left out; --all shows them")
 
 
 def print_jobs(jobs: Iterable[JobSummary]) -> None:
@@ -133,7 +133,7 @@ def logs(
     with flag_errors():
         (JsonPrinter(following=follow) if as_json else as_text).print(records)
     if not follow and status.started_at is None and not status.earlier_attempts:
-        remark(f"{status.name} ({status.id}) is {status.state}: {status.reason}")
+        echo_err(f"{status.name} ({status.id}) is {status.state}: {status.reason}")
 
 
 @click.command(epilog=examples("muster wait prepare train", "muster wait train --timeout 1h"))
@@ -182,6 +182,6 @@ def cancel(jobs: tuple[str, ...], until_gone: bool, as_json: bool) -> None:
         return
     for before, job in zip(found, results, strict=True):
         if before.state.finished:
-            say(f"{job.name} ({job.id}) had already finished: {job.state}")
+            echo(f"{job.name} ({job.id}) had already finished: {job.state}")
         else:
-            say(f"{job.name} ({job.id}) {job.state if job.state.finished else 'is stopping'}")
+            echo(f"{job.name} ({job.id}) {job.state if job.state.finished else 'is stopping'}")

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, NoReturn
 
 from muster.cli.common import INTERRUPTED
-from muster.cli.output import elapsed, print_json, remark
+from muster.cli.output import echo_err, elapsed, print_json
 from muster.model.state.parents import Kind
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _SECOND_INTERRUPT_WINDOW = 2.0
 def follow_and_exit(client: Client, job: JobStatus, *, detach: bool, as_json: bool) -> NoReturn:
     """Follow a job that has just been submitted, and exit as it does."""
     if job.kind is Kind.SCHEDULE:  # it has no end to wait for
-        remark(f"scheduled {job.name} ({job.id}): {job.reason}")
+        echo_err(f"scheduled {job.name} ({job.id}): {job.reason}")
         detach = True
     if not detach:
         job = _follow(client, job, show_output=not as_json)
@@ -35,7 +35,7 @@ def _follow(client: Client, job: JobStatus, *, show_output: bool) -> JobStatus:
     from muster.cli.log_printer import Printer
 
     try:
-        remark(f"submitted {job.name} ({job.id}) to queue {job.queue}")
+        echo_err(f"submitted {job.name} ({job.id}) to queue {job.queue}")
         if show_output:
             several = job.max_tasks > 1 or job.members is not None
             Printer(prefixed=several, following=True).print(client.stream(job))
@@ -44,7 +44,7 @@ def _follow(client: Client, job: JobStatus, *, show_output: bool) -> JobStatus:
         _detach_on_interrupt(client, job)
         raise SystemExit(INTERRUPTED) from None
     except BrokenPipeError:
-        remark(f"{job.id} keeps running; `muster cancel {job.id}` stops it")
+        echo_err(f"{job.id} keeps running; `muster cancel {job.id}` stops it")
         raise
     report_end(job, repeat_last_lines=job.max_tasks > 1 or not show_output)
     return job
@@ -52,7 +52,7 @@ def _follow(client: Client, job: JobStatus, *, show_output: bool) -> JobStatus:
 
 def _detach_on_interrupt(client: Client, job: JobStatus) -> None:
     print(file=sys.stderr)
-    remark(
+    echo_err(
         f"{job.name} ({job.id}) was not cancelled, and keeps running in the background\n"
         f"  follow it:  muster logs -f {job.id}\n"
         f"  cancel it:  muster cancel {job.id}",
@@ -60,12 +60,12 @@ def _detach_on_interrupt(client: Client, job: JobStatus) -> None:
     )
     if sys.stderr.isatty():
         try:
-            remark(f"  or press Ctrl-C again within {_SECOND_INTERRUPT_WINDOW:.0f}s", "yellow")
+            echo_err(f"  or press Ctrl-C again within {_SECOND_INTERRUPT_WINDOW:.0f}s", "yellow")
             time.sleep(_SECOND_INTERRUPT_WINDOW)
         except KeyboardInterrupt:
             print(file=sys.stderr)
             client.cancel(job)
-            remark(f"cancelling {job.id}")
+            echo_err(f"cancelling {job.id}")
             report_end(client.wait(job), repeat_last_lines=False)
 
 
@@ -73,11 +73,11 @@ def report_end(job: JobStatus, *, repeat_last_lines: bool) -> None:
     took = elapsed(job.started_at, job.finished_at)
     headline = f"{job.name} ({job.id}) {job.state}" + (f" after {took}" if took else "")
     if job.state == "succeeded":
-        remark(headline, "green")
+        echo_err(headline, "green")
         return
-    remark(f"{headline}: {job.reason}", "red")
+    echo_err(f"{headline}: {job.reason}", "red")
     if job.state == "failed" and job.members:
-        remark(f"to run again only what did not succeed: muster rerun {job.id}")
+        echo_err(f"to run again only what did not succeed: muster rerun {job.id}")
     if repeat_last_lines and job.state == "failed" and job.failure and job.failure.last_lines:
         lines = "".join(f"\n  {line}" for line in job.failure.last_lines[-10:])
-        remark(f"{job.failure.task} failed first; its last lines:{lines}")
+        echo_err(f"{job.failure.task} failed first; its last lines:{lines}")

@@ -18,7 +18,7 @@ from muster.cli.common import (
 from muster.cli.jobs.follow import report_end
 from muster.cli.jobs.job_builder import JobBuilder
 from muster.cli.jobs.job_flags import apply_flags, detach_flag, name_flag, queue_flag, task_flags
-from muster.cli.output import print_json, print_table, remark
+from muster.cli.output import echo_err, print_json, print_table
 from muster.model.errors import Conflict, InvalidInput, Problem, WaitTimeout
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ def _announce(
         print_json(job) if as_json else print(job.id)
         return
     idle = f"it ends once idle for {job.spec['idle']}"
-    remark(f"{job.name} is job {job.id}; {idle}, or with `muster cancel {job.id}`")
+    echo_err(f"{job.name} is job {job.id}; {idle}, or with `muster cancel {job.id}`")
     _show(client, job, None, no_browser, as_json)
 
 
@@ -158,7 +158,7 @@ def _show(
         except WaitTimeout:
             job = client.status(job)
             if (message := _waiting_message(job)) != shown:
-                remark(shown := message)
+                echo_err(shown := message)
         except Conflict:
             if not (job := client.status(job)).state.finished:
                 raise

@@ -20,7 +20,7 @@ from muster.cli.jobs.job_flags import (
     queue_flag,
     setup_flags,
 )
-from muster.cli.output import print_json, print_yaml, remark
+from muster.cli.output import echo_err, print_json, print_yaml
 from muster.model.errors import InvalidInput, Problem
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ def _warn_of_unexpanded(command: list[str], grid: tuple[str, ...]) -> None:
     for name in (assignment.partition("=")[0] for assignment in grid):
         if any(re.fullmatch(rf"(-\S+=)?\$\{{?{re.escape(name)}\}}?", word) for word in command):
             example = f"sh -c 'python train.py --{name.lower()} ${name}'"
-            remark(
+            echo_err(
                 f"no shell reads this command, so ${name} stays as it is; try -- {example}",
                 "yellow",
             )
@@ -144,7 +144,7 @@ def _submit(client: Client, builder: JobBuilder, key: str | None) -> JobStatus:
         with builder.locating():
             return client.submit(builder.fields, key=key)
     except KeyboardInterrupt:
-        remark("interrupted while submitting; `muster ls` shows whether the job was accepted")
+        echo_err("interrupted while submitting; `muster ls` shows whether the job was accepted")
         raise SystemExit(INTERRUPTED) from None
 
 

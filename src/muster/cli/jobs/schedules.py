@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from muster.cli.common import connect, examples, job_argument, json_flag
-from muster.cli.output import clock, elapsed, print_json, print_list, say
+from muster.cli.output import clock, echo, elapsed, print_json, print_list
 
 if TYPE_CHECKING:
     from muster.model.views.jobs import JobStatus, ScheduleStatus
@@ -64,7 +64,7 @@ def _report(schedule: JobStatus, as_json: bool) -> None:
     if as_json:
         print_json(schedule)
     else:
-        say(f"{schedule.name} ({schedule.id}) {schedule.reason}")
+        echo(f"{schedule.name} ({schedule.id}) {schedule.reason}")
 
 
 def _schedule_row(it: ScheduleStatus) -> tuple[object, ...]:

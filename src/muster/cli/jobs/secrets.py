@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from muster.cli.common import FILE, connect, examples, json_flag
-from muster.cli.output import clock, print_json, print_table, remark, say
+from muster.cli.output import clock, echo, echo_err, print_json, print_table
 from muster.model.errors import InvalidInput, Problem, quoted
 from muster.model.secrets import MAX_SECRET_SIZE
 from muster.model.units import round_bytes
@@ -35,7 +35,7 @@ def secrets(context: click.Context, as_json: bool) -> None:
     elif found:
         print_table(("NAME", "UPDATED"), ((each.name, clock(each.updated_at)) for each in found))
     else:
-        remark("you have no secrets; add one with `muster secrets set NAME`")
+        echo_err("you have no secrets; add one with `muster secrets set NAME`")
 
 
 @secrets.command(
@@ -64,7 +64,7 @@ def set_secret(
     if from_file and from_env:
         raise InvalidInput(Problem("give --from-file or --from-env, not both"))
     stored = connect().set_secret(name, _value(from_file, from_env))
-    print_json(stored) if as_json else say(f"stored {stored.name}")
+    print_json(stored) if as_json else echo(f"stored {stored.name}")
 
 
 @secrets.command("remove", epilog=examples("muster secrets remove hub"))
@@ -72,7 +72,7 @@ def set_secret(
 def remove_secret(name: str) -> None:
     """Remove a secret. Running tasks keep it; those that need it from now on cannot start."""
     connect().remove_secret(name)
-    say(f"removed {name}")
+    echo(f"removed {name}")
 
 
 def _value(file: str | None, variable: str | None) -> str:

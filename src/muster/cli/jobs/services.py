@@ -10,7 +10,7 @@ from muster.cli.common import FILE, connect, examples, job_argument, json_flag, 
 from muster.cli.jobs.follow import report_end
 from muster.cli.jobs.job_builder import JobBuilder
 from muster.cli.jobs.job_flags import WithCommand, apply_flags, queue_flag, task_flags
-from muster.cli.output import print_json, print_table, remark, say
+from muster.cli.output import echo, echo_err, print_json, print_table
 from muster.model.errors import WaitTimeout
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def update(
         directory = "." if file or code else None
         after = client.update(before, builder.fields, restart=restart, directory=directory)
     if after.revision == before.revision and after.settled:
-        remark("nothing that its tasks run has changed; --restart replaces them anyway")
+        echo_err("nothing that its tasks run has changed; --restart replaces them anyway")
     _follow(client, after, detach, as_json)
 
 
@@ -146,12 +146,14 @@ def _follow(client: Client, begun: ServiceStatus, detach: bool, as_json: bool) -
     elif detach or service.address:
         print(service.id if detach else service.address)
     if service.revision < begun.revision:
-        remark(service.setback, "red")
+        echo_err(service.setback, "red")
         if (failure := client.status(service.id).failure) and failure.last_lines:
-            remark("its last lines:" + "".join(f"\n  {line}" for line in failure.last_lines[-10:]))
+            echo_err(
+                "its last lines:" + "".join(f"\n  {line}" for line in failure.last_lines[-10:])
+            )
         raise SystemExit(1)
     if not detach:
-        remark(f"{service.name} ({service.id}) runs revision {service.revision}", "green")
+        echo_err(f"{service.name} ({service.id}) runs revision {service.revision}", "green")
 
 
 def _settled(client: Client, service: ServiceStatus) -> ServiceStatus:
@@ -164,7 +166,7 @@ def _settled(client: Client, service: ServiceStatus) -> ServiceStatus:
             queued = service.state == "queued"
             message = client.status(service.id).reason if queued else service.reason
             if message != shown:
-                remark(shown := message)
+                echo_err(shown := message)
     if service.state.finished:
         job = client.status(service.id)
         report_end(job, repeat_last_lines=True)
@@ -184,15 +186,15 @@ def _print_roles(found: list[ServiceStatus]) -> None:
 
 def _print_service(service: ServiceStatus) -> None:
     _print_roles([service])
-    say(f"\n{service.reason}")
+    echo(f"\n{service.reason}")
     for role in service.roles:
         if role.cluster_address:
-            say(f"Other pods reach {role.name} at {role.cluster_address}")
+            echo(f"Other pods reach {role.name} at {role.cluster_address}")
     if service.setback:
-        say(service.setback)
+        echo(service.setback)
     if service.earlier_revisions:
-        say(f"It can roll back to revision {', '.join(map(str, service.earlier_revisions))}")
+        echo(f"It can roll back to revision {', '.join(map(str, service.earlier_revisions))}")
     if tasks := [task for role in service.roles for task in role.tasks]:
-        say()
+        echo()
         rows = ((t.name, t.attempt, t.revision, t.state, t.node, t.reason) for t in tasks)
         print_table(("TASK", "ATTEMPT", "REVISION", "STATE", "NODE", "DETAILS"), rows)

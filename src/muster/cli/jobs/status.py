@@ -10,7 +10,7 @@ import click
 
 from muster.cli.common import connect, examples, json_flag, named_or_newest, optional_job
 from muster.cli.jobs.basics import print_jobs
-from muster.cli.output import amounts, clock, elapsed, print_json, print_table, say
+from muster.cli.output import amounts, clock, echo, elapsed, print_json, print_table
 from muster.home import Home
 from muster.model.state.job import JobState
 from muster.model.units import round_bytes
@@ -47,22 +47,22 @@ def status(job: str | None, everything: bool, as_json: bool) -> None:
     _print_headline(found)
     if found.failure:
         failure = found.failure
-        say(f"\n{failure.task} failed first, in attempt {failure.attempt}: it {failure.reason}.")
-        say("Its last lines:" if failure.last_lines else "It printed nothing.")
+        echo(f"\n{failure.task} failed first, in attempt {failure.attempt}: it {failure.reason}.")
+        echo("Its last lines:" if failure.last_lines else "It printed nothing.")
         for line in failure.last_lines:
-            say(f"    {line}")
+            echo(f"    {line}")
     if found.members:
         print_members(client, found, everything=everything)
     _print_tasks(found, everything=everything)
     for line in found.advice:
-        say(f"Note: {line}.")
-    say()
+        echo(f"Note: {line}.")
+    echo()
     events = found.events if everything else found.events[-_EVENTS_SHOWN:]
     print_table(("TIME", "EVENT", "DETAILS"), ((clock(e.at), e.kind, e.message) for e in events))
 
 
 def _print_headline(job: JobStatus) -> None:
-    say(f"{job.name} ({job.id}) {job.state}" + (f": {job.reason}" if job.reason else ""))
+    echo(f"{job.name} ({job.id}) {job.state}" + (f": {job.reason}" if job.reason else ""))
     retries = job.spec.get("retries")
     facts = {
         "member of": job.member_of,
@@ -80,7 +80,7 @@ def _print_headline(job: JobStatus) -> None:
     }
     for label, value in facts.items():
         if value is not None:
-            say(f"  {label:<10} {value}")
+            echo(f"  {label:<10} {value}")
 
 
 def _checkpoints(job: JobStatus) -> str | None:
@@ -109,11 +109,11 @@ def _print_tasks(job: JobStatus, *, everything: bool) -> None:
     shown = tasks
     if not everything and len(tasks) > _TASKS_SHOWN:  # the rarest states matter most
         shown = sorted(tasks, key=lambda task: counts[task.state])[:_TASKS_SHOWN]
-    say()
+    echo()
     headings = ("TASK", "ATTEMPT", "STATE", "NODE", "TIME", "CPU", "MEMORY", "DETAILS")
     print_table(headings, map(_task_row, shown))
     if len(shown) < len(tasks):
-        say(
+        echo(
             f"In all: {', '.join(f'{n} {state}' for state, n in counts.items())}. --all lists them."
         )
 
@@ -149,13 +149,13 @@ def why(job: str | None, as_json: bool) -> None:
     if as_json:
         print_json(answer)
         return
-    say(f"{answer.name} ({answer.id}) is {answer.state}: {answer.reason}")
+    echo(f"{answer.name} ({answer.id}) is {answer.state}: {answer.reason}")
     if answer.remedy:
-        say(f"To start now: {answer.remedy}")
+        echo(f"To start now: {answer.remedy}")
     if answer.forecast_basis:
-        say(f"Expected start: {_expected(answer)} ({answer.forecast_basis})")
+        echo(f"Expected start: {_expected(answer)} ({answer.forecast_basis})")
     if answer.ahead:
-        say("\nAhead of it:")
+        echo("\nAhead of it:")
         print_jobs(answer.ahead)
 
 
@@ -181,13 +181,15 @@ def print_members(client: Client, parent: JobStatus, *, everything: bool) -> Non
     if not shown:
         return
     extra = {Kind.WORKFLOW: "AFTER", Kind.ARRAY: "VALUES"}.get(parent.kind, "MADE")
-    say()
+    echo()
     print_table(
         ("ID", "NAME", "STATE", "TIME", extra, "REASON"),
         (_member_row(parent, job) for job in shown),
     )
     if parent.members and len(shown) < parent.members.total:
-        say(f"{len(shown)} of {parent.members.total:,} are shown. More: muster ls --of {parent.id}")
+        echo(
+            f"{len(shown)} of {parent.members.total:,} are shown. More: muster ls --of {parent.id}"
+        )
 
 
 def _member_row(parent: JobStatus, job: JobSummary) -> tuple[object, ...]:

@@ -122,7 +122,7 @@ class Tracker:
         while self._unsent and len(calls) + len(self._sent) < self._limit:
             if not (call := self._unsent.popleft()).unwanted:
                 calls.append(call)
-        parts = list(batches.cut([call.packed.fields for call in calls]))
+        parts = list(batches.split([call.packed.fields for call in calls]))
         for jobs in parts:
             these, key = [calls.popleft() for _ in jobs], uuid.uuid4().hex
             submit = partial(self._client.submit_many, jobs, key=key, directory=self._directory)

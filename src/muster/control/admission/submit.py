@@ -78,7 +78,7 @@ class Admission:
         self, engine: Engine, store: Store, backend: BackendRouter, round_robin: WeightedRoundRobin
     ) -> None:
         self.accepted: list[NewJob] = []
-        self.bundles: dict[tuple[str, str], BatchIdempotencyRecord] = {}
+        self.batch_records: dict[tuple[str, str], BatchIdempotencyRecord] = {}
         self._engine = engine
         self._store = store
         self._backend = backend
@@ -137,7 +137,7 @@ class Admission:
         submitter, idempotency = submissions.submitter, submissions.idempotency
         if idempotency:
             key = submitter.user, idempotency.key
-            if earlier := self.bundles.get(key) or self._store.bundle(*key):
+            if earlier := self.batch_records.get(key) or self._store.batch_record(*key):
                 _require_same(idempotency, earlier.digest, "different jobs", "new jobs")
                 return earlier.ids
         admitted: list[Admitted] = []
@@ -148,7 +148,7 @@ class Admission:
             raise of_job(len(admitted), error) from None
         ids = self._accept(admitted, submitter, submissions.shell, None, now)
         if idempotency:
-            self.bundles[key] = BatchIdempotencyRecord(*key, idempotency.digest, ids)
+            self.batch_records[key] = BatchIdempotencyRecord(*key, idempotency.digest, ids)
         return ids
 
     def admit_guest(self, wish: DesiredJob, now: float) -> str:

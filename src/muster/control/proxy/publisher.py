@@ -34,8 +34,8 @@ class RoutePublisher:
 
     def __init__(self, home: Home, backends: BackendRouter, settings: LinkSettings) -> None:
         self.settings = settings
-        self.folder = ProxyFiles(home)
-        self.sightings = ProxyStatus()
+        self.files = ProxyFiles(home)
+        self.status = ProxyStatus()
         self._backends = backends
         self._routes = Routes(links_port=settings.port)  # replaced, never changed
         self._thread: threading.Thread | None = None
@@ -53,13 +53,13 @@ class RoutePublisher:
             self._bell.close()
 
     @property
-    def passes(self) -> SignedTokens:
-        return SignedTokens(self.folder.key)
+    def tokens(self) -> SignedTokens:
+        return SignedTokens(self.files.key)
 
     def add_proxy_env(self, launch: Launch) -> Launch:
         job, env = launch.job, {}
         if job.spec.links:
-            env[SECRET_VARIABLE] = self.passes.secret(job.id)
+            env[SECRET_VARIABLE] = self.tokens.secret(job.id)
         if job.service_state:
             env[HOST_VARIABLE] = bind_address(launch.attempt)
         return replace(launch, env={**launch.env, **env}) if env else launch
@@ -67,7 +67,7 @@ class RoutePublisher:
     def start_over(self, jobs: Mapping[str, Job]) -> None:
         """Take these unfinished jobs as all there are, whatever the proxy was last told."""
         routed = {job.id: routes for job in jobs.values() if (routes := self._routes_of(job))}
-        if routed or self.folder.routes.read().jobs:
+        if routed or self.files.routes.read().jobs:
             self._publish(routed)
 
     def follow(self, jobs: Mapping[str, Job], changed: Iterable[str]) -> None:
@@ -80,8 +80,8 @@ class RoutePublisher:
     def _publish(self, jobs: dict[str, JobRoutes]) -> None:
         self._routes = replace(self._routes, jobs=jobs)
         if self._thread is None:
-            self.folder.create(self.settings.key)
-            self._bell = WakeupPipe(self.folder.sightings.bell)
+            self.files.create(self.settings.key)
+            self._bell = WakeupPipe(self.files.status.bell)
             self._thread = threading.Thread(target=self._run, name="router", daemon=True)
             self._thread.start()
         self._bell.wake()
@@ -92,12 +92,12 @@ class RoutePublisher:
             routes = self._routes
             try:
                 if routes is not posted:
-                    self.folder.routes.post(routes)
+                    self.files.routes.write(routes)
                     posted = routes
                 if routes.jobs:
-                    self.folder.ensure_proxy()
-                if (seen := self.folder.sightings.read()) != self.sightings:
-                    self.sightings = seen
+                    self.files.ensure_proxy()
+                if (seen := self.files.status.read()) != self.status:
+                    self.status = seen
                     self._listener(seen)
             except OSError as error:
                 if str(error) != last_problem:

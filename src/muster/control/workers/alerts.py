@@ -76,7 +76,7 @@ class Alerts(BackgroundWorker):
         if problem is None or age > _GIVE_UP_AFTER:
             self._store.alerts.remove(number)
         else:
-            self._store.alerts.put_off(number, time.time() + min(max(age, 1), _MAX_PAUSE))
+            self._store.alerts.postpone(number, time.time() + min(max(age, 1), _MAX_PAUSE))
         if problem is not None:  # the rest of a webhook's address is its secret
             host = urlsplit(alert.url).hostname
             logger.warning("cannot alert %s about job %s: %s", host, alert.body["job"], problem)

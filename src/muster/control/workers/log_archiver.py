@@ -181,12 +181,14 @@ class LogArchiver(BackgroundWorker):
         return bool(folders)
 
     def _left_behind(self) -> Iterator[Path]:
-        here = {folder.name for folder in self._home.jobs.glob("*") if log_files.any_below(folder)}
+        here = {
+            folder.name for folder in self._home.jobs.glob("*") if log_files.job_has_logs(folder)
+        }
         for job in here | self._store.logs.jobs_with_open_logs():
             with suppress(NotFound):
                 for attempt in self._store.detail(job).attempts:
                     folder = self._home.directory_of(attempt)
-                    if attempt.outcome and log_files.stored(folder) <= self._largest_left_behind:
+                    if attempt.outcome and log_files.disk_size(folder) <= self._largest_left_behind:
                         yield folder
 
     def _delete_own_copies(self) -> float | None:

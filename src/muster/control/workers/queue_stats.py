@@ -93,4 +93,4 @@ class QueueStatsRecorder(PacedWorker):
             else:
                 changed[job] = None
         for job in changed:
-            self._waiting.refile(job, now)
+            self._waiting.update(job, now)

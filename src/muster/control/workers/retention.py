@@ -23,12 +23,12 @@ class Retention(BackgroundWorker):
         self._shelf = shelf
 
     def work(self) -> float | None:
-        expired = self._store.expiry.finished_before(time.time() - self._keep_for, _AT_ONCE)
+        expired = self._store.retention.finished_before(time.time() - self._keep_for, _AT_ONCE)
         for job in expired:  # files first: a crash in between must not leave files without a job
-            for folder in {self._home.jobs / job, self._home.workplace_of(job)}:
+            for folder in {self._home.jobs / job, self._home.work_directory_of(job)}:
                 shutil.rmtree(folder, ignore_errors=True)
         if self._shelf:
             for job in self._store.logs.jobs_with_logs(expired):
                 self._shelf.remove_job(job)
-        self._store.expiry.delete(expired)
+        self._store.retention.delete(expired)
         return 0 if len(expired) == _AT_ONCE else min(self._keep_for / 10, _MAX_SLEEP)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from muster.accounting.holdings import Holdings
+from muster.accounting.allocations import AllocationTotals
 from muster.control.workers.worker import Ask, PacedWorker
 from muster.engine import Engine
 from muster.lifecycle import Changes
 from muster.model.node import GPU_MODEL_LABEL, Node
-from muster.model.usage.ledger import Held
+from muster.model.usage.ledger import AllocationSnapshot
 from muster.store import Store
 
 _SETTLE_EVERY = 5.0
@@ -21,27 +21,29 @@ class UsageAggregator(PacedWorker):
         super().__init__(ask, first_pause=1.0)
         self._ledger = store.ledger
         self._gpu_models: dict[str, str] | None = None  # by node, as stored. Never changed in place
-        self._holdings: Holdings | None = None  # the control loop's, once somebody has asked
+        self._allocations: AllocationTotals | None = (
+            None  # the control loop's, once somebody has asked
+        )
 
     def start_over(self) -> None:
-        self._holdings = None
+        self._allocations = None
         self.nudge()
 
     def notice(self, changes: Changes) -> None:
-        if self._holdings:
-            self._holdings.notice(changes)
+        if self._allocations:
+            self._allocations.notice(changes)
         if changes.starts or changes.ended:
             self.nudge()
 
-    def held(self, at_that_moment: Callable[[], object]) -> Held:
+    def held(self, at_that_moment: Callable[[], object]) -> AllocationSnapshot:
         """Calls back between the same two turns. From any thread but the control loop's."""
         self._stored_models()  # so that the control loop need not read them
 
-        def look(engine: Engine, now: float) -> Held | None:
+        def look(engine: Engine, now: float) -> AllocationSnapshot | None:
             models = self._stored_models()
-            if self._holdings is None or self._holdings.gpu_models is not models:
-                self._holdings = Holdings(engine.jobs.values(), models)
-            if held := self._holdings.held(now):
+            if self._allocations is None or self._allocations.gpu_models is not models:
+                self._allocations = AllocationTotals(engine.jobs.values(), models)
+            if held := self._allocations.held(now):
                 at_that_moment()
             return held
 
@@ -60,8 +62,8 @@ class UsageAggregator(PacedWorker):
         return _SETTLE_EVERY if self._nudged else None
 
     def _look_round(self, engine: Engine, now: float) -> list[Node]:
-        if self._holdings:
-            self._holdings.catch_up()  # or it would keep finished jobs in memory
+        if self._allocations:
+            self._allocations.catch_up()  # or it would keep finished jobs in memory
         return [*engine.nodes.values()]
 
     def _stored_models(self) -> dict[str, str]:

@@ -81,7 +81,7 @@ class UsageSampler(PacedWorker):
             noted_at = started if now - started < 2 * FINEST_STEP else now - FINEST_STEP
             survey = self._surveys[job.id] = _Survey(started, noted_at, now)
         if now > survey.noted_at:
-            survey.unsaved.note(survey.noted_at, now, roles)
+            survey.unsaved.add_sample(survey.noted_at, now, roles)
         survey.noted_at, survey.over = now, False
 
     def _save(self, due: list[str], now: float) -> None:

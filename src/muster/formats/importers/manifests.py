@@ -16,7 +16,7 @@ from muster.formats.importers import (
     yunikorn,
 )
 from muster.formats.importers.assembly import name_from_file, ordered
-from muster.formats.parsed_file import Reading
+from muster.formats.parsed_file import ParsedFile
 from muster.formats.parsing.document import Document
 from muster.formats.parsing.fields import Field, FieldReader, Fields, as_document
 from muster.model.errors import closest, quoted
@@ -57,7 +57,7 @@ class _Contents:
     )  # these refer to each other
 
 
-def convert(documents: list[Document]) -> Reading:
+def convert(documents: list[Document]) -> ParsedFile:
     readers = [FieldReader(document) for document in documents]
     found = _Contents()
     objects = [manifest for reader in readers for manifest in _objects(reader.root)]
@@ -75,7 +75,7 @@ def convert(documents: list[Document]) -> Reading:
         raise readers[0].root.error(f"the file has no job and no queue; {_supported_kinds()}")
     for origin, _ in found.trees[1:]:
         raise origin.error("is a second tree of queues; apply one, or convert both and join them")
-    return Reading(
+    return ParsedFile(
         documents[0].source,
         ", ".join(dict.fromkeys(found.formats)),
         _one_job(found.jobs, documents[0].source) if found.jobs else None,

@@ -14,7 +14,7 @@ from muster.formats.importers.assembly import (
     name_from_file,
     reaction,
 )
-from muster.formats.parsed_file import Reading
+from muster.formats.parsed_file import ParsedFile
 from muster.formats.parsing.document import Document
 from muster.formats.parsing.fields import Field, FieldReader, Fields, as_document, compact
 from muster.model.errors import FieldPath, InvalidInput, Problem, quoted
@@ -44,11 +44,11 @@ _REFUSED = {
 }
 
 
-def from_script(text: str, source: str) -> Reading:
+def from_script(text: str, source: str) -> ParsedFile:
     document, script, warnings = _read_directives(text, source)
     reader = FieldReader(document)
     job = as_document(_job(reader.root, script, source), reader.root)
-    return Reading(source, "sbatch script", job, warnings=(*reader.warnings(), *warnings))
+    return ParsedFile(source, "sbatch script", job, warnings=(*reader.warnings(), *warnings))
 
 
 def _job(options: Field, script: str, source: str) -> Fields:

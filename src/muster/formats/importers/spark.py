@@ -22,7 +22,7 @@ from muster.formats.importers.assembly import (
 )
 from muster.formats.importers.pods import Pod, container, job_with
 from muster.formats.importers.pods.template import from_parts, pull_policy, seconds
-from muster.formats.parsed_file import Reading
+from muster.formats.parsed_file import ParsedFile
 from muster.formats.parsing.document import Document
 from muster.formats.parsing.fields import Field, FieldReader, Fields, as_document, compact
 from muster.model.errors import quoted
@@ -57,12 +57,12 @@ class _Side:
         return self[key] or in_settings
 
 
-def from_application(application: Mapping[str, object], source: str = "the request") -> Reading:
+def from_application(application: Mapping[str, object], source: str = "the request") -> ParsedFile:
     """For a SparkApplication that is already parsed. Only its `spec` is required."""
     reader = FieldReader(Document(source, application, {}))
     reader.root.skip("apiVersion", "kind", "status")
     job = as_document(read_application(reader.root), reader.root)
-    return Reading(source, "SparkApplication", job, warnings=tuple(reader.warnings()))
+    return ParsedFile(source, "SparkApplication", job, warnings=tuple(reader.warnings()))
 
 
 def read_application(manifest: Field) -> Fields:

@@ -9,7 +9,7 @@ from typing import Any
 
 from muster.formats.importers import metadata
 from muster.formats.importers.assembly import Localizer, assemble, job_name, reaction
-from muster.formats.parsed_file import Reading
+from muster.formats.parsed_file import ParsedFile
 from muster.formats.parsing.document import Document
 from muster.formats.parsing.fields import Field, FieldReader, Fields, as_document, compact
 from muster.model.errors import FieldPath, Problem, quoted, suggestion
@@ -30,7 +30,7 @@ def is_job_file(root: Field) -> bool:
 
 def from_flags(
     given: Mapping[str, object], places: Mapping[str, tuple[str, ...]], file: Document | None
-) -> tuple[Reading, bool]:
+) -> tuple[ParsedFile, bool]:
     """`places` has each flag's path in the file. Also returns whether to wait for the job."""
     data: Any = file.data if file else {}
     for flag, value in given.items():
@@ -42,7 +42,9 @@ def from_flags(
     reader = FieldReader(written)
     job = as_document(read_file(reader.root), reader.root)
     waits = reader.root["configs"]["wait_job_finish"].boolean()
-    return Reading(written.source, "Submarine job", job, warnings=tuple(reader.warnings())), waits
+    return ParsedFile(
+        written.source, "Submarine job", job, warnings=tuple(reader.warnings())
+    ), waits
 
 
 def _with(data: object, path: tuple[str, ...], value: object) -> object:

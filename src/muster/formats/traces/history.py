@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from muster.model.errors import InvalidInput, Problem
-from muster.model.simulation.history import History, PastJob
+from muster.model.simulation.history import History, HistoryJob
 from muster.model.simulation.workload import Action, Arrival, TimedAction, Workload
 from muster.model.state.job import Submitter
 from muster.model.units import counted
@@ -47,7 +47,7 @@ def replay(history: History) -> Workload:
     )
 
 
-def _run_time(job: PastJob) -> float | None:
+def _run_time(job: HistoryJob) -> float | None:
     if job.ran is None or not job.state.finished:
         return None
     # `ran` sums all its runs, and the replay does that work in one.

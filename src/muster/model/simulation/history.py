@@ -23,7 +23,7 @@ _Job = Annotated[
 ]
 
 
-class PastJob(View):
+class HistoryJob(View):
     id: str
     spec: _Job
     user: str
@@ -39,7 +39,7 @@ class PastJob(View):
     """Ids of the jobs that it ran after."""
 
     @classmethod
-    def of(cls, job: Job, now: float, after: tuple[str, ...] = ()) -> PastJob:
+    def of(cls, job: Job, now: float, after: tuple[str, ...] = ()) -> HistoryJob:
         current = job.run_started_at is not None and not job.state.finished
         ran = job.run_seconds + (now - (job.run_started_at or 0.0) if current else 0.0)
         return cls(
@@ -61,5 +61,5 @@ class History(View):
     taken_at: float
     nodes: tuple[Node, ...]
     queues: QueueConfig
-    jobs: tuple[PastJob, ...]
+    jobs: tuple[HistoryJob, ...]
     """Finished and live jobs, oldest first."""

@@ -59,7 +59,7 @@ class Sums(NamedTuple):
         return Sums._make(map(float.__add__, self, other))
 
 
-class Holding(NamedTuple):
+class DailyAllocation(NamedTuple):
     """The allocation of running tasks that were placed on one day, in the units of `Resources`."""
 
     jobs: int = 0
@@ -70,8 +70,8 @@ class Holding(NamedTuple):
     memory_offset: int = 0
     gpu_offset: int = 0
 
-    def plus(self, other: Iterable[int]) -> Holding:
-        return Holding._make(map(add, self, other))
+    def plus(self, other: Iterable[int]) -> DailyAllocation:
+        return DailyAllocation._make(map(add, self, other))
 
     def over(self, day: int, start: int, end: float, *, counted: bool) -> Sums:
         """For a period from a midnight, which is `day` or a later one."""
@@ -85,11 +85,11 @@ class Holding(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class AllocationSnapshot:
     """The allocations of all running tasks at one moment. A key's `at` is the day of placement."""
 
     at: float
-    holdings: Mapping[LedgerKey, Holding]
+    allocations: Mapping[LedgerKey, DailyAllocation]
 
 
 def amounts(resources: Mapping[str, int]) -> Amounts:

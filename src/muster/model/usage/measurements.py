@@ -81,7 +81,7 @@ class Measurements(Struct, array_like=True):
     )  # by the moment at which each begins
     roles: dict[str, UsageStats] = field(default_factory=dict)
 
-    def note(
+    def add_sample(
         self, start: float, end: float, roles: Mapping[str, Sequence[tuple[Amounts, Usage]]]
     ) -> None:
         """Record a sample of each role's tasks, as their usage for the whole period."""

@@ -34,7 +34,7 @@ _PASSTHROUGH = {
 class Translation:
     job: JobSpec
     document: Document  # maps the job's fields to the request's
-    kept: dict[str, Any]  # stored with the job, for `views`
+    stored: dict[str, Any]  # stored with the job, for `views`
 
 
 def translate(
@@ -57,7 +57,7 @@ def translate(
     elif in_pods and "image" not in request.driver:
         wanted = f"{request.language} and Spark {quoted(request.sparkVersion)}"
         raise Refused.at(("image",), f"the server's `sparkImages` has none for {wanted}; give one")
-    with in_its_words():
+    with at_request_fields():
         parsed = from_application({"spec": spec})
     document = parsed.only_job()
     fields = document.data | {
@@ -68,7 +68,7 @@ def translate(
     }
     if in_pods:
         _place(fields, request, queue, clusters)
-    with in_its_words(document):
+    with at_request_fields(document):
         job = JobSpec.parse(fields)
     if (instances := job.roles["executor"].replicas.min) > queue.maxExecutorInstances:
         problem = f"{instances:,} is over the queue's limit of {queue.maxExecutorInstances:,}"
@@ -76,12 +76,12 @@ def translate(
     for side in ("driver", "executor"):
         spec[side] = {key: value for key, value in spec[side].items() if key != "env"}
     warnings += [str(_in_request(warning)) for warning in parsed.warnings]
-    kept = {"spec": spec, "suffix": request.submissionIdSuffix, "warnings": warnings}
-    return Translation(job, document, kept)
+    stored = {"spec": spec, "suffix": request.submissionIdSuffix, "warnings": warnings}
+    return Translation(job, document, stored)
 
 
 @contextmanager
-def in_its_words(document: Document | None = None) -> Iterator[None]:
+def at_request_fields(document: Document | None = None) -> Iterator[None]:
     """Points problems at the request's fields."""
     try:
         yield

@@ -12,7 +12,7 @@ _NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._+=@()-]{1,200}")
 _MAX_DEPTH = 16
 
 
-def upload_folder(settings: GatewaySettings, user: str, folder: str, name: str) -> str:
+def upload_directory(settings: GatewaySettings, user: str, folder: str, name: str) -> str:
     """Each user has a prefix, so that nobody can replace code that another is about to run."""
     parts = [part for part in folder.split("/") if part]
     if len(parts) > _MAX_DEPTH:

@@ -57,7 +57,7 @@ def translate(task: TesTask, *, in_pods: bool, secrets: Collection[str]) -> Tran
     return Translation(job, task, tuple(warnings))
 
 
-def in_its_words(error: InvalidInput) -> InvalidInput:
+def at_task_fields(error: InvalidInput) -> InvalidInput:
     """A job's problems, at the fields of its task."""
     return type(error)(*(replace(each, path=_field_for(each.path)) for each in error.problems))
 

@@ -23,7 +23,7 @@ class Run:
         return cls(result, timeline, summarise(result, timeline))
 
 
-class Study:
+class Report:
     """One run, and perhaps the same workload under the current queue file to compare it with."""
 
     def __init__(self, title: str, result: Result, current: Result | None = None) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from operator import add, attrgetter
 
 from muster.model.units import format_duration, round_duration
-from muster.simulation.report import Study
+from muster.simulation.report import Report
 from muster.simulation.report.tables import percent, resource_label
 from muster.simulation.result import JobResult, Result
 from muster.simulation.timeline import STEPS, Owner, Series
@@ -63,7 +63,7 @@ class Lanes:
     ticks: list[Tick]
 
 
-def charts(report: Study) -> Iterator[Chart]:
+def charts(report: Report) -> Iterator[Chart]:
     run, end = report.run, report.run.result.end
     if not end:
         return
@@ -161,7 +161,7 @@ def _over_time(
     )
 
 
-def _distributions(report: Study) -> Chart:
+def _distributions(report: Report) -> Chart:
     jobs = report.run.result.jobs
     samples = {"Wait": [job.wait for job in jobs], "Completion": [job.completion for job in jobs]}
     if report.current is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import jinja2
 
 from muster._version import __version__
-from muster.simulation.report import Study, tables
+from muster.simulation.report import Report, tables
 from muster.simulation.report.charts import charts, lanes
 
 _MAX_ROWS = 200
@@ -13,7 +13,7 @@ _MAX_REASONS = 30
 _MAX_LANES = 60
 
 
-def render_page(report: Study) -> str:
+def render_page(report: Report) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("muster.simulation.report"),
         autoescape=True,
@@ -33,6 +33,6 @@ def render_page(report: Study) -> str:
         lanes=lanes(run.result, _MAX_LANES),
         tables=[
             *tables.group_tables(run.summary, _MAX_ROWS),
-            *tables.trouble_tables(run, _MAX_REASONS),
+            *tables.failure_tables(run, _MAX_REASONS),
         ],
     )

@@ -11,7 +11,7 @@ from muster.model.resources import CPU, GPU
 from muster.model.state.job import JobState
 from muster.model.units import counted, round_duration
 from muster.simulation.comparison import Change
-from muster.simulation.report import Run, Study
+from muster.simulation.report import Report, Run
 from muster.simulation.result import JobResult
 from muster.simulation.summary import Distribution, Group, Summary
 
@@ -48,7 +48,7 @@ def headline(run: Run) -> str:
     return f"{text}: {counts}" if counts else text
 
 
-def figures(report: Study) -> list[Figure]:
+def figures(report: Report) -> list[Figure]:
     main = GPU if (report.current or report.run).summary.utilisation.get(GPU) else CPU
     shown = _figures(report.run.summary, main)
     if report.current is None:
@@ -93,7 +93,7 @@ def percent(part: float) -> str:
     return "<0.1%" if 0 < part < 0.0005 else f"{part:.1%}".replace(".0%", "%")
 
 
-def change_tables(report: Study, limit: int) -> Iterator[Table]:
+def change_tables(report: Report, limit: int) -> Iterator[Table]:
     if report.comparison is None:
         return
     queues, users = report.comparison.queues, report.comparison.users
@@ -122,7 +122,7 @@ def group_tables(summary: Summary, limit: int) -> Iterator[Table]:
         yield Table(f"By {kind.lower()}", (kind, *columns), rows, len(groups) - len(rows))
 
 
-def trouble_tables(run: Run, limit: int) -> Iterator[Table]:
+def failure_tables(run: Run, limit: int) -> Iterator[Table]:
     """Why jobs did not succeed, the commonest reason first."""
     counts: Counter[tuple[str, str]] = Counter()
     first: dict[tuple[str, str], str] = {}

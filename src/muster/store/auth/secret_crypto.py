@@ -49,7 +49,7 @@ class EncryptedSecretStore:
     def remove(self, user: str, name: str) -> bool:
         return self._rows.remove(user, name)
 
-    def reseal(self) -> None:
+    def reencrypt(self) -> None:
         """Re-encrypts all with the first token, after which the others are not needed."""
         unreadable = 0
         for row in self._rows.under_other_keys(self._current):

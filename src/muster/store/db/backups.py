@@ -35,7 +35,7 @@ class Copied:
     target: str
     jobs: int
     unfinished: int
-    set_aside: Path | None = None  # the file that was there before
+    move_aside: Path | None = None  # the file that was there before
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,12 +76,12 @@ def restore(file: Path, location: Path | str, *, replace: bool) -> Copied:
         with _draft_of(location) as draft:
             _write_file(source, draft)
             copied = source.copied_to(str(location))
-            kept = set_aside(location, "replaced")
+            kept = move_aside(location, "replaced")
             _rename(draft, location)
-        return dataclasses.replace(copied, set_aside=kept)
+        return dataclasses.replace(copied, move_aside=kept)
 
 
-def set_aside(path: Path, why: str) -> Path | None:
+def move_aside(path: Path, why: str) -> Path | None:
     """Rename a SQLite file that nobody has open. Its log must not be left to the next one."""
     kept = path.with_name(f"{path.name}.{why}")
     number = 1

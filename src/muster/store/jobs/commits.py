@@ -16,14 +16,14 @@ from muster.store.records import Commit, NewJob
 from muster.store.tables import (
     alerts,
     attempts,
-    bundles,
+    batch_records,
     clusters,
+    drain_states,
     events,
     jobs,
     learned,
-    node_orders,
-    originals,
     queue_files,
+    source_requests,
     specs,
     usage_journal,
 )
@@ -39,8 +39,14 @@ def write(connection: Connection, batch: Commit) -> None:
     _write_jobs(connection, batch)
     queues = [] if batch.queues is None else [{"content": json.dumps(batch.queues.dump())}]
     for table, added in (
-        (bundles, [vars(bundle) | {"job": bundle.ids[0]} for bundle in batch.bundles]),
-        (originals, _originals(batch.new_jobs)),
+        (
+            batch_records,
+            [
+                vars(batch_record) | {"job": batch_record.ids[0]}
+                for batch_record in batch.batch_records
+            ],
+        ),
+        (source_requests, _originals(batch.new_jobs)),
         (usage_journal, journal_rows(batch.charges)),
         (queue_files, queues),
         (alerts, [asdict(alert) | {"due_at": alert.raised_at} for alert in batch.alerts]),
@@ -48,7 +54,7 @@ def write(connection: Connection, batch: Commit) -> None:
         if added:
             connection.execute(table.insert(), added)
     _replace(connection, learned, batch.learned)
-    _replace(connection, node_orders, {n: o and asdict(o) for n, o in batch.node_orders.items()})
+    _replace(connection, drain_states, {n: o and asdict(o) for n, o in batch.drain_states.items()})
     _replace(connection, clusters, {name: c and c.dump() for name, c in batch.clusters.items()})
 
 
@@ -74,8 +80,8 @@ def _write_jobs(connection: Connection, batch: Commit) -> None:
 
 
 def _originals(new: Sequence[NewJob]) -> list[dict[str, Any]]:
-    sent = ((each.job.id, each.idempotency.original) for each in new if each.idempotency)
-    return [vars(original) | {"job": job} for job, original in sent if original]
+    sent = ((each.job.id, each.idempotency.source_request) for each in new if each.idempotency)
+    return [vars(source_request) | {"job": job} for job, source_request in sent if source_request]
 
 
 def _replace(connection: Connection, table: Table, entries: Mapping[str, Any]) -> None:

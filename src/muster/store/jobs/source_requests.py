@@ -14,7 +14,7 @@ from muster.store.db.transactions import Transactions
 from muster.store.jobs import lookup
 from muster.store.jobs.visibility import within
 from muster.store.records import SourceRequest
-from muster.store.tables import jobs, originals
+from muster.store.tables import jobs, source_requests
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +29,7 @@ class SourceRequestFilter:
 class ListedRequest:
     serial: int
     job: Job
-    original: SourceRequest
+    source_request: SourceRequest
 
 
 class SourceRequests:
@@ -37,7 +37,9 @@ class SourceRequests:
         self._transactions = transactions
 
     def of(self, job_id: str, protocol: str) -> SourceRequest | None:
-        query = select(originals).where(originals.c.job == job_id, originals.c.protocol == protocol)
+        query = select(source_requests).where(
+            source_requests.c.job == job_id, source_requests.c.protocol == protocol
+        )
         with self._transactions.reading() as connection:
             row = connection.execute(query).first()
         return None if row is None else SourceRequest(protocol, row.name, row.content)
@@ -47,17 +49,21 @@ class SourceRequests:
     ) -> list[ListedRequest]:
         """Newest first, from below this serial number."""
         conditions: list[ColumnElement[bool]] = [
-            originals.c.protocol == wanted.protocol,
+            source_requests.c.protocol == wanted.protocol,
             jobs.c.state.in_(wanted.states),
             within(wanted.within, jobs.c.user, jobs.c.queue),
         ]
         if prefix := wanted.name_prefix:  # LIKE would ignore case
-            conditions.append(func.substr(originals.c.name, 1, len(prefix), type_=Text) == prefix)
+            conditions.append(
+                func.substr(source_requests.c.name, 1, len(prefix), type_=Text) == prefix
+            )
         if before is not None:
-            conditions.append(originals.c.seq < before)
-        query = select(originals, jobs.c.seq.label("job_seq")).join(jobs).where(*conditions)
+            conditions.append(source_requests.c.seq < before)
+        query = select(source_requests, jobs.c.seq.label("job_seq")).join(jobs).where(*conditions)
         with self._transactions.reading() as connection:
-            rows = connection.execute(query.order_by(originals.c.seq.desc()).limit(limit)).all()
+            rows = connection.execute(
+                query.order_by(source_requests.c.seq.desc()).limit(limit)
+            ).all()
             found = lookup.numbered(connection, sorted(row.job_seq for row in rows))
         by_id = {job.id: job for job in found}
         return [
@@ -71,4 +77,4 @@ class SourceRequests:
     def remove(self, job_id: str) -> None:
         """The job stays, and its protocol no longer knows it."""
         with self._transactions.writing() as connection:
-            connection.execute(originals.delete().where(originals.c.job == job_id))
+            connection.execute(source_requests.delete().where(source_requests.c.job == job_id))

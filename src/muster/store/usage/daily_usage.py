@@ -10,7 +10,15 @@ from typing import Literal
 from sqlalchemy import ColumnElement, Connection, Table, bindparam, select
 
 from muster.model.auth.visibility import Visibility, is_within
-from muster.model.usage.ledger import DAY, SPANS, Held, Holding, LedgerKey, Sums, floor
+from muster.model.usage.ledger import (
+    DAY,
+    SPANS,
+    AllocationSnapshot,
+    DailyAllocation,
+    LedgerKey,
+    Sums,
+    floor,
+)
 from muster.store.db.transactions import Transactions
 from muster.store.jobs.visibility import in_queue, within
 from muster.store.tables import installation, queue_usage, usage
@@ -20,7 +28,7 @@ from muster.store.usage.pending_usage import Totals
 _ROUNDING = 1e-10  # of a sum: what may be left when its parts are taken from it
 
 # Tells what running tasks hold, and calls its argument while the store agrees with that.
-Leader = Callable[[Callable[[], object]], Held]
+Leader = Callable[[Callable[[], object]], AllocationSnapshot]
 _Entries = Iterable[tuple[LedgerKey, Sequence[float]]]
 
 
@@ -45,42 +53,44 @@ class DailyUsage:
                 held = leader(lambda: connection.scalar(select(installation.c.id)))
                 charges = pending_usage.in_journal(connection)
             else:
-                held, charges = Held(now, {}), pending_usage.in_journal(connection)
+                held, charges = AllocationSnapshot(now, {}), pending_usage.in_journal(connection)
                 charges += pending_usage.of_live_attempts(connection, now)
             charges = pending_usage.inside(charges, self.period, self._wants)
             recent = pending_usage.summed(
                 charges, pending_usage.gpu_models_of(connection, charges), DAY
             )
-            holdings = [
-                (key, holding)
-                for key, holding in held.holdings.items()
+            allocations = [
+                (key, allocation)
+                for key, allocation in held.allocations.items()
                 if key.at < self.period[1] and self._wants(key.user, key.queue)
             ]
             end = min(held.at, self.period[1])
-            whole = [*recent.items(), *self._held_in_all(holdings, end)]
+            whole = [*recent.items(), *self._held_in_all(allocations, end)]
             whole = [(self._key(0, getattr(a, self.by), a.gpu_model), s) for a, s in whole]
             apart = set(choose(_gathered([*self._settled_in_all(connection), *whole])))
             settled = [*self._settled_by_day(connection, apart)]
-        merged: dict[LedgerKey, Holding] = defaultdict(Holding)
-        for key, holding in holdings:
+        merged: dict[LedgerKey, DailyAllocation] = defaultdict(DailyAllocation)
+        for key, allocation in allocations:
             key = self._kept(key, apart)
-            merged[key] = merged[key].plus(holding)
+            merged[key] = merged[key].plus(allocation)
         days = ((self._kept(key, apart), sums) for key, sums in recent.items())
         return _gathered([*settled, *days, *self._held_by_day(merged.items(), end)])
 
     def _held_in_all(
-        self, holdings: Iterable[tuple[LedgerKey, Holding]], end: float
+        self, allocations: Iterable[tuple[LedgerKey, DailyAllocation]], end: float
     ) -> Iterator[tuple[LedgerKey, Sums]]:
-        for key, holding in holdings:
+        for key, allocation in allocations:
             start = max(key.at, self.period[0])
-            yield key, holding.over(key.at, start, end, counted=True)
+            yield key, allocation.over(key.at, start, end, counted=True)
 
-    def _held_by_day(self, holdings: Iterable[tuple[LedgerKey, Holding]], end: float) -> _Entries:
+    def _held_by_day(
+        self, allocations: Iterable[tuple[LedgerKey, DailyAllocation]], end: float
+    ) -> _Entries:
         """A job that runs is counted on the last day."""
-        for key, holding in holdings:
+        for key, allocation in allocations:
             days = range(max(key.at, self.period[0]), self.period[1], DAY)
             for day in days:
-                sums = holding.over(key.at, day, min(day + DAY, end), counted=day == days[-1])
+                sums = allocation.over(key.at, day, min(day + DAY, end), counted=day == days[-1])
                 yield key._replace(at=day), sums
 
     def _settled_in_all(self, connection: Connection) -> _Entries:

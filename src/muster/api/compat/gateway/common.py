@@ -29,10 +29,10 @@ async def find(
 ) -> tuple[Job, SourceRequest]:
     """One that the caller may not see is answered for as one that does not exist."""
     job_id, store = ids.job_id(submission), context.store
-    if job_id and (original := await to_thread(store.originals.of, job_id, PROTOCOL)):
+    if job_id and (source_request := await to_thread(store.source_requests.of, job_id, PROTOCOL)):
         with suppress(NotFound):
             if (job := await to_thread(store.find, job_id, permissions.scope)).id == job_id:
-                return job, original
+                return job, source_request
     raise NotFound(f"there is no submission {submission}")
 
 

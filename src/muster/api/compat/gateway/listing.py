@@ -57,10 +57,12 @@ async def _summaries(
     wanted, before = SourceRequestFilter(PROTOCOL, scope, name_prefix=name), None
     found: list[dict[str, Any]] = []
     while len(found) < _MAX_LISTED:
-        if not (page := await to_thread(context.store.originals.page, wanted, before, _STRIDE)):
+        if not (
+            page := await to_thread(context.store.source_requests.page, wanted, before, _STRIDE)
+        ):
             break
-        for each in (each for each in page if name in ("", each.original.name)):
-            summary = views.summary(each.job, each.original.name, each.original.content)
+        for each in (each for each in page if name in ("", each.source_request.name)):
+            summary = views.summary(each.job, each.source_request.name, each.source_request.content)
             found.append(summary | await status_of(context, request, each.job))
         before = page[-1].serial
     return found[:_MAX_LISTED]

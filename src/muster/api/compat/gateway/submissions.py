@@ -47,9 +47,9 @@ async def submit_spark_application(
         in_pods=runs_images,
         secrets=await submit.secret_names(context, permissions),
     )
-    original = SourceRequest(PROTOCOL, sent.applicationName or "", made.kept)
-    idempotency = submit.idempotency_for(idempotency_key, sent.dump(), original)
-    with translation.in_its_words(made.document):
+    source_request = SourceRequest(PROTOCOL, sent.applicationName or "", made.stored)
+    idempotency = submit.idempotency_for(idempotency_key, sent.dump(), source_request)
+    with translation.at_request_fields(made.document):
         submitted = await submit.submit(context, permissions, made.job, None, idempotency)
     return {"submissionId": ids.submission_id(submitted.id, sent.submissionIdSuffix)}
 
@@ -94,11 +94,11 @@ async def delete_spark_application(
         job, _ = await find(context, permissions, submission)
     except NotFound:
         return {"submissionId": submission}
-    audit_middleware.about(job.id, submission)
+    audit_middleware.annotate(job.id, submission)
     if not permissions.may_manage(job):
         raise Forbidden(f"only {job.submitter.user} or an admin of {job.queue} may delete it")
     await wrap_future(context.control.cancel(job.id, f"cancelled by {permissions.user}"))
-    await to_thread(context.store.originals.remove, job.id)
+    await to_thread(context.store.source_requests.remove, job.id)
     return {"submissionId": submission}
 
 

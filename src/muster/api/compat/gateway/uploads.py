@@ -17,7 +17,7 @@ from muster.api.context import ContextDep
 from muster.api.requests import StrictRoute
 from muster.model.errors import Problem, Refused, Unavailable
 from muster.model.units import MIB
-from muster.protocols.gateway.uploads import upload_folder
+from muster.protocols.gateway.uploads import upload_directory
 
 router = APIRouter(route_class=StrictRoute)
 
@@ -33,8 +33,8 @@ async def upload_spark_file(
     if not context.gateway.s3Bucket:
         raise Refused(Problem("this server takes no uploads; MUSTER_GATEWAY names no `s3Bucket`"))
     folder = folder or f"{time.strftime('%Y%m%d', time.gmtime())}/{uuid.uuid4()}"
-    location = upload_folder(context.gateway, permissions.user, folder, name)
-    audit_middleware.about(url := f"{location}/{name}")
+    location = upload_directory(context.gateway, permissions.user, folder, name)
+    audit_middleware.annotate(url := f"{location}/{name}")
     try:
         with tempfile.TemporaryFile() as file:
             async for chunk in body_of(request, _MAX):
@@ -46,11 +46,11 @@ async def upload_spark_file(
 
 
 def _store(location: str, name: str, file: BinaryIO) -> None:
-    from muster.staging.storage import Place, StorageError, explained  # slow to import
+    from muster.staging.storage import Location, StorageError, storage_errors  # slow to import
 
     file.seek(0)
     try:
-        with explained(f"store {name} in {location}"):
-            Place(location).store(name, file, lambda _: None)
+        with storage_errors(f"store {name} in {location}"):
+            Location(location).store(name, file, lambda _: None)
     except StorageError as error:
         raise Unavailable(str(error)) from error

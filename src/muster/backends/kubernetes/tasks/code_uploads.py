@@ -66,12 +66,12 @@ async def _in_background(store: str, code: Path) -> CodeLink:
 
 def put(store: str, snapshot: BinaryIO) -> CodeLink:
     """Uploads it unless it is there. Raises StorageError."""
-    from muster.staging.storage import Place, explained  # fsspec is slow to import
+    from muster.staging.storage import Location, storage_errors  # fsspec is slow to import
 
     digest = hashlib.file_digest(snapshot, "sha256").hexdigest()  # type: ignore[call-overload]
     size = snapshot.tell()
-    with explained(f"put code in {store}"):
-        place = Place(f"{store.rstrip('/')}/{digest}.tgz", config_kwargs=_SIGNING)
+    with storage_errors(f"put code in {store}"):
+        place = Location(f"{store.rstrip('/')}/{digest}.tgz", config_kwargs=_SIGNING)
         try:
             is_there = place.sizes() == {"": size}
         except (FileNotFoundError, PermissionError):  # S3 says the second to who may not list

@@ -7,20 +7,27 @@ from operator import neg
 
 from muster.lifecycle import Changes
 from muster.model.state.job import Job
-from muster.model.usage.ledger import DAY, MICROSECOND, Held, Holding, LedgerKey, floor
+from muster.model.usage.ledger import (
+    DAY,
+    MICROSECOND,
+    AllocationSnapshot,
+    DailyAllocation,
+    LedgerKey,
+    floor,
+)
 
 _FIRST_SEEN_AT_ONCE = 1000  # jobs, so that the control loop can run in between
 
 
-class Holdings:
+class AllocationTotals:
     """Changed jobs are summed lazily, since many have ended before anybody asks."""
 
     def __init__(self, jobs: Iterable[Job], gpu_models: Mapping[str, str]) -> None:
         self.gpu_models = gpu_models  # by node
         self._unseen = [job for job in jobs if job.live]
         self._changed: set[Job] = set()
-        self._parts: dict[Job, list[tuple[LedgerKey, Holding]]] = {}
-        self._sums: dict[LedgerKey, Holding] = {}
+        self._parts: dict[Job, list[tuple[LedgerKey, DailyAllocation]]] = {}
+        self._sums: dict[LedgerKey, DailyAllocation] = {}
 
     def notice(self, changes: Changes) -> None:
         self._changed.update(changes.revised, (job for job, _ in changes.starts))
@@ -31,24 +38,24 @@ class Holdings:
         del self._unseen[-_FIRST_SEEN_AT_ONCE:]
         for job in self._changed:
             for key, part in self._parts.pop(job, ()):
-                self._add(key, Holding._make(map(neg, part)))
+                self._add(key, DailyAllocation._make(map(neg, part)))
             if parts := [*self._parts_of(job)]:
                 self._parts[job] = parts
                 for key, part in parts:
                     self._add(key, part)
         self._changed.clear()
 
-    def held(self, now: float) -> Held | None:
+    def held(self, now: float) -> AllocationSnapshot | None:
         """None until all the initial jobs are summed, which may take several calls."""
         self.catch_up()
-        return None if self._unseen else Held(now, self._sums.copy())
+        return None if self._unseen else AllocationSnapshot(now, self._sums.copy())
 
-    def _add(self, key: LedgerKey, part: Holding) -> None:
+    def _add(self, key: LedgerKey, part: DailyAllocation) -> None:
         before = self._sums.pop(key, None)
         if any(total := before.plus(part) if before else part):
             self._sums[key] = total
 
-    def _parts_of(self, job: Job) -> Iterator[tuple[LedgerKey, Holding]]:
+    def _parts_of(self, job: Job) -> Iterator[tuple[LedgerKey, DailyAllocation]]:
         live = (attempt for attempt in job.attempts.values() if attempt.outcome is None)
         for position, attempt in enumerate(live):
             amount = job.spec_of(attempt).roles[attempt.role].request.get
@@ -57,5 +64,5 @@ class Holdings:
             since_midnight = round((attempt.placed_at - day) / MICROSECOND)
             model = self.gpu_models.get(attempt.node, "") if gpu else ""
             offsets = cpu * since_midnight, memory * since_midnight, gpu * since_midnight
-            part = Holding(position == 0, cpu, memory, gpu, *offsets)
+            part = DailyAllocation(position == 0, cpu, memory, gpu, *offsets)
             yield LedgerKey(day, job.submitter.user, job.queue, model), part

@@ -18,7 +18,7 @@ _CACHED_CHUNKS = 8
 _FAILURE_BACKOFF = 5.0  # so that a hung archive does not tie up a thread for every reader
 
 
-def name_of(attempt: Attempt) -> LogName:
+def log_name_of(attempt: Attempt) -> LogName:
     return LogName(attempt.job, f"{attempt.task}.{attempt.number}")
 
 
@@ -51,7 +51,7 @@ class Archive:
         return offset, b""
 
     def _load(self, chunk: Chunk) -> bytes:
-        content = self._download(chunk) if chunk.shelved else self._index.content(chunk)
+        content = self._download(chunk) if chunk.in_blob_store else self._index.content(chunk)
         if content is None:
             raise NotFound(f"the log of {chunk.log} has been deleted")
         try:
@@ -71,7 +71,7 @@ class Archive:
             raise
 
 
-class Logs:
+class MergedLogs:
     """A LogSource for one request: the leader's own copy, with the archive for what that lacks."""
 
     def __init__(self, archive: Archive, local: LogSource | None) -> None:
@@ -83,7 +83,9 @@ class Logs:
         start, data = self._local.read_log(attempt, offset, limit) if self._local else (offset, b"")
         if (data and start == offset) or offset >= self._archived_size(attempt):
             return start, data
-        earlier = self._archive.read(name_of(attempt), offset, limit, start if data else math.inf)
+        earlier = self._archive.read(
+            log_name_of(attempt), offset, limit, start if data else math.inf
+        )
         return earlier if earlier[1] else (start, data)
 
     def log_size(self, attempt: Attempt) -> int:
@@ -93,16 +95,16 @@ class Logs:
 
     def tail_log(self, attempt: Attempt, limit: int) -> bytes:
         size = self.log_size(attempt)
-        return unbroken(self, attempt, max(size - limit, 0), size)[1]
+        return read_contiguous(self, attempt, max(size - limit, 0), size)[1]
 
     def _archived_size(self, attempt: Attempt) -> int:
         """Cached for a live attempt: the leader has whatever is archived of it from now on."""
         if attempt.outcome is not None or attempt.name not in self._archived:
-            self._archived[attempt.name] = self._archive.size(name_of(attempt))
+            self._archived[attempt.name] = self._archive.size(log_name_of(attempt))
         return self._archived[attempt.name]
 
 
-def unbroken(logs: LogSource, attempt: Attempt, start: int, end: int) -> tuple[int, bytes]:
+def read_contiguous(logs: LogSource, attempt: Attempt, start: int, end: int) -> tuple[int, bytes]:
     """The contiguous bytes that reach `end`, and their offset."""
     data = b""
     while (wanted := start + len(data)) < end:

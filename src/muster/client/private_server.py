@@ -11,14 +11,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from muster.home import Home, ServerCard, open_private
+from muster.home import Home, ServerRecord, open_private
 from muster.model.errors import InvalidInput, Problem, Unavailable
 
 _START_TIMEOUT = 120.0
 _STOP_TIMEOUT = 15.0
 
 
-def ensure_running(home: Home, port: int = 0) -> ServerCard:
+def ensure_running(home: Home, port: int = 0) -> ServerRecord:
     """However many processes call this at once, one server starts."""
     if record := _serving(home):
         return record
@@ -34,7 +34,7 @@ def ensure_running(home: Home, port: int = 0) -> ServerCard:
     raise Unavailable(f"no server runs in {home.path}; see {home.server_log}")
 
 
-def stop(home: Home) -> ServerCard | None:
+def stop(home: Home) -> ServerRecord | None:
     """Stop the server, if there is one, and return once it is gone. Its tasks keep running."""
     _wait_until(lambda: not (record := home.running_server()) or bool(record.pid), _STOP_TIMEOUT)
     record = home.running_server()
@@ -50,12 +50,12 @@ def stop(home: Home) -> ServerCard | None:
     raise Unavailable(f"the server (process {record.pid}) does not stop")
 
 
-def _serving(home: Home) -> ServerCard | None:
+def _serving(home: Home) -> ServerRecord | None:
     record = home.running_server()
     return record if record and record.url else None
 
 
-def _after_startup(home: Home) -> ServerCard | None:
+def _after_startup(home: Home) -> ServerRecord | None:
     """The server, once one that is starting has either come up or given up."""
     _wait_until(lambda: not (record := home.running_server()) or bool(record.url), 60)
     return home.running_server()
