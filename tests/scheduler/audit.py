@@ -110,7 +110,7 @@ def check_nothing_idles(engine: Engine, now: float) -> None:
 def check_equals_rebuilt(engine: Engine, now: float) -> None:
     rebuilt = Engine.restore(copy.deepcopy(engine.snapshot()), now).scheduler
     assert _derived(engine.scheduler._state) == _derived(rebuilt._state)
-    assert engine.scheduler.learned(everything=True) == rebuilt.learned(everything=True)
+    assert engine.scheduler.estimates(everything=True) == rebuilt.estimates(everything=True)
     _check_indexes(engine.scheduler._state)
 
 

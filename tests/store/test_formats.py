@@ -51,7 +51,7 @@ def test_its_jobs_are_all_there_and_run_to_their_ends(sql, database, tmp_path):
         saved = store.load()
         assert [cluster.name for cluster in saved.clusters] == ["east"]
 
-        engine = Engine.restore(Snapshot(saved.queues, [NODE], saved.jobs, saved.learned), NOW)
+        engine = Engine.restore(Snapshot(saved.queues, [NODE], saved.jobs, saved.estimates), NOW)
         assert engine.decide(NOW).starts == []
         batch = {"gang", "waiting", "dependent", "array-1", "array-2", "workflow-0", "workflow-1"}
         for _ in batch:

@@ -12,10 +12,10 @@ from tests.support.postgres import PASSWORD, Postgres
 
 def test_a_store_outlives_a_crash_and_a_freeze_of_its_database():
     with Postgres() as server, closing(Store(server.new_database())) as store:
-        store.commit(Commit(learned={"kept": 1}))
+        store.commit(Commit(estimates={"kept": 1}))
         server.stop()
         server.start()
-        assert store.load().learned == {"kept": 1}  # on a new connection, unasked
+        assert store.load().estimates == {"kept": 1}  # on a new connection, unasked
 
         def read_while_frozen():
             frozen = server.frozen()  # finding its processes could use up the patience
@@ -24,11 +24,11 @@ def test_a_store_outlives_a_crash_and_a_freeze_of_its_database():
 
         with pytest.raises(Unavailable, match="no answer for 3 seconds"):
             read_while_frozen()
-        store.commit(Commit(learned={"kept": 2}))
+        store.commit(Commit(estimates={"kept": 2}))
 
         server.stop()
         with pytest.raises(Unavailable, match=r"cannot write to postgresql://muster@127\.0\.0\.1"):
-            store.commit(Commit(learned={"kept": 3}))
+            store.commit(Commit(estimates={"kept": 3}))
 
 
 @pytest.mark.parametrize(

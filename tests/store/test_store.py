@@ -88,9 +88,9 @@ def test_a_queue_filter_takes_the_queues_below_and_no_lookalikes(store):
 
 
 def test_what_the_scheduler_learnt_is_replaced_and_deleted(store):
-    store.commit(Commit(learned={"kept": [1], "dropped": [2]}))
-    store.commit(Commit(learned={"kept": [3], "dropped": None}))
-    assert store.load().learned == {"kept": [3]}
+    store.commit(Commit(estimates={"kept": [1], "dropped": [2]}))
+    store.commit(Commit(estimates={"kept": [3], "dropped": None}))
+    assert store.load().estimates == {"kept": [3]}
 
 
 def test_text_that_no_database_takes_is_stored_and_found_all_the_same(store):

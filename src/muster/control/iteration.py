@@ -52,7 +52,7 @@ class Iteration:
             events=changes.events,
             respecified={*changes.revised, *self.clusters.redirected},
             queues=self._queues,
-            learned=self.engine.scheduler.learned(),
+            estimates=self.engine.scheduler.estimates(),
             drain_states=changes.drain_states,
             alerts=[*alerts.raised_by(changes)],
             clusters=self.clusters.changed,

@@ -253,7 +253,7 @@ class ControlLoop:
         self._faults.mark(saved.jobs)
         self._backend.restore(saved.installation, saved.queues, saved.clusters)
         snapshot = Snapshot(
-            saved.queues, self._backend.nodes(), saved.jobs, saved.learned, saved.drain_states
+            saved.queues, self._backend.nodes(), saved.jobs, saved.estimates, saved.drain_states
         )
         self._engine = Engine.restore(snapshot, time.time())
         self._fence.check()  # backends remove what no job needs, and this list may be stale

@@ -154,7 +154,7 @@ class HistoryBuilder:
                 new_jobs=self._new,
                 new_attempts=self._attempts,
                 events=self._events,
-                learned=engine.scheduler.learned(everything=True),
+                estimates=engine.scheduler.estimates(everything=True),
                 drain_states=engine.maintenance.orders,
                 charges=self._charges,
             )

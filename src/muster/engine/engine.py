@@ -34,7 +34,7 @@ class Snapshot:
     queues: QueueConfig
     nodes: Sequence[Node]
     jobs: Sequence[Job]  # the unfinished ones, oldest first
-    learned: Mapping[str, Any]
+    estimates: Mapping[str, Any]
     drain_states: Mapping[str, DrainState] = field(default_factory=dict)
 
 
@@ -64,10 +64,10 @@ class Engine:
         """Takes over the snapshot's jobs, and will change them."""
         engine = cls(now)
         engine.set_queues(snapshot.queues, now)
-        engine.maintenance.recall(snapshot.drain_states, now)
+        engine.maintenance.restore(snapshot.drain_states, now)
         for node in snapshot.nodes:
             engine.set_node(node, now)
-        engine.scheduler.recall(snapshot.learned)
+        engine.scheduler.restore(snapshot.estimates)
         faulty = []
         for job in snapshot.jobs:
             if job.fault:
@@ -80,9 +80,9 @@ class Engine:
 
     def snapshot(self, only: Sequence[Job] | None = None) -> Snapshot:
         """Shares this engine's jobs: copy or pickle it before the next event."""
-        learned = self.scheduler.learned(everything=True)
+        estimates = self.scheduler.estimates(everything=True)
         nodes, jobs = [*self.nodes.values()], [*self.jobs.values()] if only is None else only
-        return Snapshot(self.queues, nodes, jobs, learned, self.maintenance.orders)
+        return Snapshot(self.queues, nodes, jobs, estimates, self.maintenance.orders)
 
     def set_queues(self, config: QueueConfig, now: float) -> list[str]:
         warnings = self.scheduler.set_queues(config, now)

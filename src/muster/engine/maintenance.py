@@ -31,7 +31,7 @@ class Maintenance:
         self._lifecycle = lifecycle
         self._blame = NodeHealth()
 
-    def recall(self, orders: Mapping[str, DrainState], now: float) -> None:
+    def restore(self, orders: Mapping[str, DrainState], now: float) -> None:
         self.orders = dict(orders)
         for name in orders:
             self.timers.set(name, now)

@@ -66,7 +66,7 @@ class SchedulerSync:
     def _wind_down_if_ending(self, job: Job, now: float) -> None:
         if job.ending is not None and job.id not in self._winding_down:
             self._winding_down[job.id] = []
-            self._scheduler.wind_down(job.id, now)
+            self._scheduler.mark_run_ending(job.id, now)
 
     def _release(self, attempt: Attempt, now: float) -> None:
         done = attempt.outcome is Outcome.SUCCEEDED

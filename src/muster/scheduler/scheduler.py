@@ -126,7 +126,7 @@ class Scheduler:
             if job.id in self._left:
                 self._finish_move(info)
 
-    def wind_down(self, job: str, now: float) -> None:
+    def mark_run_ending(self, job: str, now: float) -> None:
         """The job's run is ending: it stops growing, and all its tasks count as terminating."""
         info = self._state.jobs[job]
         info.ending = True
@@ -233,7 +233,7 @@ class Scheduler:
         jobs = list({task.job: None for task in node.tasks})
         return status.of_node(self._state, node), status.occupancy_of(node), jobs
 
-    def outlook(self, job: str, limit: int) -> ForecastSet:
+    def forecast_set(self, job: str, limit: int) -> ForecastSet:
         """The jobs that a forecast for this one needs, with about `limit` pending ones."""
         return forecast_set(self._state, job, limit)
 
@@ -241,7 +241,7 @@ class Scheduler:
         """How long jobs like this one have typically run, if that is known. Forecasts use it."""
         return self._estimates.run_times.usual(series_of(job.submitter.user, job.spec.name))
 
-    def learned(self, *, everything: bool = False) -> dict[str, Any]:
+    def estimates(self, *, everything: bool = False) -> dict[str, Any]:
         """The estimates that changed since the last call: past usage, run times, workload mix.
 
         The values are JSON data to store by key; None deletes a key. `everything` returns all
@@ -249,7 +249,7 @@ class Scheduler:
         """
         return self._estimates.export(everything=everything)
 
-    def recall(self, entries: Mapping[str, Any]) -> None:
+    def restore(self, entries: Mapping[str, Any]) -> None:
         """Load exported estimates: after `set_queues` and `set_node`, and before any job."""
         self._estimates.restore(entries)
         self._restoring = True

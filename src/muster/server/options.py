@@ -19,7 +19,7 @@ _HOST = re.compile(r"[A-Za-z0-9._-]+|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*:[0-9A-Fa-f:]*")
 
 @dataclass(frozen=True, slots=True)
 class Shared:
-    """For a server that other machines use. It runs local tasks only with a `workplace`."""
+    """For a server that other machines use. It runs local tasks only with a `work_root`."""
 
     address: str
     token: str = field(repr=False)

@@ -1,7 +1,4 @@
-"""Who gains and who loses when one workload runs under another queue file.
-
-Replays an installation's history under its queue file and under another.
-"""
+"""Who gains and who loses when one workload runs under another queue file."""
 
 from __future__ import annotations
 

@@ -35,16 +35,16 @@ def excerpt(
     and also returns the last job taken from each."""
     if len(engine.jobs) <= max_waiting or job_id not in engine.jobs:
         return engine.snapshot(None if job_id in engine.jobs else ()), []
-    outlook = engine.scheduler.outlook(job_id, max_waiting)
+    forecast_set = engine.scheduler.forecast_set(job_id, max_waiting)
     needed = {job_id: None}
     for job in (pending := [engine.jobs[job_id]]):
         for other in job.waits_for:
             if other in engine.jobs and other not in needed:
                 needed[other] = None
                 pending.append(engine.jobs[other])
-    jobs = [engine.jobs[name] for name in dict.fromkeys(outlook.jobs) | needed]
+    jobs = [engine.jobs[name] for name in dict.fromkeys(forecast_set.jobs) | needed]
     jobs.sort(key=attrgetter("submitted_at"))
-    return engine.snapshot(jobs), [name for name in outlook.last if name != job_id]
+    return engine.snapshot(jobs), [name for name in forecast_set.last if name != job_id]
 
 
 def forecast(

@@ -61,7 +61,7 @@ class Commit:
     respecified: Collection[Job] = ()  # their specs changed within one revision
     events: Sequence[Event] = ()
     queues: QueueConfig | None = None
-    learned: Mapping[str, Any] = field(default_factory=dict)  # None deletes an entry
+    estimates: Mapping[str, Any] = field(default_factory=dict)  # None deletes an entry
     clusters: Mapping[str, ClusterSpec | None] = field(default_factory=dict)  # likewise
     drain_states: Mapping[str, DrainState | None] = field(default_factory=dict)
     alerts: Sequence[Alert] = ()
@@ -69,7 +69,7 @@ class Commit:
     batch_records: Sequence[BatchIdempotencyRecord] = ()
 
     def __bool__(self) -> bool:
-        changed = self.new_jobs or self.jobs or self.attempts or self.learned or self.clusters
+        changed = self.new_jobs or self.jobs or self.attempts or self.estimates or self.clusters
         return bool(changed or self.drain_states or self.charges) or self.queues is not None
 
 
@@ -79,7 +79,7 @@ class RecoveryState:
 
     queues: QueueConfig
     jobs: list[Job]  # the unfinished ones, oldest first
-    learned: dict[str, Any]
+    estimates: dict[str, Any]
     clusters: list[ClusterSpec]
     installation: str
     drain_states: dict[str, DrainState]

@@ -41,10 +41,10 @@ from muster.store.tables import (
     batch_records,
     clusters,
     drain_states,
+    estimates,
     events,
     installation,
     jobs,
-    learned,
     queue_files,
 )
 from muster.store.usage.ledger import Ledger
@@ -109,7 +109,7 @@ class Store:
             unfinished = _unfinished(connection)
             newest = select(queue_files.c.content).order_by(queue_files.c.seq.desc()).limit(1)
             queues = QueueConfig.model_validate(json.loads(connection.scalar(newest) or "{}"))
-            entries = {row.key: row.value for row in connection.execute(select(learned))}
+            entries = {row.key: row.value for row in connection.execute(select(estimates))}
             known = [*map(ClusterSpec.model_validate, connection.scalars(select(clusters.c.spec)))]
             own_id = connection.execute(select(installation.c.id)).scalar_one()
             orders = {

@@ -165,7 +165,7 @@ queue_files = Table(
     sqlite_autoincrement=True,
 )
 
-learned = Table(
+estimates = Table(
     "learned",
     metadata,
     Column("key", Text, primary_key=True),

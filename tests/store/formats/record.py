@@ -70,11 +70,11 @@ def settle(engine, store, **batch):
     while (changes := engine.decide(NOW)) or batch:
         new = [*batch.pop("new_jobs", ()), *(NewJob(*member) for member in changes.members)]
         placed = [attempt for _, attempts in changes.starts for attempt in attempts]
-        learned = engine.scheduler.learned()
+        estimates = engine.scheduler.estimates()
         store.commit(
             Commit(
                 new, placed, changes.jobs, changes.attempts, changes.revised, changes.events,
-                learned=learned, charges=charges.of(changes), **batch,
+                estimates=estimates, charges=charges.of(changes), **batch,
             )
         )  # fmt: skip
         batch = {}

@@ -55,7 +55,9 @@ async def submit_tes_task(
     runs_images = context.backends.runs_images
     secrets = await submit.secret_names(context, permissions)
     try:
-        made = await to_thread(translation.translate, task, in_pods=runs_images, secrets=secrets)
+        made = await to_thread(
+            translation.translate, task, runs_images=runs_images, secrets=secrets
+        )
         sent = made.task.model_dump(mode="json", exclude_unset=True)
         source_request = SourceRequest(
             _PROTOCOL, task.name or "", {"task": sent, "warnings": made.warnings}

@@ -43,7 +43,7 @@ def translate(
     user: str,
     *,
     unique: str,
-    in_pods: bool,
+    runs_images: bool,
     secrets: Collection[str],
 ) -> Translation:
     """`unique` is a name that no other submission has. `secrets` are the user's secret names."""
@@ -54,7 +54,7 @@ def translate(
     spec |= {"type": request.language, "mode": "cluster", "sparkConf": conf}
     if image := _image_for(request, settings):
         spec["image"] = image
-    elif in_pods and "image" not in request.driver:
+    elif runs_images and "image" not in request.driver:
         wanted = f"{request.language} and Spark {quoted(request.sparkVersion)}"
         raise Refused.at(("image",), f"the server's `sparkImages` has none for {wanted}; give one")
     with at_request_fields():
@@ -66,7 +66,7 @@ def translate(
         "timeout": f"{_time_limit(request, queue)}ms",
         "secrets": s3_secrets(secrets),
     }
-    if in_pods:
+    if runs_images:
         _place(fields, request, queue, clusters)
     with at_request_fields(document):
         job = JobSpec.parse(fields)

@@ -35,16 +35,16 @@ class Translation:
     warnings: tuple[str, ...]
 
 
-def translate(task: TesTask, *, in_pods: bool, secrets: Collection[str]) -> Translation:
+def translate(task: TesTask, *, runs_images: bool, secrets: Collection[str]) -> Translation:
     """`secrets` are the submitter's secret names."""
     task, warnings = _with_known_parameters(task)
     transfers = Transfers.of(task)
-    fields = _settings(task, in_pods)
+    fields = _settings(task, runs_images)
     if any(location.startswith("s3") for location in transfers.locations):
         fields["secrets"] = [*fields["secrets"], *s3_secrets(secrets)]
     inputs = {"inputs": {name: location for location, name in transfers.inputs.items()}}
     outputs = {"outputs": {name: location for location, name in transfers.outputs.items()}}
-    if in_pods:
+    if runs_images:
         fields["pod"] = {"volumes": _volumes(task, transfers)}
         stages = [fields | stage for stage in _stages(task, transfers)]
     else:
@@ -93,20 +93,20 @@ def _with_known_parameters(task: TesTask) -> tuple[TesTask, list[str]]:
     return task, warnings
 
 
-def _settings(task: TesTask, in_pods: bool) -> dict[str, Any]:
+def _settings(task: TesTask, runs_images: bool) -> dict[str, Any]:
     wanted = task.resources
     fields: dict[str, Any] = {key.lower(): text for key, text in wanted.backend_parameters.items()}
     fields["secrets"] = fields.get("secrets", "").replace(",", " ").split()
     amounts = {
         "cpu": wanted.cpu_cores,
         "memory": _size(wanted.ram_gb),
-        _DISK: _size(wanted.disk_gb) if in_pods else None,
+        _DISK: _size(wanted.disk_gb) if runs_images else None,
         "gpu": fields.pop("gpu", None),
     }
     return fields | {
         "resources": {name: amount for name, amount in amounts.items() if amount},
         "preemptible": wanted.preemptible,
-        "select": {_ZONE: list(wanted.zones)} if in_pods and any(wanted.zones) else None,
+        "select": {_ZONE: list(wanted.zones)} if runs_images and any(wanted.zones) else None,
     }
 
 

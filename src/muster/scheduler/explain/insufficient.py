@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from muster.model.cluster import split_node_name
+from muster.model.backend import LOCAL_BACKEND
 from muster.model.node import Node
 from muster.model.resources import CPU, GPU, describe, round_down, show_amount
 from muster.model.units import MILLI, counted
@@ -179,6 +179,6 @@ def _reopening(nodes: list[NodeState]) -> Remedy:
     verbs += ["resume"] * any(node.spec.cordoned or node.spec.ready for node in nodes)
     text = f"{' and '.join(verbs)} {_names(nodes)}"
     if "resume" in verbs:  # a drain and Kubernetes' own cordon look alike from here
-        in_cluster = any(split_node_name(node.spec.name)[0] for node in nodes)
+        in_cluster = any(node.spec.backend != LOCAL_BACKEND for node in nodes)
         text += f" with `muster nodes resume`{' or `kubectl uncordon`' * in_cluster}"
     return Remedy(text, reopened=nodes, shared=True)

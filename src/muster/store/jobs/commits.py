@@ -19,9 +19,9 @@ from muster.store.tables import (
     batch_records,
     clusters,
     drain_states,
+    estimates,
     events,
     jobs,
-    learned,
     queue_files,
     source_requests,
     specs,
@@ -53,7 +53,7 @@ def write(connection: Connection, batch: Commit) -> None:
     ):
         if added:
             connection.execute(table.insert(), added)
-    _replace(connection, learned, batch.learned)
+    _replace(connection, estimates, batch.estimates)
     _replace(connection, drain_states, {n: o and asdict(o) for n, o in batch.drain_states.items()})
     _replace(connection, clusters, {name: c and c.dump() for name, c in batch.clusters.items()})
 

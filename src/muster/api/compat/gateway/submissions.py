@@ -44,7 +44,7 @@ async def submit_spark_application(
         context.gateway,
         permissions.user,
         unique=f"muster-{uuid.uuid4().hex}",
-        in_pods=runs_images,
+        runs_images=runs_images,
         secrets=await submit.secret_names(context, permissions),
     )
     source_request = SourceRequest(PROTOCOL, sent.applicationName or "", made.stored)
