@@ -81,7 +81,7 @@ def test_exit_codes_are_settled_once(fields, transient, permanent):
         ),
         ({"command": "x", "pod": {"patch": {"a": float("nan")}}}, "pod.patch"),
         (
-            {"command": "x", "pod": {"patch": json.loads('{"a":' * 99 + "1" + "}" * 99)}},
+            {"command": "x", "pod": {"patch": json.loads('{"a":' * 200 + "1" + "}" * 200)}},
             "pod.patch",
         ),
     ],

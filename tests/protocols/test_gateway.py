@@ -44,7 +44,7 @@ queues:
 def job_for(user="ann", request=REQUEST, **fields):
     settings = GatewaySettings.parse(parse_document(SETTINGS, "settings").data)
     sent = SparkSubmission.parse(request | fields)
-    return translate(sent, settings, user, unique="word", in_pods=True, secrets=()).job
+    return translate(sent, settings, user, unique="word", runs_images=True, secrets=()).job
 
 
 def conf_of(job):

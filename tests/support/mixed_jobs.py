@@ -50,7 +50,7 @@ def _job(chance, earlier):
         max_wait=(0, "1h"),
         more_memory=({"max": "8Gi"}, {"max": "3G", "factor": 1.5}),
         watchdog=({"silence": "1h"}, {"stall": 90, "progress": "step"}),
-        completion=({"min_succeeded": 1}, {"roles": ["a"], "min_failed": 2}),
+        completion=({"min_succeeded": 1}, {"roles": ["a"], "min_failed": 10**30}),
         on=([{"event": "hung", "do": "fail"}], {"exit_codes": [3], "do": "restart_job"}),
         links=(["http"], {"ui": {"port": "http", "path": "/x", "app": "jupyter"}}),
         pod=lambda: _pod(chance) | _some(chance, 0.5, ship_code=(True, False)),
@@ -77,7 +77,7 @@ def _role(chance, variables):
         resources=lambda: {"cpu": chance.choice((0.001, 0.5)), "memory": chance.choice(_SIZES)},
         env=variables,
         pod=lambda: _pod(chance),
-        on=([{"event": "failed", "do": "restart_task", "retries": "always"}],),
+        on=([{"event": "failed", "do": "restart_task", "retries": n} for n in ("always", 2**64)],),
         affinity=({"job": "other", "required": False},),
         anti_affinity=({"job": "other", "per": "rack", "at_most": 2},),
     )

@@ -24,7 +24,7 @@ OWN_DIRECTORY = "/muster"  # Muster's, in every pod
 # Seconds that a task waits for its peers, which may be pulling images. Short of the lifecycle's
 # start timeout, which would start the gang again and again.
 PEER_TIMEOUT_IN_PODS = 1500
-_MAX_PATCH_DEPTH = 32
+_MAX_PATCH_DEPTH = 100  # as for a file; a request has no limit of its own
 
 DnsLabel = Annotated[
     str,

@@ -32,6 +32,8 @@ Labels = dict[str, str | tuple[str, ...]]
 class _Empty(dict[str, Any]):
     """msgspec would give each of a million jobs its own copy of a plain `{}`."""
 
+    __setitem__ = __ior__ = update = setdefault = None  # type: ignore[assignment]
+
 
 _EMPTY = _Empty()
 _NO_RESOURCES = Resources()
