@@ -13,7 +13,6 @@ from muster.model.auth.egress_policy import EgressPolicy, parse_destinations, pa
 from muster.model.auth.settings import AccessSettings
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Forbidden, InvalidInput, Refused
-from muster.model.state.job import Submitter
 from tests.support.accounts import User
 from tests.support.backends import services_in
 from tests.support.jobs import resolved
@@ -122,7 +121,7 @@ def test_a_pods_input_is_checked_only_at_an_allowed_host_and_with_the_jobs_keys(
                 "inputs": {"rows": "s3://data/${NAME}"},
             }
             services = SimpleNamespace(backends=backends)
-            asyncio.run(preflight.check(services, resolved(job), None, Submitter("ann")))
+            asyncio.run(preflight.check(services, resolved(job), None, "ann"))
 
         check(other.url)
         check(listed.url, key="")

@@ -10,29 +10,25 @@ from muster.api.auth.audit_middleware import AuditMiddleware
 from muster.api.auth.middleware import AuthMiddleware
 from muster.api.auth.services import AuthServices
 from muster.api.compat import gateway, tes
+from muster.api.compat.gateway_errors import GatewayErrors
 from muster.api.context import Context
 from muster.api.errors import ERROR_REPLIES, handle_errors
 from muster.api.routes import (
     audit,
-    batches,
-    best_time,
     clusters,
     exec,
-    health,
     job_actions,
     job_files,
     jobs,
     links,
     metrics,
-    occupancy,
-    overview,
+    nodes,
     queues,
     secrets,
+    server,
     services,
-    states,
     tokens,
     usage,
-    usage_overview,
     workflows,
 )
 from muster.web import site
@@ -51,37 +47,18 @@ def create_app(context: Context, auth: AuthServices, *, probed: bool) -> FastAPI
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.context, app.state.auth = context, auth
-    for part in (
-        jobs,
-        batches,
-        states,
-        job_actions,
-        exec,
-        links,
-        overview,
-        clusters,
-        workflows,
-        secrets,
-        services,
-        tokens,
-        audit,
-        usage,
-        job_files,
-        queues,
-        occupancy,
-        best_time,
-        usage_overview,
-    ):
-        app.include_router(part.router, prefix="/v1", responses=ERROR_REPLIES)
-    app.include_router(health.router, prefix="/v1", responses=ERROR_REPLIES)
+    job_routes = jobs, job_actions, job_files, exec, links, workflows, services
+    for module in (*job_routes, queues, nodes, clusters, usage, secrets, tokens, audit, server):
+        app.include_router(module.router, prefix="/v1", responses=ERROR_REPLIES)
     app.include_router(metrics.router, responses=ERROR_REPLIES)
     app.include_router(tes.router, responses=ERROR_REPLIES)
-    app.include_router(health.probes)
+    app.include_router(gateway.router)
+    app.include_router(server.probes)
     app.include_router(login.router)
     app.include_router(site.router)
     app.add_middleware(AuditMiddleware, auth=auth)
     app.add_middleware(AuthMiddleware, auth=auth, probed=probed)
-    gateway.add_to(app)
+    app.add_middleware(GatewayErrors)  # outside authentication, so that it rewords a 401 too
     app.add_middleware(metrics.Metered)
     handle_errors(app)
     return app

@@ -116,20 +116,18 @@ class Context:
     def router(self) -> RoutePublisher:
         return self.require_lead().control.router
 
-    @property
-    def forecaster(self) -> Forecaster:
-        return self.require_lead().forecaster
-
-    @property
-    def growth(self) -> AutoscalerDemand:
-        return self.require_lead().growth
-
     def can_ask(self) -> bool:
         """For a reply that the store can give too, with less in it."""
         return (lead := self.prefer_lead()) is not None and lead.control.resumed
 
     async def ask(self, question: Callable[[Engine, float], T]) -> T:
         return await asyncio.wrap_future(self.control.ask(question))
+
+    async def change(self, change: Callable[[Engine, float], T]) -> T:
+        return await asyncio.wrap_future(self.control.change(change))
+
+    async def cancel(self, job_id: str, user: str) -> None:
+        await asyncio.wrap_future(self.control.cancel(job_id, f"cancelled by {user}"))
 
 
 async def _context(request: Request) -> Context:

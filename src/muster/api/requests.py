@@ -41,6 +41,10 @@ class BatchRequest(Spec):
     """As for one job, and the same for all."""
 
 
+class StatesRequest(Spec):
+    ids: tuple[Text, ...] = Field(max_length=MAX_BATCH_SIZE)
+
+
 class RerunRequest(Spec):
     shell: SubmitContext | None = None
     """As for a new job: the first job's was not kept beyond its end."""

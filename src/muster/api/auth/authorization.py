@@ -98,7 +98,7 @@ async def _own(
 
 
 AnySubmitter = Annotated[Permissions, Depends(_submitter)]
-"""A submitter of some queue. A route that takes a job calls `admissible` too."""
+"""A submitter of some queue. A route that takes a job calls `authorize_job` too."""
 Viewer = Annotated[Permissions, Depends(_viewer)]
 """A viewer of the whole tree."""
 Admin = Annotated[Permissions, Depends(_admin)]
@@ -112,7 +112,9 @@ OwnJob = Annotated[Job, Depends(_own)]
 """To enter or to give new code. That reaches its account and its secrets, so no admin may."""
 
 
-async def admissible(context: Context, permissions: Permissions, spec: ResolvedJob) -> ResolvedJob:
+async def authorize_job(
+    context: Context, permissions: Permissions, spec: ResolvedJob
+) -> ResolvedJob:
     """The job with its queues and the ids of those that it runs after, if it may have them."""
     if permissions.private:
         return spec

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from asyncio import to_thread, wrap_future
+from asyncio import to_thread
 from itertools import zip_longest
 from typing import Annotated, Any
 
@@ -117,7 +117,7 @@ async def cancel_tes_task(
     job: ManagedJob, context: ContextDep, permissions: SignedIn
 ) -> dict[str, str]:
     await _original(context, job)
-    await wrap_future(context.control.cancel(job.id, f"cancelled by {permissions.user}"))
+    await context.cancel(job.id, permissions.user)
     return {}
 
 

@@ -1,17 +1,20 @@
-"""Reads a job's output and events from where one stream left off."""
+"""Reads a job's output and events, or its members', from where a stream left off."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from muster.api import views
 from muster.api.requests import StreamRequest
 from muster.archive.reader import read_contiguous
 from muster.backends.protocol import LogSource
-from muster.model.state.job import Attempt
+from muster.model.state.job import Attempt, Job
+from muster.model.state.parents import Kind
 from muster.model.units import MIB
 from muster.model.views.stream import Closed, Happened, Output, Record
-from muster.store import JobDetail
+from muster.store import JobDetail, Store
 
 _CHUNK = 256 * 1024
 _MAX_TAIL = 16 * MIB
@@ -79,6 +82,95 @@ class LogReader:
                 return start
             window *= 4
         return size
+
+
+class MembersReader:
+    """A record's `task` names the member, and then its task if it has several: `train/worker-0`."""
+
+    def __init__(self, store: Store, logs: LogSource, request: StreamRequest, prefix: str = ""):
+        self.behind = False
+        self._store = store
+        self._logs = logs
+        self._request = request
+        self._prefix = prefix
+        self._offsets: dict[str, dict[str, int]] = {}  # by the label of a member with many tasks
+        for key, offset in request.offsets.items():
+            label, _, rest = key.rpartition("/")
+            self._offsets.setdefault(label, {})[rest] = offset
+        self._seen = 0  # the serial number of the newest member that is known
+        self._open: dict[str, _Member | None] = {}  # those with more to send; None until it starts
+        self._story: JobDetail | None = None
+        self._events_sent = 0
+
+    def news(self, detail: JobDetail, *, to_the_end: bool) -> Iterator[Record]:
+        yield from self.output(detail, to_the_end=to_the_end)
+        for event in detail.events[self._events_sent :]:
+            self._events_sent += 1
+            yield Happened(self._events_sent, event.kind, event.message)
+
+    def output(self, detail: JobDetail, *, to_the_end: bool) -> Iterator[Record]:
+        changed = self._changed_members(detail.job) if detail is not self._story else set()
+        self._story, self.behind = detail, False
+        for job_id, member in list(self._open.items()):
+            if job_id in changed:
+                latest = self._store.detail(job_id)
+                member = self._open[job_id] = member or self._member(latest)
+                member.detail = latest
+            if member is not None:
+                finished = member.detail.job.state.finished
+                yield from member.output(to_the_end=to_the_end or finished)
+                self.behind |= member.reader.behind
+                if finished:
+                    del self._open[job_id]
+        # Members that start later are shown from their first line.
+        self._request = self._request.model_copy(update={"tail": None})
+
+    def _changed_members(self, parent: Job) -> set[str]:
+        """Those that have new attempts, have finished, or are parents: found in two queries."""
+        for seq, job_id in self._store.members_since(parent.id, self._seen):
+            self._seen, self._open[job_id] = seq, None
+        latest = self._store.last_attempts(parent.id)
+        return {
+            job_id
+            for job_id, member in self._open.items()
+            if latest.get(job_id) != (member.detail.job.last_attempt if member else 0)
+        }
+
+    def _member(self, detail: JobDetail) -> _Member:
+        spec = detail.job.spec
+        label = self._prefix + spec.name
+        if spec.kind is not Kind.JOB:
+            # An array's members are named after it. A workflow's jobs are not.
+            prefix = f"{label}/" if spec.kind is Kind.WORKFLOW else self._prefix
+            return _Member(detail, MembersReader(self._store, self._logs, self._request, prefix))
+        if spec.max_tasks > 1:
+            offsets = self._offsets.get(label, {})
+        else:
+            task, known = f"{next(iter(spec.roles))}-0", self._request.offsets
+            numbers = range(1, detail.job.last_attempt + 1)
+            offsets = {f"{task}.{n}": known.get(f"{label}.{n}", 0) for n in numbers}
+            offsets = {key: offset for key, offset in offsets.items() if offset}
+        request = self._request.model_copy(update={"offsets": offsets})
+        return _Member(detail, LogReader(self._logs, request), label)
+
+
+class _Member:
+    def __init__(
+        self, detail: JobDetail, reader: LogReader | MembersReader, label: str = ""
+    ) -> None:
+        self.detail = detail
+        self.reader = reader
+        self._label = label
+
+    def output(self, *, to_the_end: bool) -> Iterator[Record]:
+        if isinstance(self.reader, MembersReader):
+            yield from self.reader.output(self.detail, to_the_end=to_the_end)
+            return
+        several = self.detail.job.spec.max_tasks > 1
+        for record in self.reader.news(self.detail, to_the_end=to_the_end):
+            if isinstance(record, Output | Closed):
+                task = f"{self._label}/{record.task}" if several else self._label
+                yield replace(record, task=task)
 
 
 def _key(attempt: Attempt) -> str:

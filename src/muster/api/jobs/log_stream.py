@@ -12,8 +12,7 @@ import msgspec
 
 from muster.api.context import Context
 from muster.api.jobs import status
-from muster.api.jobs.log_reader import LogReader
-from muster.api.jobs.member_logs import MembersReader
+from muster.api.jobs.log_reader import LogReader, MembersReader
 from muster.api.requests import StreamRequest
 from muster.archive.reader import MergedLogs
 from muster.model.errors import InvalidInput, MusterError, quoted, suggestion

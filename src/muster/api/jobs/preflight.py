@@ -21,7 +21,7 @@ from muster.model.errors import FieldPath, NotFound, Problem, Refused
 from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import SubmitContext
 from muster.model.secrets import Mask
-from muster.model.state.job import Job, Submitter
+from muster.model.state.job import Job
 from muster.staging.plan import VARIABLE, is_url, resolved
 from muster.staging.protocol import LocationUse
 
@@ -35,25 +35,17 @@ _turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
 
 async def check(
-    context: Context,
-    spec: ResolvedJob,
-    shell: SubmitContext | None,
-    caller: Submitter,
-    key: str | None = None,
+    context: Context, spec: ResolvedJob, shell: SubmitContext | None, user: str
 ) -> None:
-    """Raise Refused with all that is wrong. A request that made a job before is let through."""
+    """Raises Refused with every problem found."""
     if not any(part.needs_provisions for part in spec.parts):
         return
-    if key is not None:
-        earlier = await asyncio.to_thread(context.store.submitted_with, caller.user, key)
-        if earlier is not None:
-            return
-    survey = _Survey(context.backends, spec, shell, caller)
+    survey = _Survey(context.backends, spec, shell, user)
     await asyncio.to_thread(survey.look)
     probes = list(survey.probes.items())[:_MAX_PROBES]
     if probes:
         release_slot()
-    async with _turns.setdefault(caller.user, asyncio.Semaphore(_CHECKS_AT_ONCE)):
+    async with _turns.setdefault(user, asyncio.Semaphore(_CHECKS_AT_ONCE)):
         found = await asyncio.gather(*(_ask(probe, wanted) for probe, wanted in probes))
     if problems := sum(found, survey.problems):
         hide = Mask(survey.secret_values).hide
@@ -67,25 +59,21 @@ async def check_update(context: Context, job: Job, spec: ResolvedJob, key: str |
     backends = context.backends.candidates(job.spec)
     shell = await asyncio.to_thread(backends[0].staged, job.root) if backends else None
     waits_for = {"after": job.waits_for, "after_end": (), "after_failure": ()}
-    await check(context, spec.replace(**waits_for), shell, job.submitter)
+    await check(context, spec.replace(**waits_for), shell, job.submitter.user)
 
 
 class _Survey:
     """Asks a job's backends what is wrong, and what to ask of storage."""
 
     def __init__(
-        self,
-        backends: BackendRouter,
-        whole: ResolvedJob,
-        shell: SubmitContext | None,
-        caller: Submitter,
+        self, backends: BackendRouter, whole: ResolvedJob, shell: SubmitContext | None, user: str
     ):
         self.problems: list[Problem] = []
         self.probes: dict[StorageProbe, _Wanted] = {}
         self.secret_values: set[str] = set()
         self._backends = backends
         self._whole = whole
-        self._user = caller.user
+        self._user = user
         self._shell = shell
         self._directory = shell.directory if shell else ""
 

@@ -88,7 +88,8 @@ async def why(context: Context, job_id: str, permissions: Permissions, *, foreca
         reason = views.summary(job).reason or "it is not waiting"
         return Why(id=job.id, name=job.spec.name, state=job.state, reason=reason)
     ahead = [await to_thread(context.store.find, other) for other in explanation.ahead]
-    expected = await context.forecaster.forecast(job.id) if forecast and not job.progress else None
+    forecaster = context.require_lead().forecaster
+    expected = await forecaster.forecast(job.id) if forecast and not job.progress else None
     return Why(
         id=job.id,
         name=job.spec.name,
@@ -119,7 +120,7 @@ def _with_notes(context: Context, why: Explanation | None, job: Job | None) -> E
     """The scheduler sees only that nodes are down, and not why, or that they are on order."""
     if why is None or job is None:
         return why
-    notes = context.backends.outages(job.spec) + context.growth.awaited_by(job.id)
+    notes = context.backends.outages(job.spec) + context.require_lead().growth.awaited_by(job.id)
     return why.model_copy(update={"reason": "; ".join([why.reason, *notes])}) if notes else why
 
 

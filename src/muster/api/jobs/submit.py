@@ -1,4 +1,4 @@
-"""The way of one job from any route to the control loop."""
+"""The steps that every route takes to hand jobs to the control loop."""
 
 from __future__ import annotations
 
@@ -6,19 +6,22 @@ import hashlib
 import json
 import uuid
 from asyncio import to_thread, wrap_future
+from collections.abc import Sequence
 from typing import Annotated
 
 from fastapi import Header
 
 from muster.api.auth import audit_middleware
-from muster.api.auth.authorization import admissible
+from muster.api.auth.authorization import authorize_job
 from muster.api.context import Context
 from muster.api.jobs import preflight
-from muster.api.routes import clusters
+from muster.api.routes.clusters import wait_until_connected
 from muster.control import Submission
 from muster.control.admission.submit import Submitted
 from muster.frameworks import resolve_job
 from muster.model.auth.permissions import Permissions
+from muster.model.errors import InvalidInput
+from muster.model.job.batch import of_job
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.launch import SubmitContext
@@ -35,40 +38,73 @@ async def submit(
     shell: SubmitContext | None,
     idempotency: IdempotencyRecord | None,
 ) -> Submitted:
-    """The new job, or the one that this receipt's key made before."""
+    """Submits a job as the user wrote it, and makes it the target of the audit entry."""
     audit_middleware.annotate(detail=job.name)
-    spec = await checked(context, permissions, job, shell, idempotency.key if idempotency else None)
-    submission = Submission(spec, permissions.person, shell, idempotency)
-    submitted = await wrap_future(context.control.submit(submission))
+    submitted = await submit_resolved(context, permissions, resolve_job(job), shell, idempotency)
     audit_middleware.annotate(submitted.id)
     return submitted
 
 
-async def checked(
+async def submit_resolved(
     context: Context,
     permissions: Permissions,
-    job: JobSpec,
+    spec: ResolvedJob,
+    shell: SubmitContext | None,
+    idempotency: IdempotencyRecord | None,
+) -> Submitted:
+    """Returns the new job, or the one that the same idempotency key created earlier."""
+    key = idempotency.key if idempotency else None
+    [spec] = await validate(context, permissions, [spec], shell, key)
+    submission = Submission(spec, permissions.person, shell, idempotency)
+    return await wrap_future(context.control.submit(submission))
+
+
+async def validate(
+    context: Context,
+    permissions: Permissions,
+    specs: Sequence[ResolvedJob],
     shell: SubmitContext | None,
     key: str | None = None,
-) -> ResolvedJob:
-    """The job as the control loop is to get it, once all that needs no scheduler has passed."""
-    spec = await admissible(context, permissions, resolve_job(job))
-    await clusters.until_connected_for(context, spec)
-    await preflight.check(context, spec, shell, permissions.person, key)
-    return spec
+    *,
+    batch: bool = False,
+) -> list[ResolvedJob]:
+    """Runs every check that needs no scheduler, and returns the jobs to submit."""
+    authorized, position = list(specs), 0
+    try:
+        for position, spec in enumerate(specs):
+            authorized[position] = await authorize_job(context, permissions, spec)
+        parts = (part for spec in authorized for part in spec.parts)
+        await wait_until_connected({b for part in parts for b in context.backends.candidates(part)})
+        positions = _needing_preflight(authorized)
+        find_earlier = context.store.batch_record if batch else context.store.submitted_with
+        if positions and key and await to_thread(find_earlier, permissions.user, key) is not None:
+            return authorized  # a retry gets the first reply, even if its inputs are gone by now
+        for position in positions:
+            await preflight.check(context, authorized[position], shell, permissions.user)
+    except InvalidInput as error:
+        raise (of_job(position, error) if batch else error) from None
+    return authorized
 
 
 def digest_of(request: object) -> str:
     return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
 
 
-def idempotency_for(
-    key: str | None, request: object, source_request: SourceRequest
-) -> IdempotencyRecord:
-    """A repeat is known by the `request`, since the job that it becomes can change meanwhile."""
-    return IdempotencyRecord(key or uuid.uuid4().hex, digest_of(request), source_request)
+def idempotency_for(key: str | None, request: object, source: SourceRequest) -> IdempotencyRecord:
+    """A retry is recognised by its `request`, since the job made from it can change meanwhile."""
+    return IdempotencyRecord(key or uuid.uuid4().hex, digest_of(request), source)
 
 
 async def secret_names(context: Context, permissions: Permissions) -> set[str]:
     listed = await to_thread(context.backends.services.secrets.listed, permissions.user)
     return {secret.name for secret in listed}
+
+
+def _needing_preflight(specs: Sequence[ResolvedJob]) -> list[int]:
+    """A storage check takes a process, so jobs that differ only in name and command share one."""
+    first: dict[str, int] = {}
+    for position, spec in enumerate(specs):
+        if any(part.needs_provisions for part in spec.parts):
+            roles = {name: role.replace(command=None) for name, role in spec.roles.items()}
+            first.setdefault(repr(spec.replace(name="", roles=roles)), position)
+    return list(first.values())

@@ -13,21 +13,20 @@ from fastapi import APIRouter, Path, Query, Request
 
 from muster.api.auth import audit_middleware
 from muster.api.auth.authorization import Admin, AnySubmitter, SignedIn
-from muster.api.context import Context, ContextDep
+from muster.api.context import ContextDep
 from muster.api.requests import StrictRoute
 from muster.backends.protocol import Backend
 from muster.backends.registry import kubernetes_backend
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable
 from muster.model.job.code_limits import DIGEST, MAX_SNAPSHOT_SIZE
-from muster.model.job.resolved import ResolvedJob
 from muster.model.units import round_bytes
 from muster.model.views.jobs import ClusterStatus, Finding
 
 router = APIRouter(tags=["clusters"], route_class=StrictRoute)
 
 _TIMEOUT = 25.0
-_LOOK_EVERY = 0.05
+_POLL_INTERVAL = 0.05
 
 _Digest = Annotated[str, Path(pattern=DIGEST, description="The SHA-256 of the archive.")]
 
@@ -35,7 +34,7 @@ _Digest = Annotated[str, Path(pattern=DIGEST, description="The SHA-256 of the ar
 @router.get("/clusters")
 async def list_clusters(context: ContextDep, permissions: SignedIn) -> list[ClusterStatus]:
     """Every cluster. One that does not answer is listed as it last was."""
-    await _until_connected([*context.backends], timeout=5)
+    await wait_until_connected([*context.backends], timeout=5)
     statuses = context.backends.statuses()
     return statuses if permissions.scope.everything else [replace(s, spec={}) for s in statuses]
 
@@ -60,7 +59,7 @@ async def apply_cluster(
     if check and not (before and before.spec.access == spec.access):
         spec = await kind.check_access(spec, list(backends.clusters.values()))
     await wrap_future(context.control.change_clusters(lambda c, now: c.put(spec, now)))
-    await _until_connected([*backends])
+    await wait_until_connected([*backends])
     await context.ask(lambda engine, now: None)  # by now the scheduler has its nodes
     return backends.cluster(spec.name).status()
 
@@ -90,7 +89,7 @@ async def remove_cluster(
         if outage := backend.outage():
             raise Conflict(f"{outage}; --force removes it, and leaves its pods as they are")
         await wrap_future(context.control.change_clusters(lambda c, now: c.vacate(name, now)))
-        if not await _until(backend.is_clean, _TIMEOUT):
+        if not await _poll(backend.is_clean, _TIMEOUT):
             raise Unavailable(f"cluster {name} is drained, and still has objects of Muster's")
     await wrap_future(context.control.change_clusters(lambda c, now: c.remove(name, force, now)))
 
@@ -123,18 +122,13 @@ async def upload_code(
     await to_thread(context.backends.services.code.share, digest)
 
 
-async def until_connected_for(context: Context, *specs: ResolvedJob) -> None:
-    candidates = context.backends.candidates
-    await _until_connected({b for spec in specs for part in spec.parts for b in candidates(part)})
-
-
-async def _until_connected(backends: Collection[Backend], timeout: float = _TIMEOUT) -> None:
+async def wait_until_connected(backends: Collection[Backend], timeout: float = _TIMEOUT) -> None:
     """Give clusters that were just added, or a server that just started, time to list nodes."""
-    await _until(lambda: not any(backend.is_connecting() for backend in backends), timeout)
+    await _poll(lambda: not any(backend.is_connecting() for backend in backends), timeout)
 
 
-async def _until(condition: Callable[[], bool], patience: float) -> bool:
-    deadline = time.monotonic() + patience
+async def _poll(condition: Callable[[], bool], timeout: float) -> bool:
+    deadline = time.monotonic() + timeout
     while not (met := condition()) and time.monotonic() < deadline:
-        await asyncio.sleep(_LOOK_EVERY)
+        await asyncio.sleep(_POLL_INTERVAL)
     return met

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from asyncio import to_thread
 from dataclasses import dataclass
-from typing import Annotated
 
-from fastapi import APIRouter, Header
+from fastapi import APIRouter
 from pydantic import Field
 
 from muster.api.auth import audit_middleware
 from muster.api.auth.authorization import AnySubmitter, ViewedJob
 from muster.api.context import ContextDep
+from muster.api.jobs import submit
 from muster.api.requests import JobRequest, StrictRoute
 from muster.api.routes import jobs
 from muster.formats.files import parse
@@ -60,7 +60,7 @@ async def submit_job_file(
     written: WrittenJob,
     context: ContextDep,
     permissions: AnySubmitter,
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+    idempotency_key: submit.IdempotencyKey = None,
 ) -> JobStatus:
     """Like `POST /v1/jobs`, for the text of a file."""
     shell, document = _shell(written, permissions), (await to_thread(written.read)).only_job()

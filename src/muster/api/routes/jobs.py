@@ -1,8 +1,10 @@
-"""The routes for jobs. `{job}` is an id, or a name that stands for the newest job that has it."""
+"""The routes for jobs. `{job}` is an id, or a name, which means the newest job with that name."""
 
 from __future__ import annotations
 
+import hashlib
 from asyncio import to_thread, wrap_future
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -10,16 +12,27 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 
 from muster.api.auth import audit_middleware
-from muster.api.auth.authorization import AnySubmitter, ManagedJob, SignedIn, ViewedJob
+from muster.api.auth.authorization import (
+    AnySubmitter,
+    ManagedJob,
+    SignedIn,
+    ViewedJob,
+)
 from muster.api.auth.middleware import Caller
 from muster.api.context import ContextDep
 from muster.api.jobs import log_stream, status, submit
-from muster.api.requests import JobRequest, StreamRequest, StrictRoute
-from muster.model.errors import InvalidInput
+from muster.api.requests import BatchRequest, JobRequest, StatesRequest, StreamRequest, StrictRoute
+from muster.control import Submissions
+from muster.frameworks import resolve_job
+from muster.model.errors import InvalidInput, Refused, quoted
+from muster.model.job.batch import Accepted, of_job
 from muster.model.job.resolve import as_file
+from muster.model.job.resolved import ResolvedJob
+from muster.model.job.spec import JobSpec
 from muster.model.state.job import JobState
 from muster.model.views.jobs import JobPage, JobStatus, Why
 from muster.store import IdempotencyRecord, JobFilter
+from muster.store.db.row_codec import json_text
 
 router = APIRouter(prefix="/jobs", tags=["jobs"], route_class=StrictRoute)
 
@@ -38,9 +51,7 @@ async def submit_job(
     The same job sent again with the same `Idempotency-Key` gets the first one's status, and a
     different job gets 409.
     """
-    idempotency = (
-        None if idempotency_key is None else IdempotencyRecord(idempotency_key, _digest(request))
-    )
+    idempotency = IdempotencyRecord(idempotency_key, _digest(request)) if idempotency_key else None
     submitted = await submit.submit(context, permissions, request.job, request.shell, idempotency)
     return await status.first_status(context, submitted)
 
@@ -51,7 +62,7 @@ async def check_job(
     request: JobRequest, context: ContextDep, permissions: AnySubmitter
 ) -> dict[str, Any]:
     """Refuse a job exactly as submitting it would, or return it as it would run. Stores nothing."""
-    spec = await submit.checked(context, permissions, request.job, request.shell)
+    [spec] = await submit.validate(context, permissions, [resolve_job(request.job)], request.shell)
     return as_file(await wrap_future(context.control.admit(spec, permissions.person)))
 
 
@@ -112,7 +123,7 @@ async def explain_job(
 @router.post("/{job}/cancel")
 async def cancel_job(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
     """Begin to stop a job. One that has finished stays as it is."""
-    await wrap_future(context.control.cancel(job.id, f"cancelled by {caller.user}"))
+    await context.cancel(job.id, caller.user)
     return await status.status(context, job.id)
 
 
@@ -135,7 +146,54 @@ async def stream_job(
     return StreamingResponse(await log_stream.stream(context, job, request), media_type=_JSON_LINES)
 
 
+@router.post("/batch", status_code=201)
+async def submit_jobs(
+    request: BatchRequest,
+    context: ContextDep,
+    permissions: AnySubmitter,
+    idempotency_key: submit.IdempotencyKey = None,
+) -> Accepted:
+    """Store and queue all of these jobs, or none. The reply has their ids, in order.
+
+    The same jobs sent again with the same `Idempotency-Key` get the same ids, and others get 409.
+    """
+    control, key = context.control, idempotency_key
+    specs, digest = await to_thread(_parse_batch, request.jobs)
+    specs = await submit.validate(context, permissions, specs, request.shell, key, batch=True)
+    idempotency = IdempotencyRecord(key, digest) if key else None
+    submissions = Submissions(specs, permissions.person, request.shell, idempotency)
+    return Accepted(ids=tuple(await wrap_future(control.submit_many(submissions))))
+
+
+@router.post("/states")
+@audit_middleware.read_only
+async def get_job_states(
+    request: StatesRequest, context: ContextDep, permissions: SignedIn
+) -> dict[str, JobState]:
+    """The state of each of these jobs, by id. Those that do not exist are left out."""
+    return await to_thread(context.store.states, request.ids, permissions.scope)
+
+
 def _digest(request: JobRequest) -> str:
     """Of the job alone: a retry may come from a new shell, and its secrets are never stored."""
     roles = [name for part in request.job.parts for name in part.roles]
     return submit.digest_of([roles, request.job.dump()])
+
+
+def _parse_batch(written: Sequence[object]) -> tuple[list[ResolvedJob], str]:
+    specs: list[ResolvedJob] = []
+    names: set[str] = set()
+    try:
+        for data in written:
+            spec = resolve_job(JobSpec.parse(data))
+            if spec.schedule:
+                raise Refused.at(("schedule",), "a batch cannot have a schedule; submit it alone")
+            for path, _, name in spec.dependencies():
+                if name in names:  # it would be taken for an older job of that name
+                    fix = "submit that first, or make them a workflow"
+                    raise Refused.at(path, f"{quoted(name)} is in the same batch; {fix}")
+            specs.append(spec)
+            names.add(spec.name)
+    except InvalidInput as error:
+        raise of_job(len(specs), error) from None
+    return specs, hashlib.sha256((json_text(written) or "").encode()).hexdigest()

@@ -1,26 +1,26 @@
-"""The routes that edit the queue file as text, and say first who would gain and lose."""
+"""The routes for queues and the queue file, with a forecast of what an edit would change."""
 
 from __future__ import annotations
 
 import asyncio
 import hashlib
 import time
-from asyncio import to_thread
+from asyncio import to_thread, wrap_future
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from pydantic import Field
 
 from muster.api import views
 from muster.api.auth import audit_middleware
-from muster.api.auth.authorization import Admin, Viewer
+from muster.api.auth.authorization import Admin, SignedIn, Viewer
 from muster.api.auth.services import AuthDep
 from muster.api.context import ContextDep
 from muster.api.requests import StrictRoute
-from muster.api.routes import overview
 from muster.api.routes.job_files import Written
+from muster.api.routes.server import get_history
 from muster.control.forecast import subprocess_call
 from muster.formats.parsing.writing import to_yaml
 from muster.model.base import Text, Whole
@@ -30,14 +30,21 @@ from muster.model.queue.spec import QueueConfig
 from muster.model.simulation.history import History
 from muster.model.simulation.workload import Workload
 from muster.model.usage.ledger import DAY
+from muster.model.views.scheduler import QueueStatus
+from muster.model.views.usage import UserShare
 from muster.store.jobs import recent
 
-router = APIRouter(prefix="/queues/file", tags=["overview"], route_class=StrictRoute)
+router = APIRouter(prefix="/queues", tags=["overview"], route_class=StrictRoute)
 
 _MAX_JOBS = 20_000
 _MAX_ROWS = 200
 _TIME_LIMIT = 120.0
 _one_at_a_time = asyncio.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class Applied:
+    warnings: list[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,15 +75,52 @@ class QueueForecast:
 
 
 @router.get("")
+async def list_queues(context: ContextDep, permissions: SignedIn) -> list[QueueStatus]:
+    """The caller's queues and those above them, with their use, parents first."""
+    queues = await context.ask(lambda engine, now: engine.scheduler.queues(now))
+    return [queue for queue in queues if permissions.sees_queue(queue.name)]
+
+
+@router.get("/users")
+async def list_user_shares(
+    context: ContextDep,
+    permissions: SignedIn,
+    queue: Annotated[str, Query(description="Includes the queues below it. Default: all.")] = "",
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+) -> list[UserShare]:
+    """What each user holds and waits for now, in jobs that the caller may see. Most first."""
+    shares = await context.ask(lambda e, _: e.scheduler.user_shares(queue, permissions.scope))
+    return shares[:limit]
+
+
+@router.get("/config", response_model_exclude_defaults=True)
+async def get_queue_file(context: ContextDep, _: Viewer) -> QueueConfig:
+    """The queue file in force."""
+    return await to_thread(context.store.queue_file.current)
+
+
+@router.put("/config")
+async def apply_queue_file(
+    config: QueueConfig, context: ContextDep, _: Admin, auth: AuthDep
+) -> Applied:
+    """Replace the queue tree, all or nothing. Running jobs go on."""
+    before = await to_thread(context.store.queue_file.current)
+    audit_middleware.annotate(detail=differences(before, config))
+    warnings = await wrap_future(context.control.set_queues(config))
+    auth.authenticator.clear_cache()
+    return Applied(warnings)
+
+
+@router.get("/file")
 async def get_queue_file_text(context: ContextDep, _: Viewer) -> QueueFileText:
     """The queue file in force, as YAML."""
     return _text(await to_thread(context.store.queue_file.current))
 
 
-@router.put("")
+@router.put("/file")
 async def apply_queue_file_text(
     edit: Edit, context: ContextDep, permissions: Admin, auth: AuthDep
-) -> overview.Applied:
+) -> Applied:
     """Like `PUT /v1/queues/config`, for the text of a file."""
     document = (await to_thread(edit.read)).only_queues()
     with document.locating():
@@ -85,10 +129,10 @@ async def apply_queue_file_text(
         if edit.version not in (None, _text(current).version) and config != current:
             changed = "the queue file has been changed since you opened it"
             raise Conflict(f"{changed}; copy your edits, and load the page again")
-        return await overview.apply_queue_file(config, context, permissions, auth)
+        return await apply_queue_file(config, context, permissions, auth)
 
 
-@router.post("/forecast")
+@router.post("/file/forecast")
 @audit_middleware.read_only
 async def forecast_queue_file(
     proposal: Proposal, context: ContextDep, permissions: Admin
@@ -106,7 +150,7 @@ async def forecast_queue_file(
     async with _one_at_a_time:
         earliest = await to_thread(recent.start_of_last, context.store.transactions, _MAX_JOBS)
         since = max(time.time() - proposal.days * DAY, earliest)
-        history = await overview.get_history(context, permissions, since)
+        history = await get_history(context, permissions, since)
         checked = QueueForecast(changes=differences(history.queues, config), warnings=warnings)
         return await _replay(history, config, checked) if history.jobs else checked
 

@@ -6,13 +6,13 @@ import time
 from asyncio import to_thread, wrap_future
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Query
 
 from muster.api import views
 from muster.api.auth.authorization import OwnJob, SignedIn, ViewedJob
 from muster.api.auth.middleware import Caller
 from muster.api.context import Context, ContextDep
-from muster.api.jobs import preflight
+from muster.api.jobs import preflight, submit
 from muster.api.requests import JobRequest, StrictRoute
 from muster.control.admission.service_update import Update, running_service
 from muster.engine import Engine
@@ -68,7 +68,7 @@ async def update_service(
     restart: Annotated[
         bool, Query(description="Replace the tasks even if nothing differs.")
     ] = False,
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+    idempotency_key: submit.IdempotencyKey = None,
 ) -> ServiceStatus:
     """Begin a rolling update to this job. Of `shell`, only `code` is used."""
     job_id = _service_id(job)
@@ -94,7 +94,7 @@ async def roll_back_service(
         found, _ = running_service(engine, job_id)
         engine.services.roll_back(found, to, f"{caller.user} asked for it", now)
 
-    await wrap_future(context.control.change(roll_back))
+    await context.change(roll_back)
     return await _read(context, job_id)
 
 

@@ -4,27 +4,47 @@ from __future__ import annotations
 
 import time
 from asyncio import to_thread
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 from fastapi import APIRouter, Query, Response
 
 from muster.accounting import reports
+from muster.accounting.best_time import best_time
 from muster.api.auth.authorization import SignedIn, ViewedJob
 from muster.api.context import ContextDep
 from muster.api.requests import StrictRoute
+from muster.model.auth.permissions import Permissions
 from muster.model.auth.visibility import is_within
+from muster.model.base import QueuePath
 from muster.model.errors import Busy, InvalidInput, NotFound, quoted
 from muster.model.usage import ledger
-from muster.model.usage.ledger import DAY, HOUR, LedgerKey
-from muster.model.views.usage import Grouping, JobUsage, QueueHistory, QueueShare, UsageReport
+from muster.model.usage.ledger import DAY, HOUR, LedgerKey, Sums
+from muster.model.views.usage import (
+    BestTime,
+    Grouping,
+    JobUsage,
+    QueueHistory,
+    QueueShare,
+    UsageOverview,
+    UsageReport,
+)
+from muster.store.jobs import recent
+from muster.store.usage.daily_usage import DailyUsage
 
 router = APIRouter(tags=["usage"], route_class=StrictRoute)
 
 _LATEST = 2**33  # in the 23rd century
 _MAX_BY_DAY = 400 * DAY
+_MAX_ROWS = 100
+_CHARTED = 5
+_LOOKS_BACK = 28 * DAY
 
 _Moment = Annotated[float | None, Query(ge=0, le=_LATEST, description="Seconds since the epoch.")]
+_Depth = Annotated[int | None, Query(ge=1, le=100, description="Merge deeper queues.")]
 
 
 @router.get("/usage", response_model=UsageReport, responses={200: {"content": {"text/csv": {}}}})
@@ -36,7 +56,7 @@ async def report_usage(
     by: Annotated[list[Grouping] | None, Query(description="Default: user and queue.")] = None,
     user: str | None = None,
     queue: Annotated[str | None, Query(description="Includes the queues below it.")] = None,
-    depth: Annotated[int | None, Query(ge=1, le=100, description="Merge deeper queues.")] = None,
+    depth: _Depth = None,
     format: Literal["json", "csv"] = "json",
 ) -> Response:
     """Resource hours and cost of the jobs that the caller may see, by default for 30 days."""
@@ -56,6 +76,42 @@ async def report_usage(
             download = {"Content-Disposition": 'attachment; filename="usage.csv"'}
             return Response(reports.as_csv(usage, groups), headers=download, media_type="text/csv")
         return Response(msgspec.json.encode(usage), media_type="application/json")
+
+    return await to_thread(answer)
+
+
+@router.get("/usage/overview", response_model=UsageOverview)
+async def get_usage_overview(
+    context: ContextDep,
+    permissions: SignedIn,
+    days: Annotated[int, Query(ge=1, le=400, description="In UTC, with today.")] = 30,
+    by: Literal["user", "queue"] = "queue",
+    queue: Annotated[str, Query(description="Includes the queues below it.")] = "",
+    depth: _Depth = None,
+) -> Response:
+    """The first 100 rows of `GET /v1/usage`, and by day the first five and the sum of the rest."""
+    now, prices = time.time(), context.settings.prices
+    period = ledger.floor(now, DAY) - (days - 1) * DAY, ledger.floor(now, DAY) + DAY
+    leader = context.control.usage_aggregator.held if context.can_ask() else None
+    whole: list[UsageReport] = []
+
+    def choose(totals: Mapping[LedgerKey, Sums]) -> set[str]:
+        whole.append(reports.report(totals, period, [Grouping(by)], depth, prices))
+        first = {getattr(row, by) for row in whole[0].rows[:_CHARTED]}
+        if by == "user":
+            return first
+        return {a.queue for a in totals if ".".join(a.queue.split(".")[:depth]) in first}
+
+    def answer() -> Response:
+        wanted = DailyUsage(period, by, permissions.scope, queue)
+        try:
+            sums = wanted.read(context.store.transactions, now, choose, leader)
+        except TimeoutError:
+            raise Busy("the scheduler is busy") from None
+        daily = reports.report(sums, period, [Grouping(by), Grouping.DAY], depth, prices)
+        rows = whole[0].rows
+        overview = UsageOverview(replace(whole[0], rows=rows[:_MAX_ROWS]), len(rows), daily.rows)
+        return Response(msgspec.json.encode(overview), media_type="application/json")
 
     return await to_thread(answer)
 
@@ -94,11 +150,37 @@ async def get_queue_history(
     step: Annotated[int, Query(ge=0, le=DAY, description="The least, in seconds.")] = 0,
 ) -> QueueHistory:
     """A queue's shares over time, by default for 6 hours. The further back, the coarser."""
-    if queue and not permissions.sees_queue(queue):
-        raise NotFound(f"there is no queue {quoted(queue)}; `muster queues` lists them")
+    _require_visible(permissions, queue)
     now = time.time()
     period = _period(since, until, now, 6 * HOUR)
     return await to_thread(context.store.queue_history.of, queue, *period, now, step)
+
+
+@router.get("/best-time")
+async def get_best_time(
+    context: ContextDep,
+    permissions: SignedIn,
+    queue: Annotated[QueuePath | None, Query(description="Whose waits. Default: all.")] = None,
+    resource: Annotated[
+        Literal["cpu", "memory", "gpu"] | None, Query(description="Default: GPUs, or else CPUs.")
+    ] = None,
+    timezone: Annotated[str, Query(max_length=100, description="As in Europe/Paris.")] = "UTC",
+) -> BestTime:
+    """The load and the wait at each hour of the week, over the last four weeks."""
+    _require_visible(permissions, queue)
+
+    def answer() -> BestTime:
+        zone, now, store = _zone(timezone), time.time(), context.store
+        history = store.queue_history.of("", now - _LOOKS_BACK, now, now, HOUR)
+        waits = recent.waits(store.transactions, queue or "", now - _LOOKS_BACK, now)
+        return best_time(history, waits, queue or "", resource, zone, now)
+
+    return await to_thread(answer)
+
+
+def _require_visible(permissions: Permissions, queue: str | None) -> None:
+    if queue and not permissions.sees_queue(queue):
+        raise NotFound(f"there is no queue {quoted(queue)}; `muster queues` lists them")
 
 
 def _period(
@@ -109,3 +191,11 @@ def _period(
     if start >= end:
         raise InvalidInput.at(("since",), f"must be before {'now' if until is None else '`until`'}")
     return start, end
+
+
+def _zone(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        message = f"{quoted(name)} is no time zone; name one such as Europe/Paris or UTC"
+        raise InvalidInput.at(("timezone",), message) from None

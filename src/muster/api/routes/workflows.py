@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import hashlib
-from asyncio import to_thread, wrap_future
+from asyncio import to_thread
 from collections.abc import Callable
-from typing import Annotated
 
-from fastapi import APIRouter, Header
+from fastapi import APIRouter
 
 from muster.api import views
-from muster.api.auth.authorization import ManagedJob, OwnJob, SignedIn, SteeredJob, admissible
+from muster.api.auth.authorization import ManagedJob, OwnJob, SignedIn, SteeredJob
 from muster.api.auth.middleware import Caller
 from muster.api.context import Context, ContextDep
-from muster.api.jobs import preflight, status
+from muster.api.jobs import status, submit
 from muster.api.requests import RerunRequest, StrictRoute
-from muster.api.routes import clusters
-from muster.control import Submission
 from muster.engine import Engine
 from muster.engine.parents import ParentController
 from muster.lifecycle import reruns
@@ -37,7 +34,7 @@ async def rerun_job(
     request: RerunRequest,
     context: ContextDep,
     permissions: SignedIn,
-    idempotency_key: Annotated[str | None, Header(min_length=1, max_length=255)] = None,
+    idempotency_key: submit.IdempotencyKey = None,
 ) -> JobStatus:
     """Submit, as a new job, the part of a finished one that did not succeed."""
     named = f"{found.spec.name} ({found.id})"
@@ -52,13 +49,10 @@ async def rerun_job(
     spec = reruns.with_open_dependencies(await to_thread(_remainder, context.store, found), found)
     if found.spec.kind is Kind.WORKFLOW and not spec.jobs:
         raise Conflict(f"what did not succeed of {named} runs only after a failure")
-    spec = await admissible(context, permissions, spec)
-    await clusters.until_connected_for(context, spec)
     digest = hashlib.sha256(f"rerun {found.id}".encode()).hexdigest()
-    idempotency = None if idempotency_key is None else IdempotencyRecord(idempotency_key, digest)
-    await preflight.check(context, spec, request.shell, permissions.person, idempotency_key)
-    submission = Submission(spec, permissions.person, request.shell, idempotency)
-    return await status.first_status(context, await wrap_future(context.control.submit(submission)))
+    idempotency = IdempotencyRecord(idempotency_key, digest) if idempotency_key else None
+    submitted = await submit.submit_resolved(context, permissions, spec, request.shell, idempotency)
+    return await status.first_status(context, submitted)
 
 
 @router.get("/schedules")
@@ -99,9 +93,7 @@ async def _change(
     if found.spec.schedule is None:
         named = f"{found.spec.name} ({found.id})"
         raise Conflict(f"{named} is not a schedule; `muster schedules` lists them")
-    await wrap_future(
-        context.control.change(lambda engine, now: change(engine.families, found.id, reason, now))
-    )
+    await context.change(lambda engine, now: change(engine.families, found.id, reason, now))
     return await status.status(context, found.id)
 
 

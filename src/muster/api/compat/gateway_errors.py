@@ -10,7 +10,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from muster.api.compat.gateway.common import BASE
+BASE = "/skatev2"
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,111 @@
+"""The routes for nodes: their status, what runs on them, and draining."""
+
+from __future__ import annotations
+
+import gzip
+from asyncio import to_thread
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Header, Query, Response
+
+from muster.accounting import racks
+from muster.api.auth.authorization import Admin, SignedIn, Viewer
+from muster.api.context import ContextDep
+from muster.api.jobs import status
+from muster.api.requests import DrainRequest, StrictRoute
+from muster.engine import Engine
+from muster.model.cluster import POSSIBLE_LABEL
+from muster.model.errors import NotFound, quoted
+from muster.model.state.job import Job
+from muster.model.state.maintenance import Downtime
+from muster.model.views.occupancy import NodeDetail, NodeMap, Occupancy
+from muster.model.views.scheduler import NodeStatus
+
+router = APIRouter(route_class=StrictRoute)
+
+_MAX_JOBS = 200  # on one node
+
+
+@router.get("/nodes", tags=["overview"])
+async def list_nodes(context: ContextDep, _: SignedIn) -> list[NodeStatus]:
+    """Every node with its use."""
+    nodes = await context.ask(lambda engine, _: engine.node_statuses())
+    return [node for node in nodes if POSSIBLE_LABEL not in node.labels]
+
+
+@router.get("/node-map", tags=["overview"], response_model=NodeMap)
+async def map_nodes(
+    context: ContextDep,
+    _: SignedIn,
+    by: Annotated[str | None, Query(description="A label. Default: the rack's.")] = None,
+    accept_encoding: Annotated[str, Header(include_in_schema=False)] = "",
+) -> Response:
+    """The state of every node and GPU, in a few bytes each."""
+
+    def look(engine: Engine, _: float) -> tuple[list[Occupancy], dict[str, str]]:
+        orders = engine.maintenance.orders
+        return engine.scheduler.occupancy(), {name: each.state for name, each in orders.items()}
+
+    found, ordered = await context.ask(look)
+
+    def answer() -> Response:
+        real = [each for each in found if POSSIBLE_LABEL not in each.node.labels]
+        body = msgspec.json.encode(racks.node_map(real, ordered, by))
+        if "gzip" not in accept_encoding:
+            return Response(body, media_type="application/json")
+        headers = {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
+        return Response(gzip.compress(body, 1), headers=headers, media_type="application/json")
+
+    return await to_thread(answer)
+
+
+@router.get("/nodes/{node}", tags=["overview"])
+async def get_node(node: str, context: ContextDep, permissions: SignedIn) -> NodeDetail:
+    """A node, with the jobs that are on it and those that it holds room for."""
+
+    def look(engine: Engine, _: float) -> tuple[NodeStatus, str, list[Job], list[Job]]:
+        name = engine.maintenance.find(node)
+        if name not in engine.nodes:
+            raise NotFound(f"node {quoted(name)} is gone, though it is still to be drained")
+        node_status, occupancy, job_ids = engine.scheduler.inspect(name)
+        if order := engine.maintenance.orders.get(name):
+            state = racks.state_of(occupancy.node, {name: order.state})
+            node_status = node_status.model_copy(update={"state": state, "reason": order.reason})
+        jobs, awaited = (
+            [job for job in map(engine.jobs.get, ids) if job and permissions.sees(job)][:_MAX_JOBS]
+            for ids in (job_ids, node_status.held_for)
+        )
+        visible = node_status.model_copy(update={"held_for": tuple(job.id for job in awaited)})
+        return visible, occupancy.gpus, jobs, awaited
+
+    node_status, gpus, jobs, awaited = await context.ask(look)
+    running, held_for = [await status.summaries(context, each) for each in (jobs, awaited)]
+    return NodeDetail(node=node_status, gpus=gpus, jobs=running, held_for=held_for)
+
+
+@router.post("/nodes/{node}/drain", tags=["cluster"])
+async def drain_node(
+    node: str, request: DrainRequest, context: ContextDep, caller: Admin
+) -> Downtime:
+    """Empty a node. Until the deadline it takes only jobs that will have ended by then."""
+    reason = f"being drained by {caller.user}" + (f" ({request.reason})" if request.reason else "")
+
+    def drain(engine: Engine, now: float) -> None:
+        name = engine.maintenance.find(node)
+        engine.maintenance.drain(name, reason, request.deadline, request.max_extension, now)
+
+    await context.change(drain)
+    return await node_downtime(node, context, caller)
+
+
+@router.post("/nodes/{node}/resume", tags=["cluster"])
+async def resume_node(node: str, context: ContextDep, _: Admin) -> None:
+    """Put back a node that was drained or set aside."""
+    await context.change(lambda e, now: e.maintenance.resume(e.maintenance.find(node), now))
+
+
+@router.get("/nodes/{node}/downtime", tags=["cluster"])
+async def node_downtime(node: str, context: ContextDep, _: Viewer) -> Downtime:
+    """May this machine go down now, and if not, when?"""
+    return await context.ask(lambda e, now: e.maintenance.downtime(e.maintenance.find(node), now))
