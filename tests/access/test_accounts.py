@@ -48,7 +48,7 @@ def test_a_task_has_its_submitters_account_and_nothing_of_the_servers(ann, bob):
     assert bob.output("id -G") == f"{BOB}\n"
 
 
-def test_members_and_jobs_without_a_shell_have_it_too(server, ann):
+def test_members_and_jobs_without_a_submit_context_have_it_too(server, ann):
     script = {"command": "id -u >made; cat made; ls -ld . | cut -c1-10"}
     body = {"job": {"jobs": [{"name": "step", **script}]}}
     job = server.request(server.token("ann"), "POST", "/v1/jobs", json=body).json()["id"]
@@ -84,7 +84,7 @@ def test_a_job_whose_account_was_removed_while_it_waited_does_not_start(server, 
     assert not (cy.home / "ran").exists()
 
 
-def test_a_task_starts_only_in_a_folder_that_its_account_can_reach(ann, bob):
+def test_a_task_starts_only_in_a_directory_that_its_account_can_enter(ann, bob):
     (open_inside := ann.home / "open").mkdir(mode=0o777)
 
     job = bob.finish("ls", directory=open_inside)
@@ -114,7 +114,7 @@ def test_exec_has_the_account_too(ann, tty):
     assert (code, b"".join(printed).decode().strip()) == (0, f"{ANN} {ANN} {TEAM} {ann.home}")
 
 
-def test_data_is_checked_and_copied_with_the_accounts_rights(ann, bob, machine):
+def test_data_is_checked_and_copied_with_the_accounts_permissions(ann, bob, machine):
     anns = ann.write("data.txt", "rows\n")
     helpers = "for p in $(pgrep -u $USER -f muster.staging); do cat /proc/$p/environ; done >seen"
     fields = {"inputs": {"rows": str(anns)}, "outputs": {"result": "stored"}}
@@ -137,10 +137,10 @@ def test_packages_are_built_by_the_account_in_a_cache_of_its_own(ann, bob):
     index = OFFLINE | {"PIP_FIND_LINKS": str(ann.home / "wheels")}
     script = 'greeting && stat -c %u "$VIRTUAL_ENV" && echo "$VIRTUAL_ENV"'
 
-    *_, hello, owner, folder = ann.output(script, pip=["greeting"], env=index).splitlines()
+    *_, hello, owner, directory = ann.output(script, pip=["greeting"], env=index).splitlines()
 
     assert (hello, owner) == ("hello", str(ANN))
-    assert "Permission denied" in bob.output(f"ls {folder} || true")
+    assert "Permission denied" in bob.output(f"ls {directory} || true")
 
 
 def test_every_call_of_a_container_engine_is_the_accounts(ann, roots_file):
@@ -161,14 +161,14 @@ def test_every_call_of_a_container_engine_is_the_accounts(ann, roots_file):
     assert "could not start its container" in job.reason
 
 
-def test_local_needs_a_folder_that_all_can_enter_and_only_root_can_change(machine, tmp_path):
-    for folder, complaint in (
+def test_local_needs_a_directory_that_all_can_enter_and_only_root_can_change(machine, tmp_path):
+    for directory, complaint in (
         (machine.home("ann") / "work", f"other accounts can change {machine.home('ann')}"),
         (tmp_path / "work", "users cannot enter"),
         (machine.root / "home" / "work", "choose a directory outside it"),
     ):
         with pytest.raises(InvalidInput, match=complaint):
-            prepare_workplace(folder, machine.root / "home")
+            prepare_workplace(directory, machine.root / "home")
 
 
 def test_local_needs_a_token_that_its_users_cannot_read(server, machine):

@@ -59,8 +59,8 @@ def test_a_wrong_setting_is_named(name, written):
 
 
 def test_a_service_opens_only_a_port_that_the_operator_offers():
-    def check(reach, user="ann", **service):
-        reach.check(user, resolved({"command": "x", "ports": ["a"], "service": service}))
+    def check(policy, user="ann", **service):
+        policy.check(user, resolved({"command": "x", "ports": ["a"], "service": service}))
 
     closed, offering = (
         EgressPolicy("root"),

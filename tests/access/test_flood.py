@@ -54,7 +54,7 @@ def test_a_request_without_a_token_gets_401_everywhere_and_429_at_sign_in(simula
 
 
 def test_a_users_slow_requests_hold_up_only_that_user_and_waiting_ones_nobody():
-    async def story():
+    async def scenario():
         limiter, working, done = RateLimiter(100), Counter(), asyncio.Event()
 
         async def request(user, only_waits=False):
@@ -74,7 +74,7 @@ def test_a_users_slow_requests_hold_up_only_that_user_and_waiting_ones_nobody():
         await everything
         assert working["loud"] == 50
 
-    asyncio.run(story())
+    asyncio.run(scenario())
 
 
 def test_a_token_bucket_allows_a_burst_and_then_its_rate():

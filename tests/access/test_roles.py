@@ -61,7 +61,7 @@ def test_every_route_answers_for_anothers_job_as_for_none(team):
     about_jobs = [each for each in operations() if each.checks & JOB_CHECKS]
     assert len(about_jobs) > 15
     for route in about_jobs:
-        # A name that eli tried to act on would be in eli's own audit trail.
+        # A name that eli tried to act on would be in eli's own audit log.
         for job in (*team.ids.values(), *["hush-page"] * (route.method == "GET")):
             reply = team.ask("eli", route.method, route.path_for(job=job), json={})
             said = reply.text.replace(job, "")
@@ -132,9 +132,9 @@ def test_a_wait_and_a_preemption_name_no_hidden_job(team):
     yielding = team.eli.submit("sleep 600", queue="sales", priority=-1, **wide)
     until(lambda: team.eli.client.status(yielding).state == "running")
     urgent = team.dee.finish("true", name="hush-urgent", queue=VISION, priority=5, **wide)
-    story = json.dumps(team.ask("eli", "GET", f"/v1/jobs/{yielding.id}").json())
+    events = json.dumps(team.ask("eli", "GET", f"/v1/jobs/{yielding.id}").json())
     team.eli.client.cancel(yielding)
-    assert (urgent.id in story, "hush" in story) == (True, False)
+    assert (urgent.id in events, "hush" in events) == (True, False)
 
 
 @pytest.mark.parametrize("field", ["after", "after_end", "checkpoints_of", "secrets"])

@@ -27,7 +27,7 @@ def unchecked(app):
 
 
 def test_every_route_in_the_document_has_a_check():
-    assert unchecked(application()) == [], "take a parameter from muster.api.checks"
+    assert unchecked(application()) == [], "take a parameter from muster.api.auth.authorization"
 
 
 def test_no_other_route_hides_from_the_document():

@@ -27,7 +27,7 @@ class SlowStore:
 
 
 def test_those_who_ask_during_a_fetch_share_the_next_and_see_what_changed():
-    async def story():
+    async def scenario():
         store = SlowStore(a=1, b=2)
         first = store.ask("a")
         await store.reading.wait()
@@ -37,11 +37,11 @@ def test_those_who_ask_during_a_fetch_share_the_next_and_see_what_changed():
         assert await asyncio.gather(first, *later) == [1, None, 2, None]
         assert store.fetches == [["a"], ["a", "b"]]
 
-    asyncio.run(story())
+    asyncio.run(scenario())
 
 
 def test_neither_a_failure_nor_a_caller_who_leaves_harms_the_others():
-    async def story():
+    async def scenario():
         store = SlowStore(a=1)
         failing, leaving = store.ask("broken"), store.ask("a")
         await store.reading.wait()
@@ -52,4 +52,4 @@ def test_neither_a_failure_nor_a_caller_who_leaves_harms_the_others():
             await failing
         assert await later == 1
 
-    asyncio.run(story())
+    asyncio.run(scenario())

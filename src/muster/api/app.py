@@ -1,4 +1,4 @@
-"""Puts the application together."""
+"""Builds the FastAPI application from its routes and middleware."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from muster.api.compat.gateway_errors import GatewayErrors
 from muster.api.context import Context
 from muster.api.errors import ERROR_REPLIES, handle_errors
 from muster.api.routes import (
-    audit,
+    access,
     clusters,
     exec,
     job_actions,
@@ -27,7 +27,6 @@ from muster.api.routes import (
     secrets,
     server,
     services,
-    tokens,
     usage,
     workflows,
 )
@@ -35,7 +34,7 @@ from muster.web import site
 
 
 def create_app(context: Context, auth: AuthServices, *, probed: bool) -> FastAPI:
-    """If `probed`, its health can be asked for without a token."""
+    """With `probed`, the liveness and readiness probes need no token."""
     app = FastAPI(
         title="Muster",
         summary="Queue, schedule and run batch and distributed AI jobs.",
@@ -48,7 +47,7 @@ def create_app(context: Context, auth: AuthServices, *, probed: bool) -> FastAPI
     )
     app.state.context, app.state.auth = context, auth
     job_routes = jobs, job_actions, job_files, exec, links, workflows, services
-    for module in (*job_routes, queues, nodes, clusters, usage, secrets, tokens, audit, server):
+    for module in (*job_routes, queues, nodes, clusters, usage, secrets, access, server):
         app.include_router(module.router, prefix="/v1", responses=ERROR_REPLIES)
     app.include_router(metrics.router, responses=ERROR_REPLIES)
     app.include_router(tes.router, responses=ERROR_REPLIES)
@@ -59,6 +58,6 @@ def create_app(context: Context, auth: AuthServices, *, probed: bool) -> FastAPI
     app.add_middleware(AuditMiddleware, auth=auth)
     app.add_middleware(AuthMiddleware, auth=auth, probed=probed)
     app.add_middleware(GatewayErrors)  # outside authentication, so that it rewords a 401 too
-    app.add_middleware(metrics.Metered)
+    app.add_middleware(metrics.MetricsMiddleware)
     handle_errors(app)
     return app

@@ -1,4 +1,4 @@
-"""What the routes work with."""
+"""The store, settings and leader services that routes use."""
 
 from __future__ import annotations
 
@@ -27,18 +27,18 @@ from muster.store import Store
 
 T = TypeVar("T")
 
-CONTEXT = "muster.context"  # in a request's scope, in place of the application's
+CONTEXT = "muster.context"  # a key of the ASGI scope, which overrides the application's context
 
 
 class LeaderNeeded(Exception):
-    """This replica does not lead, and the request is to be sent on to the one that does."""
+    """This replica is a follower, so the request must be forwarded to the leader."""
 
-    def __init__(self, *, dispensable: bool = False) -> None:
-        self.dispensable = dispensable  # the store alone would give a lesser answer
+    def __init__(self, *, optional: bool = False) -> None:
+        self.optional = optional  # the store alone can answer, with less detail
 
 
 class LeaderServices:
-    """What a server has while it leads."""
+    """The services that only the leader runs."""
 
     def __init__(
         self, control: ControlLoop, backends: BackendRouter, updates: Subscriptions
@@ -51,77 +51,77 @@ class LeaderServices:
 
 
 class Context:
-    """A route must touch what only the leader has before it changes anything itself."""
+    """A route uses a leader service before any write, so that a follower forwards in time."""
 
     def __init__(self, store: Store, *, simulated: bool = False) -> None:
         self.store = store
         self.simulated = simulated
         self.settings = Settings.read(os.environ)
         self.gateway = read_settings(self.settings.gateway)
-        shelf = BlobStore(self.settings.archive) if self.settings.archive else None
-        self.archive = Archive(store.logs, shelf)
+        blob_store = BlobStore(self.settings.archive) if self.settings.archive else None
+        self.archive = Archive(store.logs, blob_store)
         self.started_at = time.time()
         # A replica's elector sets these two.
         self.standing: Callable[[], ElectionState | None] = lambda: None
         self.can_follow: Callable[[], bool] = lambda: False
-        self._lead: LeaderServices | None = None
-        self._makes_do = False
+        self._leader: LeaderServices | None = None
+        self._leaderless = False
 
-    def with_lead(self, lead: LeaderServices) -> Self:
+    def with_lead(self, leader: LeaderServices) -> Self:
         context = copy(self)
-        context._lead = lead
+        context._leader = leader
         return context
 
-    def making_do(self) -> Self:
+    def without_leader(self) -> Self:
         """For a request that no leader has answered."""
         context = copy(self)
-        context._makes_do = True
+        context._leaderless = True
         return context
 
     @property
     def leads(self) -> bool:
-        return self._lead is not None
+        return self._leader is not None
 
     @property
     def ready(self) -> bool:
         """Whether it can serve: as a leader that has resumed, or as a follower."""
-        if (standing := self.standing()) and (standing.problem or standing.outdated):
+        if (election := self.standing()) and (election.problem or election.outdated):
             return False
-        return self._lead.control.resumed if self._lead else self.can_follow()
+        return self._leader.control.resumed if self._leader else self.can_follow()
 
-    def require_lead(self) -> LeaderServices:
-        if self._lead is None:
+    def require_leader(self) -> LeaderServices:
+        if self._leader is None:
             raise LeaderNeeded
-        return self._lead
+        return self._leader
 
-    def prefer_lead(self) -> LeaderServices | None:
-        """None only while no leader answers, for what a reply can do without."""
-        if self._lead is None and not self._makes_do:
-            raise LeaderNeeded(dispensable=True)
-        return self._lead
+    def prefer_leader(self) -> LeaderServices | None:
+        """For optional detail in a reply. Returns None only while no leader answers."""
+        if self._leader is None and not self._leaderless:
+            raise LeaderNeeded(optional=True)
+        return self._leader
 
     @property
     def control(self) -> ControlLoop:
-        return self.require_lead().control
+        return self.require_leader().control
 
     @property
     def backends(self) -> BackendRouter:
-        return self.require_lead().backends
+        return self.require_leader().backends
 
     @property
     def updates(self) -> Subscriptions:
-        return self.require_lead().updates
+        return self.require_leader().updates
 
     @property
-    def router(self) -> RoutePublisher:
-        return self.require_lead().control.router
+    def proxy(self) -> RoutePublisher:
+        return self.require_leader().control.router
 
-    def can_ask(self) -> bool:
-        """For a reply that the store can give too, with less in it."""
-        return (lead := self.prefer_lead()) is not None and lead.control.resumed
+    def can_query(self) -> bool:
+        """Whether the control loop can add detail to a reply that the store could give alone."""
+        return (leader := self.prefer_leader()) is not None and leader.control.resumed
 
-    async def ask(self, question: Callable[[Engine, float], T]) -> T:
-        return await asyncio.wrap_future(self.control.ask(question))
+    async def ask(self, query: Callable[[Engine, float], T]) -> T:
+        return await asyncio.wrap_future(self.control.ask(query))
 
     async def change(self, change: Callable[[Engine, float], T]) -> T:
         return await asyncio.wrap_future(self.control.change(change))

@@ -1,4 +1,4 @@
-"""Turns every error into one kind of reply."""
+"""Gives every error response the same JSON shape."""
 
 from __future__ import annotations
 

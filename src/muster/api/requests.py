@@ -1,4 +1,4 @@
-"""Reads request bodies, within limits, and says what is wrong with them."""
+"""Reads request bodies, within limits, and reports what is wrong with them."""
 
 from __future__ import annotations
 
@@ -9,12 +9,7 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    SkipValidation,
-)
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 from starlette.exceptions import HTTPException
 
 from muster.model.base import Duration, Spec, Text, Whole, invalid_input
@@ -24,7 +19,7 @@ from muster.model.job.spec import JobSpec, ReplicaCount
 from muster.model.launch import SubmitContext
 from muster.model.units import MIB, round_bytes
 
-MAX_BODY_SIZE = 8 * MIB  # the largest file, with room for an environment
+MAX_BODY_SIZE = 8 * MIB  # the largest job file, plus environment variables
 
 
 class JobRequest(Spec):
@@ -32,13 +27,13 @@ class JobRequest(Spec):
 
     job: JobSpec
     shell: SubmitContext | None = None
-    """Where local tasks run. Without it they get an empty folder, PATH and HOME."""
+    """Directory and environment of local tasks. Default: an empty directory, PATH and HOME."""
 
 
 class BatchRequest(Spec):
     jobs: list[SkipValidation[JobSpec]] = Field(min_length=1, max_length=MAX_BATCH_SIZE)
     shell: SubmitContext | None = None
-    """As for one job, and the same for all."""
+    """The submit context, as for a single job. All the jobs share it."""
 
 
 class StatesRequest(Spec):
@@ -47,12 +42,12 @@ class StatesRequest(Spec):
 
 class RerunRequest(Spec):
     shell: SubmitContext | None = None
-    """As for a new job: the first job's was not kept beyond its end."""
+    """The submit context, as for a new job. The original job's was deleted when it finished."""
 
 
 class StreamRequest(Spec):
     follow: bool = False
-    """Go on until the job has finished."""
+    """Keep streaming until the job has finished."""
     task: Text | None = None
     """A task such as `worker-0`, or a role."""
     attempt: Whole | None = Field(default=None, ge=1)
@@ -65,7 +60,7 @@ class StreamRequest(Spec):
 class ExecRequest(Spec):
     command: tuple[Text, ...] = Field(min_length=1)
     task: Text | None = None
-    """A task such as `worker-0`, or a role. The default is the first that runs."""
+    """A task such as `worker-0`, or a role. The default is the first running task."""
     stdin: bool = False
     """Whether input will be sent."""
     tty: bool = False
@@ -79,12 +74,12 @@ class ScaleRequest(Spec):
 
 class ExtendRequest(Spec):
     time: Duration
-    """How long from now the job needs."""
+    """How much more time the job needs, from now."""
 
 
 class DrainRequest(Spec):
     deadline: Duration | None = None
-    """How long from now the node must be empty. Without one, nothing is preempted."""
+    """The time from now by which the node must be empty. Without it, nothing is preempted."""
     max_extension: Duration = 0.0
     """How far past the deadline a job may ask to stay."""
     reason: Text = Field(default="", max_length=200)

@@ -37,7 +37,7 @@ class Subscriptions:
             self._loop.call_soon_threadsafe(self._wake, job_ids)
 
     def close(self) -> None:
-        """Ask every waiting request to end, so that the server can."""
+        """Ends every waiting request, so that the server can shut down."""
         self.closed = True
         self._wake(self._subscriptions)
 
@@ -45,7 +45,7 @@ class Subscriptions:
     def subscribe(self, job_id: str) -> Iterator[Subscription]:
         """Subscribe first and read the job second, and no change is missed."""
         subscription = Subscription()
-        # A member that was never made ends with its parent, and no change of its own says so.
+        # A member that was never created ends with its parent, without a change of its own.
         keys = (job_id, split[0]) if (split := split_member(job_id)) else (job_id,)
         for key in keys:
             self._subscriptions.setdefault(key, set()).add(subscription)

@@ -26,12 +26,12 @@ LAST_LINES = 20
 _MAX_LINE_LENGTH = 1000
 
 
-def moment(seconds: float) -> datetime:
+def timestamp(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def moment_if_any(seconds: float | None) -> datetime | None:
-    return None if seconds is None else moment(seconds)
+def optional_timestamp(seconds: float | None) -> datetime | None:
+    return None if seconds is None else timestamp(seconds)
 
 
 def summary(job: Job, why_waiting: str | None = None) -> JobSummary:
@@ -50,9 +50,9 @@ def summary(job: Job, why_waiting: str | None = None) -> JobSummary:
         min_tasks=job.spec.min_tasks,
         max_tasks=job.spec.max_tasks,
         resources=Resources({k: v for k, v in total.items() if v and k != GPU_MEMORY}).dump(),
-        submitted_at=moment(job.submitted_at),
-        started_at=moment_if_any(job.started_at),
-        finished_at=moment_if_any(job.finished_at),
+        submitted_at=timestamp(job.submitted_at),
+        started_at=optional_timestamp(job.started_at),
+        finished_at=optional_timestamp(job.finished_at),
         kind=job.spec.kind,
         members=member_counts(job, job.progress) if job.progress else None,
         member_of=job.member_of,
@@ -64,14 +64,14 @@ def summary(job: Job, why_waiting: str | None = None) -> JobSummary:
 def member_counts(parent: Job, progress: Progress) -> MemberCounts:
     total = parent.members or progress.made
     rest = total - progress.ended - progress.running
-    never_made = rest if parent.state.finished else 0
+    never_created = rest if parent.state.finished else 0
     return MemberCounts(
         total=total,
-        waiting=rest - never_made,
+        waiting=rest - never_created,
         running=progress.running,
         succeeded=progress.succeeded,
         failed=progress.failed,
-        cancelled=progress.cancelled + never_made,
+        cancelled=progress.cancelled + never_created,
         skipped=progress.skipped,
     )
 
@@ -82,31 +82,31 @@ def status(
     """`usage` has the latest samples of live attempts, by name. Only final ones are stored."""
     job = detail.job
     current = set(job.attempts.values())
-    ordered = in_order(job, detail.attempts)
+    ordered = sorted_attempts(job, detail.attempts)
     tasks = [_task(a, usage.get(a.name, a.usage)) for a in ordered if a in current]
     base = summary(job, why_waiting)
     return JobStatus(
         **{field.name: getattr(base, field.name) for field in fields(base)},
-        tasks=() if job.progress else tuple(tasks or _unplaced(job)),
+        tasks=() if job.progress else tuple(tasks or _pending_tasks(job)),
         earlier_attempts=tuple(_task(a, a.usage) for a in ordered if a not in current),
         failure=failure,
         retries_used=job.retries_used,
         preemptions=job.preemptions,
         events=tuple(
-            JobEvent(at=moment(e.at), kind=e.kind, message=e.message) for e in detail.events
+            JobEvent(at=timestamp(e.at), kind=e.kind, message=e.message) for e in detail.events
         ),
         spec=as_file(job.spec),
     )
 
 
-def in_order(job: Job, attempts: list[Attempt]) -> list[Attempt]:
+def sorted_attempts(job: Job, attempts: list[Attempt]) -> list[Attempt]:
     """Oldest first, and then as the job file lists its roles."""
     position = {role: position for position, role in enumerate(job.spec.roles)}
     return sorted(attempts, key=lambda a: (a.number, position.get(a.role, len(position)), a.index))
 
 
 def failure(first_failure: Attempt, log_tail: bytes) -> Failure:
-    # A progress bar redraws one line with carriage returns; only its last state is news.
+    # A progress bar redraws one line with carriage returns; only its last state matters.
     lines = log_tail.decode(errors="replace").rstrip().split("\n")
     shown = [line.rstrip().rpartition("\r")[2][:_MAX_LINE_LENGTH] for line in lines[-LAST_LINES:]]
     return Failure(
@@ -137,15 +137,15 @@ def _task(attempt: Attempt, usage: Usage | None) -> TaskStatus:
         gpus=attempt.devices,
         host=attempt.host,
         ports=attempt.ports,
-        started_at=moment_if_any(attempt.started_at),
-        finished_at=moment_if_any(attempt.ended_at),
+        started_at=optional_timestamp(attempt.started_at),
+        finished_at=optional_timestamp(attempt.ended_at),
         exit_code=attempt.exit_code,
         reason=attempt.message,
         usage=usage,
     )
 
 
-def _unplaced(job: Job) -> list[TaskStatus]:
+def _pending_tasks(job: Job) -> list[TaskStatus]:
     state = "cancelled" if job.state.finished else "queued"
     return [
         TaskStatus(name=f"{name}-{index}", role=name, index=index, state=state, ports={})

@@ -1,4 +1,4 @@
-"""Serves the files. They lie under a digest of them all, so a browser keeps them for good."""
+"""Serves the web UI. Static paths include a content hash, so browsers can cache them forever."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fastapi.responses import RedirectResponse
 
 router = APIRouter(include_in_schema=False)
 
-_FOLDER = Path(__file__).with_name("static")
+_STATIC = Path(__file__).with_name("static")
 _TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
 # With Trusted Types required and no policy allowed, a script cannot turn text into markup.
 _POLICY = (
@@ -27,7 +27,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
-_FOR_GOOD = {"Cache-Control": "public, max-age=31536000, immutable"}
+_CACHE_FOREVER = {"Cache-Control": "public, max-age=31536000, immutable"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ async def get_ui_file(version: str, name: str) -> Response:
     if name not in site.files:
         return Response("no such file", 404, _HEADERS, "text/plain")
     # During an upgrade, a page of one replica may ask another for its files.
-    headers = _HEADERS | _FOR_GOOD if version == site.version else _HEADERS
+    headers = _HEADERS | _CACHE_FOREVER if version == site.version else _HEADERS
     return Response(site.files[name], 200, headers, _TYPES[Path(name).suffix])
 
 
@@ -61,12 +61,12 @@ async def get_ui_page(view: str) -> Response:
 
 @cache
 def _site() -> _Site:
-    paths = sorted(path for path in _FOLDER.rglob("*") if path.suffix in _TYPES)
-    files = {path.relative_to(_FOLDER).as_posix(): path.read_bytes() for path in paths}
+    paths = sorted(path for path in _STATIC.rglob("*") if path.suffix in _TYPES)
+    files = {path.relative_to(_STATIC).as_posix(): path.read_bytes() for path in paths}
     files["all.css"] = b"\n".join(files[name] for name in files if name.endswith(".css"))
     version = hashlib.sha256(b"\0".join(files.values())).hexdigest()[:12]
     base = f"/ui/static/{version}"
     # Or the browser would learn of each layer of imports only from the one before.
     preloads = (f'<link rel="modulepreload" href="{base}/{n}">' for n in files if n.endswith(".js"))
-    page = (_FOLDER / "index.html").read_text()
+    page = (_STATIC / "index.html").read_text()
     return _Site(version, files, page.format(base=base, preloads="\n".join(preloads)))

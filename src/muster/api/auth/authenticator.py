@@ -142,7 +142,7 @@ class Authenticator:
         if self.private:  # it would run their commands under its owner's account
             return None
         submitter = Submitter(token.user, token.groups)
-        if before and before.config is config and before.permissions.person == submitter:
+        if before and before.config is config and before.permissions.submitter == submitter:
             return before.permissions
         return Permissions(submitter, config)
 

@@ -1,7 +1,7 @@
-"""The checks that routes state, each by taking one of these as a parameter.
+"""Authorization checks. A route declares one by taking it as a parameter.
 
 A check's name shows in the OpenAPI document as the route's scope. A job that the caller may not
-see is answered for exactly as one that does not exist.
+see gets the same 404 as one that does not exist.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class _Token(SecurityBase):
 
 
 _TOKEN = _Token()
-_Named = Annotated[str, Path(description="An id, or a name for your newest job that has it.")]
+_JobRef = Annotated[str, Path(description="An id, or a name for your newest job that has it.")]
 
 SignedIn = Annotated[Permissions, Security(_TOKEN, scopes=["signed-in"])]
 """Anyone who has signed in. The route narrows its answer to what they may see."""
@@ -52,49 +52,51 @@ async def _submitter(
 async def _viewer(
     permissions: Annotated[Permissions, Security(_TOKEN, scopes=["viewer"])],
 ) -> Permissions:
-    return _at_the_top(permissions, Level.VIEWER)
+    return _require_global(permissions, Level.VIEWER)
 
 
 async def _admin(
     permissions: Annotated[Permissions, Security(_TOKEN, scopes=["admin"])],
 ) -> Permissions:
-    return _at_the_top(permissions, Level.ADMIN)
+    return _require_global(permissions, Level.ADMIN)
 
 
 async def _viewed(
-    job: _Named,
+    job: _JobRef,
     context: ContextDep,
     permissions: Annotated[Permissions, Security(_TOKEN, scopes=["job-viewer"])],
 ) -> Job:
-    return await to_thread(context.store.find, job, permissions.scope)
+    return await to_thread(context.store.find, job, permissions.visibility)
 
 
 async def _managed(
-    job: _Named,
+    job: _JobRef,
     context: ContextDep,
     permissions: Annotated[Permissions, Security(_TOKEN, scopes=["job-manager"])],
 ) -> Job:
-    found = await _meant(context, permissions, job)
+    found = await _find_target(context, permissions, job)
     audit_middleware.annotate(found.id, _label(found))
     if not permissions.may_manage(found):
-        raise Forbidden(f"{_whose(found)}; only they or an admin of {found.queue} may change it")
+        raise Forbidden(
+            f"{_ownership(found)}; only they or an admin of {found.queue} may change it"
+        )
     return found
 
 
-async def _steered(job: ManagedJob, permissions: Annotated[Permissions, Depends(_TOKEN)]) -> Job:
-    return _still_allowed(permissions, job)
+async def _resumable(job: ManagedJob, permissions: Annotated[Permissions, Depends(_TOKEN)]) -> Job:
+    return _require_submitter(permissions, job)
 
 
 async def _own(
-    job: _Named,
+    job: _JobRef,
     context: ContextDep,
     permissions: Annotated[Permissions, Security(_TOKEN, scopes=["job-owner"])],
 ) -> Job:
-    found = await to_thread(context.store.find, job, permissions.scope)
+    found = await to_thread(context.store.find, job, permissions.visibility)
     audit_middleware.annotate(found.id, _label(found))
     if not permissions.owns(found):
-        raise Forbidden(f"{_whose(found)}, who alone may do this")
-    return _still_allowed(permissions, found)
+        raise Forbidden(f"{_ownership(found)}, who alone may do this")
+    return _require_submitter(permissions, found)
 
 
 AnySubmitter = Annotated[Permissions, Depends(_submitter)]
@@ -105,39 +107,39 @@ Admin = Annotated[Permissions, Depends(_admin)]
 """An admin of the whole tree."""
 ViewedJob = Annotated[Job, Depends(_viewed)]
 ManagedJob = Annotated[Job, Depends(_managed)]
-"""To stop: for its owner, or an admin of its queue."""
-SteeredJob = Annotated[Job, Depends(_steered)]
-"""To give room to: likewise, but not for an owner who has lost the submitter's role."""
+"""A job to stop. The caller is its owner, or an admin of its queue."""
+ResumableJob = Annotated[Job, Depends(_resumable)]
+"""A job to resume, scale or extend. As `ManagedJob`, but the owner must still be a submitter."""
 OwnJob = Annotated[Job, Depends(_own)]
-"""To enter or to give new code. That reaches its account and its secrets, so no admin may."""
+"""A job to exec into or update. That exposes the owner's account and secrets, so no admin may."""
 
 
 async def authorize_job(
     context: Context, permissions: Permissions, spec: ResolvedJob
 ) -> ResolvedJob:
-    """The job with its queues and the ids of those that it runs after, if it may have them."""
+    """Checks access to the job's queues and dependencies, and resolves them to paths and ids."""
     if permissions.private:
         return spec
     spec = permissions.queued(spec)
     ids: dict[str, tuple[str, ...]] = {}
     for path, condition, name in spec.dependencies():
         try:
-            other = await _meant(context, permissions, name)
+            other = await _find_target(context, permissions, name)
         except (NotFound, Forbidden) as error:
             raise InvalidInput.at(path, str(error)) from None
         ids[condition.value] = (*ids.get(condition.value, ()), other.id)
     return spec.replace(**ids) if ids else spec
 
 
-async def _meant(context: Context, permissions: Permissions, id_or_name: str) -> Job:
+async def _find_target(context: Context, permissions: Permissions, id_or_name: str) -> Job:
     """Many users have a `train`, so a name never leads to acting on somebody else's."""
-    job = await to_thread(context.store.find, id_or_name, permissions.scope)
+    job = await to_thread(context.store.find, id_or_name, permissions.visibility)
     if job.id != id_or_name and not permissions.owns(job):
-        raise Forbidden(f"{_whose(job)}; give its id if you mean it")
+        raise Forbidden(f"{_ownership(job)}; give its id if you mean it")
     return job
 
 
-def _at_the_top(permissions: Permissions, level: Level) -> Permissions:
+def _require_global(permissions: Permissions, level: Level) -> Permissions:
     if permissions.top < level:
         raise Forbidden(
             f"this is for {level}s of the whole server, and {permissions.user} is none; "
@@ -146,7 +148,7 @@ def _at_the_top(permissions: Permissions, level: Level) -> Permissions:
     return permissions
 
 
-def _still_allowed(permissions: Permissions, job: Job) -> Job:
+def _require_submitter(permissions: Permissions, job: Job) -> Job:
     if permissions.level_in(job) < Level.SUBMITTER:
         raise Forbidden(f"{permissions.user} is no longer a submitter of queue {job.queue}")
     return job
@@ -156,5 +158,5 @@ def _label(job: Job) -> str:
     return f"{job.spec.name} of {job.submitter.user}"
 
 
-def _whose(job: Job) -> str:
+def _ownership(job: Job) -> str:
     return f"{job.spec.name} ({job.id}) is a job of {job.submitter.user}"

@@ -21,7 +21,7 @@ from muster.api.auth import audit_middleware, login_pages
 from muster.api.auth.services import AuthDep, AuthServices
 from muster.api.context import ContextDep
 from muster.api.requests import StrictRoute
-from muster.api.routes.tokens import ONE_TIME, shown_once
+from muster.api.routes.access import ONE_TIME_LIFETIME, with_secret
 from muster.model.auth.identity import CHALLENGE, NewToken, SignInOptions, TokenKind, challenge_of
 from muster.model.base import Spec, Text
 from muster.model.errors import Forbidden, MusterError, Unauthorized, quoted
@@ -76,7 +76,7 @@ async def exchange_code(request: CodeRequest, context: ContextDep, auth: AuthDep
     issued = await auth.authenticator.issue(
         TokenKind.LOGIN, _submitter(code), lifetime, federated=True
     )
-    return shown_once(*issued)
+    return with_secret(*issued)
 
 
 @_pages.get("/login")
@@ -169,7 +169,7 @@ async def _redeem(context: ContextDep, secret: str, kind: TokenKind) -> Token | 
 
 async def _give_code(auth: AuthServices, submitter: Submitter, flow: _FlowState) -> Response:
     _, code = await auth.authenticator.issue(
-        TokenKind.CODE, submitter, ONE_TIME, bound_to=flow.challenge
+        TokenKind.CODE, submitter, ONE_TIME_LIFETIME, bound_to=flow.challenge
     )
     if flow.port:
         return RedirectResponse(f"http://127.0.0.1:{flow.port}/?code={code}", 303)

@@ -72,7 +72,7 @@ class AuthMiddleware:
             await error_response(denial, {"WWW-Authenticate": challenge})(scope, receive, send)
             return
         permissions = principal.permissions
-        scope.update(principal=principal, auth=permissions, user=permissions.person)
+        scope.update(principal=principal, auth=permissions, user=permissions.submitter)
         if principal.token is not None:
             send = self._while_valid(principal, secret, send)
         limit_key = None if permissions.operator else permissions.user
@@ -119,7 +119,7 @@ class AuthMiddleware:
                     current = await self._authenticator.authenticate(secret)
                 except Unavailable:  # nothing can be revoked while the store is down
                     current = principal
-                if current is None or not current.permissions.include(principal.permissions):
+                if current is None or not current.permissions.includes(principal.permissions):
                     raise _Revoked
             await send(message)
 

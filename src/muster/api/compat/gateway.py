@@ -49,11 +49,11 @@ _NO_LOG = "Cannot find matched log files. The task has not started, or there is 
 async def _find(
     submission: str, context: ContextDep, permissions: SignedIn
 ) -> tuple[Job, SourceRequest]:
-    """One that the caller may not see is answered for as one that does not exist."""
+    """A submission that the caller may not see gets the same 404 as one that does not exist."""
     job_id, store = ids.job_id(submission), context.store
     if job_id and (source_request := await to_thread(store.source_requests.of, job_id, _PROTOCOL)):
         with suppress(NotFound):
-            if (job := await to_thread(store.find, job_id, permissions.scope)).id == job_id:
+            if (job := await to_thread(store.find, job_id, permissions.visibility)).id == job_id:
                 return job, source_request
     raise NotFound(f"there is no submission {submission}")
 
@@ -65,16 +65,16 @@ _Submission = Annotated[tuple[Job, SourceRequest], Depends(_find)]
 async def list_own_spark_applications(
     context: ContextDep, permissions: SignedIn, request: Request
 ) -> dict[str, Any]:
-    scope = permissions.scope if permissions.private else Visibility(permissions.user)
-    return {"submissions": await _summaries(context, request, scope, "")}
+    visibility = permissions.visibility if permissions.private else Visibility(permissions.user)
+    return {"submissions": await _summaries(context, request, visibility, "")}
 
 
 @router.get("/admin/submissions", response_class=Response)
 async def list_spark_applications(
     context: ContextDep, permissions: SignedIn, request: Request, name: str = ""
 ) -> Response:
-    """All that the caller may see, as one JSON object a line."""
-    summaries = await _summaries(context, request, permissions.scope, name)
+    """List the submissions that the caller may see, as one JSON object per line."""
+    summaries = await _summaries(context, request, permissions.visibility, name)
     lines = "".join(f"{json.dumps(summary)}\n" for summary in summaries)
     return Response(lines, media_type="application/x-ndjson")
 
@@ -124,7 +124,7 @@ async def get_spark_status(
 
 @router.get("/spark/{submission}/spec")
 async def get_spark_spec(found: _Submission) -> dict[str, Any]:
-    """The SparkApplication that it stands for, without variables."""
+    """The equivalent SparkApplication, without environment variables."""
     return dict(found[1].content["spec"])
 
 
@@ -171,7 +171,7 @@ async def get_spark_log(
     application: Annotated[str, Query(alias="appId")] = "",
     executor: Annotated[str, Query(alias="execId", pattern=r"^(|driver|[0-9]{1,9})$")] = "",
 ) -> Response:
-    """That of the latest attempt so far. Executors count from 1."""
+    """The log of a driver's or an executor's latest attempt. Executors count from 1."""
     if not (submission or application):
         raise InvalidInput(Problem("give `subId` or `appId`"))
     task = f"executor-{int(executor) - 1}" if executor.isdecimal() else "driver-0"
@@ -184,7 +184,7 @@ async def get_spark_log(
         return PlainTextResponse(_NO_LOG)
     logs, attempt = await to_thread(status.logs_of, context, job.id), attempts[-1]
     size = await to_thread(logs.log_size, attempt)
-    first = await to_thread(logs.read_log, attempt, 0, MIB)  # a failure can still be told
+    first = await to_thread(logs.read_log, attempt, 0, MIB)  # an error can still be returned
 
     def chunks() -> Iterator[bytes]:
         offset, data = first
@@ -201,7 +201,7 @@ async def get_spark_log(
 async def upload_spark_file(
     name: str, request: Request, permissions: AnySubmitter, context: ContextDep, folder: str = ""
 ) -> dict[str, str]:
-    """Store the body with the server's own credentials, in a folder of the caller's."""
+    """Store the body with the server's own credentials, in a directory of the caller's."""
     if not context.gateway.s3Bucket:
         raise Refused(Problem("this server takes no uploads; MUSTER_GATEWAY names no `s3Bucket`"))
     folder = folder or f"{time.strftime('%Y%m%d', time.gmtime())}/{uuid.uuid4()}"
@@ -218,9 +218,9 @@ async def upload_spark_file(
 
 
 async def _summaries(
-    context: Context, request: Request, scope: Visibility, name: str
+    context: Context, request: Request, visibility: Visibility, name: str
 ) -> list[dict[str, Any]]:
-    wanted, before = SourceRequestFilter(_PROTOCOL, scope, name_prefix=name), None
+    wanted, before = SourceRequestFilter(_PROTOCOL, visibility, name_prefix=name), None
     found: list[dict[str, Any]] = []
     while len(found) < _MAX_LISTED:
         page = await to_thread(context.store.source_requests.page, wanted, before, _PAGE_SIZE)
@@ -234,8 +234,10 @@ async def _summaries(
 
 
 async def _status(context: Context, request: Request, job: Job) -> dict[str, Any]:
-    lead = context.prefer_lead() if job.run and not job.state.finished else None
-    unreachable = {backend.name for backend in lead.backends if backend.outage()} if lead else ()
+    leader = context.prefer_leader() if job.run and not job.state.finished else None
+    unreachable = (
+        {backend.name for backend in leader.backends if backend.outage()} if leader else ()
+    )
     attempts = (await to_thread(context.store.detail, job.id)).job.attempts if unreachable else {}
     live = (attempt for attempt in attempts.values() if attempt.outcome is None)
     stale = any(attempt.backend in unreachable for attempt in live)

@@ -13,7 +13,7 @@ from muster.api.auth.authorization import AnySubmitter, ManagedJob, SignedIn, Vi
 from muster.api.context import Context, ContextDep
 from muster.api.jobs import status, submit
 from muster.api.requests import StrictRoute
-from muster.model.errors import InvalidInput, NotFound, Unavailable
+from muster.model.errors import InvalidInput, NotFound
 from muster.model.state.job import Attempt, Job
 from muster.model.units import MIB
 from muster.protocols.tes import translation, views
@@ -25,8 +25,8 @@ from muster.store.records import SourceRequest
 router = APIRouter(prefix="/ga4gh/tes/v1", tags=["tes"], route_class=StrictRoute)
 
 _PROTOCOL = "tes"
-_LOG_READ = 4 * MIB
-_STRIDE = 256
+_LOG_TAIL = 4 * MIB
+_PAGE_SIZE = 256
 _MAX_EXAMINED = 20_000  # for one page, which may then be short
 
 
@@ -51,19 +51,18 @@ async def submit_tes_task(
     permissions: AnySubmitter,
     idempotency_key: submit.IdempotencyKey = None,
 ) -> dict[str, str]:
-    """Queue a task. Its id is that of its job."""
+    """Queue a task. The task's id is its job's id."""
     runs_images = context.backends.runs_images
     secrets = await submit.secret_names(context, permissions)
     try:
-        made = await to_thread(
+        translated = await to_thread(
             translation.translate, task, runs_images=runs_images, secrets=secrets
         )
-        sent = made.task.model_dump(mode="json", exclude_unset=True)
-        source_request = SourceRequest(
-            _PROTOCOL, task.name or "", {"task": sent, "warnings": made.warnings}
-        )
+        sent = translated.task.model_dump(mode="json", exclude_unset=True)
+        content = {"task": sent, "warnings": translated.warnings}
+        source_request = SourceRequest(_PROTOCOL, task.name or "", content)
         idempotency = submit.idempotency_for(idempotency_key, sent, source_request)
-        submitted = await submit.submit(context, permissions, made.job, None, idempotency)
+        submitted = await submit.submit(context, permissions, translated.job, None, idempotency)
     except InvalidInput as error:
         raise translation.at_task_fields(error) from None
     return {"id": submitted.id}
@@ -81,27 +80,31 @@ async def list_tes_tasks(
     page_token: Annotated[str, Query(pattern=r"^[0-9]{0,18}$")] = "",
     view: TesView = TesView.MINIMAL,
 ) -> dict[str, Any]:
-    """Newest first. A page may be short, and only the last lacks a `next_page_token`."""
+    """List tasks, newest first. A page may be short; only the last lacks a `next_page_token`."""
     if len(tag_value or ()) > len(tag_key or ()):
         raise InvalidInput.at(("tag_value",), "give a `tag_key` for each")
     tags = dict(zip_longest(tag_key or (), tag_value or (), fillvalue=""))
-    wanted = SourceRequestFilter(_PROTOCOL, permissions.scope, views.job_states(state), name_prefix)
-    before, size = int(page_token) if page_token else None, page_size or _STRIDE
+    wanted = SourceRequestFilter(
+        _PROTOCOL, permissions.visibility, views.job_states(state), name_prefix
+    )
+    before, size = int(page_token) if page_token else None, page_size or _PAGE_SIZE
 
-    def passes(each: ListedRequest) -> bool:
+    def matches(each: ListedRequest) -> bool:
         in_state = state in (None, views.state_of(each.job)) and permissions.sees(each.job)
         return in_state and has_tags(each.source_request.content["task"].get("tags", {}), tags)
 
     found: list[ListedRequest] = []
-    for _ in range(_MAX_EXAMINED // _STRIDE):
-        some = await to_thread(context.store.source_requests.page, wanted, before, _STRIDE)
-        found += filter(passes, some)
-        before = some[-1].serial if some else None
+    for _ in range(_MAX_EXAMINED // _PAGE_SIZE):
+        page = await to_thread(context.store.source_requests.page, wanted, before, _PAGE_SIZE)
+        found += filter(matches, page)
+        before = page[-1].serial if page else None
         if len(found) > size:
             before = found[size - 1].serial
-        if len(found) > size or not some:
+        if len(found) > size or not page:
             break
-    tasks = [await _shown(context, each.job, each.source_request, view) for each in found[:size]]
+    tasks = [
+        await _task_view(context, each.job, each.source_request, view) for each in found[:size]
+    ]
     return {"tasks": tasks} | ({} if before is None else {"next_page_token": str(before)})
 
 
@@ -109,25 +112,25 @@ async def list_tes_tasks(
 async def get_tes_task(
     job: ViewedJob, context: ContextDep, view: TesView = TesView.MINIMAL
 ) -> dict[str, Any]:
-    return await _shown(context, job, await _original(context, job), view)
+    return await _task_view(context, job, await _source_request(context, job), view)
 
 
 @router.post("/tasks/{job}:cancel")
 async def cancel_tes_task(
     job: ManagedJob, context: ContextDep, permissions: SignedIn
 ) -> dict[str, str]:
-    await _original(context, job)
+    await _source_request(context, job)
     await context.cancel(job.id, permissions.user)
     return {}
 
 
-async def _original(context: Context, job: Job) -> SourceRequest:
+async def _source_request(context: Context, job: Job) -> SourceRequest:
     if source_request := await to_thread(context.store.source_requests.of, job.id, _PROTOCOL):
         return source_request
     raise NotFound(f"{job.id} is a job that did not come through TES; see `muster status`")
 
 
-async def _shown(
+async def _task_view(
     context: Context, job: Job, source_request: SourceRequest, view: TesView
 ) -> dict[str, Any]:
     if view is TesView.MINIMAL:
@@ -145,11 +148,7 @@ def _runs(context: Context, job: Job) -> list[views.Run]:
     store = context.store
 
     def with_log(attempt: Attempt) -> tuple[Attempt, str]:
-        try:
-            log = status.logs_of(context, attempt.job).tail_log(attempt, _LOG_READ)
-        except (NotFound, Unavailable):  # `muster logs` tells why
-            log = b""
-        return attempt, log.decode(errors="replace")
+        return attempt, status.log_tail(context, attempt, _LOG_TAIL).decode(errors="replace")
 
     if not job.progress:
         return [[with_log(attempt)] for attempt in store.detail(job.id).attempts]

@@ -155,10 +155,10 @@ class LeaderForwarding:
         try:
             await self._serve(self._leadership.context, exchange)
         except LeaderNeeded as need:
-            if not need.dispensable:
+            if not need.optional:
                 raise
             if not await self._forward(exchange, _TIMEOUT_IF_DISPENSABLE):
-                await self._serve(self._leadership.context.making_do(), exchange)
+                await self._serve(self._leadership.context.without_leader(), exchange)
 
     async def _serve_by_leader(self, exchange: _Exchange) -> None:
         leadership, deadline = self._leadership, time.monotonic() + _TIMEOUT

@@ -24,7 +24,7 @@ class LogReader:
     """Remembers what one stream has sent."""
 
     def __init__(self, logs: LogSource, request: StreamRequest) -> None:
-        self.behind = False  # some live attempt has more output than one look took
+        self.behind = False  # some live attempt has more output than one poll read
         self._logs = logs
         self._request = request
         self._offsets = dict(request.offsets)
@@ -32,16 +32,18 @@ class LogReader:
         self._events_sent = 0
         self._tail = request.tail
 
-    def news(self, detail: JobDetail, *, to_the_end: bool) -> Iterator[Record]:
-        """Ended attempts come first, so that their last words precede what followed from them."""
-        attempts = [a for a in views.in_order(detail.job, detail.attempts) if self._wanted(a)]
+    def poll(self, detail: JobDetail, *, drain: bool) -> Iterator[Record]:
+        """Ended attempts come first, so that their output precedes the events they caused."""
+        attempts = [
+            a for a in views.sorted_attempts(detail.job, detail.attempts) if self._selected(a)
+        ]
         if self._tail is not None:
             for attempt in attempts:
                 self._offsets.setdefault(_key(attempt), self._tail_offset(attempt, self._tail))
             self._tail = None
         self.behind = False
         for attempt in attempts:
-            if attempt.outcome is not None or to_the_end:
+            if attempt.outcome is not None or drain:
                 size = self._logs.log_size(attempt)
                 while self._offsets.get(_key(attempt), 0) < size and (chunk := self._read(attempt)):
                     yield chunk
@@ -52,11 +54,11 @@ class LogReader:
             self._events_sent += 1
             yield Happened(self._events_sent, event.kind, event.message)
         for attempt in attempts:
-            if attempt.outcome is None and not to_the_end and (chunk := self._read(attempt)):
+            if attempt.outcome is None and not drain and (chunk := self._read(attempt)):
                 self.behind |= len(chunk.data) == _CHUNK
                 yield chunk
 
-    def _wanted(self, attempt: Attempt) -> bool:
+    def _selected(self, attempt: Attempt) -> bool:
         return (
             self._request.task in (None, attempt.task, attempt.role)
             and self._request.attempt in (None, attempt.number)
@@ -97,20 +99,20 @@ class MembersReader:
         for key, offset in request.offsets.items():
             label, _, rest = key.rpartition("/")
             self._offsets.setdefault(label, {})[rest] = offset
-        self._seen = 0  # the serial number of the newest member that is known
+        self._last_serial = 0  # the serial number of the newest member that is known
         self._open: dict[str, _Member | None] = {}  # those with more to send; None until it starts
-        self._story: JobDetail | None = None
+        self._last_detail: JobDetail | None = None
         self._events_sent = 0
 
-    def news(self, detail: JobDetail, *, to_the_end: bool) -> Iterator[Record]:
-        yield from self.output(detail, to_the_end=to_the_end)
+    def poll(self, detail: JobDetail, *, drain: bool) -> Iterator[Record]:
+        yield from self.output(detail, drain=drain)
         for event in detail.events[self._events_sent :]:
             self._events_sent += 1
             yield Happened(self._events_sent, event.kind, event.message)
 
-    def output(self, detail: JobDetail, *, to_the_end: bool) -> Iterator[Record]:
-        changed = self._changed_members(detail.job) if detail is not self._story else set()
-        self._story, self.behind = detail, False
+    def output(self, detail: JobDetail, *, drain: bool) -> Iterator[Record]:
+        changed = self._changed_members(detail.job) if detail is not self._last_detail else set()
+        self._last_detail, self.behind = detail, False
         for job_id, member in list(self._open.items()):
             if job_id in changed:
                 latest = self._store.detail(job_id)
@@ -118,7 +120,7 @@ class MembersReader:
                 member.detail = latest
             if member is not None:
                 finished = member.detail.job.state.finished
-                yield from member.output(to_the_end=to_the_end or finished)
+                yield from member.output(drain=drain or finished)
                 self.behind |= member.reader.behind
                 if finished:
                     del self._open[job_id]
@@ -126,9 +128,9 @@ class MembersReader:
         self._request = self._request.model_copy(update={"tail": None})
 
     def _changed_members(self, parent: Job) -> set[str]:
-        """Those that have new attempts, have finished, or are parents: found in two queries."""
-        for seq, job_id in self._store.members_since(parent.id, self._seen):
-            self._seen, self._open[job_id] = seq, None
+        """Finds, in two queries, the members that have new attempts, finished, or are parents."""
+        for seq, job_id in self._store.members_since(parent.id, self._last_serial):
+            self._last_serial, self._open[job_id] = seq, None
         latest = self._store.last_attempts(parent.id)
         return {
             job_id
@@ -162,12 +164,12 @@ class _Member:
         self.reader = reader
         self._label = label
 
-    def output(self, *, to_the_end: bool) -> Iterator[Record]:
+    def output(self, *, drain: bool) -> Iterator[Record]:
         if isinstance(self.reader, MembersReader):
-            yield from self.reader.output(self.detail, to_the_end=to_the_end)
+            yield from self.reader.output(self.detail, drain=drain)
             return
         several = self.detail.job.spec.max_tasks > 1
-        for record in self.reader.news(self.detail, to_the_end=to_the_end):
+        for record in self.reader.poll(self.detail, drain=drain):
             if isinstance(record, Output | Closed):
                 task = f"{self._label}/{record.task}" if several else self._label
                 yield replace(record, task=task)

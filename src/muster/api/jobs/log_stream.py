@@ -20,9 +20,9 @@ from muster.model.state.job import Job, JobState
 from muster.model.units import MIB
 from muster.model.views.stream import HEARTBEAT_EVERY, End, Record, Waiting
 
-_BATCH = MIB
-# Changes of state wake a stream at once. New output is looked for, less often as it gets quiet.
-_QUICKEST_LOOK, _SLOWEST_LOOK = 0.01, 0.25
+_BATCH_SIZE = MIB
+# A change of state wakes a stream at once. Output is polled, less often while there is none.
+_MIN_POLL_INTERVAL, _MAX_POLL_INTERVAL = 0.01, 0.25
 
 _encoder = msgspec.json.Encoder()
 
@@ -45,31 +45,31 @@ def check_selection(job: Job, request: StreamRequest) -> None:
 
 async def stream(context: Context, job: Job, request: StreamRequest) -> AsyncIterator[bytes]:
     """Raises if the first batch cannot be read. A later failure cuts the stream, and the client
-    hears of it when it resumes."""
-    may_do_alone = job.state.finished and not context.leads
-    alone = may_do_alone and await to_thread(context.store.logs.is_whole, job.id)
-    logs = MergedLogs(context.archive, None if alone else context.backends)
+    gets the error when it resumes."""
+    may_be_archived = job.state.finished and not context.leads
+    archived = may_be_archived and await to_thread(context.store.logs.is_whole, job.id)
+    logs = MergedLogs(context.archive, None if archived else context.backends)
     reader = (
         MembersReader(context.store, logs, request) if job.progress else LogReader(logs, request)
     )
-    batches = (_archived if alone else _live)(context, job.id, reader, request)
+    batches = (_archived if archived else _live)(context, job.id, reader, request)
     first = await anext(batches, b"")
 
-    async def whole() -> AsyncIterator[bytes]:
+    async def all_batches() -> AsyncIterator[bytes]:
         async with aclosing(batches):
             yield first
             with suppress(MusterError):
                 async for batch in batches:
                     yield batch
 
-    return whole()
+    return all_batches()
 
 
 async def _archived(
     context: Context, job_id: str, reader: LogReader | MembersReader, _: StreamRequest
 ) -> AsyncGenerator[bytes]:
     detail = await to_thread(context.store.detail, job_id)
-    records = chain(reader.news(detail, to_the_end=True), [End(detail.job.state)])
+    records = chain(reader.poll(detail, drain=True), [End(detail.job.state)])
     while batch := await to_thread(_take_batch, records):
         yield batch
 
@@ -77,16 +77,16 @@ async def _archived(
 async def _live(
     context: Context, job_id: str, reader: LogReader | MembersReader, request: StreamRequest
 ) -> AsyncGenerator[bytes]:
-    pause, sent_at, changed, cause = _QUICKEST_LOOK, time.monotonic(), True, None
+    interval, sent_at, changed, cause = _MIN_POLL_INTERVAL, time.monotonic(), True, None
     with context.updates.subscribe(job_id) as subscription:
         while not context.updates.closed:
             if changed:
                 detail = await to_thread(context.store.detail, job_id)
             last = detail.job.state.finished or not request.follow
-            news = reader.news(detail, to_the_end=last)
-            while batch := await to_thread(_take_batch, news):
+            records = reader.poll(detail, drain=last)
+            while batch := await to_thread(_take_batch, records):
                 yield batch
-                pause, sent_at = _QUICKEST_LOOK, time.monotonic()
+                interval, sent_at = _MIN_POLL_INTERVAL, time.monotonic()
             if last:
                 yield _encoder.encode_lines([End(detail.job.state)])
                 return
@@ -99,16 +99,15 @@ async def _live(
             if time.monotonic() - sent_at >= HEARTBEAT_EVERY:
                 yield b"\n"
                 sent_at = time.monotonic()
-            changed = await subscription.wait(
-                HEARTBEAT_EVERY if queued else 0 if reader.behind else pause
-            )
-            pause = min(pause * 2, _SLOWEST_LOOK)
+            timeout = HEARTBEAT_EVERY if queued else 0 if reader.behind else interval
+            changed = await subscription.wait(timeout)
+            interval = min(interval * 2, _MAX_POLL_INTERVAL)
 
 
 def _take_batch(records: Iterator[Record]) -> bytes:
     batch = bytearray()
     for record in records:
         batch += _encoder.encode_lines([record])
-        if len(batch) >= _BATCH:
+        if len(batch) >= _BATCH_SIZE:
             break
     return bytes(batch)

@@ -1,4 +1,4 @@
-"""Refuses a job whose secrets, inputs, requirements or engine are known to be out of reach.
+"""Refuses a job whose secrets, inputs, requirements or engine are known to be unavailable.
 
 What cannot be known now is left to the task, which fails with the cause. So is what a shared server
 could learn only with its own files, credentials or network.
@@ -27,63 +27,67 @@ from muster.staging.protocol import LocationUse
 
 _TIMEOUT = 8.0
 _MAX_PROBES = 4  # for one workflow, whose jobs may each have other credentials
-_CHECKS_AT_ONCE = 2  # of one user, since each takes processes
+_MAX_CONCURRENT_CHECKS = 2  # per user, since each check starts processes
 _STORAGE_VARIABLES = ("AWS_", "FSSPEC_", "HADOOP_")
 
-_Wanted = dict[FieldPath, tuple[str, LocationUse]]  # with its location
-_turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+_Locations = dict[FieldPath, tuple[str, LocationUse]]  # by the field that names each
+_user_slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
 
 async def check(
-    context: Context, spec: ResolvedJob, shell: SubmitContext | None, user: str
+    context: Context, spec: ResolvedJob, submit_context: SubmitContext | None, user: str
 ) -> None:
     """Raises Refused with every problem found."""
     if not any(part.needs_provisions for part in spec.parts):
         return
-    survey = _Survey(context.backends, spec, shell, user)
-    await asyncio.to_thread(survey.look)
-    probes = list(survey.probes.items())[:_MAX_PROBES]
+    inspection = _Inspection(context.backends, spec, submit_context, user)
+    await asyncio.to_thread(inspection.run)
+    probes = list(inspection.probes.items())[:_MAX_PROBES]
     if probes:
         release_slot()
-    async with _turns.setdefault(user, asyncio.Semaphore(_CHECKS_AT_ONCE)):
-        found = await asyncio.gather(*(_ask(probe, wanted) for probe, wanted in probes))
-    if problems := sum(found, survey.problems):
-        hide = Mask(survey.secret_values).hide
+    async with _user_slots.setdefault(user, asyncio.Semaphore(_MAX_CONCURRENT_CHECKS)):
+        found = await asyncio.gather(*(_run_probe(probe, locations) for probe, locations in probes))
+    if problems := sum(found, inspection.problems):
+        hide = Mask(inspection.secret_values).hide
         raise Refused(*(Problem(hide(p.message.encode()).decode(), p.path) for p in problems))
 
 
 async def check_update(context: Context, job: Job, spec: ResolvedJob, key: str | None) -> None:
-    """A service's new tasks get the shell that it was submitted with, and its owner's secrets."""
+    """A service's new tasks get its original submit context, and its owner's secrets."""
     if key is not None and job.service_state and key == job.service_state.request_key:
         return
     backends = context.backends.candidates(job.spec)
-    shell = await asyncio.to_thread(backends[0].staged, job.root) if backends else None
+    submit_context = await asyncio.to_thread(backends[0].staged, job.root) if backends else None
     waits_for = {"after": job.waits_for, "after_end": (), "after_failure": ()}
-    await check(context, spec.replace(**waits_for), shell, job.submitter.user)
+    await check(context, spec.replace(**waits_for), submit_context, job.submitter.user)
 
 
-class _Survey:
-    """Asks a job's backends what is wrong, and what to ask of storage."""
+class _Inspection:
+    """Collects the problems that a job's backends find, and the storage locations to probe."""
 
     def __init__(
-        self, backends: BackendRouter, whole: ResolvedJob, shell: SubmitContext | None, user: str
+        self,
+        backends: BackendRouter,
+        spec: ResolvedJob,
+        submit_context: SubmitContext | None,
+        user: str,
     ):
         self.problems: list[Problem] = []
-        self.probes: dict[StorageProbe, _Wanted] = {}
+        self.probes: dict[StorageProbe, _Locations] = {}
         self.secret_values: set[str] = set()
         self._backends = backends
-        self._whole = whole
+        self._spec = spec
         self._user = user
-        self._shell = shell
-        self._directory = shell.directory if shell else ""
+        self._submit_context = submit_context
+        self._directory = submit_context.directory if submit_context else ""
 
-    def look(self) -> None:
-        for position, job in enumerate(self._whole.parts):
-            at = ("jobs", position) if self._whole.jobs else ()
+    def run(self) -> None:
+        for position, job in enumerate(self._spec.parts):
+            at = ("jobs", position) if self._spec.jobs else ()
             if len(secrets := dict(self._read_secrets(job, at))) < len(job.secrets):
                 continue
             self.secret_values.update(secrets.values())
-            self._look_at(job, at, job.env | secrets)
+            self._inspect(job, at, job.env | secrets)
 
     def _read_secrets(self, job: ResolvedJob, at: FieldPath) -> Iterator[tuple[str, str]]:
         for variable, name in job.secrets.items():
@@ -92,58 +96,57 @@ class _Survey:
             except NotFound as error:
                 self.problems.append(Problem(str(error), (*at, "secrets", variable)))
 
-    def _look_at(self, job: ResolvedJob, at: FieldPath, env: Mapping[str, str]) -> None:
+    def _inspect(self, job: ResolvedJob, at: FieldPath, env: Mapping[str, str]) -> None:
         probes = set()
         for backend in self._backends.candidates(job):
-            probes.add(backend.storage_probe(job, self._shell, self._user, env))
-            found = backend.preflight(job, self._shell, self._waits(job))
+            probes.add(backend.storage_probe(job, self._submit_context, self._user, env))
+            found = backend.preflight(job, self._submit_context, self._waits(job))
             self.problems += [Problem(each.message, (*at, *each.path)) for each in found]
         if len(probes) == 1 and (probe := probes.pop()):  # or it depends on where the job starts
-            for path, (location, need) in self._wanted(job, at).items():
+            for path, (location, use) in self._locations(job, at).items():
                 if probe.locations is None or probe.locations.fullmatch(location):
-                    self.probes.setdefault(probe, {})[path] = location, need
+                    self.probes.setdefault(probe, {})[path] = location, use
 
     def _waits(self, job: ResolvedJob) -> bool:
-        """If so, what it reads may be made in the meantime."""
-        return any(each.schedule or any(each.dependencies()) for each in (self._whole, job))
+        """Whether it waits for a schedule or for other jobs, which may create its inputs."""
+        return any(each.schedule or any(each.dependencies()) for each in (self._spec, job))
 
-    def _wanted(self, job: ResolvedJob, at: FieldPath) -> _Wanted:
+    def _locations(self, job: ResolvedJob, at: FieldPath) -> _Locations:
         """The locations that are the same for every task."""
         by_role = {name for role in job.roles.values() for name in role.env}
         if any(name.startswith(_STORAGE_VARIABLES) for name in by_role):
             return {}
-        has_more_variables = job.framework or job.array or self._whole.array
-        wanted, reading = {}, LocationUse.LATER_INPUT if self._waits(job) else LocationUse.INPUT
+        has_more_variables = job.framework or job.array or self._spec.array
+        input_use = LocationUse.LATER_INPUT if self._waits(job) else LocationUse.INPUT
+        locations = {}
         for path, written in job.locations():
             names = VARIABLE.findall(written)
             if any(has_more_variables or n.startswith("MUSTER_") or n in by_role for n in names):
                 continue
             location = resolved(written, job.env, self._directory)
             if is_url(location) or location.startswith("/"):
-                wanted[*at, *path] = (
-                    location,
-                    reading if path[0] == "inputs" else LocationUse.DIRECTORY,
-                )
-        return wanted
+                use = input_use if path[0] == "inputs" else LocationUse.DIRECTORY
+                locations[*at, *path] = location, use
+        return locations
 
 
-async def _ask(probe: StorageProbe, wanted: _Wanted) -> list[Problem]:
-    """In a process of its own, which has the job's credentials and can be given up on."""
-    hurried = {**dict(probe.env), "AWS_MAX_ATTEMPTS": "1"}
-    question = json.dumps({"work": list(wanted.values()), "env": hurried, "umask": 0o077})
+async def _run_probe(probe: StorageProbe, locations: _Locations) -> list[Problem]:
+    """Probes in a subprocess, which has the job's credentials and can be killed on timeout."""
+    env = {**dict(probe.env), "AWS_MAX_ATTEMPTS": "1"}
+    request = json.dumps({"work": list(locations.values()), "env": env, "umask": 0o077})
     command = sys.executable, "-P", "-m", "muster.staging", "check"
-    pipe, fields, problems = asyncio.subprocess.PIPE, list(wanted), []
-    nowhere, whose = asyncio.subprocess.DEVNULL, probe.process
+    pipe, fields, problems = asyncio.subprocess.PIPE, list(locations), []
+    devnull, account = asyncio.subprocess.DEVNULL, probe.process
     try:
         child = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe, stdout=pipe, stderr=nowhere, start_new_session=True, **whose
+            *command, stdin=pipe, stdout=pipe, stderr=devnull, start_new_session=True, **account
         )
     except OSError:
         return []
     assert child.stdin is not None
     assert child.stdout is not None
     try:
-        child.stdin.write(f"{question}\n".encode())
+        child.stdin.write(f"{request}\n".encode())
         with suppress(TimeoutError, ValueError):
             async with asyncio.timeout(_TIMEOUT):
                 async for line in child.stdout:

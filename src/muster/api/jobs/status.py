@@ -1,4 +1,4 @@
-"""Answers about jobs: what is stored, with what only the control loop knows."""
+"""Job status: the stored record, plus what only the control loop knows."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from muster.control.admission.submit import Submitted
 from muster.engine import Engine
 from muster.model.auth.permissions import Permissions
 from muster.model.errors import NotFound, Unavailable
-from muster.model.state.job import Job, JobState, Usage
+from muster.model.state.job import Attempt, Job, JobState, Usage
 from muster.model.views.jobs import Failure, JobStatus, JobSummary, Why
 from muster.model.views.scheduler import Explanation
 from muster.store import JobDetail
@@ -29,11 +29,11 @@ logger = logging.getLogger(__name__)
 async def status(context: Context, job: str) -> JobStatus:
     detail = await to_thread(context.store.detail, job)
     job_id, explanation, usage = detail.job.id, None, {}
-    if detail.job.state is JobState.QUEUED and context.can_ask():
+    if detail.job.state is JobState.QUEUED and context.can_query():
         explanation = await explain(context, job_id)
         if explanation is None:  # it has just left the queue
             detail = await to_thread(context.store.detail, job_id)
-    elif detail.job.state is JobState.RUNNING and context.can_ask():
+    elif detail.job.state is JobState.RUNNING and context.can_query():
         usage = await context.ask(lambda engine, _: _usage(engine, job_id))
     failure = await to_thread(_failure, context, detail) if detail.job.first_failure else None
     found = views.status(detail, explanation.reason if explanation else None, usage, failure)
@@ -69,11 +69,11 @@ async def summaries(context: Context, jobs: Sequence[Job]) -> tuple[JobSummary, 
             try:
                 if why := _explain(context, engine, job, now):
                     found[job] = why.reason
-            except Exception:  # one job must not take the list from everyone
+            except Exception:  # one bad job must not break the whole list
                 logger.exception("cannot say why job %s waits", job)
         return found
 
-    known = await context.ask(reasons) if waiting and context.can_ask() else {}
+    known = await context.ask(reasons) if waiting and context.can_query() else {}
     return tuple(views.summary(job, known.get(job.id)) for job in jobs)
 
 
@@ -88,7 +88,7 @@ async def why(context: Context, job_id: str, permissions: Permissions, *, foreca
         reason = views.summary(job).reason or "it is not waiting"
         return Why(id=job.id, name=job.spec.name, state=job.state, reason=reason)
     ahead = [await to_thread(context.store.find, other) for other in explanation.ahead]
-    forecaster = context.require_lead().forecaster
+    forecaster = context.require_leader().forecaster
     expected = await forecaster.forecast(job.id) if forecast and not job.progress else None
     return Why(
         id=job.id,
@@ -98,16 +98,23 @@ async def why(context: Context, job_id: str, permissions: Permissions, *, foreca
         cause=explanation.cause,
         remedy=explanation.remedy,
         ahead=await summaries(context, [*filter(permissions.sees, ahead)]),
-        expected_start=views.moment(expected.start) if expected and expected.start else None,
+        expected_start=views.timestamp(expected.start) if expected and expected.start else None,
         forecast_basis=expected.basis if expected else None,
     )
 
 
 def logs_of(context: Context, job_id: str) -> MergedLogs:
-    """The leader's, unless the archive has them whole. It reads the store."""
+    """Logs come from the leader unless they are fully archived. This queries the store."""
     archived = not context.leads and context.store.logs.is_whole(job_id)
-    lead = None if archived else context.prefer_lead()
-    return MergedLogs(context.archive, lead.backends if lead else None)
+    leader = None if archived else context.prefer_leader()
+    return MergedLogs(context.archive, leader.backends if leader else None)
+
+
+def log_tail(context: Context, attempt: Attempt, size: int) -> bytes:
+    try:
+        return logs_of(context, attempt.job).tail_log(attempt, size)
+    except (NotFound, Unavailable):  # `muster logs` tells why
+        return b""
 
 
 def _explain(
@@ -117,10 +124,10 @@ def _explain(
 
 
 def _with_notes(context: Context, why: Explanation | None, job: Job | None) -> Explanation | None:
-    """The scheduler sees only that nodes are down, and not why, or that they are on order."""
+    """Adds what the scheduler cannot know: why nodes are down, and which are being added."""
     if why is None or job is None:
         return why
-    notes = context.backends.outages(job.spec) + context.require_lead().growth.awaited_by(job.id)
+    notes = context.backends.outages(job.spec) + context.require_leader().growth.awaited_by(job.id)
     return why.model_copy(update={"reason": "; ".join([why.reason, *notes])}) if notes else why
 
 
@@ -132,11 +139,5 @@ def _usage(engine: Engine, job_id: str) -> dict[str, Usage]:
 def _failure(context: Context, detail: JobDetail) -> Failure | None:
     if detail.job.state is JobState.SUCCEEDED:
         return None
-    first_failure = next(
-        attempt for attempt in detail.attempts if attempt.name == detail.job.first_failure
-    )
-    try:
-        log_tail = logs_of(context, detail.job.id).tail_log(first_failure, _LOG_TAIL)
-    except (NotFound, Unavailable):  # `muster logs` tells why
-        log_tail = b""
-    return views.failure(first_failure, log_tail)
+    attempt = next(each for each in detail.attempts if each.name == detail.job.first_failure)
+    return views.failure(attempt, log_tail(context, attempt, _LOG_TAIL))

@@ -35,12 +35,14 @@ async def submit(
     context: Context,
     permissions: Permissions,
     job: JobSpec,
-    shell: SubmitContext | None,
+    submit_context: SubmitContext | None,
     idempotency: IdempotencyRecord | None,
 ) -> Submitted:
     """Submits a job as the user wrote it, and makes it the target of the audit entry."""
     audit_middleware.annotate(detail=job.name)
-    submitted = await submit_resolved(context, permissions, resolve_job(job), shell, idempotency)
+    submitted = await submit_resolved(
+        context, permissions, resolve_job(job), submit_context, idempotency
+    )
     audit_middleware.annotate(submitted.id)
     return submitted
 
@@ -49,13 +51,13 @@ async def submit_resolved(
     context: Context,
     permissions: Permissions,
     spec: ResolvedJob,
-    shell: SubmitContext | None,
+    submit_context: SubmitContext | None,
     idempotency: IdempotencyRecord | None,
 ) -> Submitted:
     """Returns the new job, or the one that the same idempotency key created earlier."""
     key = idempotency.key if idempotency else None
-    [spec] = await validate(context, permissions, [spec], shell, key)
-    submission = Submission(spec, permissions.person, shell, idempotency)
+    [spec] = await validate(context, permissions, [spec], submit_context, key)
+    submission = Submission(spec, permissions.submitter, submit_context, idempotency)
     return await wrap_future(context.control.submit(submission))
 
 
@@ -63,7 +65,7 @@ async def validate(
     context: Context,
     permissions: Permissions,
     specs: Sequence[ResolvedJob],
-    shell: SubmitContext | None,
+    submit_context: SubmitContext | None,
     key: str | None = None,
     *,
     batch: bool = False,
@@ -80,7 +82,7 @@ async def validate(
         if positions and key and await to_thread(find_earlier, permissions.user, key) is not None:
             return authorized  # a retry gets the first reply, even if its inputs are gone by now
         for position in positions:
-            await preflight.check(context, authorized[position], shell, permissions.user)
+            await preflight.check(context, authorized[position], submit_context, permissions.user)
     except InvalidInput as error:
         raise (of_job(position, error) if batch else error) from None
     return authorized

@@ -33,10 +33,12 @@ _Digest = Annotated[str, Path(pattern=DIGEST, description="The SHA-256 of the ar
 
 @router.get("/clusters")
 async def list_clusters(context: ContextDep, permissions: SignedIn) -> list[ClusterStatus]:
-    """Every cluster. One that does not answer is listed as it last was."""
+    """List the clusters. An unreachable one is listed with its last known status."""
     await wait_until_connected([*context.backends], timeout=5)
     statuses = context.backends.statuses()
-    return statuses if permissions.scope.everything else [replace(s, spec={}) for s in statuses]
+    return (
+        statuses if permissions.visibility.everything else [replace(s, spec={}) for s in statuses]
+    )
 
 
 @router.put("/clusters")
@@ -46,7 +48,7 @@ async def apply_cluster(
     permissions: Admin,
     check: Annotated[bool, Query(description="Refuse a cluster that does not answer.")] = True,
 ) -> ClusterStatus:
-    """Add a cluster, or replace the settings of the one with this name. Its jobs run on."""
+    """Add a cluster, or replace the settings of the one with this name. Its jobs keep running."""
     audit_middleware.annotate(spec.name)
     backends, kind = context.backends, await to_thread(kubernetes_backend)
     if context.simulated:
@@ -83,7 +85,7 @@ async def remove_cluster(
     _: Admin,
     force: Annotated[bool, Query(description="Count its tasks as lost, and leave them.")] = False,
 ) -> None:
-    """Forget a cluster that has no tasks, once nothing of Muster's is left on it."""
+    """Remove a cluster that has no tasks, once Muster's objects on it are deleted."""
     backend = context.backends.cluster(name)
     if not force:
         if outage := backend.outage():
@@ -96,14 +98,14 @@ async def remove_cluster(
 
 @router.get("/doctor")
 async def check_clusters(context: ContextDep, _: Admin) -> list[Finding]:
-    """Check that each cluster answers, and allows all that Muster needs of it."""
+    """Check that each cluster is reachable, and grants the permissions that Muster needs."""
     checks = (backend.examine() for _name, backend in sorted(context.backends.clusters.items()))
     return [finding for findings in await asyncio.gather(*checks) for finding in findings]
 
 
 @router.get("/code/{digest}", status_code=204)
 async def find_code(digest: _Digest, context: ContextDep, _: AnySubmitter) -> None:
-    """Whether a snapshot is here already."""
+    """Check whether a code snapshot has been uploaded. If not, the reply is 404."""
     if not await to_thread(context.backends.services.code.has, digest):
         raise NotFound("no such snapshot is here")
 
@@ -112,7 +114,7 @@ async def find_code(digest: _Digest, context: ContextDep, _: AnySubmitter) -> No
 async def upload_code(
     digest: _Digest, request: Request, context: ContextDep, _: AnySubmitter
 ) -> None:
-    """Keep a folder, sent as a gzipped tar archive, for jobs that name it in `shell.code`."""
+    """Upload a code snapshot, as a gzipped tar archive, for jobs that name it in `shell.code`."""
     received = 0
     with context.backends.services.code.receiving(digest) as file:
         async for chunk in request.stream():

@@ -32,7 +32,7 @@ router = APIRouter(tags=["jobs"], route_class=StrictRoute)
 
 _BUFFERED = 16  # pieces, in each direction
 _encode = msgspec.json.Encoder().encode_lines
-_Id = Annotated[str, Path(pattern="^[A-Za-z0-9_-]{16,64}$", description="Random, and new.")]
+_Id = Annotated[str, Path(pattern="^[A-Za-z0-9_-]{16,64}$", description="A new random id.")]
 _Size = Annotated[int | None, Query(ge=1, le=65535)]
 
 
@@ -40,8 +40,8 @@ _Size = Annotated[int | None, Query(ge=1, le=65535)]
 class _Session:
     user: str
     pieces: asyncio.Queue[Input | None] = field(default_factory=lambda: asyncio.Queue(_BUFFERED))
-    taken: int = 0
-    over: asyncio.Event = field(default_factory=asyncio.Event)
+    last_received: int = 0
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def stdin(self) -> AsyncIterator[Input]:
         while (piece := await self.pieces.get()) is not None:
@@ -60,11 +60,10 @@ async def execute(
     Each line's `type` is `opened`, then `printed` (`stream` 1 or 2, Base64 `data`) and, last of
     all, `exited` (`code`, or `problem`). Skip blank lines.
     """
-    context.require_lead()
+    context.require_leader()
     attempt = _running(await asyncio.to_thread(context.store.detail, job.id), request.task)
-    audit_middleware.annotate(
-        detail=f"{request.command[0]} in {attempt.task}"
-    )  # arguments may be secrets
+    # Only the program is recorded, since its arguments may be secrets.
+    audit_middleware.annotate(detail=f"{request.command[0]} in {attempt.task}")
     if session in _sessions:
         raise Conflict("this command is running already")
     records = _run(context, attempt, request, session, _Session(caller.user))
@@ -89,11 +88,11 @@ async def send_input(
     known = _sessions.get(session)
     if known is None or known.user != caller.user:
         raise NotFound("the command has ended")
-    if number > known.taken:  # or else it is a repeat
-        known.taken = number
+    if number > known.last_received:  # otherwise it is a retry
+        known.last_received = number
         release_slot()  # the command may not be reading
         piece = Resize(columns, rows) if columns and rows else bytes(data) or None
-        waits = [asyncio.create_task(w) for w in (known.pieces.put(piece), known.over.wait())]
+        waits = [asyncio.create_task(w) for w in (known.pieces.put(piece), known.ended.wait())]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         for wait in waits:
             wait.cancel()
@@ -101,7 +100,7 @@ async def send_input(
 
 def _running(detail: JobDetail, task: str | None) -> Attempt:
     job = detail.job
-    ordered = views.in_order(job, list(job.attempts.values()))
+    ordered = views.sorted_attempts(job, list(job.attempts.values()))
     running = [attempt for attempt in ordered if attempt.state is AttemptState.RUNNING]
     if not running:
         raise Conflict(f"{job.spec.name} ({job.id}) is {job.state}, and has no running task")
@@ -141,5 +140,5 @@ async def _run(
                 yield b"\n"
     finally:
         del _sessions[key]
-        session.over.set()
+        session.ended.set()
         running.cancel()

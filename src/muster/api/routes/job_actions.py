@@ -1,4 +1,4 @@
-"""The routes that suspend, resume and scale jobs, and take nodes out of service."""
+"""The routes that suspend, resume, scale and extend jobs."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import partial
 from fastapi import APIRouter
 
 from muster.api.auth import audit_middleware
-from muster.api.auth.authorization import ManagedJob, SteeredJob
+from muster.api.auth.authorization import ManagedJob, ResumableJob
 from muster.api.auth.middleware import Caller
 from muster.api.context import ContextDep
 from muster.api.jobs import status
@@ -24,7 +24,7 @@ router = APIRouter(prefix="/jobs/{job}", tags=["jobs"], route_class=StrictRoute)
 
 @router.post("/suspend")
 async def suspend_job(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
-    """Stop its tasks, with their grace period, and keep it out of the queue. It costs no retry."""
+    """Stop a job's tasks gracefully, and hold it out of the queue. This uses no retry."""
     reason = f"suspended by {caller.user}"
     find = partial(scale.steerable, job_id=job.id, parents_too=True)
     await context.change(lambda engine, now: engine.suspend(find(engine), reason, now))
@@ -32,7 +32,7 @@ async def suspend_job(job: ManagedJob, context: ContextDep, caller: Caller) -> J
 
 
 @router.post("/resume")
-async def resume_job(job: SteeredJob, context: ContextDep, caller: Caller) -> JobStatus:
+async def resume_job(job: ResumableJob, context: ContextDep, caller: Caller) -> JobStatus:
     """Queue a suspended job again."""
     reason = f"resumed by {caller.user}"
     find = partial(scale.steerable, job_id=job.id, parents_too=True)
@@ -41,7 +41,7 @@ async def resume_job(job: SteeredJob, context: ContextDep, caller: Caller) -> Jo
 
 
 @router.post("/scale")
-async def scale_job(job: SteeredJob, request: ScaleRequest, context: ContextDep) -> JobStatus:
+async def scale_job(job: ResumableJob, request: ScaleRequest, context: ContextDep) -> JobStatus:
     """Change how many tasks a role has."""
     detail = f"{request.role or 'replicas'} to {request.replicas.model_dump()}"
     audit_middleware.annotate(detail=detail)
@@ -56,7 +56,7 @@ async def scale_job(job: SteeredJob, request: ScaleRequest, context: ContextDep)
 
 
 @router.post("/extend")
-async def extend_job(job: SteeredJob, request: ExtendRequest, context: ContextDep) -> Extension:
-    """Ask to stay on draining nodes for this long from now, within the operator's bound."""
+async def extend_job(job: ResumableJob, request: ExtendRequest, context: ContextDep) -> Extension:
+    """Ask for more time on draining nodes, up to the drain's `max_extension`."""
     find = partial(scale.steerable, job_id=job.id)
     return await context.change(lambda e, now: e.maintenance.extend(find(e), request.time, now))

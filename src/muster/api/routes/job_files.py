@@ -1,4 +1,4 @@
-"""The routes that take and give a job file as text. Their problems name its lines."""
+"""The routes that take and give a job file as text. Errors carry line numbers."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from muster.model.views.jobs import JobStatus
 router = APIRouter(tags=["jobs"], route_class=StrictRoute)
 
 
-class Written(Spec):
+class FileRequest(Spec):
     text: str = Field(max_length=MAX_FILE_SIZE)
     """In Muster's format, or in any that `muster convert` reads."""
 
@@ -39,9 +39,9 @@ class Written(Spec):
         return parse(self.text.encode(errors="replace").decode(), "file")
 
 
-class WrittenJob(Written):
+class WrittenJob(FileRequest):
     directory: Text | None = None
-    """On a private server, where its tasks run. The default is an empty folder."""
+    """On a private server, the tasks' working directory. The default is an empty one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +63,11 @@ async def submit_job_file(
     idempotency_key: submit.IdempotencyKey = None,
 ) -> JobStatus:
     """Like `POST /v1/jobs`, for the text of a file."""
-    shell, document = _shell(written, permissions), (await to_thread(written.read)).only_job()
+    submit_context = _submit_context(written, permissions)
+    document = (await to_thread(written.read)).only_job()
     with document.locating():
-        request = JobRequest(job=await to_thread(JobSpec.parse, document.data), shell=shell)
+        job = await to_thread(JobSpec.parse, document.data)
+        request = JobRequest(job=job, shell=submit_context)
         return await jobs.submit_job(request, context, permissions, idempotency_key)
 
 
@@ -74,15 +76,15 @@ async def submit_job_file(
 async def check_job_file(
     written: WrittenJob, context: ContextDep, permissions: AnySubmitter
 ) -> Checked:
-    """Refuse a file exactly as submitting it would. Stores nothing."""
-    shell, reading = _shell(written, permissions), await to_thread(written.read)
-    document = reading.only_job()
+    """Dry run: validate a job file as submitting would."""
+    submit_context, parsed = _submit_context(written, permissions), await to_thread(written.read)
+    document = parsed.only_job()
     with document.locating():
-        request = JobRequest(job=await to_thread(JobSpec.parse, document.data), shell=shell)
+        job = await to_thread(JobSpec.parse, document.data)
+        request = JobRequest(job=job, shell=submit_context)
         await jobs.check_job(request, context, permissions)
-    return Checked(
-        reading.format, [FieldProblem(p.path, p.message, p.line) for p in reading.warnings]
-    )
+    warnings = [FieldProblem(p.path, p.message, p.line) for p in parsed.warnings]
+    return Checked(parsed.format, warnings)
 
 
 @router.get("/jobs/{job}/file")
@@ -93,7 +95,7 @@ async def get_job_file(job: ViewedJob) -> FileText:
     return FileText(await to_thread(lambda: to_yaml(as_file(job.spec))))
 
 
-def _shell(written: WrittenJob, permissions: Permissions) -> SubmitContext | None:
+def _submit_context(written: WrittenJob, permissions: Permissions) -> SubmitContext | None:
     if not written.directory:
         return None
     if not permissions.private:
@@ -101,5 +103,5 @@ def _shell(written: WrittenJob, permissions: Permissions) -> SubmitContext | Non
     directory = os.path.expanduser(written.directory)  # noqa: PTH111
     if not (directory.startswith("/") and os.path.isdir(directory)):  # noqa: PTH112
         raise InvalidInput.at(("directory",), "give the full path of a directory that exists")
-    basics = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
-    return SubmitContext(directory=directory, env=basics)
+    env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+    return SubmitContext(directory=directory, env=env)

@@ -61,9 +61,9 @@ async def submit_job(
 async def check_job(
     request: JobRequest, context: ContextDep, permissions: AnySubmitter
 ) -> dict[str, Any]:
-    """Refuse a job exactly as submitting it would, or return it as it would run. Stores nothing."""
+    """Dry run: validate a job as submitting would, and return it as it would run."""
     [spec] = await submit.validate(context, permissions, [resolve_job(request.job)], request.shell)
-    return as_file(await wrap_future(context.control.admit(spec, permissions.person)))
+    return as_file(await wrap_future(context.control.admit(spec, permissions.submitter)))
 
 
 @router.get("")
@@ -78,24 +78,26 @@ async def list_jobs(
     search: Annotated[str | None, Query(description="An id, or a part of the name.")] = None,
     sort: Literal["newest", "oldest", "name"] = "newest",
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
-    cursor: Annotated[str | None, Query(description="The `next` of the page before.")] = None,
+    cursor: Annotated[str | None, Query(description="The `next` of the previous page.")] = None,
 ) -> JobPage:
-    """List jobs. Those that are submitted meanwhile do not shift the pages.
+    """List jobs. Jobs that are submitted between requests do not shift the pages.
 
     Members of arrays, workflows and schedules are listed only with `of` or `name`.
     """
     if cursor is not None and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 19):
         raise InvalidInput.at(("cursor",), "give the `next` of an earlier page, as it is")
-    parent = None if of is None else (await to_thread(context.store.find, of, permissions.scope)).id
-    wanted = JobFilter(
-        state or (), name, user, queue, parent, name is None, permissions.scope, search
+    parent = (
+        None if of is None else (await to_thread(context.store.find, of, permissions.visibility)).id
     )
-    beyond = None if cursor is None else int(cursor)
+    job_filter = JobFilter(
+        state or (), name, user, queue, parent, name is None, permissions.visibility, search
+    )
+    position = None if cursor is None else int(cursor)
     by_time = partial(context.store.page, oldest_first=sort == "oldest")
     page = context.store.page_by_name if sort == "name" else by_time
-    jobs, following = await to_thread(page, wanted, beyond, limit)
+    jobs, next_cursor = await to_thread(page, job_filter, position, limit)
     summaries = await status.summaries(context, [*filter(permissions.sees, jobs)])
-    return JobPage(jobs=summaries, next=None if following is None else str(following))
+    return JobPage(jobs=summaries, next=None if next_cursor is None else str(next_cursor))
 
 
 @router.get("/{job}")
@@ -106,7 +108,7 @@ async def get_job(
         float, Query(ge=0, le=300, description="Seconds to wait for the job to finish.")
     ] = 0,
 ) -> JobStatus:
-    """A job with its tasks and history. `job` is an id or a name."""
+    """A job with its tasks and events. `job` is an id or a name."""
     if wait:
         return await status.final_status(context, job.id, wait)
     return await status.status(context, job.id)
@@ -116,13 +118,13 @@ async def get_job(
 async def explain_job(
     job: ViewedJob, context: ContextDep, permissions: SignedIn, forecast: bool = True
 ) -> Why:
-    """Why a job waits, who is ahead, what would start it now, and when it should start."""
+    """Why a job is pending, which jobs are ahead, what would help, and its expected start."""
     return await status.why(context, job.id, permissions, forecast=forecast)
 
 
 @router.post("/{job}/cancel")
 async def cancel_job(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
-    """Begin to stop a job. One that has finished stays as it is."""
+    """Cancel a job, without waiting for its tasks to stop. A finished job is left as it is."""
     await context.cancel(job.id, caller.user)
     return await status.status(context, job.id)
 
@@ -161,7 +163,7 @@ async def submit_jobs(
     specs, digest = await to_thread(_parse_batch, request.jobs)
     specs = await submit.validate(context, permissions, specs, request.shell, key, batch=True)
     idempotency = IdempotencyRecord(key, digest) if key else None
-    submissions = Submissions(specs, permissions.person, request.shell, idempotency)
+    submissions = Submissions(specs, permissions.submitter, request.shell, idempotency)
     return Accepted(ids=tuple(await wrap_future(control.submit_many(submissions))))
 
 
@@ -171,11 +173,11 @@ async def get_job_states(
     request: StatesRequest, context: ContextDep, permissions: SignedIn
 ) -> dict[str, JobState]:
     """The state of each of these jobs, by id. Those that do not exist are left out."""
-    return await to_thread(context.store.states, request.ids, permissions.scope)
+    return await to_thread(context.store.states, request.ids, permissions.visibility)
 
 
 def _digest(request: JobRequest) -> str:
-    """Of the job alone: a retry may come from a new shell, and its secrets are never stored."""
+    """Leaves out the submit context, which may differ on a retry and may hold secrets."""
     roles = [name for part in request.job.parts for name in part.roles]
     return submit.digest_of([roles, request.job.dump()])
 

@@ -26,7 +26,7 @@ _PROXY_TIMEOUT = 30.0
 
 @router.get("")
 async def list_links(job: ViewedJob, context: ContextDep) -> list[LinkStatus]:
-    """A job's links. Their addresses need a ticket first."""
+    """List a job's web endpoints. A browser needs a ticket before it can open one."""
     found = (await to_thread(context.store.detail, job.id)).job
     return [_status(context, found, name) for name in found.spec.links]
 
@@ -51,32 +51,34 @@ async def open_link(
             if found.state.finished:
                 raise Conflict(f"{found.spec.name} ({found.id}) {found.state}: {found.reason}")
             status = _status(context, found, link)
-            patience = wait if status.url else max(wait, _PROXY_TIMEOUT)
-            left = began + patience - time.monotonic()
-            seen = context.router.status
-            refused = found.id in seen.jobs and not status.url
+            timeout = wait if status.url else max(wait, _PROXY_TIMEOUT)
+            left = began + timeout - time.monotonic()
+            proxy_status = context.proxy.status
+            refused = found.id in proxy_status.jobs and not status.url
             if status.ready or refused or left <= 0 or context.updates.closed:
                 break
             await subscription.wait(left)
     if status.url is None:
-        problem = seen.links.problem or f"it did not start; see {context.router.files.log}"
+        problem = proxy_status.links.problem or f"it did not start; see {context.proxy.files.log}"
         raise Unavailable(f"the proxy is not there: {problem}")
-    tokens, now = context.router.tokens, time.time()
+    tokens, now = context.proxy.tokens, time.time()
     ticket = tokens.issue(LinkTokenKind.TICKET, tokens.label(found.id, link), now)
     return Ticket(
         job=found.id,
         link=link,
         url=f"{_origin(context, found, link)}{SIGN_IN_PATH}?ticket={ticket}",
-        expires_at=views.moment(now + LinkTokenKind.TICKET.value),
+        expires_at=views.timestamp(now + LinkTokenKind.TICKET.value),
         ready=status.ready,
     )
 
 
 def _status(context: Context, job: Job, name: str) -> LinkStatus:
-    link, seen = job.spec.links[name], context.router.status
+    link, proxy_status = job.spec.links[name], context.proxy.status
     task = linked_task(job, link)
-    routed = job.id in seen.jobs and not seen.links.problem and not job.state.finished
-    answering = seen.jobs.get(job.id, JobProxyStatus()).links
+    routed = (
+        job.id in proxy_status.jobs and not proxy_status.links.problem and not job.state.finished
+    )
+    answering = proxy_status.jobs.get(job.id, JobProxyStatus()).links
     return LinkStatus(
         name=name,
         task=task.task if task else f"{link.role_in(job.spec.roles)}-{link.index}",
@@ -87,7 +89,7 @@ def _status(context: Context, job: Job, name: str) -> LinkStatus:
 
 
 def _origin(context: Context, job: Job, link: str) -> str:
-    router = context.router
-    port = router.settings.shared_port or router.status.links.port
-    pattern = router.settings.url or f"http://*.localhost:{port}"
-    return pattern.replace("*", router.tokens.label(job.id, link))
+    proxy = context.proxy
+    port = proxy.settings.shared_port or proxy.status.links.port
+    pattern = proxy.settings.url or f"http://*.localhost:{port}"
+    return pattern.replace("*", proxy.tokens.label(job.id, link))

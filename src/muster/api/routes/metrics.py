@@ -23,7 +23,7 @@ from muster.monitoring.gauges import gauge
 
 router = APIRouter(tags=["overview"], route_class=StrictRoute)
 
-_TIMEOUT = 4.0  # for each of two questions; Prometheus gives a scrape 10 s
+_TIMEOUT = 4.0  # for each of two queries; Prometheus gives a scrape 10 s
 _NO_ROUTE = "(none)"
 
 logger = logging.getLogger("muster.requests")
@@ -45,53 +45,53 @@ class _Scrape:
         self._context = context
 
     def collect(self) -> Iterator[Metric]:
-        context, standing = self._context, self._context.standing()
+        context, election = self._context, self._context.standing()
         build = gauge("build_info", "Always 1.", "version")
         build.add_metric([__version__], 1)
         yield build
         yield gauge("leader", "Whether this replica schedules.", value=context.leads)
-        if standing:
-            yield gauge("leader_term", "One higher for each new leader.", value=standing.term)
-            meaning = "Whether this replica reaches the database."
-            yield gauge("database_reachable", meaning, value=standing.problem is None)
+        if election:
+            yield gauge("leader_term", "One higher for each new leader.", value=election.term)
+            help_text = "Whether this replica reaches the database."
+            yield gauge("database_reachable", help_text, value=election.problem is None)
         if context.leads:
-            yield from _of_the_leader(context.require_lead())
+            yield from _leader_metrics(context.require_leader())
         yield from metrics.REGISTRY.collect()
 
 
-def _of_the_leader(lead: LeaderServices) -> Iterator[Metric]:
-    control, stock = lead.control, None
+def _leader_metrics(leader: LeaderServices) -> Iterator[Metric]:
+    control, stats = leader.control, None
     with suppress(TimeoutError, Unavailable):
         asked = control.ask(lambda engine, _: (engine.queues, dict(engine.maintenance.orders)))
-        config, orders = asked.result(_TIMEOUT)
-        stock = control.census.take(_TIMEOUT)
-    meaning = "Whether the control loop answered this scrape."
-    yield gauge("loop_responsive", meaning, value=stock is not None)
-    if stock:
-        waits = {queue: stock.taken_at - since for queue, since in stock.waiting_since.items()}
-        yield from gauges.of_queues(stock.shares, config, waits)
-        yield from gauges.of_nodes(stock.nodes, orders)
-    yield from gauges.of_clusters(lead.backends.statuses())
+        config, drains = asked.result(_TIMEOUT)
+        stats = control.census.take(_TIMEOUT)
+    help_text = "Whether the control loop answered this scrape."
+    yield gauge("loop_responsive", help_text, value=stats is not None)
+    if stats:
+        waits = {queue: stats.taken_at - since for queue, since in stats.waiting_since.items()}
+        yield from gauges.of_queues(stats.shares, config, waits)
+        yield from gauges.of_nodes(stats.nodes, drains)
+    yield from gauges.of_clusters(leader.backends.statuses())
     if log_archiver := control.log_archiver:
-        meaning = "Logs of ended tasks that only this replica has."
-        yield gauge("archive_backlog", meaning, value=log_archiver.backlog)
-        meaning = "Whether the last write to the archive worked."
-        yield gauge("archive_reachable", meaning, value=log_archiver.copier.outage is None)
+        help_text = "Logs of ended tasks that only this replica has."
+        yield gauge("archive_backlog", help_text, value=log_archiver.backlog)
+        help_text = "Whether the last write to the archive worked."
+        yield gauge("archive_reachable", help_text, value=log_archiver.copier.outage is None)
 
 
-class Metered:
-    """Goes outside the check of tokens, and inside the forwarding: one replica counts a request."""
+class MetricsMiddleware:
+    """Sits outside authentication and inside forwarding, so one replica counts each request."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began, begun = time.perf_counter(), False
+        began, responded = time.perf_counter(), False
 
         async def counting(message: Message) -> None:
-            nonlocal begun
+            nonlocal responded
             if message["type"] == "http.response.start":
-                begun = True
+                responded = True
                 _count(scope, message["status"], time.perf_counter() - began)
             await send(message)
 
@@ -100,7 +100,7 @@ class Metered:
         except LeaderNeeded:
             raise
         except Exception:
-            if not begun:
+            if not responded:
                 _count(scope, 500, time.perf_counter() - began)
             raise
 

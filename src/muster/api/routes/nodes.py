@@ -29,7 +29,7 @@ _MAX_JOBS = 200  # on one node
 
 @router.get("/nodes", tags=["overview"])
 async def list_nodes(context: ContextDep, _: SignedIn) -> list[NodeStatus]:
-    """Every node with its use."""
+    """List the nodes, with their capacity and allocated resources."""
     nodes = await context.ask(lambda engine, _: engine.node_statuses())
     return [node for node in nodes if POSSIBLE_LABEL not in node.labels]
 
@@ -38,40 +38,40 @@ async def list_nodes(context: ContextDep, _: SignedIn) -> list[NodeStatus]:
 async def map_nodes(
     context: ContextDep,
     _: SignedIn,
-    by: Annotated[str | None, Query(description="A label. Default: the rack's.")] = None,
+    by: Annotated[str | None, Query(description="Group by this label. Default: rack.")] = None,
     accept_encoding: Annotated[str, Header(include_in_schema=False)] = "",
 ) -> Response:
     """The state of every node and GPU, in a few bytes each."""
 
-    def look(engine: Engine, _: float) -> tuple[list[Occupancy], dict[str, str]]:
-        orders = engine.maintenance.orders
-        return engine.scheduler.occupancy(), {name: each.state for name, each in orders.items()}
+    def query(engine: Engine, _: float) -> tuple[list[Occupancy], dict[str, str]]:
+        drains = engine.maintenance.orders
+        return engine.scheduler.occupancy(), {name: each.state for name, each in drains.items()}
 
-    found, ordered = await context.ask(look)
+    found, drain_states = await context.ask(query)
 
-    def answer() -> Response:
+    def respond() -> Response:
         real = [each for each in found if POSSIBLE_LABEL not in each.node.labels]
-        body = msgspec.json.encode(racks.node_map(real, ordered, by))
+        body = msgspec.json.encode(racks.node_map(real, drain_states, by))
         if "gzip" not in accept_encoding:
             return Response(body, media_type="application/json")
         headers = {"Content-Encoding": "gzip", "Vary": "Accept-Encoding"}
         return Response(gzip.compress(body, 1), headers=headers, media_type="application/json")
 
-    return await to_thread(answer)
+    return await to_thread(respond)
 
 
 @router.get("/nodes/{node}", tags=["overview"])
 async def get_node(node: str, context: ContextDep, permissions: SignedIn) -> NodeDetail:
-    """A node, with the jobs that are on it and those that it holds room for."""
+    """A node, with the jobs that run on it and those for which it reserves capacity."""
 
-    def look(engine: Engine, _: float) -> tuple[NodeStatus, str, list[Job], list[Job]]:
+    def query(engine: Engine, _: float) -> tuple[NodeStatus, str, list[Job], list[Job]]:
         name = engine.maintenance.find(node)
         if name not in engine.nodes:
             raise NotFound(f"node {quoted(name)} is gone, though it is still to be drained")
         node_status, occupancy, job_ids = engine.scheduler.inspect(name)
-        if order := engine.maintenance.orders.get(name):
-            state = racks.state_of(occupancy.node, {name: order.state})
-            node_status = node_status.model_copy(update={"state": state, "reason": order.reason})
+        if drain := engine.maintenance.orders.get(name):
+            state = racks.state_of(occupancy.node, {name: drain.state})
+            node_status = node_status.model_copy(update={"state": state, "reason": drain.reason})
         jobs, awaited = (
             [job for job in map(engine.jobs.get, ids) if job and permissions.sees(job)][:_MAX_JOBS]
             for ids in (job_ids, node_status.held_for)
@@ -79,7 +79,7 @@ async def get_node(node: str, context: ContextDep, permissions: SignedIn) -> Nod
         visible = node_status.model_copy(update={"held_for": tuple(job.id for job in awaited)})
         return visible, occupancy.gpus, jobs, awaited
 
-    node_status, gpus, jobs, awaited = await context.ask(look)
+    node_status, gpus, jobs, awaited = await context.ask(query)
     running, held_for = [await status.summaries(context, each) for each in (jobs, awaited)]
     return NodeDetail(node=node_status, gpus=gpus, jobs=running, held_for=held_for)
 
@@ -88,7 +88,7 @@ async def get_node(node: str, context: ContextDep, permissions: SignedIn) -> Nod
 async def drain_node(
     node: str, request: DrainRequest, context: ContextDep, caller: Admin
 ) -> Downtime:
-    """Empty a node. Until the deadline it takes only jobs that will have ended by then."""
+    """Drain a node. Until the deadline it takes only jobs that will have ended by then."""
     reason = f"being drained by {caller.user}" + (f" ({request.reason})" if request.reason else "")
 
     def drain(engine: Engine, now: float) -> None:
@@ -101,11 +101,11 @@ async def drain_node(
 
 @router.post("/nodes/{node}/resume", tags=["cluster"])
 async def resume_node(node: str, context: ContextDep, _: Admin) -> None:
-    """Put back a node that was drained or set aside."""
+    """Return a drained or quarantined node to service."""
     await context.change(lambda e, now: e.maintenance.resume(e.maintenance.find(node), now))
 
 
 @router.get("/nodes/{node}/downtime", tags=["cluster"])
 async def node_downtime(node: str, context: ContextDep, _: Viewer) -> Downtime:
-    """May this machine go down now, and if not, when?"""
+    """Whether a node can be shut down now and, if not, when."""
     return await context.ask(lambda e, now: e.maintenance.downtime(e.maintenance.find(node), now))

@@ -19,7 +19,7 @@ from muster.api.auth.authorization import Admin, SignedIn, Viewer
 from muster.api.auth.services import AuthDep
 from muster.api.context import ContextDep
 from muster.api.requests import StrictRoute
-from muster.api.routes.job_files import Written
+from muster.api.routes.job_files import FileRequest
 from muster.api.routes.server import get_history
 from muster.control.forecast import subprocess_call
 from muster.formats.parsing.writing import to_yaml
@@ -39,7 +39,7 @@ router = APIRouter(prefix="/queues", tags=["overview"], route_class=StrictRoute)
 _MAX_JOBS = 20_000
 _MAX_ROWS = 200
 _TIME_LIMIT = 120.0
-_one_at_a_time = asyncio.Lock()
+_replay_lock = asyncio.Lock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +53,14 @@ class QueueFileText:
     version: str
 
 
-class Edit(Written):
+class Edit(FileRequest):
     version: Text | None = None
-    """That of the file which was edited. If another has been applied since, this is refused."""
+    """The version that was edited. The edit is refused if another has been applied since."""
 
 
-class Proposal(Written):
+class Proposal(FileRequest):
     days: Whole = Field(default=7, ge=1, le=90)
-    """How much history to replay, of which the last 20,000 jobs at most."""
+    """How many days of history to replay. At most the last 20,000 jobs are used."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -76,7 +76,7 @@ class QueueForecast:
 
 @router.get("")
 async def list_queues(context: ContextDep, permissions: SignedIn) -> list[QueueStatus]:
-    """The caller's queues and those above them, with their use, parents first."""
+    """List the caller's queues and their ancestors, with their usage, parents first."""
     queues = await context.ask(lambda engine, now: engine.scheduler.queues(now))
     return [queue for queue in queues if permissions.sees_queue(queue.name)]
 
@@ -88,14 +88,14 @@ async def list_user_shares(
     queue: Annotated[str, Query(description="Includes the queues below it. Default: all.")] = "",
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
 ) -> list[UserShare]:
-    """What each user holds and waits for now, in jobs that the caller may see. Most first."""
-    shares = await context.ask(lambda e, _: e.scheduler.user_shares(queue, permissions.scope))
+    """Each user's allocated and pending resources, largest first. Only visible jobs count."""
+    shares = await context.ask(lambda e, _: e.scheduler.user_shares(queue, permissions.visibility))
     return shares[:limit]
 
 
 @router.get("/config", response_model_exclude_defaults=True)
 async def get_queue_file(context: ContextDep, _: Viewer) -> QueueConfig:
-    """The queue file in force."""
+    """The current queue file."""
     return await to_thread(context.store.queue_file.current)
 
 
@@ -103,7 +103,7 @@ async def get_queue_file(context: ContextDep, _: Viewer) -> QueueConfig:
 async def apply_queue_file(
     config: QueueConfig, context: ContextDep, _: Admin, auth: AuthDep
 ) -> Applied:
-    """Replace the queue tree, all or nothing. Running jobs go on."""
+    """Replace the queue tree, all or nothing. Running jobs keep running."""
     before = await to_thread(context.store.queue_file.current)
     audit_middleware.annotate(detail=differences(before, config))
     warnings = await wrap_future(context.control.set_queues(config))
@@ -113,7 +113,7 @@ async def apply_queue_file(
 
 @router.get("/file")
 async def get_queue_file_text(context: ContextDep, _: Viewer) -> QueueFileText:
-    """The queue file in force, as YAML."""
+    """The current queue file, as YAML."""
     return _text(await to_thread(context.store.queue_file.current))
 
 
@@ -137,17 +137,17 @@ async def apply_queue_file_text(
 async def forecast_queue_file(
     proposal: Proposal, context: ContextDep, permissions: Admin
 ) -> QueueForecast:
-    """Replay recent jobs under the file in force and under this one. It applies nothing."""
+    """Replay recent jobs under the current queue file and under this one. Nothing is applied."""
     from muster.simulation.runner import start_engine  # or every server would start slower
 
-    reading = await to_thread(proposal.read)
-    document = reading.only_queues()
+    parsed = await to_thread(proposal.read)
+    document = parsed.only_queues()
     with document.locating():
         config = await to_thread(QueueConfig.parse, document.data)
         nodes = await context.ask(lambda engine, _: [*engine.nodes.values()])
         _, warnings = await to_thread(start_engine, Workload(nodes, config, [], []))
-    warnings += map(str, reading.warnings)
-    async with _one_at_a_time:
+    warnings += map(str, parsed.warnings)
+    async with _replay_lock:
         earliest = await to_thread(recent.start_of_last, context.store.transactions, _MAX_JOBS)
         since = max(time.time() - proposal.days * DAY, earliest)
         history = await get_history(context, permissions, since)
@@ -170,7 +170,7 @@ async def _replay(history: History, config: QueueConfig, checked: QueueForecast)
     return replace(
         checked,
         jobs=len(history.jobs),
-        since=views.moment(history.jobs[0].submitted_at),
+        since=views.timestamp(history.jobs[0].submitted_at),
         queues=_extremes(trial.comparison.queues),
         users=_extremes(trial.comparison.users),
         notes=trial.notes,

@@ -49,5 +49,5 @@ async def put_secret(
 
 @router.delete("/{name}", status_code=204)
 async def remove_secret(name: str, context: ContextDep, caller: SignedIn) -> None:
-    """Tasks that have it keep it."""
+    """Delete a secret. Running tasks keep the value that they started with."""
     await to_thread(context.backends.services.secrets.remove, caller.user, name)

@@ -49,12 +49,11 @@ async def list_replicas(context: ContextDep, _: SignedIn) -> list[ReplicaStatus]
 
 @router.get("/server")
 async def get_server(context: ContextDep, caller: SignedIn) -> ServerInfo:
-    """The server's version, and whom the token stands for."""
-    started_at = views.moment(context.started_at)
+    """The server's version, and the caller's user name."""
     return ServerInfo(
         version=__version__,
         pid=os.getpid(),
-        started_at=started_at,
+        started_at=views.timestamp(context.started_at),
         user=caller.user,
         simulated=context.simulated,
     )

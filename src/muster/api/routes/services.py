@@ -28,14 +28,11 @@ router = APIRouter(tags=["services"], route_class=StrictRoute)
 
 @router.get("/services")
 async def list_services(context: ContextDep, permissions: SignedIn) -> list[ServiceStatus]:
-    """The unfinished ones, oldest first."""
+    """List the unfinished services, oldest first."""
 
     def statuses(engine: Engine, _: float) -> list[ServiceStatus]:
-        return [
-            _status(context, job)
-            for job in engine.jobs.values()
-            if job.service_state and permissions.sees(job)
-        ]
+        services = (job for job in engine.jobs.values() if job.service_state)
+        return [_status(context, job) for job in services if permissions.sees(job)]
 
     return await context.ask(statuses)
 
@@ -54,8 +51,8 @@ async def get_service(
     with context.updates.subscribe(job_id) as subscription:
         while True:
             status = await _read(context, job_id)
-            over = status.settled or status.state.finished or context.updates.closed
-            if over or not await subscription.wait(deadline - time.monotonic()):
+            done = status.settled or status.state.finished or context.updates.closed
+            if done or not await subscription.wait(deadline - time.monotonic()):
                 return status
 
 
@@ -70,7 +67,7 @@ async def update_service(
     ] = False,
     idempotency_key: submit.IdempotencyKey = None,
 ) -> ServiceStatus:
-    """Begin a rolling update to this job. Of `shell`, only `code` is used."""
+    """Begin a rolling update to the given job spec. Of `shell`, only `code` is used."""
     job_id = _service_id(job)
     spec = resolve_job(request.job)
     await preflight.check_update(context, job, spec, idempotency_key)
@@ -98,12 +95,10 @@ async def roll_back_service(
     return await _read(context, job_id)
 
 
-def _service_id(found: Job) -> str:
-    if not found.spec.is_service:
-        raise NotFound(
-            f"{found.spec.name} ({found.id}) is no service; `muster services` lists them"
-        )
-    return found.id
+def _service_id(job: Job) -> str:
+    if not job.spec.is_service:
+        raise NotFound(f"{job.spec.name} ({job.id}) is no service; `muster services` lists them")
+    return job.id
 
 
 async def _read(context: Context, job_id: str) -> ServiceStatus:
@@ -115,9 +110,9 @@ async def _read(context: Context, job_id: str) -> ServiceStatus:
 
 def _status(context: Context, job: Job) -> ServiceStatus:
     assert job.service_state is not None
-    crews = [RoleTasks(job, job.service_state, role) for role in job.spec.roles]
-    roles = tuple(_role(context, job, crew) for crew in crews)
-    reachable = all(role.address for role, crew in zip(roles, crews, strict=True) if crew.port)
+    groups = [RoleTasks(job, job.service_state, role) for role in job.spec.roles]
+    roles = tuple(_role(context, job, group) for group in groups)
+    reachable = all(role.address for role, group in zip(roles, groups, strict=True) if group.port)
     return ServiceStatus(
         id=job.id,
         name=job.spec.name,
@@ -125,35 +120,37 @@ def _status(context: Context, job: Job) -> ServiceStatus:
         reason="; ".join([views.summary(job).reason, *(r.problem for r in roles if r.problem)]),
         revision=job.revision,
         earlier_revisions=tuple(r for r in job.service_state.proven if r != job.revision),
-        settled=reachable and all(crew.settled for crew in crews),
+        settled=reachable and all(group.settled for group in groups),
         setback=job.service_state.setback,
         roles=roles,
     )
 
 
-def _role(context: Context, job: Job, crew: RoleTasks) -> ServiceRole:
-    seen = context.router.status.jobs.get(job.id, JobProxyStatus())
-    door = None if job.state.finished else seen.addresses.get(crew.role)
-    host, scheme = crew.service.host, crew.service.protocol
+def _role(context: Context, job: Job, group: RoleTasks) -> ServiceRole:
+    proxy_status = context.proxy.status.jobs.get(job.id, JobProxyStatus())
+    listener = None if job.state.finished else proxy_status.addresses.get(group.role)
+    host, scheme = group.service.host, group.service.protocol
     host = f"[{host}]" if ":" in host else host
-    anyone = next(iter(crew.tasks), None) if crew.port else None
-    inside = context.backends.of(anyone).service_address(job, anyone) if anyone else None
+    any_task = next(iter(group.tasks), None) if group.port else None
+    internal = context.backends.of(any_task).service_address(job, any_task) if any_task else None
     return ServiceRole(
-        name=crew.role,
-        address=f"{scheme}://{host}:{door.port}" if door and not door.problem else None,
-        cluster_address=f"{scheme}://{inside}" if inside else None,
-        problem=door.problem if door else "",
-        replicas=crew.wanted,
-        healthy=len(crew.healthy),
-        min_available=crew.floor,
-        tasks=tuple(_task(crew, attempt) for attempt in sorted(crew.tasks, key=lambda a: a.index)),
+        name=group.role,
+        address=f"{scheme}://{host}:{listener.port}" if listener and not listener.problem else None,
+        cluster_address=f"{scheme}://{internal}" if internal else None,
+        problem=listener.problem if listener else "",
+        replicas=group.wanted,
+        healthy=len(group.healthy),
+        min_available=group.floor,
+        tasks=tuple(
+            _task(group, attempt) for attempt in sorted(group.tasks, key=lambda a: a.index)
+        ),
     )
 
 
-def _task(crew: RoleTasks, attempt: Attempt) -> ServiceTask:
-    post = crew.tasks[attempt]
-    state = "healthy" if attempt in crew.healthy else "starting"
-    if attempt in crew.leaving:
+def _task(group: RoleTasks, attempt: Attempt) -> ServiceTask:
+    health = group.tasks[attempt]
+    state = "healthy" if attempt in group.healthy else "starting"
+    if attempt in group.leaving:
         state = "stopping" if attempt.state is AttemptState.STOPPING else "draining"
     return ServiceTask(
         name=attempt.task,
@@ -161,5 +158,5 @@ def _task(crew: RoleTasks, attempt: Attempt) -> ServiceTask:
         revision=attempt.revision,
         node=attempt.node,
         state=state,
-        reason=post.unwanted or post.problem or attempt.message,
+        reason=health.unwanted or health.problem or attempt.message,
     )

@@ -37,13 +37,15 @@ from muster.store.usage.daily_usage import DailyUsage
 
 router = APIRouter(tags=["usage"], route_class=StrictRoute)
 
-_LATEST = 2**33  # in the 23rd century
+_MAX_TIMESTAMP = 2**33  # in the 23rd century
 _MAX_BY_DAY = 400 * DAY
 _MAX_ROWS = 100
 _CHARTED = 5
-_LOOKS_BACK = 28 * DAY
+_BEST_TIME_WINDOW = 28 * DAY
 
-_Moment = Annotated[float | None, Query(ge=0, le=_LATEST, description="Seconds since the epoch.")]
+_Timestamp = Annotated[
+    float | None, Query(ge=0, le=_MAX_TIMESTAMP, description="Seconds since the epoch.")
+]
 _Depth = Annotated[int | None, Query(ge=1, le=100, description="Merge deeper queues.")]
 
 
@@ -51,8 +53,8 @@ _Depth = Annotated[int | None, Query(ge=1, le=100, description="Merge deeper que
 async def report_usage(
     context: ContextDep,
     permissions: SignedIn,
-    since: _Moment = None,
-    until: _Moment = None,
+    since: _Timestamp = None,
+    until: _Timestamp = None,
     by: Annotated[list[Grouping] | None, Query(description="Default: user and queue.")] = None,
     user: str | None = None,
     queue: Annotated[str | None, Query(description="Includes the queues below it.")] = None,
@@ -67,9 +69,9 @@ async def report_usage(
 
     def wanted(its_user: str, its_queue: str) -> bool:
         asked_for = user in (None, its_user) and (not queue or is_within(its_queue, queue))
-        return asked_for and permissions.scope.holds(its_user, its_queue)
+        return asked_for and permissions.visibility.holds(its_user, its_queue)
 
-    def answer() -> Response:
+    def respond() -> Response:
         sums = context.store.ledger.between(period, now, daily=daily, wanted=wanted)
         usage = reports.report(sums, period, groups, depth, context.settings.prices)
         if format == "csv":
@@ -77,7 +79,7 @@ async def report_usage(
             return Response(reports.as_csv(usage, groups), headers=download, media_type="text/csv")
         return Response(msgspec.json.encode(usage), media_type="application/json")
 
-    return await to_thread(answer)
+    return await to_thread(respond)
 
 
 @router.get("/usage/overview", response_model=UsageOverview)
@@ -89,36 +91,38 @@ async def get_usage_overview(
     queue: Annotated[str, Query(description="Includes the queues below it.")] = "",
     depth: _Depth = None,
 ) -> Response:
-    """The first 100 rows of `GET /v1/usage`, and by day the first five and the sum of the rest."""
+    """The first 100 rows of `GET /v1/usage`, and daily totals for the top five and the rest."""
     now, prices = time.time(), context.settings.prices
     period = ledger.floor(now, DAY) - (days - 1) * DAY, ledger.floor(now, DAY) + DAY
-    leader = context.control.usage_aggregator.held if context.can_ask() else None
-    whole: list[UsageReport] = []
+    leader = context.control.usage_aggregator.held if context.can_query() else None
+    totals_report: list[UsageReport] = []
 
     def choose(totals: Mapping[LedgerKey, Sums]) -> set[str]:
-        whole.append(reports.report(totals, period, [Grouping(by)], depth, prices))
-        first = {getattr(row, by) for row in whole[0].rows[:_CHARTED]}
+        totals_report.append(reports.report(totals, period, [Grouping(by)], depth, prices))
+        first = {getattr(row, by) for row in totals_report[0].rows[:_CHARTED]}
         if by == "user":
             return first
         return {a.queue for a in totals if ".".join(a.queue.split(".")[:depth]) in first}
 
-    def answer() -> Response:
-        wanted = DailyUsage(period, by, permissions.scope, queue)
+    def respond() -> Response:
+        wanted = DailyUsage(period, by, permissions.visibility, queue)
         try:
             sums = wanted.read(context.store.transactions, now, choose, leader)
         except TimeoutError:
             raise Busy("the scheduler is busy") from None
         daily = reports.report(sums, period, [Grouping(by), Grouping.DAY], depth, prices)
-        rows = whole[0].rows
-        overview = UsageOverview(replace(whole[0], rows=rows[:_MAX_ROWS]), len(rows), daily.rows)
+        rows = totals_report[0].rows
+        overview = UsageOverview(
+            replace(totals_report[0], rows=rows[:_MAX_ROWS]), len(rows), daily.rows
+        )
         return Response(msgspec.json.encode(overview), media_type="application/json")
 
-    return await to_thread(answer)
+    return await to_thread(respond)
 
 
 @router.get("/jobs/{job}/usage")
 async def get_job_usage(job: ViewedJob, context: ContextDep) -> JobUsage:
-    """What a job has held, and its measured use against its request over time."""
+    """A job's resource hours, and its measured usage against its request over time."""
     if job.progress:
         raise InvalidInput.at(("job",), f"name one member; `muster ls --of {job.id}` lists them")
     sums = await to_thread(context.store.ledger.of_job, job.id, time.time())
@@ -129,15 +133,15 @@ async def get_job_usage(job: ViewedJob, context: ContextDep) -> JobUsage:
 
 @router.get("/queues/shares")
 async def list_queue_shares(context: ContextDep, permissions: SignedIn) -> list[QueueShare]:
-    """What each queue uses and waits for now, against its guarantee and its fair share.
+    """Each queue's allocated and pending resources, against its guaranteed quota and fair share.
 
-    The first has no name, and stands for the whole installation.
+    The first entry has no name, and is the total for the whole installation.
     """
     try:
-        stock = await to_thread(context.control.census.take)
+        stats = await to_thread(context.control.census.take)
     except TimeoutError:
         raise Busy("the scheduler is busy") from None
-    return [share for share in stock.shares if not share.name or permissions.sees_queue(share.name)]
+    return [share for share in stats.shares if not share.name or permissions.sees_queue(share.name)]
 
 
 @router.get("/queues/history")
@@ -145,11 +149,11 @@ async def get_queue_history(
     context: ContextDep,
     permissions: SignedIn,
     queue: Annotated[str, Query(description="Default: the whole installation.")] = "",
-    since: _Moment = None,
-    until: _Moment = None,
-    step: Annotated[int, Query(ge=0, le=DAY, description="The least, in seconds.")] = 0,
+    since: _Timestamp = None,
+    until: _Timestamp = None,
+    step: Annotated[int, Query(ge=0, le=DAY, description="The minimum, in seconds.")] = 0,
 ) -> QueueHistory:
-    """A queue's shares over time, by default for 6 hours. The further back, the coarser."""
+    """A queue's shares over time, by default for 6 hours. Older points are coarser."""
     _require_visible(permissions, queue)
     now = time.time()
     period = _period(since, until, now, 6 * HOUR)
@@ -160,22 +164,22 @@ async def get_queue_history(
 async def get_best_time(
     context: ContextDep,
     permissions: SignedIn,
-    queue: Annotated[QueuePath | None, Query(description="Whose waits. Default: all.")] = None,
+    queue: Annotated[QueuePath | None, Query(description="Count waits in this queue only.")] = None,
     resource: Annotated[
         Literal["cpu", "memory", "gpu"] | None, Query(description="Default: GPUs, or else CPUs.")
     ] = None,
     timezone: Annotated[str, Query(max_length=100, description="As in Europe/Paris.")] = "UTC",
 ) -> BestTime:
-    """The load and the wait at each hour of the week, over the last four weeks."""
+    """The load and the queue wait time at each hour of the week, over the last four weeks."""
     _require_visible(permissions, queue)
 
-    def answer() -> BestTime:
+    def respond() -> BestTime:
         zone, now, store = _zone(timezone), time.time(), context.store
-        history = store.queue_history.of("", now - _LOOKS_BACK, now, now, HOUR)
-        waits = recent.waits(store.transactions, queue or "", now - _LOOKS_BACK, now)
+        history = store.queue_history.of("", now - _BEST_TIME_WINDOW, now, now, HOUR)
+        waits = recent.waits(store.transactions, queue or "", now - _BEST_TIME_WINDOW, now)
         return best_time(history, waits, queue or "", resource, zone, now)
 
-    return await to_thread(answer)
+    return await to_thread(respond)
 
 
 def _require_visible(permissions: Permissions, queue: str | None) -> None:
@@ -184,10 +188,10 @@ def _require_visible(permissions: Permissions, queue: str | None) -> None:
 
 
 def _period(
-    since: float | None, until: float | None, now: float, usual: float
+    since: float | None, until: float | None, now: float, default_length: float
 ) -> tuple[float, float]:
     end = now if until is None else until
-    start = max(end - usual, 0) if since is None else since
+    start = max(end - default_length, 0) if since is None else since
     if start >= end:
         raise InvalidInput.at(("since",), f"must be before {'now' if until is None else '`until`'}")
     return start, end

@@ -1,4 +1,4 @@
-"""The routes for running again what failed, and for schedules."""
+"""The routes for rerunning failed jobs, and for schedules."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from fastapi import APIRouter
 
 from muster.api import views
-from muster.api.auth.authorization import ManagedJob, OwnJob, SignedIn, SteeredJob
+from muster.api.auth.authorization import ManagedJob, OwnJob, ResumableJob, SignedIn
 from muster.api.auth.middleware import Caller
 from muster.api.context import Context, ContextDep
 from muster.api.jobs import status, submit
@@ -36,7 +36,7 @@ async def rerun_job(
     permissions: SignedIn,
     idempotency_key: submit.IdempotencyKey = None,
 ) -> JobStatus:
-    """Submit, as a new job, the part of a finished one that did not succeed."""
+    """Submit, as a new job, the part of a finished job that did not succeed."""
     named = f"{found.spec.name} ({found.id})"
     if found.fault:
         raise Conflict(f"{named} cannot run again, since {found.fault}; submit it anew")
@@ -57,30 +57,30 @@ async def rerun_job(
 
 @router.get("/schedules")
 async def list_schedules(context: ContextDep, permissions: SignedIn) -> list[ScheduleStatus]:
-    """The schedules in force, oldest first. Each is a job, and its runs are its members."""
+    """List the active schedules, oldest first. Each is a job, and its runs are its members."""
 
-    def in_force(engine: Engine, _: float) -> list[ScheduleStatus]:
+    def active(engine: Engine, _: float) -> list[ScheduleStatus]:
         parents = filter(permissions.sees, engine.families.parents.values())
         return [_schedule(job) for job in parents if job.spec.schedule and job.ending is None]
 
-    return await context.ask(in_force)
+    return await context.ask(active)
 
 
 @router.post("/schedules/{job}/pause")
 async def pause_schedule(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
-    """Make no more runs until it is resumed. Unfinished runs go on."""
+    """Start no more runs until the schedule is resumed. Unfinished runs continue."""
     return await _change(context, job, ParentController.pause, f"paused by {caller.user}")
 
 
 @router.post("/schedules/{job}/resume")
-async def resume_schedule(job: SteeredJob, context: ContextDep, caller: Caller) -> JobStatus:
-    """Make runs again, from the next time that is due."""
+async def resume_schedule(job: ResumableJob, context: ContextDep, caller: Caller) -> JobStatus:
+    """Start runs again, from the next scheduled time."""
     return await _change(context, job, ParentController.resume, f"resumed by {caller.user}")
 
 
 @router.delete("/schedules/{job}")
 async def remove_schedule(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
-    """Make no more runs. Unfinished runs go on; cancelling the schedule stops those too."""
+    """Start no more runs. Unfinished runs continue; cancel the schedule to stop those too."""
     return await _change(context, job, ParentController.remove, f"removed by {caller.user}")
 
 
@@ -123,7 +123,7 @@ def _schedule(job: Job) -> ScheduleStatus:
         cron=schedule.cron,
         timezone=schedule.timezone,
         paused=progress.paused,
-        next_at=views.moment_if_any(progress.next_at),
+        next_at=views.optional_timestamp(progress.next_at),
         runs=views.member_counts(job, progress),
         missed=progress.missed,
     )

@@ -1,4 +1,4 @@
-"""What a shared server does with its own network for a user: only what the operator allows."""
+"""The hosts that a shared server may contact for users, and the ports that they may open."""
 
 from __future__ import annotations
 
@@ -14,25 +14,25 @@ _PATTERN = re.compile(rf"((?:\*\.)?(?:{_HOST}))(?::([0-9]{{1,5}}))?")
 _URL = re.compile(
     rf"(https?)://(?:[\w.~%:-]+@)?({_HOST})(?::([0-9]{{1,5}}))?(?:[/?].*)?", re.ASCII | re.I
 )
-_USUAL_PORTS = {"http": 80, "https": 443}
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 @dataclass(frozen=True, slots=True)
 class Destination:
     host: str  # `*.example.org` is every name below that one
-    port: int | None  # None is the usual one of HTTP or HTTPS
+    port: int | None  # None is the default port of HTTP or HTTPS
 
     def includes(self, url: str) -> bool:
         if not (found := _URL.fullmatch(url)):
             return False
-        host, usual = found[2].lower(), _USUAL_PORTS[found[1].lower()]
+        host, default_port = found[2].lower(), _DEFAULT_PORTS[found[1].lower()]
         named = host.endswith(self.host[1:]) if self.host.startswith("*") else host == self.host
-        return named and int(found[3] or usual) == (self.port or usual)
+        return named and int(found[3] or default_port) == (self.port or default_port)
 
 
 @dataclass(frozen=True, slots=True)
 class EgressPolicy:
-    operator: str  # the user whose own jobs it does not bind
+    operator: str  # this user's jobs are exempt
     destinations: tuple[Destination, ...] = ()
     service_ports: range = range(0)
 
@@ -50,12 +50,12 @@ class EgressPolicy:
             chosen = service and (service.listen or service.host != "127.0.0.1")
             if service and chosen and service.listen not in ports:
                 field = "listen" if service.listen or ports else "host"
-                raise Refused.at(("roles", name, "service", field), _about(ports))
+                raise Refused.at(("roles", name, "service", field), _ports_hint(ports))
 
 
-def parse_destinations(written: str) -> tuple[Destination, ...]:
+def parse_destinations(text: str) -> tuple[Destination, ...]:
     found = []
-    for word in written.lower().replace(",", " ").split():
+    for word in text.lower().replace(",", " ").split():
         if not (match := _PATTERN.fullmatch(word)):
             forms = "hooks.example.org, *.example.org or minio.example.org:9000"
             raise ValueError(f"{quoted(word)} is not a host; write {forms}")
@@ -63,15 +63,15 @@ def parse_destinations(written: str) -> tuple[Destination, ...]:
     return tuple(found)
 
 
-def parse_ports(written: str) -> range:
-    if match := re.fullmatch(r"([0-9]{1,5})(?:\s*-\s*([0-9]{1,5}))?", written):
+def parse_ports(text: str) -> range:
+    if match := re.fullmatch(r"([0-9]{1,5})(?:\s*-\s*([0-9]{1,5}))?", text):
         first, last = int(match[1]), int(match[2] or match[1])
         if 1 <= first <= last <= 65535:
             return range(first, last + 1)
-    raise ValueError(f"{quoted(written)} is no range of ports; write it like 9000-9099")
+    raise ValueError(f"{quoted(text)} is no range of ports; write it like 9000-9099")
 
 
-def _about(ports: range) -> str:
+def _ports_hint(ports: range) -> str:
     if ports:
         return f"on this server, a chosen address needs a `listen` from {ports[0]} to {ports[-1]}"
     return "this server opens no ports for users; its operator can set MUSTER_SERVICE_PORTS"

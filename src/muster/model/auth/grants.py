@@ -12,7 +12,7 @@ EVERYONE = "*"
 
 
 class Level(IntEnum):
-    """A person's role in a queue. Each includes those before it."""
+    """A user's role in a queue. Each includes those before it."""
 
     NONE = 0
     VIEWER = 1
@@ -29,9 +29,9 @@ class People(Spec):
     groups: Texts = ()
     """Everyone in these groups."""
 
-    def include(self, person: Submitter) -> bool:
-        named = EVERYONE in self.users or person.user in self.users
-        return named or any(group in person.groups for group in self.groups)
+    def includes(self, submitter: Submitter) -> bool:
+        named = EVERYONE in self.users or submitter.user in self.users
+        return named or any(group in submitter.groups for group in self.groups)
 
 
 class Access(Spec):
@@ -44,10 +44,12 @@ class Access(Spec):
     admins: People | None = None
     """They also cancel and change others' jobs. Those at the top of the file run the server."""
 
-    def level_of(self, person: Submitter) -> Level:
+    def level_of(self, submitter: Submitter) -> Level:
         given = {
             Level.ADMIN: self.admins,
             Level.SUBMITTER: self.submitters,
             Level.VIEWER: self.viewers,
         }
-        return next((level for level, to in given.items() if to and to.include(person)), Level.NONE)
+        return next(
+            (level for level, to in given.items() if to and to.includes(submitter)), Level.NONE
+        )

@@ -1,4 +1,4 @@
-"""What the server tells people about tokens, themselves and the audit log."""
+"""The API's views of tokens, identities and the audit log."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What one person may do under one queue file. It takes no engine, so any replica can tell."""
+"""A user's permissions under a queue file. They need no engine, so any replica can check them."""
 
 from __future__ import annotations
 
@@ -18,26 +18,28 @@ from muster.model.state.job import Job, Submitter
 class Permissions:
     def __init__(
         self,
-        person: Submitter,
+        submitter: Submitter,
         config: QueueConfig,
         *,
         operator: bool = False,
         private: bool = False,
     ) -> None:
-        self.person = person
-        self.user = person.user
+        self.submitter = submitter
+        self.user = submitter.user
         self.private = private  # the owner of a private server, to whom all on it belongs
         self.operator = operator or private  # an admin, whatever the queue file says
-        self.top = Level.ADMIN if self.operator else _stated(config.access, person)
+        self.top = Level.ADMIN if self.operator else _level_from(config.access, submitter)
         self._config = config
         self._usable: set[str] = set()  # the queues that they have been found to submit to
-        self._own = list(dict.fromkeys(own_queues(config, person)))
-        self.grants = _grant_index(config).levels_of(person)
+        self._own = list(dict.fromkeys(own_queues(config, submitter)))
+        self.grants = _grant_index(config).levels_of(submitter)
         on_demand = self._grants_on_demand(config)
         # Two users' names can make one queue's name, so a personal queue shows nobody else's jobs.
-        personal = as_queue_name(person.user)
+        personal = as_queue_name(submitter.user)
         shown = [path for path in on_demand if path.rpartition(".")[2] != personal]
-        self.scope = Visibility(person.user, (*self.grants, *shown), self.top >= Level.VIEWER)
+        self.visibility = Visibility(
+            submitter.user, (*self.grants, *shown), self.top >= Level.VIEWER
+        )
         self.grants |= on_demand
 
     @property
@@ -48,23 +50,23 @@ class Permissions:
     def submits_anywhere(self) -> bool:
         return max([self.top, *self.grants.values()]) >= Level.SUBMITTER
 
-    def include(self, others: Permissions) -> bool:
-        kept = (self.level(queue) >= level for queue, level in others.grants.items())
-        return self is others or (self.top >= others.top and all(kept))
+    def includes(self, others: Permissions) -> bool:
+        covered = (self.level(queue) >= level for queue, level in others.grants.items())
+        return self is others or (self.top >= others.top and all(covered))
 
     def level(self, queue: str) -> Level:
         above = (level for top, level in self.grants.items() if is_within(queue, top))
         return max([self.top, *above])
 
     def sees(self, job: Job) -> bool:
-        return self.scope.sees(job)
+        return self.visibility.sees(job)
 
     def sees_queue(self, queue: str) -> bool:
-        """Those above a queue limit it, so they are shown with it."""
+        """A queue's ancestors limit it, so they are visible with it."""
         return bool(self.level(queue)) or any(is_within(path, queue) for path in self.grants)
 
     def owns(self, job: Job) -> bool:
-        return self.private or self.scope.owns(job)
+        return self.private or self.visibility.owns(job)
 
     def level_in(self, job: Job) -> Level:
         return min(map(self.level, queues_of(job)))
@@ -73,7 +75,7 @@ class Permissions:
         return self.owns(job) or (self.sees(job) and self.level_in(job) is Level.ADMIN)
 
     def queued(self, spec: ResolvedJob) -> ResolvedJob:
-        """The job with each queue spelt out, so that the one checked here is the one it gets."""
+        """Fills in each queue's full path, so that the job gets the queue that was checked."""
         if self.operator or (spec.queue in self._usable and not spec.jobs):
             return spec
 
@@ -84,8 +86,8 @@ class Permissions:
         return spec.replace(jobs=parts) if spec.jobs else parts[0]
 
     def _queue_for(self, wanted: str | None) -> str:
-        """One that is hidden is refused in the same words as one that is not there."""
-        for queue in [self._spelt_out(wanted)] if wanted else self._own:
+        """A hidden queue is refused with the same message as one that does not exist."""
+        for queue in [self._full_path(wanted)] if wanted else self._own:
             if self._exists(queue) and self.level(queue) >= Level.SUBMITTER:
                 self._usable.add(queue)
                 return queue
@@ -101,13 +103,13 @@ class Permissions:
         problem = f"there is no queue {quoted(wanted)} that you may use"
         raise Refused.at(("queue",), f"{problem}; {suggestion(wanted, usable)}")
 
-    def _spelt_out(self, queue: str) -> str:
+    def _full_path(self, queue: str) -> str:
         return queue if self._exists(queue) else self._config.spelt_out(queue)
 
     def _exists(self, queue: str) -> bool:
-        return queue in self._own or self._named(queue) is not None
+        return queue in self._own or self._find_queue(queue) is not None
 
-    def _named(self, path: str) -> QueueSpec | None:
+    def _find_queue(self, path: str) -> QueueSpec | None:
         found, below = None, self._config.queues
         for name in path.split("."):
             if (found := next((queue for queue in below if queue.name == name), None)) is None:
@@ -116,16 +118,15 @@ class Permissions:
         return found
 
     def _grants_on_demand(self, config: QueueConfig) -> dict[str, Level]:
-        """A template's roles hold only in the queues that the rules give this person."""
+        """A template's roles hold only in the queues that the rules give this user."""
         grants = {}
         for path in self._own:
-            parent = self._named(path.rpartition(".")[0]) or config
+            parent = self._find_queue(path.rpartition(".")[0]) or config
             access = parent.template.access if parent.template else None
             if access is None and parent is config:
-                access = Access.model_construct(
-                    submitters=People.model_construct(users=(EVERYONE,))
-                )
-            if self._named(path) is None and (level := _stated(access, self.person)):
+                everyone = People.model_construct(users=(EVERYONE,))
+                access = Access.model_construct(submitters=everyone)
+            if self._find_queue(path) is None and (level := _level_from(access, self.submitter)):
                 grants[path] = level
         return grants
 
@@ -145,10 +146,10 @@ class _GrantIndex:
                     for group in people.groups:
                         self._by_group[group].append((path, access))
 
-    def levels_of(self, person: Submitter) -> dict[str, Level]:
-        named = [self._by_user.get(user, ()) for user in (EVERYONE, person.user)]
-        named += [self._by_group.get(group, ()) for group in person.groups]
-        return {path: access.level_of(person) for path, access in chain(*named)}
+    def levels_of(self, submitter: Submitter) -> dict[str, Level]:
+        named = [self._by_user.get(user, ()) for user in (EVERYONE, submitter.user)]
+        named += [self._by_group.get(group, ()) for group in submitter.groups]
+        return {path: access.level_of(submitter) for path, access in chain(*named)}
 
 
 _latest = _GrantIndex(QueueConfig.model_construct())
@@ -161,5 +162,5 @@ def _grant_index(config: QueueConfig) -> _GrantIndex:
     return index
 
 
-def _stated(access: Access | None, person: Submitter) -> Level:
-    return access.level_of(person) if access else Level.NONE
+def _level_from(access: Access | None, submitter: Submitter) -> Level:
+    return access.level_of(submitter) if access else Level.NONE

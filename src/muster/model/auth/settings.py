@@ -1,4 +1,4 @@
-"""The server's settings for sign-in, limits and the audit trail, from its environment."""
+"""The server's settings for sign-in, limits and the audit log, from its environment."""
 
 from __future__ import annotations
 
@@ -26,14 +26,16 @@ class OidcSettings:
     scopes: str = "openid profile email"
     user_claim: str = "email"
     groups_claim: str = "groups"
-    domain: str | None = None  # only names that end in @ and this sign in, and they lose that end
+    domain: str | None = (
+        None  # only names that end in @ and this sign in, and that suffix is removed
+    )
 
 
 @dataclass(frozen=True, slots=True)
 class AccessSettings:
     oidc: OidcSettings | None = None
     session_lifetime: float = DAY
-    token_lifetime: float = 90 * DAY  # the longest that users may give their own
+    token_lifetime: float = 90 * DAY  # the maximum for tokens that users create
     rate_limit: int = 100  # requests a second, for each user; 0 is none
     audit_retention: float = 365 * DAY
     outbound_hosts: tuple[Destination, ...] = ()  # those that the server contacts for users
@@ -43,9 +45,9 @@ class AccessSettings:
     @classmethod
     def read(cls, environ: Mapping[str, str]) -> Self:
         def setting(name: str, parse: Callable[[str], T], default: T) -> T:
-            written = environ.get(f"MUSTER_{name}", "").strip()
+            text = environ.get(f"MUSTER_{name}", "").strip()
             try:
-                return parse(written) if written else default
+                return parse(text) if text else default
             except ValueError as error:
                 raise InvalidInput(Problem(str(error), source=f"MUSTER_{name}")) from None
 
@@ -54,7 +56,7 @@ class AccessSettings:
                 return value
             raise InvalidInput(Problem("is needed for OIDC sign-in", source=f"MUSTER_{name}"))
 
-        oidc, usual = None, cls()
+        oidc, defaults = None, cls()
         if any(name.startswith("MUSTER_OIDC_") and value for name, value in environ.items()):
             optional = ("client_secret", "scopes", "user_claim", "groups_claim", "domain")
             given = {name: setting(f"OIDC_{name.upper()}", str, "") for name in optional}
@@ -66,13 +68,13 @@ class AccessSettings:
             )
         return cls(
             oidc,
-            setting("SESSION_LIFETIME", _period, usual.session_lifetime),
-            setting("TOKEN_LIFETIME", _period, usual.token_lifetime),
-            setting("RATE_LIMIT", _natural, usual.rate_limit),
-            setting("AUDIT_RETENTION", _period, usual.audit_retention),
-            setting("OUTBOUND_HOSTS", parse_destinations, usual.outbound_hosts),
-            setting("SERVICE_PORTS", parse_ports, usual.service_ports),
-            setting("LOWEST_UID", _natural, usual.lowest_uid),
+            setting("SESSION_LIFETIME", _period, defaults.session_lifetime),
+            setting("TOKEN_LIFETIME", _period, defaults.token_lifetime),
+            setting("RATE_LIMIT", _non_negative, defaults.rate_limit),
+            setting("AUDIT_RETENTION", _period, defaults.audit_retention),
+            setting("OUTBOUND_HOSTS", parse_destinations, defaults.outbound_hosts),
+            setting("SERVICE_PORTS", parse_ports, defaults.service_ports),
+            setting("LOWEST_UID", _non_negative, defaults.lowest_uid),
         )
 
 
@@ -84,15 +86,15 @@ def secure_url(url: str) -> str:
     return url
 
 
-def _period(written: str) -> float:
-    if written.isdecimal():
-        raise ValueError(f"give a unit, such as {written}d")
-    if not 1 <= (seconds := parse_duration(written)) <= 36500 * DAY:
+def _period(text: str) -> float:
+    if text.isdecimal():
+        raise ValueError(f"give a unit, such as {text}d")
+    if not 1 <= (seconds := parse_duration(text)) <= 36500 * DAY:
         raise ValueError("must be from 1s to 36500d")
     return seconds
 
 
-def _natural(written: str) -> int:
-    if (count := parse_count(written)) < 0:
+def _non_negative(text: str) -> int:
+    if (count := parse_count(text)) < 0:
         raise ValueError("must be 0 or more")
     return count

@@ -25,7 +25,7 @@ class Visibility:
         return self.owns(job) or all(map(self.covers, queues_of(job)))
 
     def owns(self, job: Job) -> bool:
-        """The user of pods that others create is only what those pods claim."""
+        """Nobody owns external pods, since their user name is only a claim."""
         return job.submitter.user == self.user and job.external is None
 
 
@@ -34,5 +34,5 @@ def is_within(queue: str, top: str) -> bool:
 
 
 def queues_of(job: Job) -> set[str]:
-    """A workflow's jobs may be in several, and a role in it takes a role in each."""
+    """A workflow's jobs may be in several, and access to it needs a role in each."""
     return {job.queue, *(job.progress.queues if job.progress else ())}

@@ -1,4 +1,4 @@
-"""The routes for tokens, and for who the caller is."""
+"""The routes for the caller's identity, tokens and the audit log."""
 
 from __future__ import annotations
 
@@ -18,8 +18,16 @@ from muster.api.auth.middleware import CurrentPrincipal
 from muster.api.auth.services import AuthDep, AuthServices
 from muster.api.context import ContextDep
 from muster.api.requests import StrictRoute
-from muster.api.views import moment, moment_if_any
-from muster.model.auth.identity import BrowserTicket, Identity, NewToken, TokenInfo, TokenKind
+from muster.api.views import optional_timestamp, timestamp
+from muster.model.auth.identity import (
+    AuditEntry,
+    AuditPage,
+    BrowserTicket,
+    Identity,
+    NewToken,
+    TokenInfo,
+    TokenKind,
+)
 from muster.model.auth.settings import DAY
 from muster.model.base import PositiveDuration, Spec, Text
 from muster.model.errors import Conflict, Forbidden, InvalidInput, NotFound, Refused, quoted
@@ -27,12 +35,13 @@ from muster.model.job.links import UrlPath
 from muster.model.job.placement import Texts
 from muster.model.state.job import Submitter
 from muster.model.units import format_duration
+from muster.store.auth.audit import AuditRecord
 from muster.store.auth.tokens import Token
 
 router = APIRouter(tags=["access"], route_class=StrictRoute)
 
-ONE_TIME = 300.0  # how long a ticket or a code is good for
-_USUAL_LIFETIME = 30 * DAY
+ONE_TIME_LIFETIME = 300.0  # of a ticket or a login code
+_DEFAULT_LIFETIME = 30 * DAY
 _MAX_LIFETIME = 3650 * DAY
 
 
@@ -40,33 +49,30 @@ class TokenRequest(Spec):
     name: Text = Field(default="", max_length=200)
     """What it is for."""
     expires: PositiveDuration | None = None
-    """How long it is good for. The default is 30d."""
+    """Its lifetime. The default is 30d."""
     user: Text | None = None
-    """Whom it stands for. Only the operator may name another than the caller."""
+    """The user that it authenticates. Only the operator may name someone else."""
     groups: Texts = ()
     """That user's groups."""
 
 
 class TicketRequest(Spec):
     next: UrlPath = "/"
-    """Where the browser lands."""
+    """The path to open after signing in."""
 
 
 @router.get("/whoami")
 async def get_identity(permissions: SignedIn, principal: CurrentPrincipal) -> Identity:
-    """Whom the token stands for, and their roles."""
+    """The caller's user name, groups and roles."""
+    grants = permissions.grants.items()
     return Identity(
         user=permissions.user,
-        groups=permissions.person.groups,
+        groups=permissions.submitter.groups,
         role=str(permissions.top),
-        roles={
-            queue: str(level)
-            for queue, level in permissions.grants.items()
-            if level > permissions.top
-        },
+        roles={queue: str(level) for queue, level in grants if level > permissions.top},
         operator=permissions.operator,
         private=permissions.private,
-        expires_at=moment(principal.token.expires_at) if principal.token else None,
+        expires_at=timestamp(principal.token.expires_at) if principal.token else None,
     )
 
 
@@ -74,7 +80,7 @@ async def get_identity(permissions: SignedIn, principal: CurrentPrincipal) -> Id
 async def list_tokens(
     context: ContextDep,
     permissions: SignedIn,
-    everyone: Annotated[bool, Query(description="All users', for an admin.")] = False,
+    everyone: Annotated[bool, Query(description="List all users' tokens (admins only).")] = False,
 ) -> list[TokenInfo]:
     """The caller's tokens, logins and browser sessions, oldest first."""
     if everyone and not permissions.is_admin:
@@ -87,7 +93,7 @@ async def list_tokens(
 async def create_token(
     request: TokenRequest, permissions: SignedIn, principal: CurrentPrincipal, auth: AuthDep
 ) -> NewToken:
-    """Make a token. No later request shows it again."""
+    """Create a token. Its value is shown only in this reply."""
     audit_middleware.annotate(detail=f"for {request.user or permissions.user}")
     if permissions.private:
         raise Conflict("a private server has one user, whose token is in MUSTER_HOME/token")
@@ -97,17 +103,16 @@ async def create_token(
         raise Forbidden("only the operator may choose a token's user or groups")
     else:
         token, secret = await _for_oneself(request, principal, auth)
-    audit_middleware.annotate(
-        token.id, f"for {token.user}, in groups: {', '.join(token.groups) or 'none'}"
-    )
-    return shown_once(token, secret)
+    groups = ", ".join(token.groups) or "none"
+    audit_middleware.annotate(token.id, f"for {token.user}, in groups: {groups}")
+    return with_secret(token, secret)
 
 
 @router.delete("/tokens/{token_id}", status_code=204)
 async def revoke_token(
     token_id: str, context: ContextDep, permissions: SignedIn, auth: AuthDep
 ) -> None:
-    """End one of the caller's tokens or, for an admin, anyone's, and those made with it."""
+    """Revoke a token and those created with it. Only an admin may revoke another user's."""
     user = None if permissions.is_admin else permissions.user
     if not await to_thread(context.store.tokens.revoke, token_id=token_id, user=user):
         raise NotFound(f"you have no token with the id {quoted(token_id)}; see `muster tokens`")
@@ -118,7 +123,7 @@ async def revoke_token(
 async def revoke_tokens_of_user(
     user: Annotated[str, Query(min_length=1)], context: ContextDep, _: Admin, auth: AuthDep
 ) -> int:
-    """End all of a user's tokens, logins and sessions. Returns how many there were."""
+    """Revoke all of a user's tokens, logins and sessions. Returns how many there were."""
     audit_middleware.annotate(user)
     revoked = await to_thread(context.store.tokens.revoke, user=user)
     auth.authenticator.clear_cache()
@@ -129,7 +134,7 @@ async def revoke_tokens_of_user(
 async def sign_out(
     context: ContextDep, _: SignedIn, principal: CurrentPrincipal, auth: AuthDep, response: Response
 ) -> None:
-    """End this login or browser session. Any other kind of token stays good."""
+    """End this login or browser session. Any other kind of token stays valid."""
     response.delete_cookie(auth.authenticator.cookie)
     if principal.token and principal.token.kind is not TokenKind.TOKEN:
         await to_thread(context.store.tokens.revoke, token_id=principal.id)
@@ -144,50 +149,75 @@ async def create_ticket(
     token = principal.token
     ticket, secret = await auth.authenticator.issue(
         TokenKind.TICKET,
-        permissions.person,
-        ONE_TIME,
+        permissions.submitter,
+        ONE_TIME_LIFETIME,
         name=request.next,
         parent=token.parent if token and permissions.operator else principal.id,
         federated=bool(token and token.federated),
     )
-    return BrowserTicket(path=f"/auth/enter?ticket={secret}", expires_at=moment(ticket.expires_at))
+    return BrowserTicket(
+        path=f"/auth/enter?ticket={secret}", expires_at=timestamp(ticket.expires_at)
+    )
 
 
-def shown_once(token: Token, secret: str) -> NewToken:
+@router.get("/audit")
+async def read_audit_trail(
+    context: ContextDep,
+    permissions: SignedIn,
+    auth: AuthDep,
+    user: str | None = None,
+    action: str | None = None,
+    target: Annotated[str | None, Query(description="Such as a job's id.")] = None,
+    since: Annotated[float, Query(allow_inf_nan=False, description="Seconds since the epoch.")] = 0,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[int | None, Query(ge=0, lt=10**18)] = None,
+) -> AuditPage:
+    """The audit log, newest first. An admin sees all entries, and other users their own."""
+    if not permissions.is_admin:
+        if user not in (None, permissions.user):
+            raise Forbidden("only an admin of the whole server may see what others did")
+        user = permissions.user
+    await auth.recorder.flush()
+    equal = {"user": user, "action": action, "target": target}
+    entries, after = await to_thread(context.store.audit.page, equal, since, cursor, limit)
+    return AuditPage(entries=(*map(_audit_entry, entries),), next=str(after) if after else None)
+
+
+def with_secret(token: Token, secret: str) -> NewToken:
     return NewToken(**asdict(_info(token)), token=secret)
 
 
 async def _for_another(request: TokenRequest, auth: AuthServices) -> tuple[Token, str]:
     if request.user is None:
         raise InvalidInput.at(("user",), "say whom the token is for")
-    if objection := auth.authenticator.check_user_name(request.user):
-        raise InvalidInput.at(("user",), objection)
-    person, lifetime = Submitter(request.user, request.groups), _lifetime(request, math.inf)
-    return await auth.authenticator.issue(TokenKind.TOKEN, person, lifetime, name=request.name)
+    if problem := auth.authenticator.check_user_name(request.user):
+        raise InvalidInput.at(("user",), problem)
+    submitter, lifetime = Submitter(request.user, request.groups), _lifetime(request, math.inf)
+    return await auth.authenticator.issue(TokenKind.TOKEN, submitter, lifetime, name=request.name)
 
 
 async def _for_oneself(
     request: TokenRequest, principal: Principal, auth: AuthServices
 ) -> tuple[Token, str]:
-    """It ends with the one that it is made with, unless that is a sign-in at the provider."""
-    held, longest = principal.token, auth.settings.token_lifetime
-    assert held is not None
-    vouched_for = held.kind is not TokenKind.TOKEN and held.parent is None
+    """The new token ends with the caller's, unless that came from an OIDC sign-in."""
+    current, maximum = principal.token, auth.settings.token_lifetime
+    assert current is not None
+    from_sign_in = current.kind is not TokenKind.TOKEN and current.parent is None
     return await auth.authenticator.issue(
         TokenKind.TOKEN,
-        principal.permissions.person,
-        _lifetime(request, longest),
+        principal.permissions.submitter,
+        _lifetime(request, maximum),
         name=request.name,
-        parent=None if vouched_for else held.id,
-        federated=held.federated,
+        parent=None if from_sign_in else current.id,
+        federated=current.federated,
     )
 
 
-def _lifetime(request: TokenRequest, longest: float) -> float:
-    longest = min(longest, _MAX_LIFETIME)
-    if request.expires and request.expires > longest:
-        raise Refused.at(("expires",), f"may be at most {format_duration(longest)}")
-    return request.expires or min(_USUAL_LIFETIME, longest)
+def _lifetime(request: TokenRequest, maximum: float) -> float:
+    maximum = min(maximum, _MAX_LIFETIME)
+    if request.expires and request.expires > maximum:
+        raise Refused.at(("expires",), f"may be at most {format_duration(maximum)}")
+    return request.expires or min(_DEFAULT_LIFETIME, maximum)
 
 
 def _info(token: Token) -> TokenInfo:
@@ -197,7 +227,15 @@ def _info(token: Token) -> TokenInfo:
         name=token.name,
         user=token.user,
         groups=token.groups,
-        created_at=moment(token.created_at),
-        expires_at=moment(token.expires_at),
-        used_at=moment_if_any(token.used_at),
+        created_at=timestamp(token.created_at),
+        expires_at=timestamp(token.expires_at),
+        used_at=optional_timestamp(token.used_at),
     )
+
+
+def _audit_entry(entry: AuditRecord) -> AuditEntry:
+    outcome = "done" if entry.status < 400 else "refused" if entry.status < 500 else "failed"
+    outcome = "denied" if entry.status in (401, 403) else outcome
+    fields = asdict(entry)
+    fields.update(at=timestamp(entry.at), outcome=outcome)
+    return AuditEntry(**fields)
