@@ -1,4 +1,4 @@
-"""What a job holds and what its history says, however it is steered and however it ends."""
+"""What a job holds and what its history says, whatever is done to it and however it ends."""
 
 import random
 
@@ -46,7 +46,7 @@ def test_c15_quota_comes_back_from_jobs_that_are_resized_or_cancelled_in_any_sta
     chance, bench = random.Random(15), Bench(node(cpu=32), queues=[queue("q", max={"cpu": 8})])
     engine, submitted, met = bench.engine, 0, set()
 
-    def steer(job, now):
+    def act_on(job, now):
         move, state, size = chance.choice(["cancel", "resize"]), job.state, chance.randint(1, 2)
         if move == "cancel":
             engine.cancel(job.id, "cancelled", now)
@@ -80,7 +80,7 @@ def test_c15_quota_comes_back_from_jobs_that_are_resized_or_cancelled_in_any_sta
             fields = {"queue": "q", "resources": {"cpu": chance.randint(1, 4)}, "command": "true"}
             engine.submit(f"j{submitted}", resolved(fields), Submitter("ann"), bench.now)
         elif chance.random() < 0.3:
-            steer(chance.choice(list(engine.jobs.values())), bench.now)
+            act_on(chance.choice(list(engine.jobs.values())), bench.now)
         elif live:
             advance(chance.choice(live), bench.now)
         engine.decide(bench.now)

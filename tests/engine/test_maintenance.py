@@ -37,7 +37,7 @@ def test_c12_one_broken_node_does_not_eat_the_queue():
     assert states(world) == ["ready"] * 3
 
 
-def test_a_node_that_was_set_aside_stays_so_over_a_restart_and_then_gets_another_chance():
+def test_a_quarantined_node_stays_so_over_a_restart_and_then_gets_another_chance():
     world = World(2, lambda *_: (1, 1))
     for number in range(5):
         world.submit(f"j{number}", user=f"user{number}", select={"node": "n1"})
@@ -49,7 +49,7 @@ def test_a_node_that_was_set_aside_stays_so_over_a_restart_and_then_gets_another
 
 
 @pytest.mark.parametrize("nodes", [1, 3])
-def test_a_faulty_sweep_sets_no_node_aside(nodes):
+def test_a_faulty_sweep_quarantines_no_node(nodes):
     world = World(nodes, lambda *_: (1, 1))
     for number in range(60):
         world.submit(f"j{number}")
@@ -57,7 +57,7 @@ def test_a_faulty_sweep_sets_no_node_aside(nodes):
     assert set(states(world)) == {"ready"}
 
 
-def test_deleted_tasks_set_no_node_aside():
+def test_deleted_tasks_quarantine_no_node():
     world = World(2, cpu=5)
     for number in range(5):
         world.submit(f"j{number}", user=f"user{number}", select={"node": "n1"})

@@ -1,4 +1,4 @@
-"""Reactions, completion, classes of failure, and steering, through the real scheduler."""
+"""Reactions, completion, classes of failure, and job actions, through the real scheduler."""
 
 import itertools
 
@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from muster import Conflict, InvalidInput, JobSpec
-from muster.engine.retrying import SHUN_FOR
+from muster.engine.retrying import AVOID_FOR
 from muster.model.job.resolved import ResolvedReplicas
 from muster.model.state.job import Outcome
 from tests.support.world import World
@@ -181,7 +181,7 @@ def test_a_retry_goes_back_to_its_node_if_no_other_comes_free():
     job = world.submit("j", retries=1)
     world.run(10)
     world.end("j", "worker-0", 1)
-    world.run(SHUN_FOR - 1)
+    world.run(AVOID_FOR - 1)
     assert job.state == "queued"
     world.run(1)
     assert job.state == "running"
@@ -287,7 +287,7 @@ def test_whatever_happens_the_books_agree_and_the_job_can_still_end(reactions, m
         elif move == "restart" and len(world.engine.jobs) == 1:
             world.restart()
         world.run(3**number if move == "wait" else 0.01)
-        if world.jobs["j"].ending is None:  # a gang that restarts at once keeps its room
+        if world.jobs["j"].ending is None:  # a gang that restarts at once keeps its nodes
             assert in_use(world) == sum(len(world.live(name)) for name in world.jobs)
 
     if not world.jobs["j"].state.finished:

@@ -12,7 +12,7 @@ def findings(rules, says, seconds=100, usage=None):
     for now in range(seconds):
         for task in tasks:
             for byte in says(task.index, now).encode():  # as badly split as can be
-                detector.hear(task.name, bytes([byte]), now)
+                detector.read(task.name, bytes([byte]), now)
         if finding := detector.judge(tasks, now):
             found.append((now, finding[1]))
     return found

@@ -85,17 +85,17 @@ def test_later_retries_pause_longer_and_the_last_failure_gives_the_exit_code():
     assert (pauses, run.job.state, run.job.exit_code) == ([0, 2, 4], JobState.FAILED, 4)
 
 
-def test_a_task_that_only_lost_its_peer_is_not_blamed_though_it_ended_first():
+def test_a_task_that_only_lost_its_peer_is_not_the_cause_though_it_ended_first():
     run = Run(3).begin()
     run.end(0, Outcome.FAILED, 1, lost_peer=True)
-    assert run.stopped() == []  # a TERM now would hide the real exit code
+    assert run.stopped() == []  # SIGTERM now would hide the real exit code
     run.advance(1).end(2, Outcome.FAILED, 7)
     assert run.stopped() == [1]
     run.end(1, Outcome.STOPPED)
     assert (run.job.first_failure, run.job.exit_code) == ("j-worker-2-1", 7)
 
 
-def test_it_is_blamed_if_no_other_task_fails():
+def test_it_is_the_cause_if_no_other_task_fails():
     run = Run().begin()
     run.end(0, Outcome.FAILED, 1, lost_peer=True)
     assert run.advance(FIRST_FAILURE_WAIT).stopped() == [1]

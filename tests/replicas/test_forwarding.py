@@ -99,24 +99,24 @@ def test_a_write_goes_to_the_next_leader_only_if_that_is_safe(first, size, heade
     async def chunks():
         yield body
 
-    async def story():
+    async def scenario():
         async with follower_of(first, echo) as client:
             response = await client.post("/v1/jobs", data=chunks(), headers=headers)
             assert response.status == status
             if status == 200:
                 assert (await response.json())["body"] == hashlib.sha256(body).hexdigest()
 
-    asyncio.run(story())
+    asyncio.run(scenario())
 
 
 def test_only_end_to_end_headers_reach_the_leader():
     headers = {"Authorization": "Bearer t", "Connection": "Hop, muster-forwarded", "Hop": "1"}
 
-    async def story():
+    async def scenario():
         async with follower_of(echo) as client:
             return await (await client.post("/a%2Fb?q=%26x", headers=headers)).json()
 
-    seen = asyncio.run(story())
+    seen = asyncio.run(scenario())
 
     assert (seen["target"], seen["authorization"]) == ("/a%2Fb?q=%26x", "Bearer t")
     assert "muster-forwarded" in seen
@@ -127,17 +127,17 @@ def test_only_end_to_end_headers_reach_the_leader():
 def test_the_leader_is_known_by_its_certificates_fingerprint(matches, status, tmp_path):
     tls = Tls.read(*self_signed(tmp_path))
 
-    async def story():
+    async def scenario():
         pinned = tls.fingerprint if matches else "00" * 32
         async with follower_of(echo, tls=tls, pinned=pinned) as client:
             return (await client.post("/v1/jobs")).status
 
-    assert asyncio.run(story()) == status
+    assert asyncio.run(scenario()) == status
 
 
 @pytest.mark.parametrize("content_type", ["application/x-ndjson", "text/plain"])
 def test_a_response_that_breaks_ends_cleanly_only_if_it_is_a_stream_of_records(content_type):
-    async def story():
+    async def scenario():
         first_read = asyncio.Event()
 
         async def breaks(request):
@@ -158,11 +158,11 @@ def test_a_response_that_breaks_ends_cleanly_only_if_it_is_a_stream_of_records(c
             else:
                 assert await content.read() == b""
 
-    asyncio.run(story())
+    asyncio.run(scenario())
 
 
 def test_a_client_that_disconnects_frees_the_leader():
-    async def story():
+    async def scenario():
         arrived, cancelled = asyncio.Event(), asyncio.Event()
 
         async def waits(_):
@@ -178,7 +178,7 @@ def test_a_client_that_disconnects_frees_the_leader():
             asking.cancel()
             await asyncio.wait_for(cancelled.wait(), 60)
 
-    asyncio.run(story())
+    asyncio.run(scenario())
 
 
 def test_the_link_port_reaches_the_leaders_proxy_and_never_loops(tmp_path):
@@ -188,7 +188,7 @@ def test_the_link_port_reaches_the_leaders_proxy_and_never_loops(tmp_path):
         async with aiohttp.ClientSession() as client, client.get(f"http://{host}:{port}/") as got:
             return got.status
 
-    async def story():
+    async def scenario():
         proxy = await asyncio.get_running_loop().create_server(web.Server(echo), "127.0.0.1")
         (files := ProxyFiles(home)).create()
         status = {"links": {"port": proxy.sockets[0].getsockname()[1]}}
@@ -201,4 +201,4 @@ def test_the_link_port_reaches_the_leaders_proxy_and_never_loops(tmp_path):
                 stack.enter_context(closing(await listener.listen(host)))
             return [await status_at(host) for host in leaders]
 
-    assert asyncio.run(story()) == [200, 200, 503]
+    assert asyncio.run(scenario()) == [200, 200, 503]

@@ -27,8 +27,8 @@ def rivals(postgres):
 
 
 def leader_after(contender, term):
-    standing, _ = contender.contend(term, may_claim=True)
-    return standing.term, standing.leader.id
+    state, _ = contender.contend(term, may_claim=True)
+    return state.term, state.leader.id
 
 
 def run_out(store):

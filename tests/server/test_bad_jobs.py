@@ -127,8 +127,8 @@ def test_a_job_that_makes_the_engine_raise_fails_alone(install, tmp_path):
     assert UNHANDLED in muster.wait(queued).reason
     assert muster.wait(behind).state == "succeeded"
 
-    gate = muster.submit("until [ -e open ]; do sleep 0.05; done")
-    array = muster.submit("true", name="bad-place-array", array=3, after=[gate.id])
+    blocker = muster.submit("until [ -e open ]; do sleep 0.05; done")
+    array = muster.submit("true", name="bad-place-array", array=3, after=[blocker.id])
     muster.write("open", "")
     assert UNHANDLED in muster.wait(array).reason
 

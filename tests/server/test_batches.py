@@ -6,7 +6,7 @@ from muster import Conflict, InvalidInput, Refused
 from muster.client import batches
 
 
-def test_a_batch_runs_in_order_in_the_submitters_shell_and_is_taken_once(muster, monkeypatch):
+def test_a_batch_runs_in_order_in_the_submit_context_and_is_taken_once(muster, monkeypatch):
     client = muster.client
     for name, value in muster.mark.items() | {("GREETING", "hello")}:
         monkeypatch.setenv(name, value)

@@ -6,14 +6,14 @@ from tests.support.waiting import until
 
 
 def named(name):
-    return partial(lambda name, turn: name, name)
+    return partial(lambda name, iteration: name, name)
 
 
 def take(inbox):
     return [message.handle(None) for message in inbox.take(0)]
 
 
-def test_a_turn_takes_new_jobs_then_changes_as_they_came_and_then_questions():
+def test_an_iteration_takes_new_jobs_then_changes_as_they_came_and_then_questions():
     inbox = Inbox()
     inbox.request(Phase.QUESTION, named("ask"))
     inbox.report(named("started"))
@@ -36,7 +36,7 @@ def test_a_request_passes_a_flood_of_reports_which_keep_their_order():
     assert reports == [*range(10_000)]
 
 
-def test_after_a_request_a_report_waits_to_share_the_next_ones_turn(monkeypatch):
+def test_after_a_request_a_report_waits_to_share_the_next_iteration(monkeypatch):
     monkeypatch.setattr("muster.control.inbox._LINGER", 600)
     inbox = Inbox()
     inbox.request(Phase.ADMISSION, "first")
@@ -44,10 +44,10 @@ def test_after_a_request_a_report_waits_to_share_the_next_ones_turn(monkeypatch)
     inbox.report("started")
 
     with ThreadPoolExecutor() as pool:
-        turn = pool.submit(inbox.take, None)
-        until(turn.running, "the loop to wait")
+        iteration = pool.submit(inbox.take, None)
+        until(iteration.running, "the loop to wait")
         inbox.request(Phase.ADMISSION, "second")
 
-    assert [message.handle for message in turn.result()] == ["second", "started"]
+    assert [message.handle for message in iteration.result()] == ["second", "started"]
     inbox.report("ended")
     assert [message.handle for message in inbox.take(0)] == ["ended"]  # a timer is due

@@ -1,4 +1,4 @@
-"""A service that does nothing to help: it dies at TERM, with whatever it has in hand."""
+"""A service that does nothing to help: it dies at SIGTERM, with whatever it has in hand."""
 
 import os
 import time

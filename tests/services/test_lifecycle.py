@@ -20,7 +20,7 @@ class World:
     """Tasks do as their command says: `good`, `crash`, or `mute` for one that is never healthy."""
 
     def __init__(self, cpus, replicas=3, service=None, **fields):
-        self.now, self.events, self.fewest, self.most = 0.0, [], None, 0
+        self.now, self.events, self.min_serving, self.max_live = 0.0, [], None, 0
         self.engine = Engine(self.now)
         for number, cpu in enumerate(cpus):
             self.engine.set_node(Node(f"n{number}", Resources({"cpu": cpu * 1000})), self.now)
@@ -40,13 +40,13 @@ class World:
 
     @property
     def serving(self):
-        posts = self.job.service_state.tasks
+        replicas = self.job.service_state.tasks
         return [
             a
             for a in self.live
             if a.state is AttemptState.RUNNING
-            and posts[a.name].healthy_since is not None
-            and posts[a.name].draining_since is None
+            and replicas[a.name].healthy_since is not None
+            and replicas[a.name].draining_since is None
         ]
 
     def run(self, seconds):
@@ -55,8 +55,10 @@ class World:
             for attempt in self.live:
                 self._advance(attempt)
             self.events += self.engine.decide(self.now).events
-            self.most = max(self.most, len(self.live))
-            self.fewest = min(len(self.serving), 99 if self.fewest is None else self.fewest)
+            self.max_live = max(self.max_live, len(self.live))
+            self.min_serving = min(
+                len(self.serving), 99 if self.min_serving is None else self.min_serving
+            )
             for node in self.engine.nodes.values():
                 here = (a for a in self.live if a.node == node.name)
                 used = sum(self.job.spec_of(a).roles[a.role].request["cpu"] for a in here)
@@ -64,7 +66,7 @@ class World:
         return self
 
     def steady(self):
-        self.run(10).fewest = None
+        self.run(10).min_serving = None
         return self
 
     def end(self, attempt, outcome, code=None):
@@ -94,19 +96,19 @@ class World:
             self.engine.services.hear(self.job, {attempt.name: condition}, self.now)
 
 
-def test_with_room_an_update_keeps_every_seat_healthy_and_adds_one_task_at_most():
+def test_with_capacity_an_update_keeps_every_replica_healthy_and_adds_one_task_at_most():
     world = World([8]).steady()
 
     world.update("good")
     world.run(60)
 
     assert [a.revision for a in world.serving] == [2, 2, 2]
-    assert (world.fewest, world.most) == (3, 4)
+    assert (world.min_serving, world.max_live) == (3, 4)
     assert world.job.service_state.proven == [1, 2]
     assert world.job.reason == "3 of 3 tasks healthy"
 
 
-def test_without_room_an_update_goes_down_to_the_floor_and_keeps_the_room_from_others():
+def test_on_full_nodes_an_update_goes_down_to_the_floor_and_keeps_its_capacity():
     world = World([3]).steady()
     rival = resolved({"command": "x", "priority": 5})
     rival = world.engine.submit("rival", rival, Submitter("bob"), world.now)
@@ -115,7 +117,7 @@ def test_without_room_an_update_goes_down_to_the_floor_and_keeps_the_room_from_o
     world.run(60)
 
     assert [a.revision for a in world.serving] == [2, 2, 2]
-    assert (world.fewest, rival.run) == (2, 0)
+    assert (world.min_serving, rival.run) == (2, 0)
 
 
 def test_a_floor_that_leaves_no_way_forward_holds_and_says_so():
@@ -131,14 +133,14 @@ def test_a_floor_that_leaves_no_way_forward_holds_and_says_so():
 @pytest.mark.parametrize(
     ("command", "cause"), [("crash", "exited"), ("mute", "not healthy within 10m: it is silent")]
 )
-@pytest.mark.parametrize(("cpus", "fewest"), [(4, 3), (3, 2)])
-def test_a_revision_that_never_gets_healthy_is_rolled_back(command, cause, cpus, fewest):
+@pytest.mark.parametrize(("cpus", "min_serving"), [(4, 3), (3, 2)])
+def test_a_revision_that_never_gets_healthy_is_rolled_back(command, cause, cpus, min_serving):
     world = World([cpus], retries=1).steady()
 
     world.update(command)
     world.run(1300)
 
-    assert (world.job.revision, len(world.serving), world.fewest) == (1, 3, fewest)
+    assert (world.job.revision, len(world.serving), world.min_serving) == (1, 3, min_serving)
     assert len(world.said("restarting")) == 1
     assert cause in world.job.service_state.setback
 
@@ -164,18 +166,18 @@ def test_a_task_restarts_alone_however_it_ends_with_pauses_that_grow_and_reset()
     assert (world.job.state, world.job.run) == ("running", 1)
 
 
-@pytest.mark.parametrize(("spare", "fewest", "left"), [(2, 3, 0), (0, 2, 1)])
-def test_tasks_move_off_a_node_within_the_floor(spare, fewest, left):
+@pytest.mark.parametrize(("spare", "min_serving", "left"), [(2, 3, 0), (0, 2, 1)])
+def test_tasks_move_off_a_node_within_the_floor(spare, min_serving, left):
     world = World([2, 1]).steady()
     world.engine.set_node(Node("n0", Resources({"cpu": 2000}), cordoned=True), world.now)
     if spare:
         world.engine.set_node(Node("new", Resources({"cpu": spare * 1000})), world.now)
 
     for attempt in [a for a in world.live if a.node == "n0"]:
-        world.engine.move(attempt, "n0 is being drained", world.now)
+        world.engine.maintenance.move(attempt, "n0 is being drained", world.now)
     world.run(60)
 
-    assert (world.fewest, sum(a.node == "n0" for a in world.live)) == (fewest, left)
+    assert (world.min_serving, sum(a.node == "n0" for a in world.live)) == (min_serving, left)
 
 
 def test_a_drain_moves_a_service_at_once_and_with_no_loss():
@@ -185,7 +187,7 @@ def test_a_drain_moves_a_service_at_once_and_with_no_loss():
     world.engine.maintenance.drain("n0", "being repaired", 3600, 0, world.now)
     world.run(60)
 
-    assert (world.fewest, {a.node for a in world.live}) == (3, {"new"})
+    assert (world.min_serving, {a.node for a in world.live}) == (3, {"new"})
 
 
 def test_a_role_without_a_port_counts_as_healthy_once_it_has_stayed_up():
@@ -194,7 +196,7 @@ def test_a_role_without_a_port_counts_as_healthy_once_it_has_stayed_up():
     world.update("good")
     world.run(60)
 
-    assert ([a.revision for a in world.serving], world.fewest) == ([2, 2, 2], 3)
+    assert ([a.revision for a in world.serving], world.min_serving) == ([2, 2, 2], 3)
 
 
 def test_a_suspended_service_resumes_with_the_revision_that_it_was_given_meanwhile():
@@ -223,7 +225,7 @@ def test_whatever_happens_it_ends_healthy_on_a_good_revision(seed):
             case 1 if world.live:
                 world.end(chance.choice(world.live), chance.choice([Outcome.LOST, Outcome.FAILED]))
             case 2 if world.live:
-                world.engine.move(chance.choice(world.live), "to test", world.now)
+                world.engine.maintenance.move(chance.choice(world.live), "to test", world.now)
             case 3:
                 world.restart_server()
         world.run(chance.randrange(8))
@@ -235,7 +237,7 @@ def test_whatever_happens_it_ends_healthy_on_a_good_revision(seed):
     assert len(world.live) == role.replicas.max
 
 
-def test_the_simulator_lets_a_service_hold_its_room_for_as_long_as_it_runs():
+def test_the_simulator_lets_a_service_hold_its_capacity_for_as_long_as_it_runs():
     api = {"name": "api", "ports": ["http"], "service": True, "runs": "2h"}
     jobs = [api, {"name": "next", "at": 1, "runs": 5, "priority": 9}]
 

@@ -99,7 +99,7 @@ def test_an_unhealthy_task_is_replaced_and_requests_wait_for_that(muster):
 
 
 def test_the_address_serves_without_a_server_and_an_update_goes_on_after_one(install):
-    muster = install("cpu=2,memory=8Gi")  # so there is no room for a third task
+    muster = install("cpu=2,memory=8Gi")  # so there is no capacity for a third task
     # The name decides the port, which another test's `api` would take while there is no proxy.
     service = start(muster, name="survivor")
 

@@ -57,9 +57,9 @@ class World:
             for job, attempts in changes.starts:
                 for attempt in attempts:
                     self.attempts.append(attempt)
-                    self.engine.report(AttemptStarted(*_identity(attempt), self.now), self.now)
-                    if fate := self._program(job, attempt):
-                        entry = self.now + fate[0], next(self._order), attempt, fate[1]
+                    self.engine.report(AttemptStarted(*attempt.identity, self.now), self.now)
+                    if result := self._program(job, attempt):
+                        entry = self.now + result[0], next(self._order), attempt, result[1]
                         heapq.heappush(self._ends, entry)
             for attempt in changes.stops:
                 self._report_end(attempt, 143, Outcome.STOPPED)
@@ -67,10 +67,6 @@ class World:
     def _report_end(self, attempt, code, outcome=None, **details):
         outcome = outcome or (Outcome.FAILED if code else Outcome.SUCCEEDED)
         end = AttemptEnded(
-            *_identity(attempt), self.now, outcome, code, f"exited with {code}", **details
+            *attempt.identity, self.now, outcome, code, f"exited with {code}", **details
         )
         self.engine.report(end, self.now)
-
-
-def _identity(attempt):
-    return attempt.job, attempt.role, attempt.index, attempt.number

@@ -26,11 +26,11 @@ def test_c31_an_array_keeps_to_its_cap_and_its_failure_reaches_the_jobs_after_it
     muster.release()
     a, b, c = map(muster.wait, (a, b, c))
 
-    at_once, most = 0, 0
+    at_once, peak = 0, 0
     for line in journal(muster):
         at_once += 1 if line.startswith("start") else -1
-        most = max(most, at_once)
-    assert most == 3
+        peak = max(peak, at_once)
+    assert peak == 3
     assert sorted(int(line[6:]) for line in journal(muster) if "start" in line) == [*range(20)]
     assert (a.state, a.exit_code) == ("failed", 1)
     assert a.reason == f"19 succeeded, 1 failed; A-7 ({a.id}-7) failed first"

@@ -153,7 +153,7 @@ def test_a_scheduled_run_that_fits_no_node_waits_for_one():
     assert world.named("s-1").state == "queued"
 
 
-def test_an_array_with_no_cap_fills_the_room_and_queues_only_a_few_more():
+def test_an_array_with_no_cap_fills_the_nodes_and_queues_only_a_few_more():
     world = Virtual(cpus=250)
     world.submit("a", array=1_000_000)
     assert (len(world.running()), len(world.made)) == (250, 250 + LOOKAHEAD)

@@ -7,7 +7,7 @@ from tests.support.waiting import until, written
 EVERY_SECOND = "* * * * * *"
 
 
-def test_runs_keep_the_submitters_shell_and_a_removed_schedule_lets_its_run_end(muster):
+def test_runs_keep_the_submit_context_and_a_removed_schedule_lets_its_run_end(muster):
     secret = "only-in-the-shell"
     command = ("--", "sh", "-c", f"echo $TOKEN > seen; {HOLD}")
     flags = ("run", "--name", "tick", "--schedule", EVERY_SECOND, "--timezone", "Asia/Tokyo")
@@ -17,8 +17,8 @@ def test_runs_keep_the_submitters_shell_and_a_removed_schedule_lets_its_run_end(
     assert " JST" in made.stderr
     assert written(muster.directory / "seen") == f"{secret}\n"
     assert "you have a schedule named 'tick'" in muster.run(*flags, *command, code=2).stderr
-    shell = muster.home.submit_contexts / schedule
-    assert files_holding(secret, muster.home.path) == {shell: 0o600}
+    context = muster.home.submit_contexts / schedule
+    assert files_holding(secret, muster.home.path) == {context: 0o600}
 
     until(lambda: muster.client.schedules()[0].missed, "an overlap")
     muster.run("schedules", "pause", "tick")
@@ -30,4 +30,4 @@ def test_runs_keep_the_submitters_shell_and_a_removed_schedule_lets_its_run_end(
 
     runs = muster.wait(schedule).members
     assert (runs.total, runs.succeeded) == (1, 1)
-    until(lambda: not shell.exists(), "the shell's removal")
+    until(lambda: not context.exists(), "the submit context's removal")

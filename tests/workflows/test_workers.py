@@ -28,8 +28,8 @@ def test_old_runs_and_finished_workflows_expire_whole_and_an_unfinished_array_ke
     world.end("open-0")
     store.commit(Commit(new_jobs=[NewJob(job) for job in world.jobs.values()]))
 
-    while expired := store.expiry.finished_before(world.now + 1, limit=2):
-        store.expiry.delete(expired)
+    while expired := store.retention.finished_before(world.now + 1, limit=2):
+        store.retention.delete(expired)
 
     left, _ = store.page(JobFilter(), None, 100)
     assert sorted(job.id for job in left) == ["hourly", "open", "open-0", "open-1"]

@@ -25,7 +25,7 @@ from muster.model.units import round_duration
 _LOG_TAIL = 8192  # bytes; a Python traceback from inside a framework is this long
 
 
-def take_report(
+def apply_report(
     engine: Engine, backends: BackendRouter, report: AttemptEvent | NodesChanged, now: float
 ) -> None:
     if isinstance(report, NodesChanged):
@@ -40,47 +40,44 @@ def take_report(
         return
     if isinstance(report, AttemptSampled):
         engine.observe(attempt, report.usage, now)
-        return
-    if isinstance(report, AttemptDelayed):
+    elif isinstance(report, AttemptDelayed):
         engine.note_delay(attempt, report.message, now)
-        return
-    if isinstance(report, AttemptNoticed):
+    elif isinstance(report, AttemptNoticed):
         engine.notice(job, report.message, now)
-        return
-    if isinstance(report, AttemptReclaimed):
-        engine.reclaim(attempt, report.reason, now)
-        return
-    has_peers = len(job.attempts) > 1
-    if has_peers and isinstance(report, AttemptEnded) and report.outcome is Outcome.FAILED:
-        log_tail = backends.tail_log(attempt, _LOG_TAIL).decode(errors="replace")
-        lost_peer = frameworks.framework_of(job.spec).blames_peer(log_tail)
-        report = replace(report, lost_peer=lost_peer)
-    engine.report(report, now)
+    elif isinstance(report, AttemptReclaimed):
+        engine.maintenance.reclaim(attempt, report.reason, now)
+    else:
+        has_peers = len(job.attempts) > 1
+        if has_peers and isinstance(report, AttemptEnded) and report.outcome is Outcome.FAILED:
+            log_tail = backends.tail_log(attempt, _LOG_TAIL).decode(errors="replace")
+            lost_peer = frameworks.framework_of(job.spec).blames_peer(log_tail)
+            report = replace(report, lost_peer=lost_peer)
+        engine.report(report, now)
 
 
-def take_sightings(engine: Engine, seen: ProxyStatus, now: float) -> None:
-    for job_id, sightings in seen.jobs.items():
+def apply_proxy_status(engine: Engine, seen: ProxyStatus, now: float) -> None:
+    for job_id, status in seen.jobs.items():
         if (job := engine.jobs.get(job_id)) is None:
             continue
         if job.service_state:
-            engine.services.hear(job, sightings.tasks, now)
-        if sightings.idle:
+            engine.services.hear(job, status.tasks, now)
+        if status.idle:
             engine.complete(job, f"was idle for {round_duration(job.spec.idle or 0)}", now)
 
 
 def adopt(engine: Engine, backends: BackendRouter, now: float) -> Changes:
-    """Catch up with what tasks did unwatched, and return the orders that may not have arrived."""
+    """Catch up with tasks. Returns the starts and stops that their backends may have missed."""
     live = [a for job in engine.jobs.values() for a in job.attempts.values() if a.outcome is None]
     unfinished = engine.jobs | engine.families.parents
     for report in sorted(backends.adopt(unfinished, live), key=lambda report: report.at):
-        take_report(engine, backends, report, now)
-    orders = Changes(stops=[a for a in live if a.state is AttemptState.STOPPING])
+        apply_report(engine, backends, report, now)
+    unsent = Changes(stops=[a for a in live if a.state is AttemptState.STOPPING])
     for job in engine.jobs.values():
         for attempt in job.attempts.values():
             attempt.capabilities = backends.of(attempt).capabilities
         if starting := [a for a in job.attempts.values() if a.state is AttemptState.STARTING]:
-            orders.starts.append((job, starting))
-    return orders
+            unsent.starts.append((job, starting))
+    return unsent
 
 
 def address(engine: Engine, backends: BackendRouter, changes: Changes) -> None:
@@ -96,15 +93,13 @@ def address(engine: Engine, backends: BackendRouter, changes: Changes) -> None:
             attempt.host, attempt.ports = chosen
 
 
-def act(
-    backends: BackendRouter, changes: Changes, add_proxy_env: Callable[[Launch], Launch]
-) -> None:
+def act(backends: BackendRouter, changes: Changes, add_env: Callable[[Launch], Launch]) -> None:
     """Only for changes that have been committed."""
     for attempt in changes.stops:
         backends.of(attempt).stop(attempt)
     for job, attempts in changes.starts:
         if starting := [a for a in attempts if a.state is AttemptState.STARTING]:
-            launches = [*map(add_proxy_env, frameworks.launches(job, starting))]
+            launches = [*map(add_env, frameworks.launches(job, starting))]
             backends.of(starting[0]).start(launches)  # a job's tasks share a backend
     for attempt in changes.attempts:
         if attempt.outcome is not None:

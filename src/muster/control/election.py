@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from muster.model.errors import Busy, MusterError
-from muster.model.ha import ElectionState, Replica
+from muster.model.ha import ElectionState, Fence, Replica
 from muster.store.db import lease
 
-_LOOKS_PER_LEASE = 5
-_LATEST_LOOK = 3.0  # a replica that has not looked for 10 s counts as absent
-_SOONEST_LOOK = 0.05
+_POLLS_PER_LEASE = 5
+_MAX_POLL_INTERVAL = 3.0  # a replica that has not polled for 10 s counts as absent
+_MIN_POLL_INTERVAL = 0.05
 _TRUSTED_SHARE = 0.8  # of a lease: the rest is for calls under way, and for clocks that drift
-_LEASES_OF_DOUBT = 3
+_MAX_UNRENEWED_LEASES = 3
 _MAX_FAILED_RESUMES = 3
 
 logger = logging.getLogger(__name__)
@@ -31,12 +31,12 @@ def _clock() -> float:
 
 
 class Election:
-    """`on_change` is called on its thread, whenever `standing` or `term` has changed."""
+    """`on_change` is called on its thread, whenever `state` or `term` has changed."""
 
     def __init__(
         self, url: str, replica: Replica, duration: float, on_change: Callable[[], object]
     ) -> None:
-        self.standing = ElectionState()
+        self.state = ElectionState()
         self.term: Term | None = None  # while it leads
         self._lease = lease.Lease(url, replica, duration)
         self._replica = replica
@@ -52,7 +52,7 @@ class Election:
         if dead:  # first, since joining forgets whoever had this address
             self._lease.release_for(dead)
         self._lease.join()
-        self._look()
+        self._poll()
         self._thread.start()
 
     def stop(self) -> None:
@@ -72,7 +72,7 @@ class Election:
         self._nudged.set()
 
     def nudge(self) -> None:
-        """Look again soon: the leader does not answer."""
+        """Poll again soon: the leader does not answer."""
         self._nudged.set()
 
     def guard(self, connection: Connection) -> None:
@@ -82,51 +82,51 @@ class Election:
     def _run(self) -> None:
         pause = 0.0
         while True:
-            time.sleep(_SOONEST_LOOK)
-            self._nudged.wait(pause - _SOONEST_LOOK)
+            time.sleep(_MIN_POLL_INTERVAL)
+            self._nudged.wait(pause - _MIN_POLL_INTERVAL)
             self._nudged.clear()
             if self._stopping:
                 return
-            pause = self._look()
+            pause = self._poll()
 
-    def _look(self) -> float:
+    def _poll(self) -> float:
         """Returns how long to pause."""
-        before, began = (self.standing, self.term), _clock()
-        pause = min(self._duration / _LOOKS_PER_LEASE, _LATEST_LOOK)
+        before, began = (self.state, self.term), _clock()
+        pause = min(self._duration / _POLLS_PER_LEASE, _MAX_POLL_INTERVAL)
         try:
             if self.term and self.term.resigned:
                 self._lease.release()
                 self._give_up(self.term)
                 self._claims_from = began + self._duration / 2
             ours = self.term.number if self.term else None
-            self.standing, left = self._lease.contend(ours, may_claim=began >= self._claims_from)
+            self.state, left = self._lease.contend(ours, may_claim=began >= self._claims_from)
         except Exception as error:
-            self._doubt(error)
+            self._on_error(error)
         else:
-            self._take_note(trusted_until=began + left * _TRUSTED_SHARE)
+            self._update_term(trusted_until=began + left * _TRUSTED_SHARE)
             pause = min(pause, left) if left > 0 else pause
-        if (self.standing, self.term) != before:
+        if (self.state, self.term) != before:
             self._on_change()
         return pause
 
-    def _take_note(self, trusted_until: float) -> None:
-        standing, term = self.standing, self.term
-        if term and (term.number != standing.term or standing.outdated):
+    def _update_term(self, trusted_until: float) -> None:
+        state, term = self.state, self.term
+        if term and (term.number != state.term or state.outdated):
             self._give_up(term)
         if self.term:
             self.term.trusted_until = trusted_until
-        elif standing.leader == self._replica and not standing.outdated:
-            self.term = Term(standing.term, self._lease, trusted_until)
+        elif state.leader == self._replica and not state.outdated:
+            self.term = Term(state.term, self._lease, trusted_until)
 
-    def _doubt(self, error: Exception) -> None:
-        if self.standing.problem is None:
+    def _on_error(self, error: Exception) -> None:
+        if self.state.problem is None:
             expected = isinstance(error, MusterError)
             logger.error("cannot take part in the election: %s", error, exc_info=not expected)
-        self.standing = ElectionState(term=self.standing.term, problem=str(error))
+        self.state = ElectionState(term=self.state.term, problem=str(error))
         # If the database was away for all, the leader gets the time to renew, and so leads on.
         self._claims_from = _clock() + self._duration / 2
         term = self.term
-        if term and _clock() > term.trusted_until + self._duration * _LEASES_OF_DOUBT:
+        if term and _clock() > term.trusted_until + self._duration * _MAX_UNRENEWED_LEASES:
             self._give_up(term)
 
     def _give_up(self, term: Term) -> None:
@@ -134,8 +134,8 @@ class Election:
 
 
 @dataclass(slots=True, eq=False)
-class Term:
-    """One spell of leading, and its mandate."""
+class Term(Fence):
+    """One period as the leader, and its fence."""
 
     number: int
     lease: lease.Lease

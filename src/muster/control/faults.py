@@ -13,7 +13,7 @@ from muster.model.state.job import Attempt, Job
 from muster.model.state.parents import split_member
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
 
-_OF_THE_SERVER = (MusterError, OSError, MemoryError, SQLAlchemyError)
+_SERVER_ERRORS = (MusterError, OSError, MemoryError, SQLAlchemyError)
 
 
 def job_behind(error: BaseException) -> str | None:
@@ -21,7 +21,7 @@ def job_behind(error: BaseException) -> str | None:
 
     Read from the traceback, so that it covers all code that handles a job, and costs none of it.
     """
-    if isinstance(error, _OF_THE_SERVER):
+    if isinstance(error, _SERVER_ERRORS):
         return None
     for frame, _ in reversed([*traceback.walk_tb(error.__traceback__)]):
         for value in frame.f_locals.values():
@@ -43,7 +43,7 @@ class JobFaults:
         self.reasons: dict[str, str] = {}
         self._suspects: set[str] = set()
 
-    def blame(self, job: str, error: Exception) -> bool:
+    def record(self, job: str, error: Exception) -> bool:
         """False if it raises even with nothing left of its spec: then the fault is the server's."""
         if job in self.reasons:
             self.reasons.clear()

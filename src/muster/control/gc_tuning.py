@@ -13,9 +13,9 @@ _rebuilds = itertools.count()
 
 
 def collect_seldom(jobs: int = 0) -> None:
-    """Most objects live for one turn, and a job's are freed at its end by their counts alone.
+    """Most objects live for one iteration, and a job's are freed at its end by their counts alone.
 
-    With many jobs turns are large, and a collection within one would walk all that it has made.
+    With many jobs an iteration is large, and a collection would walk all that it has made.
     """
     gc.set_threshold(*((100_000, 2, 500) if jobs > _MANY_JOBS else (20_000, 10, 500)))
 

@@ -1,4 +1,4 @@
-"""What waits for the control loop. A flood of reports holds up no request for more than a turn."""
+"""The control loop's queue. A flood of reports delays a request by one iteration at most."""
 
 from __future__ import annotations
 
@@ -14,18 +14,21 @@ from typing import Any, NamedTuple
 
 from muster.control.iteration import Iteration
 
-_MAX_REQUESTS = 1000  # in one turn
+_MAX_REQUESTS = 1000  # in one iteration
 _MAX_REPORTS = 2000
-# For this long after a turn with requests, a few reports wait to share the next one's commit.
+# For this long after an iteration with requests, a few reports wait to share the next commit.
 _LINGER = 0.01
 _FEW_REPORTS = 32
-# After a turn with a crowd of requests, the next gathers them for as long as more keep coming.
-_CROWD = 3
+# After an iteration with this many requests, the next gathers them while more keep coming.
+_BURST = 3
 _GATHER_STEP, _MAX_GATHER_STEPS = 0.004, 3
+
+Handler = Callable[[Iteration], Any]
+Key = tuple[str, str]  # a submitter, and their idempotency key
 
 
 class Phase(IntEnum):
-    """The order in which a turn takes its messages."""
+    """The order in which an iteration takes its messages."""
 
     ADMISSION = 0  # first, while the engine and the store still agree on which jobs have finished
     CHANGE = 1
@@ -38,9 +41,9 @@ class Message(NamedTuple):
 
     phase: Phase
     number: int
-    handle: Callable[[Iteration], Any]
+    handle: Handler
     reply: Future[Any] | None = None  # None unless someone waits for it
-    key: tuple[str, str] | None = None  # a submitter, and their idempotency key
+    key: Key | None = None
 
 
 class Inbox:
@@ -52,18 +55,18 @@ class Inbox:
         self._reports: deque[Message] = deque()
         self._woken = False  # for the reports that are there
         self._closed = False
-        self._asked = 0  # how many requests the last turn had
+        self._asked = 0  # how many requests the last iteration had
 
     def request(
         self,
         phase: Phase,
-        handle: Callable[[Iteration], Any],
+        handle: Handler,
         reply: Future[Any] | None = None,
-        key: tuple[str, str] | None = None,
+        key: Key | None = None,
     ) -> None:
         self._requests.put(Message(phase, next(self._numbers), handle, reply, key))
 
-    def report(self, handle: Callable[[Iteration], None]) -> None:
+    def report(self, handle: Handler) -> None:
         """Reports keep their order, but requests may pass them."""
         self._reports.append(Message(Phase.CHANGE, next(self._numbers), handle))
         if not self._woken:
@@ -75,11 +78,11 @@ class Inbox:
         self._requests.put(None)
 
     def take(self, sleep: float | None) -> list[Message] | None:
-        """One turn's messages, once there are any or the time is up. None means stop."""
+        """One iteration's messages, once there are any or the time is up. None means stop."""
         if self._closed:
             return None
         first = self._wait(sleep)
-        if first and self._asked >= _CROWD and not self._reports:
+        if first and self._asked >= _BURST and not self._reports:
             self._gather()
         messages = [*([first] if first else ()), *itertools.islice(self.drain(), _MAX_REQUESTS)]
         self._woken, self._asked = False, len(messages)

@@ -1,4 +1,4 @@
-"""One turn of the control loop: apply what has arrived, decide, commit, act."""
+"""One iteration of the control loop: apply what has arrived, decide, commit, act."""
 
 from __future__ import annotations
 
@@ -21,16 +21,16 @@ class Iteration:
         self,
         engine: Engine,
         store: Store,
-        backend: BackendRouter,
+        backends: BackendRouter,
         round_robin: WeightedRoundRobin,
         now: float,
     ) -> None:
         self.engine = engine
         self.now = now
-        self.admission = Admission(engine, store, backend, round_robin)
-        self.clusters = ClusterChanges(engine, backend)
+        self.admission = Admission(engine, store, backends, round_robin)
+        self.clusters = ClusterChanges(engine, backends)
         self._store = store
-        self._backend = backend
+        self.backends = backends
         self._queues: QueueConfig | None = None
 
     def set_queues(self, config: QueueConfig) -> list[str]:
@@ -41,7 +41,7 @@ class Iteration:
     def commit(self, alerts: Alerts) -> Changes:
         """If this raises, the engine is ahead of the store and must be rebuilt."""
         changes = self.engine.decide(self.now)
-        dispatch.address(self.engine, self._backend, changes)
+        dispatch.address(self.engine, self.backends, changes)
         self.clusters.follow_checkpoints(changes, self.now)
         batch = Commit(
             new_jobs=[*self.admission.accepted, *(NewJob(*member) for member in changes.members)],
@@ -50,7 +50,7 @@ class Iteration:
             jobs=changes.jobs,
             attempts=changes.attempts,
             events=changes.events,
-            respecified={*changes.revised, *self.clusters.redirected},
+            respecified={*changes.revised, *self.clusters.revised},
             queues=self._queues,
             estimates=self.engine.scheduler.estimates(),
             drain_states=changes.drain_states,
@@ -65,6 +65,6 @@ class Iteration:
 
     def after_commit(self, changes: Changes) -> None:
         if self._queues is not None:
-            self._backend.set_queues(self._queues)
+            self.backends.set_queues(self._queues)
         self.clusters.apply()
         self.admission.describe_accepted(changes.events, self.now)

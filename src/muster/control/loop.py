@@ -1,7 +1,7 @@
 """The one thread that changes state.
 
 It sleeps until a message arrives or a timer is due. All that has arrived by then shares one
-transaction, so commits get cheaper per job as load grows. If a turn fails, whether for a full disk
+transaction, so commits get cheaper per job as load grows. If an iteration fails, for a full disk
 or a bug, nothing of it has been acted on: the loop drops its memory and resumes from the store,
 exactly as a new server would. If one job or one request was the cause, it alone fails.
 """
@@ -23,7 +23,7 @@ from muster.control.clusters.changes import ClusterChanges
 from muster.control.clusters.selection import WeightedRoundRobin
 from muster.control.faults import JobFaults
 from muster.control.gc_tuning import collect_seldom, rebuilding
-from muster.control.inbox import Inbox, Message, Phase
+from muster.control.inbox import Inbox, Key, Message, Phase
 from muster.control.iteration import Iteration
 from muster.control.proxy.publisher import RoutePublisher
 from muster.control.workers.log_archiver import LogArchiver
@@ -36,7 +36,7 @@ from muster.model.queue.spec import QueueConfig
 from muster.model.reports import BackendEvent, NodesChanged
 from muster.model.server_settings import Settings
 from muster.model.state.external import ExternalPodsChanged
-from muster.model.state.job import Outcome, Submitter
+from muster.model.state.job import Submitter
 from muster.monitoring import metrics
 from muster.monitoring.jobs import JobMeter
 from muster.store import Store
@@ -61,23 +61,23 @@ class ControlLoop:
     def __init__(
         self,
         store: Store,
-        backend: BackendRouter,
-        router: RoutePublisher,
+        backends: BackendRouter,
+        publisher: RoutePublisher,
         settings: Settings,
         on_commit: Callable[[Collection[str]], None],
         log_archiver: LogArchiver | None,
     ) -> None:
-        self.router = router
-        self.turns = 0  # how many have been taken: while it stays the same, so does all else
+        self.router = publisher
+        self.iterations = 0  # while this stays the same, so does all else
         self._store = store
-        self._backend = backend
-        self._fence = backend.services.fence
+        self._backends = backends
+        self._fence = backends.services.fence
         self._stopped = False
         self._on_commit = on_commit  # takes the ids of the jobs that changed
         self._workers = BackgroundWorkers(
-            store, backend, settings, self._suspect, self.ask, log_archiver
+            store, backends, settings, self.change, self.ask, log_archiver
         )
-        self.census, self.log_archiver = self._workers.census, log_archiver
+        self.census, self.log_archiver = self._workers.queue_stats, log_archiver
         self.usage_aggregator = self._workers.usage_aggregator
         self._meter = JobMeter()
         self._engine = Engine(time.time())
@@ -86,14 +86,14 @@ class ControlLoop:
         self._retry_at: float | None = time.time()  # set while the engine has to catch up
         self._problem = _STARTING  # why it has not resumed
         self._faults = JobFaults()
-        self._unstored: dict[str, Future[Any]] = {}  # this turn's new jobs, with their requests
+        self._unstored: dict[str, Future[Any]] = {}  # uncommitted new jobs, with their replies
         self._round_robin = WeightedRoundRobin()
 
     def start(self) -> None:
         """Return once the store shows what tasks did while no server ran, if it can be written."""
-        self._backend.open(self._hear)
-        self.router.open(self._see)
-        self._attempt([])
+        self._backends.open(self._on_report)
+        self.router.open(self._on_proxy_status)
+        self._try_iteration([])
         self._thread.start()
         self._workers.start()
 
@@ -103,9 +103,9 @@ class ControlLoop:
         self._inbox.close()
         self._thread.join()
         self._stopped = True
-        self._turn_away()
+        self._reject_pending()
         self.router.close()
-        self._backend.close()
+        self._backends.close()
 
     @property
     def resumed(self) -> bool:
@@ -117,81 +117,65 @@ class ControlLoop:
         return self._send(Phase.PING, lambda _: None)
 
     def submit(self, submission: Submission) -> Future[Submitted]:
-        key = (
-            (submission.submitter.user, submission.idempotency.key)
-            if submission.idempotency
-            else None
-        )
-        return self._send(
-            Phase.ADMISSION, lambda turn: turn.admission.submit(submission, turn.now), key
-        )
+        idempotency = submission.idempotency
+        key = (submission.submitter.user, idempotency.key) if idempotency else None
+        return self._send(Phase.ADMISSION, lambda it: it.admission.submit(submission, it.now), key)
 
     def submit_many(self, submissions: Submissions) -> Future[Sequence[str]]:
-        return self._send(
-            Phase.ADMISSION, lambda turn: turn.admission.submit_many(submissions, turn.now)
-        )
+        return self._send(Phase.ADMISSION, lambda it: it.admission.submit_many(submissions, it.now))
 
     def admit(self, spec: ResolvedJob, submitter: Submitter) -> Future[ResolvedJob]:
         """Check a job as `submit` would, and store nothing."""
-        return self._send(Phase.ADMISSION, lambda t: t.admission.admit(spec, submitter, t.now).spec)
+        return self._send(Phase.ADMISSION, lambda i: i.admission.admit(spec, submitter, i.now).spec)
 
     def cancel(self, job_id: str, reason: str) -> Future[None]:
-        return self._send(Phase.CHANGE, lambda turn: turn.engine.cancel(job_id, reason, turn.now))
+        return self.change(lambda engine, now: engine.cancel(job_id, reason, now))
 
     def change(self, change: Callable[[Engine, float], T]) -> Future[T]:
         """`change` gets the engine and the time. It may raise only before it changes anything."""
-        return self._send(Phase.CHANGE, lambda turn: change(turn.engine, turn.now))
+        return self._send(Phase.CHANGE, lambda it: change(it.engine, it.now))
 
     def update_service(self, update: service_update.Update) -> Future[None]:
-        return self._send(
-            Phase.ADMISSION, lambda turn: service_update.update(turn, self._backend, update)
-        )
+        return self._send(Phase.ADMISSION, lambda it: service_update.update(it, update))
 
     def set_queues(self, config: QueueConfig) -> Future[list[str]]:
-        return self._send(Phase.CHANGE, lambda turn: turn.set_queues(config))
+        return self._send(Phase.CHANGE, lambda it: it.set_queues(config))
 
     def change_clusters(self, change: Callable[[ClusterChanges, float], None]) -> Future[None]:
-        return self._send(Phase.CHANGE, lambda turn: change(turn.clusters, turn.now))
+        return self._send(Phase.CHANGE, lambda it: change(it.clusters, it.now))
 
     def ask(self, question: Callable[[Engine, float], T]) -> Future[T]:
         """`question` gets the engine and the time. It must change nothing and keep nothing."""
-        return self._send(Phase.QUESTION, lambda turn: question(turn.engine, turn.now))
+        return self._send(Phase.QUESTION, lambda it: question(it.engine, it.now))
 
-    def _hear(self, report: BackendEvent) -> None:
-        def take(turn: Iteration) -> None:
+    def _on_report(self, report: BackendEvent) -> None:
+        def apply(iteration: Iteration) -> None:
             if isinstance(report, ExternalPodsChanged):
-                fault = self._faults.reasons.get(report.origin)
-                external.take(turn.engine, turn.admission, report, fault, turn.now)
+                external.reconcile(iteration, report, self._faults.reasons.get(report.origin))
             else:
-                dispatch.take_report(turn.engine, self._backend, report, turn.now)
+                dispatch.apply_report(iteration.engine, self._backends, report, iteration.now)
 
         if isinstance(report, NodesChanged):  # or jobs that fit these nodes might be refused
-            self._inbox.request(Phase.CHANGE, take)
+            self._inbox.request(Phase.CHANGE, apply)
         else:
-            self._inbox.report(take)
-        self._workers.heard(report)
+            self._inbox.report(apply)
+        self._workers.reported(report)
 
-    def _see(self, seen: ProxyStatus) -> None:
-        def take(turn: Iteration) -> None:
-            dispatch.take_sightings(turn.engine, seen, turn.now)
-
-        self._inbox.report(take)
+    def _on_proxy_status(self, seen: ProxyStatus) -> None:
+        self._inbox.report(lambda it: dispatch.apply_proxy_status(it.engine, seen, it.now))
         self._on_commit(list(seen.jobs))  # for those who wait for a link or an address
 
-    def _suspect(self, job: str, run: int, finding: Outcome, reason: str) -> None:
-        self.change(lambda engine, now: engine.suspect(job, run, finding, reason, now))
-
     def _send(
-        self, phase: Phase, handle: Callable[[Iteration], T], key: tuple[str, str] | None = None
+        self, phase: Phase, handle: Callable[[Iteration], T], key: Key | None = None
     ) -> Future[T]:
         reply: Future[T] = Future()
         reply.set_running_or_notify_cancel()  # a caller who leaves cannot take it back
         self._inbox.request(phase, handle, reply, key)
         if self._stopped:
-            self._turn_away()
+            self._reject_pending()
         return reply
 
-    def _turn_away(self) -> None:
+    def _reject_pending(self) -> None:
         _fail(self._inbox.drain(), Busy("this server has stopped leading; try again"))
 
     def _run(self) -> None:
@@ -199,7 +183,7 @@ class ControlLoop:
             changes = [message for message in messages if message.phase < Phase.QUESTION]
             due = self._retry_at is None or time.time() >= self._retry_at
             if due or any(message.reply for message in changes):
-                self._attempt(changes)
+                self._try_iteration(changes)
             for question in messages[len(changes) :]:
                 self._answer(question)
 
@@ -207,7 +191,7 @@ class ControlLoop:
         wakeup = self._retry_at or self._engine.next_wakeup()
         return None if wakeup is None else min(max(wakeup - time.time(), 0), _MAX_SLEEP)
 
-    def _attempt(self, messages: list[Message]) -> None:
+    def _try_iteration(self, messages: list[Message]) -> None:
         while True:
             try:
                 if self._retry_at is not None:
@@ -217,7 +201,7 @@ class ControlLoop:
                     self._retry_at, self._problem = None, _STARTING
                     self._fence.note_resume(succeeded=True)
                 with metrics.ITERATIONS.time():
-                    self._take_turn(messages)
+                    self._iterate(messages)
                 return
             except Exception as error:
                 metrics.FAILED_ITERATIONS.inc()
@@ -244,37 +228,37 @@ class ControlLoop:
             self._unstored = {}
             reply.set_exception(Refused.at((), faults.describe(error)))
             return True
-        return self._faults.blame(job, error)
+        return self._faults.record(job, error)
 
     def _resume(self) -> None:
-        """Catch up in a turn of its own, so that new jobs find the engine and the store agreed."""
+        """Catch up in a separate iteration, so that new jobs find engine and store in step."""
         self._unstored = {}
         saved = self._store.load()
         self._faults.mark(saved.jobs)
-        self._backend.restore(saved.installation, saved.queues, saved.clusters)
+        self._backends.restore(saved.installation, saved.queues, saved.clusters)
         snapshot = Snapshot(
-            saved.queues, self._backend.nodes(), saved.jobs, saved.estimates, saved.drain_states
+            saved.queues, self._backends.nodes(), saved.jobs, saved.estimates, saved.drain_states
         )
         self._engine = Engine.restore(snapshot, time.time())
         self._fence.check()  # backends remove what no job needs, and this list may be stale
-        unsent = dispatch.adopt(self._engine, self._backend, time.time())
+        unsent = dispatch.adopt(self._engine, self._backends, time.time())
         self._meter.start_over(self._engine.jobs.values(), time.time())
-        self.router.start_over(self._engine.jobs)
-        dispatch.take_sightings(self._engine, self.router.status, time.time())
-        self._take_turn([])
-        dispatch.act(self._backend, unsent, self.router.add_proxy_env)
+        self.router.reset(self._engine.jobs)
+        dispatch.apply_proxy_status(self._engine, self.router.status, time.time())
+        self._iterate([])
+        dispatch.act(self._backends, unsent, self.router.add_proxy_env)
         self._workers.resumed(self._engine.jobs.values())
 
-    def _take_turn(self, messages: list[Message]) -> None:
+    def _iterate(self, messages: list[Message]) -> None:
         accepted: list[_Result] = []
         others: list[_Result] = []
-        turn = self._new_turn()
-        new_jobs = turn.admission.accepted
-        turn.admission.expect([message.key for message in messages if message.key])
+        iteration = self._new_iteration()
+        new_jobs = iteration.admission.accepted
+        iteration.admission.expect([message.key for message in messages if message.key])
         for phase, _, handle, reply, _ in messages:
             before = len(new_jobs)
             try:
-                result = handle(turn)
+                result = handle(iteration)
             except MusterError as refusal:  # raised before anything has changed
                 if reply:
                     reply.set_exception(refusal)
@@ -287,18 +271,18 @@ class ControlLoop:
                 if reply:
                     (accepted if phase is Phase.ADMISSION else others).append((reply, result))
                     self._unstored.update((new.job.id, reply) for new in new_jobs[before:])
-        changes = turn.commit(self._workers.alerts)
+        changes = iteration.commit(self._workers.alerts)
         self._unstored = {}
         changed = {job.id for job in changes.jobs} | {a.job for a in changes.attempts}
         try:
-            turn.after_commit(changes)
+            iteration.after_commit(changes)
             self._workers.committed(changes)
-            self._meter.count(changes, self._engine.queues, turn.now)
-            self.turns += 1
+            self._meter.count(changes, self._engine.queues, iteration.now)
+            self.iterations += 1
             collect_seldom(len(self._engine.jobs))
             self.router.follow(self._engine.jobs, changed)
             _succeed(accepted)  # a submitter need not wait for the tasks to be started
-            dispatch.act(self._backend, changes, self.router.add_proxy_env)
+            dispatch.act(self._backends, changes, self.router.add_proxy_env)
         finally:
             _succeed([*accepted, *others])
             self._on_commit(changed)
@@ -309,12 +293,12 @@ class ControlLoop:
             if not self.resumed and message.phase is not Phase.PING:
                 kind = Busy if isinstance(self._problem, Busy) else Unavailable
                 raise kind(f"this server has not resumed from its database: {self._problem}")
-            message.reply.set_result(message.handle(self._new_turn()))
+            message.reply.set_result(message.handle(self._new_iteration()))
         except Exception as error:
             message.reply.set_exception(error)
 
-    def _new_turn(self) -> Iteration:
-        return Iteration(self._engine, self._store, self._backend, self._round_robin, time.time())
+    def _new_iteration(self) -> Iteration:
+        return Iteration(self._engine, self._store, self._backends, self._round_robin, time.time())
 
 
 def _succeed(results: Iterable[_Result]) -> None:

@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from random import Random
 
@@ -46,8 +45,8 @@ def run(home: Home, port: int, days: float, announce: Announce) -> None:
         history = HistoryBuilder(store, read_scenario(read_document(_CLUSTER)), days, time.time())
         history.build()
     shared, stopped = Shared("127.0.0.1", home.ensure_token()), threading.Event()
-    backend = partial(DemoBackend, home, history.nodes, history.jobs)
-    leader_config = replace(LeaderConfig.read(home, os.environ, shared), local=backend)
+    config = LeaderConfig.read(home, os.environ, shared)
+    config = replace(config, machine=lambda _: DemoBackend(home, history.nodes, history.jobs))
 
     def announce_and_submit(url: str) -> None:
         announce(url, shared.token)
@@ -57,7 +56,7 @@ def run(home: Home, port: int, days: float, announce: Announce) -> None:
         threading.Thread(target=announce_and_submit, args=(url,), daemon=True).start()
 
     try:
-        asyncio.run(process.run(leader_config, port, begin, shared))
+        asyncio.run(process.run(config, port, begin, None))
     finally:
         stopped.set()
 
@@ -72,12 +71,8 @@ def _submit_forever(url: str, token: str, home: Home, stopped: threading.Event) 
             regular = submissions.regular_jobs(random, since, now)
             for submission in (submissions.small_job(random, now), *regular):
                 with suppress(MusterError):  # a visitor may have removed its queue
-                    if submission.user not in users:
-                        own = operator.create_token(
-                            user=submission.user, expires=_TOKEN_LIFETIME
-                        ).token
-                        users[submission.user] = stack.enter_context(
-                            Client(url, own, home=home.path)
-                        )
-                    users[submission.user].submit(submission.job, directory=home.path)
+                    if (user := submission.user) not in users:
+                        own = operator.create_token(user=user, expires=_TOKEN_LIFETIME).token
+                        users[user] = stack.enter_context(Client(url, own, home=home.path))
+                    users[user].submit(submission.job, directory=home.path)
             since = now

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Self
 
-from muster.engine import retrying
 from muster.engine.maintenance import Maintenance
 from muster.engine.parents import ParentController
+from muster.engine.retrying import RetryPolicy
 from muster.engine.scheduler_sync import SchedulerSync
 from muster.engine.services import ServiceCommands
-from muster.engine.timers import Timers
 from muster.lifecycle import Changes, Lifecycle, dependencies
+from muster.lifecycle.timers import Timers, earliest
 from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
@@ -22,6 +21,7 @@ from muster.model.state.external import DesiredJob
 from muster.model.state.faults import placeholder
 from muster.model.state.job import Attempt, Job, JobState, Outcome, Report, Submitter, Usage
 from muster.model.state.maintenance import DrainState
+from muster.model.state.service import ServiceState
 from muster.model.units import counted, round_duration
 from muster.model.views.scheduler import Explanation, NodeStatus
 from muster.scheduler import Scheduler, Start
@@ -44,15 +44,16 @@ class Engine:
     def __init__(self, now: float) -> None:
         self.scheduler = Scheduler()
         self.jobs: dict[str, Job] = {}  # the unfinished ones, but for parents
-        self.external_jobs: dict[
-            str, Job
-        ] = {}  # those of them whose tasks others create, by origin
+        self.external_jobs: dict[str, Job] = {}  # the external workloads among them, by origin
         self.nodes: dict[str, Node] = {}
         self.queues = QueueConfig()
         self._lifecycle = Lifecycle(now)
-        self.maintenance = Maintenance(self, self._lifecycle)
+        self.maintenance = Maintenance(
+            self.nodes, self.jobs, self.scheduler, self._lifecycle, self._follow
+        )
+        self._retries = RetryPolicy(self.nodes, self.scheduler, self._lifecycle)
         self._timers = Timers()
-        self._sync = SchedulerSync(self.scheduler, partial(retrying.shunning, self))
+        self._sync = SchedulerSync(self.scheduler, self._retries.with_avoided_nodes)
         self._dependents: dict[str, list[Job]] = {}
         self.families = ParentController(
             self._lifecycle, self._timers, self._track, self._follow, self.scheduler.admit
@@ -68,14 +69,12 @@ class Engine:
         for node in snapshot.nodes:
             engine.set_node(node, now)
         engine.scheduler.restore(snapshot.estimates)
-        faulty = []
         for job in snapshot.jobs:
-            if job.fault:
-                faulty.append(job)
-            else:
+            if not job.fault:
                 engine._track(job, now)
-        for job in faulty:  # last, so that their parents and dependents hear of their ends
-            engine._abort(job, snapshot.jobs, now)
+        for job in snapshot.jobs:
+            if job.fault:  # last, so that their parents and dependents learn of their ends
+                engine._abort(job, snapshot.jobs, now)
         return engine
 
     def snapshot(self, only: Sequence[Job] | None = None) -> Snapshot:
@@ -92,16 +91,16 @@ class Engine:
     def set_node(self, node: Node, now: float) -> None:
         """The tasks of a node that is down stay until they are reported lost."""
         self.nodes[node.name] = node
-        self.scheduler.set_node(self.maintenance.as_ordered(node, now), now)
+        self.maintenance.update_scheduler(node.name, now)
 
     def node_statuses(self) -> list[NodeStatus]:
-        def with_order(node: NodeStatus) -> NodeStatus:
-            if (order := self.maintenance.orders.get(node.name)) is None:
+        def with_drain(node: NodeStatus) -> NodeStatus:
+            if (drain := self.maintenance.orders.get(node.name)) is None:
                 return node
-            state = node.state if node.state == "down" else order.state
-            return node.model_copy(update={"state": state, "reason": order.reason})
+            state = node.state if node.state == "down" else drain.state
+            return node.model_copy(update={"state": state, "reason": drain.reason})
 
-        return [*map(with_order, self.scheduler.nodes())]
+        return [*map(with_drain, self.scheduler.nodes())]
 
     def remove_node(self, name: str, now: float) -> None:
         if self.nodes.pop(name, None):
@@ -118,19 +117,11 @@ class Engine:
     ) -> Job:
         """Accept a job or raise Refused. `after` has the jobs of `spec.dependencies()`."""
         queues = [self.scheduler.admit(part, submitter, now) for part in spec.parts]
-        return self.accept(job_id, spec, submitter, queues, now, after)
+        return self.accept(Job(job_id, spec, submitter, queues[0], now), queues, after)
 
-    def accept(
-        self,
-        job_id: str,
-        spec: ResolvedJob,
-        submitter: Submitter,
-        queues: list[str],
-        now: float,
-        after: Sequence[Job] = (),
-    ) -> Job:
+    def accept(self, job: Job, queues: list[str], after: Sequence[Job] = ()) -> Job:
         """Like `submit`, for a job whose parts the scheduler has admitted to these queues."""
-        job = members.begin(Job(job_id, spec, submitter, queues[0], now), queues)
+        job, now = members.begin(job, queues), job.submitted_at
         if after:
             dependencies.wait_for(job, [dependency.id for dependency in after])
         self._lifecycle.submit(job, now)
@@ -140,15 +131,13 @@ class Engine:
         self._track(job, now)
         return job
 
-    def host(self, job_id: str, wish: DesiredJob, queue: str, now: float) -> Job:
-        """Accept a guest, in the queue to which the scheduler has admitted it."""
-        job = Job(job_id, wish.spec, wish.submitter, queue, now, external=wish.external)
-        self._lifecycle.submit(job, now)
-        self._track(job, now)
-        return job
+    def host(self, job_id: str, desired: DesiredJob, queue: str, now: float) -> Job:
+        """Accept an external workload, in the queue to which the scheduler has admitted it."""
+        job = Job(job_id, desired.spec, desired.submitter, queue, now, external=desired.external)
+        return self.accept(job, [queue])
 
-    def revise(self, job: Job, wish: DesiredJob | None, now: float) -> None:
-        self._lifecycle.revise(job, wish)
+    def revise(self, job: Job, desired: DesiredJob | None, now: float) -> None:
+        self._lifecycle.revise(job, desired)
         self.scheduler.revise(job, now)
 
     def cancel(self, job_id: str, reason: str, now: float) -> None:
@@ -160,19 +149,13 @@ class Engine:
             self.families.cancel(job_id, reason, now)
 
     def withdraw(self, job: Job, reason: str, now: float) -> None:
-        """Like `cancel`, but a guest's waiting tasks are left to their owner."""
+        """Like `cancel`, but an external workload's pending pods are left to their owner."""
         self._lifecycle.cancel(job, reason, now)
         self._follow(job, now)
 
     def complete(self, job: Job, reason: str, now: float) -> None:
         self._lifecycle.complete(job, reason, now)
         self._follow(job, now)
-
-    def move(self, attempt: Attempt, reason: str, now: float) -> None:
-        """Replace a service's task, within its floor. Asking again changes nothing."""
-        if (job := self.jobs[attempt.job]).service_state:
-            self._lifecycle.services.move(job, attempt, reason, now)
-            self._follow(job, now)
 
     def suspend(self, job: Job, reason: str, now: float) -> None:
         if job.progress:
@@ -196,10 +179,10 @@ class Engine:
         self._lifecycle.scale(job, role, in_place=in_place, now=now)
         self._follow(job, now)
 
-    def suspect(self, job_id: str, run: int, finding: Outcome, reason: str, now: float) -> None:
+    def report_hang(self, job_id: str, run: int, finding: Outcome, reason: str, now: float) -> None:
         job = self.jobs.get(job_id)
         if job is not None and job.run == run and job.state is JobState.RUNNING:
-            self._lifecycle.suspect(job, finding, reason, now)
+            self._lifecycle.report_hang(job, finding, reason, now)
             self._follow(job, now)
 
     def find(self, job_id: str) -> Job | None:
@@ -216,7 +199,7 @@ class Engine:
         self.maintenance.note(job, attempt, now)
         if attempt.outcome is not None:
             if not job.state.finished and not job.external:
-                retrying.prepare(self, self._lifecycle, job, attempt, gang.values(), now)
+                self._retries.prepare(job, attempt, gang.values(), now)
             self._sync.ended(job, attempt, now)
         self._follow(job, now)
 
@@ -225,7 +208,7 @@ class Engine:
             attempt.usage = usage
             self.scheduler.observe(attempt.job, attempt.role, attempt.index, usage, now)
 
-    def redirect(self, job: Job, spec: ResolvedJob, now: float) -> None:
+    def update_placement(self, job: Job, spec: ResolvedJob, now: float) -> None:
         """Change where a job may run, from its next run on. The caller stores the new spec."""
         job.spec = spec
         if job.state is JobState.QUEUED:
@@ -234,23 +217,10 @@ class Engine:
 
     def notice(self, job: Job, message: str, now: float) -> None:
         """Add a line to a job's history."""
-        self._lifecycle.notice(job, message, now)
+        self._lifecycle.note(job, now, "notice", message)
 
     def note_delay(self, attempt: Attempt, message: str, now: float) -> None:
         self._lifecycle.delayed(self.jobs[attempt.job], attempt, message, now)
-
-    def reclaim(self, attempt: Attempt, reason: str, now: float) -> None:
-        """Preempt for a node that is going away: an elastic extra alone, or else its gang."""
-        job = self.jobs[attempt.job]
-        if job.service_state:
-            self._lifecycle.services.evict(job, attempt, reason, now)
-            self._follow(job, now)
-        elif attempt.outcome is None and attempt.stop_cause is None:
-            extra = attempt.index >= job.spec.roles[attempt.role].replicas.min
-            alone = extra or (job.external and job.external.loose)
-            tasks = [(attempt.role, attempt.index)] if alone else None
-            self._lifecycle.evict(job, tasks, reason, now)
-            self._follow(job, now)
 
     def catch_up(self, now: float) -> Changes:
         """Like `decide`, but schedules nothing: for a caller with more to report at this time."""
@@ -270,12 +240,8 @@ class Engine:
         return self._lifecycle.take_changes()
 
     def next_wakeup(self) -> float | None:
-        wakeups = (
-            self._timers.next(),
-            self.maintenance.timers.next(),
-            self.scheduler.next_wakeup(),
-        )
-        return min((at for at in wakeups if at is not None), default=None)
+        wakeups = self._timers.next(), self.maintenance.timers.next(), self.scheduler.next_wakeup()
+        return earliest(*wakeups)
 
     def explain(self, job_id: str, now: float, *, brief: bool = False) -> Explanation | None:
         """Why a job waits, or None if it does not."""
@@ -303,7 +269,7 @@ class Engine:
             self._follow(job, now)
 
     def _abort(self, job: Job, others: Sequence[Job], now: float) -> None:
-        """Nothing of what the job asks for is looked at again. A parent takes its members along."""
+        """Nothing of what the job asks for is looked at again. A parent cancels its members."""
         job.spec = placeholder(job.spec.name, job.attempts.values())
         job.service_state = job.restart_state = None
         job.waits_for = job.owed = ()
@@ -322,7 +288,8 @@ class Engine:
             self.families.add(job)
         else:
             self.jobs[job.id] = job
-            self._lifecycle.services.enlist(job)
+            if job.service_state is None and job.spec.is_service:
+                job.service_state = ServiceState()
         if job.external:
             self.external_jobs[job.external.origin] = job
         for dependency in job.waits_for:
@@ -337,7 +304,7 @@ class Engine:
                 self._lifecycle.services.reconcile(job, now)
             self.families.note(job, now)
             if job.progress is None:
-                self._sync.tell(job, now)
+                self._sync.update(job, now)
                 self._timers.set(job.id, self._lifecycle.deadline(job))
             if job.state.finished:
                 if self.jobs.pop(job.id, None) and job.external:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from muster.model.node import Node
 from muster.model.state.job import Attempt, Outcome
 
 MAX_FAILURES = 5  # different jobs in a row
 _MANY_USERS = 3
-_WITNESSES = 8  # of each user: the latest attempts on this many nodes
+_MAX_RECENT = 8  # of each user: the latest attempts on this many nodes
 _MEMORY = 3600.0
 
 
@@ -22,26 +24,26 @@ class _Streak:
 class NodeHealth:
     """One user's faulty sweep fails on a healthy node too, so a streak alone proves nothing.
 
-    The node is to blame if the jobs are several users', or if the same users' tasks fare better
+    The node is at fault if the jobs are several users', or if the same users' tasks fare better
     on other nodes meanwhile.
     """
 
     def __init__(self) -> None:
         self._streaks: dict[str, _Streak] = {}
-        self._witnesses: dict[str, dict[str, Attempt]] = {}
+        self._recent: dict[str, dict[str, Attempt]] = {}
 
     def started(self, user: str, attempt: Attempt) -> None:
-        latest = self._witnesses.setdefault(user, {})
+        latest = self._recent.setdefault(user, {})
         latest.pop(attempt.node, None)
         latest[attempt.node] = attempt
-        if len(latest) > _WITNESSES:
+        if len(latest) > _MAX_RECENT:
             del latest[next(iter(latest))]
 
     def clear(self, node: str) -> None:
         self._streaks.pop(node, None)
 
     def failed(self, user: str, attempt: Attempt, now: float) -> bool:
-        """Whether the attempt's node should now be set aside."""
+        """Whether the attempt's node should now be quarantined."""
         streak = self._streaks.get(attempt.node)
         if streak is None or now - streak.last_at > _MEMORY:
             streak = self._streaks[attempt.node] = _Streak()
@@ -55,8 +57,15 @@ class NodeHealth:
         return len(users) >= _MANY_USERS or any(
             node != attempt.node and _fares_better(other, streak, now)
             for each in users
-            for node, other in self._witnesses.get(each, {}).items()
+            for node, other in self._recent.get(each, {}).items()
         )
+
+
+def may_be_at_fault(nodes: Mapping[str, Node], attempt: Attempt) -> bool:
+    """Whether the attempt's node, though it looks healthy, may have caused this end."""
+    node = nodes.get(attempt.node)
+    failed = attempt.outcome in (Outcome.FAILED, Outcome.LOST) and not attempt.lost_peer
+    return failed and attempt.stop_cause is None and node is not None and node.ready
 
 
 def _fares_better(attempt: Attempt, streak: _Streak, now: float) -> bool:

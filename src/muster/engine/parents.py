@@ -1,7 +1,7 @@
-"""Makes the members of arrays, workflows and schedules, each when its turn comes.
+"""Makes the members of arrays, workflows and schedules, each when it is due.
 
-The scheduler never sees a parent. A parent acts only when its timer fires, so that all the news of
-one turn is in before it makes a member or ends.
+The scheduler never sees a parent. A parent acts only when its timer fires, so that all events of
+one iteration are applied before it makes a member or ends.
 """
 
 from __future__ import annotations
@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from muster.engine.timers import Timers
 from muster.lifecycle import Lifecycle, dependencies, parents, schedules
+from muster.lifecycle.timers import Timers
 from muster.lifecycle.verdict import Verdict
 from muster.model.errors import Conflict, Refused
 from muster.model.job.resolved import ResolvedJob
@@ -21,12 +21,12 @@ from muster.model.state.job import Job, JobState, Outcome, Submitter
 from muster.model.state.parents import Kind, Progress, member_id, split_member
 from muster.model.views.scheduler import Explanation
 
-LOOKAHEAD = 100  # the most members of one array that wait in the scheduler
-_FAILURES_NOTED = 20  # in the history of an array or a schedule, which must not grow without end
+LOOKAHEAD = 100  # how many members of one array may wait in the scheduler
+_MAX_NOTED = 20  # failures in an array's or a schedule's history, which must not grow without end
 
 
 @dataclass(slots=True)
-class _Parent:
+class _ParentState:
     parent: Job
     progress: Progress
     unfinished: dict[str, Job] = field(default_factory=dict)
@@ -47,7 +47,7 @@ class ParentController:
         `admit` gives a new job's queue, or raises Refused.
         """
         self.parents: dict[str, Job] = {}  # the unfinished ones
-        self._families: dict[str, _Parent] = {}
+        self._states: dict[str, _ParentState] = {}
         self._lifecycle = lifecycle
         self._timers = timers
         self._track = track
@@ -57,61 +57,60 @@ class ParentController:
     def add(self, parent: Job) -> None:
         assert parent.progress is not None
         self.parents[parent.id] = parent
-        self._families[parent.id] = _Parent(parent, parent.progress)
+        self._states[parent.id] = _ParentState(parent, parent.progress)
 
     def note(self, job: Job, now: float) -> None:
         """Take in that a job, which may be a parent, a member or both, is new or has changed."""
         if job.id in self.parents and job.state.finished:
-            del self.parents[job.id], self._families[job.id]
+            del self.parents[job.id], self._states[job.id]
             self._timers.set(job.id, None)
         elif job.id in self.parents:
             self._timers.set(job.id, now)
-        self._tell_parent(job, now)
+        self._update_parent(job, now)
 
     def tick(self, parent: Job, now: float) -> None:
-        family = self._families[parent.id]
-        progress = family.progress
+        state = self._states[parent.id]
+        progress = state.progress
         before = replace(progress), parent.state, parent.reason
         if parent.ending is None and not parent.waits_for and not progress.paused:
-            self._make_members(family, now)
-        _refresh(family)
+            self._make_members(state, now)
+        _refresh(state)
         if before != (progress, parent.state, parent.reason):
             self._lifecycle.changes.jobs[parent] = None
-        if not family.unfinished and (result := parents.judge(parent, progress)):
+        if not state.unfinished and (result := parents.judge(parent, progress)):
             self._lifecycle.finish(parent, result, now)
             self._follow(parent, now)
             return
         self._timers.set(parent.id, progress.next_at)
-        self._tell_parent(parent, now)
+        self._update_parent(parent, now)
 
     def cancel(self, job_id: str, reason: str, now: float) -> None:
-        """Cancel a parent with all its members, or an array's member before its turn."""
+        """Cancel a parent with all its members, or an array's member that is not yet made."""
         if parent := self.parents.get(job_id):
             self._cancel_together([parent], reason, now)
         elif member := self.unmade(job_id):
-            family = self._families[member.member_of or ""]
-            family.progress.withdrawn.append(member.member_index or 0)
+            state = self._states[member.member_of or ""]
+            state.progress.withdrawn.append(member.member_index or 0)
             self._lifecycle.make(member, now)
             self._lifecycle.cancel(member, reason, now)
-            self._enrol(family, member, now)
+            self._add_member(state, member, now)
 
     def unmade(self, job_id: str) -> Job | None:
         parent, index = split_member(job_id) or ("", 0)
-        return (
-            members.unmade_member(self.parents[parent], index) if parent in self.parents else None
-        )
+        found = self.parents.get(parent)
+        return members.unmade_member(found, index) if found else None
 
     def pause(self, job_id: str, reason: str, now: float) -> None:
         """Make no more members. Times that pass meanwhile are not made up for."""
-        family = self._unfinished(job_id)
-        if not family.progress.paused and family.parent.ending is None:
-            family.progress.paused = True
-            self._halt(family, "paused", reason, now)
+        state = self._unfinished(job_id)
+        if not state.progress.paused and state.parent.ending is None:
+            state.progress.paused = True
+            self._halt(state, "paused", reason, now)
 
     def suspend(self, job_id: str, reason: str, now: float) -> None:
         """Pause, and suspend the unfinished members too."""
         self.pause(job_id, reason, now)
-        for member in list(self._families[job_id].unfinished.values()):
+        for member in list(self._states[job_id].unfinished.values()):
             if member.progress:
                 self.suspend(member.id, reason, now)
                 continue
@@ -120,15 +119,15 @@ class ParentController:
             self._follow(member, now)
 
     def resume(self, job_id: str, reason: str, now: float) -> None:
-        family = self._unfinished(job_id)
-        parent, progress = family.parent, family.progress
+        state = self._unfinished(job_id)
+        parent, progress = state.parent, state.progress
         if progress.paused and parent.ending is None:
             progress.paused = False
             if parent.spec.schedule:
                 progress.next_at = next(parent.spec.schedule.times_after(now), None)
             self._lifecycle.note(parent, now, "resumed", reason)
             self._follow(parent, now)
-        for member in list(family.unfinished.values()):
+        for member in list(state.unfinished.values()):
             if member.progress:
                 self.resume(member.id, reason, now)
             else:
@@ -137,149 +136,146 @@ class ParentController:
 
     def remove(self, job_id: str, reason: str, now: float) -> None:
         """The schedule ends once its unfinished runs have."""
-        if (family := self._families.get(job_id)) and family.parent.ending is None:
-            family.parent.ending, family.parent.reason = Outcome.CANCELLED, reason
-            self._halt(family, "removed", reason, now)
+        if (state := self._states.get(job_id)) and state.parent.ending is None:
+            state.parent.ending, state.parent.reason = Outcome.CANCELLED, reason
+            self._halt(state, "removed", reason, now)
 
     def explain(self, parent: Job, of: Callable[[str], Explanation | None]) -> Explanation | None:
         """A parent waits for what the first of its members that is free to start waits for."""
-        waiting = self._families[parent.id].unfinished.values()
+        waiting = self._states[parent.id].unfinished.values()
         member = min(waiting, key=lambda member: bool(member.waits_for), default=None)
         if member is None:
             return Explanation(cause="schedule", reason=parent.reason)
         why = of(member.id)
         return why and why.model_copy(update={"reason": f"{member.spec.name}: {why.reason}"})
 
-    def _unfinished(self, job_id: str) -> _Parent:
-        if job_id not in self._families:
+    def _unfinished(self, job_id: str) -> _ParentState:
+        if job_id not in self._states:
             raise Conflict(f"job {job_id} has finished")
-        return self._families[job_id]
+        return self._states[job_id]
 
-    def _halt(self, family: _Parent, kind: str, reason: str, now: float) -> None:
-        family.progress.next_at, family.progress.backlog = None, []
-        self._lifecycle.note(family.parent, now, kind, reason)
-        self._follow(family.parent, now)
+    def _halt(self, state: _ParentState, kind: str, reason: str, now: float) -> None:
+        state.progress.next_at, state.progress.backlog = None, []
+        self._lifecycle.note(state.parent, now, kind, reason)
+        self._follow(state.parent, now)
 
-    def _tell_parent(self, member: Job, now: float) -> None:
-        if (family := self._families.get(member.member_of or "")) is None:
+    def _update_parent(self, member: Job, now: float) -> None:
+        if (state := self._states.get(member.member_of or "")) is None:
             return
-        parent = family.parent
+        parent = state.parent
         if member.started_at is not None and parent.started_at is None:
             parent.started_at = member.started_at
         if member.state in (JobState.STARTING, JobState.RUNNING):
-            family.running.add(member.id)
+            state.running.add(member.id)
         else:
-            family.running.discard(member.id)
+            state.running.discard(member.id)
         if not member.state.finished:
-            family.unfinished[member.id] = member
-        elif family.unfinished.pop(member.id, None):
-            parents.count_end(family.progress, member)
-            early_failure = (
-                member.state is JobState.FAILED and family.progress.failed <= _FAILURES_NOTED
-            )
-            if parent.spec.kind is Kind.WORKFLOW or early_failure:
+            state.unfinished[member.id] = member
+        elif state.unfinished.pop(member.id, None):
+            parents.count_end(state.progress, member)
+            failed = member.state is JobState.FAILED and state.progress.failed <= _MAX_NOTED
+            if parent.spec.kind is Kind.WORKFLOW or failed:
                 self._lifecycle.note(parent, now, "member", _describe_end(member))
-        _refresh(family)
+        _refresh(state)
         if member in self._lifecycle.changes.jobs:  # it is not when the engine is restored
             self._lifecycle.changes.jobs[parent] = None
         self._timers.set(parent.id, now)
 
-    def _make_members(self, family: _Parent, now: float) -> None:
+    def _make_members(self, state: _ParentState, now: float) -> None:
         makers = {
             Kind.ARRAY: self._next_of_array,
             Kind.WORKFLOW: self._jobs_of_workflow,
             Kind.SCHEDULE: self._due_runs,
         }
-        for member in makers[family.parent.spec.kind](family, now):
+        for member in makers[state.parent.spec.kind](state, now):
             self._lifecycle.make(member, now)
-            self._enrol(family, member, now)
+            self._add_member(state, member, now)
 
-    def _enrol(self, family: _Parent, member: Job, now: float) -> None:
-        family.unfinished[member.id] = member
+    def _add_member(self, state: _ParentState, member: Job, now: float) -> None:
+        state.unfinished[member.id] = member
         self._track(member, now)
 
-    def _next_of_array(self, family: _Parent, now: float) -> Iterator[Job]:
-        progress, array = family.progress, family.parent.spec.array
+    def _next_of_array(self, state: _ParentState, now: float) -> Iterator[Job]:
+        progress, array = state.progress, state.parent.spec.array
         assert array is not None
         indices = array.indices()
-        most = min(array.parallel or len(indices), len(family.running) + LOOKAHEAD)
-        while progress.made < len(indices) and len(family.unfinished) < most:
+        limit = min(array.parallel or len(indices), len(state.running) + LOOKAHEAD)
+        while progress.made < len(indices) and len(state.unfinished) < limit:
             index = indices[progress.made]
             progress.made += 1
             if index in progress.withdrawn:
                 progress.withdrawn.remove(index)
             else:
-                yield members.array_member(family.parent, index)
+                yield members.array_member(state.parent, index)
 
-    def _jobs_of_workflow(self, family: _Parent, now: float) -> Iterator[Job]:
-        parent, jobs = family.parent, family.parent.spec.jobs
-        if family.progress.made:
+    def _jobs_of_workflow(self, state: _ParentState, now: float) -> Iterator[Job]:
+        parent, jobs = state.parent, state.parent.spec.jobs
+        if state.progress.made:
             return
-        family.progress.made = len(jobs)
+        state.progress.made = len(jobs)
         ids = {job.name: member_id(parent.id, position) for position, job in enumerate(jobs)}
         for position in in_dependency_order(jobs):
             job = members.workflow_job(parent, position)
             dependencies.wait_for(job, [ids[name] for _, _, name in job.spec.dependencies()])
             yield job
 
-    def _due_runs(self, family: _Parent, now: float) -> Iterator[Job]:
-        parent, progress, schedule = family.parent, family.progress, family.parent.spec.schedule
+    def _due_runs(self, state: _ParentState, now: float) -> Iterator[Job]:
+        parent, progress, schedule = state.parent, state.progress, state.parent.spec.schedule
         assert schedule is not None
-        plan = schedules.advance(schedule, progress, now, busy=bool(family.unfinished))
+        plan = schedules.advance(schedule, progress, now, busy=bool(state.unfinished))
         for kind, message in plan.notes:
             self._lifecycle.note(parent, now, kind, message)
-        if plan.replace and family.unfinished:
+        if plan.replace and state.unfinished:
             reason = f"replaced by a later run of {parent.spec.name}"
-            self._cancel_together([*family.unfinished.values()], reason, now)
-            if not family.unfinished:  # they had yet to start
+            self._cancel_together([*state.unfinished.values()], reason, now)
+            if not state.unfinished:  # they had yet to start
                 plan.runs = schedules.advance(schedule, progress, now, busy=False).runs
         for due in plan.runs:
             progress.made += 1
-            refusal = self._route_again(family, now)
+            refusal = self._route_again(state, now)
             run = members.scheduled_run(parent, progress.made, due, now)
             if refusal is None:
                 yield run
             else:  # as a failed run it shows and alerts, and the next one tries again
                 self._lifecycle.make(run, now)
                 self._lifecycle.finish(run, Verdict(JobState.FAILED, f"refused: {refusal}", 1), now)
-                self._enrol(family, run, now)
+                self._add_member(state, run, now)
 
-    def _route_again(self, family: _Parent, now: float) -> str | None:
+    def _route_again(self, state: _ParentState, now: float) -> str | None:
         """Each run is a new job to the queues, which may have changed. Returns their refusal."""
-        parent = family.parent
+        parent = state.parent
         for position, part in enumerate(parent.spec.parts):
             try:
-                family.progress.queues[position] = self._admit(part, parent.submitter, now)
-            except Refused as refusal:  # for room it waits, since nodes may come back
+                state.progress.queues[position] = self._admit(part, parent.submitter, now)
+            except Refused as refusal:  # for capacity it waits, since nodes may come back
                 if (problem := refusal.problems[0]).path in (("queue",), ("priority",)):
                     return problem.message
         return None
 
     def _cancel_together(self, jobs: Iterable[Job], reason: str, now: float) -> None:
         """All are marked before any is followed, or one's end would start or fail another."""
-        doomed = list(jobs)
-        for job in doomed:  # grows by the members of each parent
-            if family := self._families.get(job.id):
-                family.progress.next_at, family.progress.backlog = None, []
+        cancelled = list(jobs)
+        for job in cancelled:  # grows by the members of each parent
+            if state := self._states.get(job.id):
+                state.progress.next_at, state.progress.backlog = None, []
                 if job.ending is None:
                     job.ending, job.reason, job.waits_for = Outcome.CANCELLED, reason, ()
                 self._lifecycle.changes.jobs[job] = None
-                doomed += family.unfinished.values()
+                cancelled += state.unfinished.values()
             else:
                 self._lifecycle.cancel(job, reason, now)
-        for job in doomed:
+        for job in cancelled:
             self._follow(job, now)
 
 
-def _refresh(family: _Parent) -> None:
-    parent, family.progress.running = family.parent, len(family.running)
-    parent.state, parent.reason = parents.standing(parent, family.progress)
+def _refresh(state: _ParentState) -> None:
+    parent, state.progress.running = state.parent, len(state.running)
+    parent.state, parent.reason = parents.current_state(parent, state.progress)
 
 
 def _describe_end(member: Job) -> str:
     named = f"{member.spec.name} ({member.id})"
     if member.state is JobState.SUCCEEDED:
         return f"{named} succeeded"
-    return (
-        f"{named} {member.reason}" if member.skipped else f"{named} {member.state}: {member.reason}"
-    )
+    state = "" if member.skipped else f"{member.state}: "
+    return f"{named} {state}{member.reason}"

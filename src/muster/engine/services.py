@@ -1,10 +1,10 @@
-"""What can be asked of a service, and told about one."""
+"""Applies updates, rollbacks and health reports to services."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from muster.lifecycle import Lifecycle, revisions
+from muster.lifecycle import Lifecycle
 from muster.model.job.resolved import ResolvedJob
 from muster.model.proxy_routes import TaskHealth
 from muster.model.state.job import Job
@@ -15,16 +15,15 @@ class ServiceCommands:
         self._lifecycle = lifecycle
         self._follow = follow
 
-    def hear(self, job: Job, conditions: Mapping[str, TaskHealth], now: float) -> None:
-        """`conditions` are by attempt."""
+    def hear(self, job: Job, health: Mapping[str, TaskHealth], now: float) -> None:
+        """`health` is by attempt."""
         for attempt in list(job.attempts.values()):
-            if condition := conditions.get(attempt.name):
-                self._lifecycle.services.hear(job, attempt, condition, now)
+            if seen := health.get(attempt.name):
+                self._lifecycle.services.report_health(job, attempt, seen, now)
         self._follow(job, now)
 
     def update(self, job: Job, spec: ResolvedJob, by: str, now: float) -> None:
-        assert job.service_state is not None
-        revisions.update(self._lifecycle, job, job.service_state, spec, by, now)
+        self._lifecycle.services.update(job, spec, by, now)
         self._follow(job, now)
 
     def resize(self, job: Job, spec: ResolvedJob, by: str, now: float) -> None:
@@ -33,6 +32,5 @@ class ServiceCommands:
         self._follow(job, now)
 
     def roll_back(self, job: Job, to: int, why: str, now: float) -> None:
-        assert job.service_state is not None
-        revisions.roll_back(self._lifecycle, job, job.service_state, to, why, now)
+        self._lifecycle.services.roll_back(job, to, why, now)
         self._follow(job, now)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from muster.lifecycle.verdict import CANCEL_EXIT_CODE, Verdict
+from muster.lifecycle.verdict import Verdict, cancelled
 from muster.model.state.job import Job, JobState
 from muster.model.state.parents import Dependency
 
@@ -50,7 +50,7 @@ def describe_wait(job: Job, find: Callable[[str], Job | None]) -> str:
 
 def _skip(job: Job, reason: str) -> Verdict:
     job.skipped = True
-    return Verdict(JobState.CANCELLED, f"skipped: {reason}", CANCEL_EXIT_CODE)
+    return cancelled(f"skipped: {reason}")
 
 
 def _how(ended: Job) -> str:

@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from muster.lifecycle.verdict import CANCEL_EXIT_CODE, Verdict, describe_end
+from muster.lifecycle.verdict import Verdict, cancelled, describe_end
 from muster.model.job.resolved import ResolvedJob, ResolvedReplicas
 from muster.model.state.external import DesiredJob
 from muster.model.state.job import ExternalWorkload, Job, JobState, Outcome
 
 
 def revised(
-    job: Job, guest: ExternalWorkload, wish: DesiredJob | None
+    job: Job, workload: ExternalWorkload, desired: DesiredJob | None
 ) -> tuple[ResolvedJob, ExternalWorkload]:
-    if wish is None:
-        return job.spec, replace(guest, demand={})
+    if desired is None:
+        return job.spec, replace(workload, demand={})
     if job.state is JobState.QUEUED:
-        return wish.spec, wish.external
-    pinned = tuple(sorted({*guest.pinned, *wish.external.pinned}))
-    return _widened(job.spec, wish.spec), replace(guest, demand=wish.external.demand, pinned=pinned)
+        return desired.spec, desired.external
+    pinned = tuple(sorted({*workload.pinned, *desired.external.pinned}))
+    workload = replace(workload, demand=desired.external.demand, pinned=pinned)
+    return _widened(job.spec, desired.spec), workload
 
 
 def _widened(running: ResolvedJob, wanted: ResolvedJob) -> ResolvedJob:
@@ -32,22 +33,22 @@ def _widened(running: ResolvedJob, wanted: ResolvedJob) -> ResolvedJob:
     return running if roles == running.roles else running.replace(roles=roles)
 
 
-def judge(job: Job, guest: ExternalWorkload) -> Verdict:
+def judge(job: Job, workload: ExternalWorkload) -> Verdict:
     """It never runs again: the tasks that its owner makes next are a new job."""
     if job.ending is Outcome.CANCELLED:
-        return Verdict(JobState.CANCELLED, job.reason, CANCEL_EXIT_CODE)
+        return cancelled(job.reason)
     if job.ending is not None:
         return Verdict(JobState.FAILED, job.reason, 1)
     decisive = [
         attempt
         for attempt in job.attempts.values()
         if attempt.index < job.spec.roles[attempt.role].replicas.min
-        and (not guest.loose or attempt.role in guest.pinned)
+        and (not workload.loose or attempt.role in workload.pinned)
         and attempt.outcome is not Outcome.SUCCEEDED
     ]
     if not decisive:
         return Verdict(JobState.SUCCEEDED, "its pods have ended", 0)
     first = min(decisive, key=lambda a: (a.outcome is Outcome.CANCELLED, a.ended_at))
     if first.outcome is Outcome.CANCELLED:
-        return Verdict(JobState.CANCELLED, describe_end(first), CANCEL_EXIT_CODE)
+        return cancelled(describe_end(first))
     return Verdict(JobState.FAILED, describe_end(first), first.exit_code or 1)

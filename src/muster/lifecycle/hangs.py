@@ -19,18 +19,18 @@ class HangDetector:
 
     def __init__(self, rules: ResolvedWatchdog, now: float) -> None:
         self._rules = rules
-        self._spoke_at = self._advanced_at = now
+        self._output_at = self._advanced_at = now
         self._numbers: dict[str, bytes] = {}  # by attempt, as are the next three
         self._unread: dict[str, bytes] = {}
         self._beat_at: dict[str, float] = {}
         self._busy_at: dict[str, float] = {}
-        self._idle_told = False
+        self._idle_reported = False
         marker = re.escape((rules.progress or "").encode())
         # The number must be followed by something, or a later read could make it longer.
         self._progress = re.compile(marker + rb"[^\n0-9]{0,40}+([0-9][0-9.,]{0,40}+)(?=[^0-9.,])")
 
-    def hear(self, attempt: str, output: bytes, now: float) -> None:
-        self._spoke_at = now
+    def read(self, attempt: str, output: bytes, now: float) -> None:
+        self._output_at = now
         before = self._unread.get(attempt, b"")
         text = before + output
         self._unread[attempt] = text[-_OVERLAP:]
@@ -44,21 +44,19 @@ class HangDetector:
         """Each finding is made once, and again only after its time has passed anew."""
         rules, running = self._rules, list(running)
         if any(attempt.name not in self._beat_at for attempt in running) or not running:
-            self._spoke_at = self._advanced_at = now  # a task has only just started
+            self._output_at = self._advanced_at = now  # a task has only just started
         for attempt in running:
             self._beat_at.setdefault(attempt.name, now)
             if not _is_idle(attempt) or attempt.name not in self._busy_at:
                 self._busy_at[attempt.name] = now
 
-        if rules.silence and now - self._spoke_at >= rules.silence:
-            self._spoke_at = now
+        if rules.silence and now - self._output_at >= rules.silence:
+            self._output_at = now
             return Outcome.HUNG, f"no task has printed anything for {round_duration(rules.silence)}"
         if rules.stall and now - self._advanced_at >= rules.stall:
             self._advanced_at = now
-            return (
-                Outcome.HUNG,
-                f"{rules.progress!r} has not advanced for {round_duration(rules.stall)}",
-            )
+            limit = round_duration(rules.stall)
+            return Outcome.HUNG, f"{rules.progress!r} has not advanced for {limit}"
         for attempt in running if rules.heartbeat else ():
             if rules.heartbeat and now - self._beat_at[attempt.name] >= rules.heartbeat:
                 self._beat_at[attempt.name] = now
@@ -69,12 +67,10 @@ class HangDetector:
     def _judge_gpus(self, running: list[Attempt], now: float) -> tuple[Outcome, str] | None:
         limit = self._rules.idle_gpu
         idle = [a for a in running if limit and now - self._busy_at[a.name] >= limit]
-        told, self._idle_told = self._idle_told, bool(idle)
-        if limit and idle and not told:
-            return (
-                Outcome.IDLE,
-                f"the GPUs of {idle[0].task} have been idle for {round_duration(limit)}",
-            )
+        reported, self._idle_reported = self._idle_reported, bool(idle)
+        if limit and idle and not reported:
+            idle_for = round_duration(limit)
+            return Outcome.IDLE, f"the GPUs of {idle[0].task} have been idle for {idle_for}"
         return None
 
 

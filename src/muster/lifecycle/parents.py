@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from muster.lifecycle.verdict import CANCEL_EXIT_CODE, Verdict
+from muster.lifecycle.verdict import Verdict, cancelled
 from muster.model.state.job import Job, JobState, Outcome
 from muster.model.state.parents import Progress
 
@@ -25,10 +25,10 @@ def judge(parent: Job, progress: Progress) -> Verdict | None:
     """How a parent with no unfinished member ends, or None if more members are to come."""
     all_done = progress.succeeded + progress.skipped == parent.members  # so a cancel came too late
     if parent.ending is Outcome.CANCELLED and not all_done:
-        return Verdict(JobState.CANCELLED, parent.reason, CANCEL_EXIT_CODE)
+        return cancelled(parent.reason)
     if parent.members is None:
-        spent = progress.next_at is None and not (progress.paused or progress.backlog)
-        return Verdict(JobState.SUCCEEDED, "it is never due again", 0) if spent else None
+        exhausted = progress.next_at is None and not (progress.paused or progress.backlog)
+        return Verdict(JobState.SUCCEEDED, "it is never due again", 0) if exhausted else None
     if progress.ended < parent.members:
         return None
     summary = tally(parent, progress)
@@ -36,19 +36,19 @@ def judge(parent: Job, progress: Progress) -> Verdict | None:
         reason = f"{summary}; {progress.first_failure} failed first"
         return Verdict(JobState.FAILED, reason, progress.exit_code or 1)
     if progress.cancelled:
-        return Verdict(JobState.CANCELLED, summary, CANCEL_EXIT_CODE)
+        return cancelled(summary)
     return Verdict(JobState.SUCCEEDED, summary, 0)
 
 
-def standing(parent: Job, progress: Progress) -> tuple[JobState, str]:
+def current_state(parent: Job, progress: Progress) -> tuple[JobState, str]:
     """The state and the reason of a parent that has not finished."""
     state = JobState.RUNNING if progress.running else JobState.QUEUED
     if parent.ending is not None:
         return JobState.RUNNING, parent.reason
     if (schedule := parent.spec.schedule) is None:
         # Like any job, it is suspended only once its tasks have stopped.
-        at_rest = progress.paused and not progress.running
-        return JobState.SUSPENDED if at_rest else state, tally(parent, progress)
+        stopped = progress.paused and not progress.running
+        return JobState.SUSPENDED if stopped else state, tally(parent, progress)
     if progress.next_at is None:
         return JobState.SUSPENDED, "paused"
     return state, f"next due at {schedule.in_words(progress.next_at)}"

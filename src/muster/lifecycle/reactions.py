@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from muster.model.job.recovery import ALWAYS
 from muster.model.job.resolved import ResolvedCompletion, ResolvedJob, ResolvedReaction
@@ -44,7 +44,7 @@ def allowed_restarts(spec: ResolvedJob, reaction: ResolvedReaction | None) -> fl
 
 
 def pause_before(restart: int, backoff: float | None = None) -> float:
-    """The first restart is immediate, so the gang keeps its room; then 2s, 4s, 8s and so on."""
+    """The first restart is immediate, so the gang keeps its nodes; then 2s, 4s, 8s and so on."""
     doubled = 2.0 ** min(restart - 1, 16)
     if backoff is not None:
         return min(backoff * doubled, max(backoff, _MAX_PAUSE))
@@ -65,19 +65,15 @@ def is_free(spec: ResolvedJob, attempt: Attempt) -> bool:
 def completed(job: Job, attempt: Attempt) -> str | None:
     """Why the job is done, now that this task has succeeded."""
     spec = job.spec
-    for completion, roles, whose in _scopes(job, attempt.role):
-        if (
-            completion.min_succeeded
-            and _count(job, roles, {Outcome.SUCCEEDED}) >= completion.min_succeeded
-        ):
-            return f"{counted(completion.min_succeeded, 'task')}{whose} succeeded"
+    for completion, roles, whose in _completion_rules(job, attempt.role):
+        needed = completion.min_succeeded
+        if needed and _count(job, roles, {Outcome.SUCCEEDED}) >= needed:
+            return f"{counted(needed, 'task')}{whose} succeeded"
     chiefs = spec.completion.roles if spec.completion else ()
     if attempt.role in chiefs:
         theirs = (a for a in job.attempts.values() if a.role in chiefs)
-        awaited = any(role in chiefs for role, _ in job.awaited())
-        if not awaited and all(
-            a.outcome not in (None, *OWN_FAILURES) or job.tolerates(a) for a in theirs
-        ):
+        done = all(a.outcome not in (None, *OWN_FAILURES) or job.tolerates(a) for a in theirs)
+        if done and not any(role in chiefs for role, _ in job.awaited()):
             return f"{' and '.join(chiefs)} succeeded"
     return None
 
@@ -86,7 +82,7 @@ def is_tolerated(job: Job, attempt: Attempt) -> bool:
     """Whether the run goes on without this failed task."""
     if job.spec.completion and attempt.role in job.spec.completion.roles:
         return False
-    for completion, roles, _ in _scopes(job, attempt.role):
+    for completion, roles, _ in _completion_rules(job, attempt.role):
         if completion.min_failed:
             return _count(job, roles, OWN_FAILURES) < completion.min_failed
     return False
@@ -95,7 +91,7 @@ def is_tolerated(job: Job, attempt: Attempt) -> bool:
 def shortfall(job: Job) -> str | None:
     """Why a job whose tasks have all ended, none of them fatally, has not succeeded."""
     for role in job.spec.roles:
-        for completion, roles, whose in _scopes(job, role):
+        for completion, roles, whose in _completion_rules(job, role):
             found = _count(job, roles, {Outcome.SUCCEEDED})
             needed = completion.min_succeeded or (1 if completion.min_failed else 0)
             if found < needed:
@@ -103,14 +99,16 @@ def shortfall(job: Job) -> str | None:
     return None
 
 
-def _scopes(job: Job, role: str) -> Iterable[tuple[ResolvedCompletion, Iterable[str], str]]:
+def _completion_rules(
+    job: Job, role: str
+) -> Iterable[tuple[ResolvedCompletion, Iterable[str], str]]:
     if own := job.spec.roles[role].completion:
         yield own, (role,), f" of role {role}"
     if job.spec.completion:
         yield job.spec.completion, job.spec.roles, ""
 
 
-def _count(job: Job, roles: Iterable[str], outcomes: frozenset[Outcome] | set[Outcome]) -> int:
+def _count(job: Job, roles: Iterable[str], outcomes: Container[Outcome | None]) -> int:
     awaited = job.awaited()
     ends = (a for key, a in job.attempts.items() if a.role in roles and key not in awaited)
     return sum(attempt.outcome in outcomes for attempt in ends)

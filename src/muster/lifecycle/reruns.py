@@ -9,14 +9,12 @@ from muster.model.job.resolved import ResolvedJob
 from muster.model.job.workflow import in_dependency_order
 from muster.model.state.job import Job
 from muster.model.state.members import with_sibling_ids
-from muster.model.state.parents import Dependency
-
-_NO_DEPENDENCIES = {condition.value: () for condition in Dependency}
+from muster.model.state.parents import NO_DEPENDENCIES, Dependency
 
 
 def with_open_dependencies(spec: ResolvedJob, job: Job) -> ResolvedJob:
     """A job that started had what it waited for. One that did not must still wait for it."""
-    return spec if job.started_at is None else spec.replace(**_NO_DEPENDENCIES)
+    return spec if job.started_at is None else spec.replace(**NO_DEPENDENCIES)
 
 
 def rest_of_array(spec: ResolvedJob, succeeded: Collection[int]) -> ResolvedJob:
@@ -36,17 +34,17 @@ def rest_of_workflow(workflow: Job, unfinished: Mapping[int, ResolvedJob]) -> Re
     skipped: set[str] = set()
     for position in in_dependency_order(spec.jobs):
         job = spec.jobs[position]
-        links = {
+        edges = {
             condition.value: tuple(name for name in getattr(job, condition) if name in again)
             for condition in Dependency
         }
-        unneeded = job.after_failure and not links[Dependency.FAILURE]
+        unneeded = job.after_failure and not edges[Dependency.FAILURE]
         if unneeded or skipped.intersection(job.after):
             skipped.add(job.name)
-        elif any(links.values()):
-            again[job.name] = job.replace(**links)
+        elif any(edges.values()):
+            again[job.name] = job.replace(**edges)
         elif position in unfinished:
-            again[job.name] = job.replace(**links, array=unfinished[position].array)
+            again[job.name] = job.replace(**edges, array=unfinished[position].array)
     kept = (again[job.name] for job in spec.jobs if job.name in again)
     jobs = tuple(with_sibling_ids(job, workflow, but=again) for job in kept)
     return spec.replace(jobs=jobs)

@@ -1,4 +1,4 @@
-"""What one task's end leads to, short of a restart of the whole job."""
+"""Restarts, adds and removes single tasks, while the rest of their job runs on."""
 
 from __future__ import annotations
 
@@ -10,38 +10,36 @@ from muster.model.state.job import Attempt, Job, Outcome
 from muster.model.units import round_duration
 
 
-def react(moves: Transitions, job: Job, attempt: Attempt, now: float) -> bool:
+def react(transitions: Transitions, job: Job, attempt: Attempt, now: float) -> bool:
     """Returns whether the end has been dealt with. If not, a failure breaks the run."""
     spec, succeeded = job.spec, attempt.outcome is Outcome.SUCCEEDED
-    if (
-        job.restart_state and attempt.task in job.restart_state.pausing
-    ):  # it was stopped with its role
-        _excuse(job, attempt)
+    if job.restart_state and attempt.task in job.restart_state.pausing:  # stopped with its role
+        _tolerate(job, attempt)
         return True
-    # Peers of a chief that has finished may break off before its success is heard of.
-    undecided = job.stop_at is not None and verdict.only_lost_peers(job)
-    if job.ending is not None and not (succeeded and undecided):
+    # Peers of a chief that has finished may break off before its success is reported.
+    failed = None if job.stop_at is None else verdict.first_failure(job)
+    if job.ending is not None and not (succeeded and failed and failed.lost_peer):
         return succeeded
     reaction = reactions.to_end(spec, attempt)
     action = reaction.do if reaction and job.ending is None else None
     if action == "complete":
-        moves.end_run(job, Outcome.SUCCEEDED, verdict.describe_end(attempt), now)
+        transitions.end_run(job, Outcome.SUCCEEDED, verdict.describe_end(attempt), now)
         return True
     if reaction and action in ("restart_task", "restart_role"):
-        if _restart(moves, job, attempt, reaction, now):
+        if _restart(transitions, job, attempt, reaction, now):
             return True
     elif succeeded and action in ("restart_job", "fail"):
         job.first_failure = attempt.name
-        moves.end_run(job, Outcome.FAILED, verdict.describe_end(attempt), now)
+        transitions.end_run(job, Outcome.FAILED, verdict.describe_end(attempt), now)
         return True
     if succeeded:
         if reason := reactions.completed(job, attempt):
-            moves.end_run(job, Outcome.SUCCEEDED, reason, now)
+            transitions.end_run(job, Outcome.SUCCEEDED, reason, now)
         return True
     final = action not in ("restart_job", "fail") and attempt.outcome in reactions.OWN_FAILURES
     if action == "ignore" or (final and reactions.is_tolerated(job, attempt)):
-        _excuse(job, attempt)
-        moves.note(job, now, "tolerated", f"{verdict.describe_end(attempt)}; the job goes on")
+        _tolerate(job, attempt)
+        transitions.note(job, now, "tolerated", f"{verdict.describe_end(attempt)}; the job goes on")
         return True
     if reaction and reaction.then == "restart_job":
         # In the next run, each task has all of its restarts again.
@@ -49,18 +47,37 @@ def react(moves: Transitions, job: Job, attempt: Attempt, now: float) -> bool:
     return False
 
 
+def resize(transitions: Transitions, job: Job, name: str) -> None:
+    """Bring a running role to the size that the job's spec now gives it."""
+    replicas = job.spec.roles[name].replicas
+    job.owed = tuple(key for key in job.owed if key[0] != name or key[1] < replicas.max)
+    for attempt in job.attempts.values():
+        if attempt.role == name and attempt.index >= replicas.max:
+            transitions.stop(job, attempt, Outcome.RESIZED)
+            if job.restart_state:
+                job.restart_state.pausing.pop(attempt.task, None)
+    awaited = job.awaited()
+    for index in range(replicas.min):
+        before = job.attempts.get((name, index))
+        if (name, index) not in awaited and (before is None or before.left_on_request):
+            if before is None or before.outcome is not None:
+                job.owed += ((name, index),)
+            else:  # it is still stopping
+                job.ensure_restart_state().pausing[before.task] = 0.0
+
+
 def next_due(job: Job) -> float | None:
     """When a pause ends. A role's does not while some of the role is still stopping."""
     return min(_pauses(job).values(), default=None)
 
 
-def end_pauses(moves: Transitions, job: Job, now: float) -> None:
+def end_pauses(transitions: Transitions, job: Job, now: float) -> None:
     for task in [task for task, at in _pauses(job).items() if at <= now]:
         assert job.restart_state is not None
         del job.restart_state.pausing[task]
         role, _, index = task.rpartition("-")
         job.owed += ((role, int(index)),)
-        moves.changes.jobs[job] = None
+        transitions.changes.jobs[job] = None
 
 
 def _pauses(job: Job) -> dict[str, float]:
@@ -72,16 +89,14 @@ def _pauses(job: Job) -> dict[str, float]:
 
 
 def _restart(
-    moves: Transitions, job: Job, attempt: Attempt, reaction: ResolvedReaction, now: float
+    transitions: Transitions, job: Job, attempt: Attempt, reaction: ResolvedReaction, now: float
 ) -> bool:
     """False if it may not restart, or no longer."""
-    spec, restart_state = job.spec, job.ensure_restart_state()
+    spec, state = job.spec, job.ensure_restart_state()
     whole_role = reaction.do == "restart_role"
-    what = attempt.role if whole_role else attempt.task
-    streak = 1 + (
-        restart_state.streaks.get(what, 0) if attempt.length(now) < verdict.SETTLED_RUN else 0
-    )
-    used = restart_state.restarts.get(what, 0)
+    key = attempt.role if whole_role else attempt.task
+    streak = 1 + (state.streaks.get(key, 0) if attempt.length(now) < verdict.SETTLED_RUN else 0)
+    used = state.restarts.get(key, 0)
     if free := reactions.is_free(spec, attempt):
         allowed = streak <= verdict.MAX_LOSSES or reaction.retries == ALWAYS
     else:
@@ -90,19 +105,20 @@ def _restart(
     if not allowed:
         return False
 
-    restart_state.streaks[what], restart_state.restarts[what] = streak, used + (not free)
+    state.streaks[key], state.restarts[key] = streak, used + (not free)
     pause = reactions.pause_before(streak, spec.backoff)
-    _excuse(job, attempt)
+    _tolerate(job, attempt)
     role = [a for a in job.attempts.values() if a.role == attempt.role] if whole_role else [attempt]
-    for member in role:
-        if member.stop_cause is None and (member.role, member.index) not in job.owed:
-            restart_state.pausing[member.task] = now + pause
-            moves.stop(job, member, Outcome.STOPPED)
+    for task in role:
+        if task.stop_cause is None and (task.role, task.index) not in job.owed:
+            state.pausing[task.task] = now + pause
+            transitions.stop(job, task, Outcome.STOPPED)
     when = f" after a pause of {round_duration(pause)}" if pause else ""
-    subject = f"role {what}" if whole_role else "it"
-    moves.note(job, now, "restarting", f"{verdict.describe_end(attempt)}; {subject} restarts{when}")
+    subject = f"role {key}" if whole_role else "it"
+    message = f"{verdict.describe_end(attempt)}; {subject} restarts{when}"
+    transitions.note(job, now, "restarting", message)
     return True
 
 
-def _excuse(job: Job, attempt: Attempt) -> None:
+def _tolerate(job: Job, attempt: Attempt) -> None:
     job.ensure_restart_state().tolerated[attempt.task] = attempt.number

@@ -16,25 +16,25 @@ def service_of(spec: ResolvedJob, role: str) -> ResolvedService:
 class RoleTasks:
     """It only reads, and is out of date after any change."""
 
-    def __init__(self, job: Job, serving: ServiceState, role: str) -> None:
+    def __init__(self, job: Job, state: ServiceState, role: str) -> None:
         self.role = role
         self.service = service_of(job.spec, role)
         self.port = self.service.port_of(job.spec.roles[role])
         self.wanted = job.spec.roles[role].replicas.max
         self.floor = self.service.floor(self.wanted)
-        self.role_health = serving.roles.get(role) or RoleHealth()
+        self.role_health = state.roles.get(role) or RoleHealth()
         self.tasks: dict[Attempt, ReplicaHealth] = {
-            attempt: serving.tasks.get(attempt.name) or ReplicaHealth()
+            attempt: state.tasks.get(attempt.name) or ReplicaHealth()
             for attempt in job.attempts.values()
             if attempt.role == role and attempt.outcome is None
         }
         self.leaving: list[Attempt] = []  # draining or stopping
         self.outdated: list[Attempt] = []  # of another revision, or to be moved
         self.current: list[Attempt] = []
-        for attempt, post in self.tasks.items():
-            if attempt.state is AttemptState.STOPPING or post.draining_since is not None:
+        for attempt, replica in self.tasks.items():
+            if attempt.state is AttemptState.STOPPING or replica.draining_since is not None:
                 self.leaving.append(attempt)
-            elif attempt.revision != job.revision or post.unwanted:
+            elif attempt.revision != job.revision or replica.unwanted:
                 self.outdated.append(attempt)
             else:
                 self.current.append(attempt)
@@ -43,14 +43,14 @@ class RoleTasks:
 
     @property
     def settled(self) -> bool:
-        everyone = len(self.tasks) == len(self.current) == self.wanted
-        return everyone and len(self.healthy) == self.wanted
+        complete = len(self.tasks) == len(self.current) == self.wanted
+        return complete and len(self.healthy) == self.wanted
 
     @property
-    def may_make_room(self) -> bool:
+    def may_free_capacity(self) -> bool:
         """Whether an old task could go before its replacement has started, one at a time."""
-        on_trial = any(attempt not in self.healthy for attempt in self.current)
-        return bool(self.outdated) and not (self.leaving or on_trial) and self.above_floor
+        unproven = any(attempt not in self.healthy for attempt in self.current)
+        return bool(self.outdated) and not (self.leaving or unproven) and self.above_floor
 
     @property
     def above_floor(self) -> bool:
@@ -58,8 +58,8 @@ class RoleTasks:
 
     def vacancies(self) -> list[int]:
         """The indexes at which to start tasks now. A replacement never takes a live task's."""
-        seats = self.wanted + self.service.surge
-        count = min(self.wanted - len(self.current), seats - len(self.tasks))
+        slots = self.wanted + self.service.surge
+        count = min(self.wanted - len(self.current), slots - len(self.tasks))
         taken = {attempt.index for attempt in self.tasks}
-        free = [index for index in range(seats) if index not in taken]
+        free = [index for index in range(slots) if index not in taken]
         return free[: max(count - len(self.role_health.pauses), 0)]

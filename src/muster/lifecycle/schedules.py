@@ -67,8 +67,8 @@ def _admit(
         dropped = due
     else:
         keeps_all = schedule.missed == "all" and schedule.overlap != "replace"
-        room = MAX_CAUGHT_UP if keeps_all else 1
-        dropped, progress.backlog = waiting[:-room], waiting[-room:]
+        limit = MAX_CAUGHT_UP if keeps_all else 1
+        dropped, progress.backlog = waiting[:-limit], waiting[-limit:]
         plan.replace = schedule.overlap == "replace"
     progress.missed += len(dropped)
     if dropped and progress.missed <= _MAX_NOTED:

@@ -14,10 +14,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from muster.lifecycle import dependencies, external, reactions, resizing, restarts, verdict
-from muster.lifecycle.changes import Changes
+from muster.lifecycle import dependencies, external, reactions, restarts, verdict
 from muster.lifecycle.services import Services
-from muster.lifecycle.transitions import Transitions
+from muster.lifecycle.timers import earliest
+from muster.lifecycle.transitions import Changes, Transitions
 from muster.model.errors import Conflict
 from muster.model.job.resolved import ResolvedJob
 from muster.model.state.external import DesiredJob
@@ -86,12 +86,10 @@ class Lifecycle(Transitions):
 
     def place(self, job: Job, placements: list[Placement], now: float) -> None:
         """Begin a run, or add tasks to the current one."""
+        kind = "placed" if job.state is JobState.QUEUED else "grown"
         if job.state is JobState.QUEUED:
             job.state, job.reason, job.run_placed_at = JobState.STARTING, "", now
             job.run += 1
-            kind = "placed"
-        else:
-            kind = "grown"
         job.last_attempt += 1
         attempts = [
             Attempt(
@@ -101,9 +99,8 @@ class Lifecycle(Transitions):
             for p in placements
         ]  # fmt: skip
         for attempt in attempts:
-            if not job.service_state and (
-                before := job.attempts.get((attempt.role, attempt.index))
-            ):
+            before = job.attempts.get((attempt.role, attempt.index))
+            if before and not job.service_state:
                 attempt.ports = before.ports  # its peers were told these
             job.attempts[attempt.role, attempt.index] = attempt
             self.changes.attempts[attempt] = None
@@ -139,23 +136,19 @@ class Lifecycle(Transitions):
                 job.reason = verdict.describe_end(attempt)
             self.note(job, now, "delayed", verdict.describe_end(attempt))
 
-    def revise(self, job: Job, wish: DesiredJob | None) -> None:
-        """A guest's tasks have come or gone. Its demand alone is not worth storing."""
+    def revise(self, job: Job, desired: DesiredJob | None) -> None:
+        """An external workload's pods have come or gone. Its demand alone is not worth storing."""
         assert job.external is not None
-        spec, guest = external.revised(job, job.external, wish)
-        if spec != job.spec or guest != replace(job.external, demand=guest.demand):
+        spec, workload = external.revised(job, job.external, desired)
+        if spec != job.spec or workload != replace(job.external, demand=workload.demand):
             self.changes.jobs[job] = self.changes.revised[job] = None
-        job.spec, job.external = spec, guest
-
-    def notice(self, job: Job, message: str, now: float) -> None:
-        self.note(job, now, "notice", message)
+        job.spec, job.external = spec, workload
 
     def cancel(self, job: Job, reason: str, now: float) -> None:
         if job.state in (JobState.QUEUED, JobState.SUSPENDED):
-            cancelled = verdict.Verdict(JobState.CANCELLED, reason, verdict.CANCEL_EXIT_CODE)
-            self.finish(job, cancelled, now)
+            self.finish(job, verdict.cancelled(reason), now)
         elif not job.state.finished and job.ending is not Outcome.CANCELLED:
-            self._break_off(job, Outcome.CANCELLED, reason, now)
+            self._interrupt(job, Outcome.CANCELLED, reason, now)
 
     def abort(self, job: Job, now: float) -> None:
         """Fail a job that has a `fault`, once its tasks have stopped."""
@@ -166,14 +159,14 @@ class Lifecycle(Transitions):
 
     def complete(self, job: Job, reason: str, now: float) -> None:
         if job.state is JobState.RUNNING and job.ending is None:
-            self._break_off(job, Outcome.SUCCEEDED, reason, now)
+            self._interrupt(job, Outcome.SUCCEEDED, reason, now)
 
     def suspend(self, job: Job, reason: str, now: float) -> None:
         """A run that is ending for another cause is judged first: the job may well be finished."""
         if job.state is JobState.QUEUED:
             self._enter_suspended(job, reason, now)
         elif job.state is not JobState.SUSPENDED and job.ending in (None, *_FREE_ENDINGS):
-            self._break_off(job, Outcome.SUSPENDED, reason, now)
+            self._interrupt(job, Outcome.SUSPENDED, reason, now)
         elif job.ending not in (None, Outcome.SUSPENDED):
             raise Conflict(f"{job.spec.name} ({job.id}) is stopping: {job.reason}; try again")
 
@@ -192,59 +185,53 @@ class Lifecycle(Transitions):
 
     def scale(self, job: Job, role: str, *, in_place: bool, now: float) -> None:
         """After `respecify`. A framework that cannot take in a new peer starts again."""
-        if (
-            job.state not in (JobState.STARTING, JobState.RUNNING)
-            or job.ending
-            or job.service_state
-        ):
+        if not job.is_active or job.service_state:
             return
         if in_place:
-            resizing.follow(self, job, role)
+            restarts.resize(self, job, role)
             self._conclude_if_over(job, now)
         else:
-            self._break_off(job, Outcome.RESIZED, "it starts again at its new size", now)
+            self._interrupt(job, Outcome.RESIZED, "it starts again at its new size", now)
 
-    def suspect(self, job: Job, ending: Outcome, reason: str, now: float) -> None:
-        """The watchdog finds the job HUNG or IDLE. By default only the first ends the run."""
+    def report_hang(self, job: Job, ending: Outcome, reason: str, now: float) -> None:
+        """The watchdog found the job HUNG or IDLE. By default only the first ends the run."""
         event = "hung" if ending is Outcome.HUNG else "idle_gpu"
         reaction = reactions.to_event(job.spec, event)
         if job.ending is None:
             self.note(job, now, event, reason)
             if reaction.do != "ignore" if reaction else ending is Outcome.HUNG:
-                self._break_off(job, ending, reason, now)
+                self._interrupt(job, ending, reason, now)
 
     def evict(self, job: Job, tasks: Iterable[TaskKey] | None, reason: str, now: float) -> None:
-        """Take the whole gang, or only the given elastic extras."""
+        """Take the whole gang, or only the given elastic replicas."""
         if job.ending is not None:
             return
         if tasks is None:
-            self._break_off(job, Outcome.PREEMPTED, reason, now)
+            self._interrupt(job, Outcome.PREEMPTED, reason, now)
             return
-        extras = [job.attempts[task] for task in tasks]
-        for attempt in extras:
+        attempts = [job.attempts[task] for task in tasks]
+        for attempt in attempts:
             self.stop(job, attempt, Outcome.PREEMPTED)
-        self.note(job, now, "shrunk", f"gives up {counted(len(extras), 'task')}: {reason}")
+        self.note(job, now, "shrunk", f"gives up {counted(len(attempts), 'task')}: {reason}")
 
     def deadline(self, job: Job) -> float | None:
         """When `tick` next has something to do."""
         own = self._state_deadline(job)
         if job.service_state:
-            own = _earliest(own, self.services.deadline(job))
+            own = earliest(own, self.services.deadline(job))
         if job.state.finished or (job.restart_state is None and job.spec.deadline is None):
             return own
         avoided_nodes = job.restart_state.avoided_nodes.values() if job.restart_state else ()
-        return _earliest(own, _due_by(job), restarts.next_due(job), *avoided_nodes)
+        return earliest(own, _due_by(job), restarts.next_due(job), *avoided_nodes)
 
     def tick(self, job: Job, now: float) -> None:
         if (due := _due_by(job)) is not None and due <= now:
             job.ensure_restart_state().overdue = True
             limit = round_duration(job.spec.deadline or 0)
             self.note(job, now, "overdue", f"it is still {job.state}, past its deadline of {limit}")
-        if job.restart_state:
+        if state := job.restart_state:
             restarts.end_pauses(self, job, now)
-            job.restart_state.avoided_nodes = {
-                node: at for node, at in job.restart_state.avoided_nodes.items() if at > now
-            }
+            state.avoided_nodes = {node: at for node, at in state.avoided_nodes.items() if at > now}
         deadline = self._state_deadline(job)
         if deadline is None or deadline > now:
             return
@@ -253,8 +240,8 @@ class Lifecycle(Transitions):
             self.changes.jobs[job] = None
         elif job.ending is not None:
             self.stop_all(job)
-        elif deadline == self._run_deadline(job):
-            self._break_off(job, Outcome.TIMED_OUT, _timeout_reason(job), now)
+        elif deadline == _run_deadline(job):
+            self._interrupt(job, Outcome.TIMED_OUT, _timeout_reason(job), now)
         else:
             late = [a for a in job.attempts.values() if a.state is AttemptState.STARTING]
             for attempt in late:
@@ -268,12 +255,7 @@ class Lifecycle(Transitions):
             return job.not_before
         if job.ending is not None or job.state.finished:
             return job.stop_at
-        return _earliest(self._run_deadline(job), self._start_deadline(job))
-
-    def _run_deadline(self, job: Job) -> float | None:
-        if job.spec.timeout is None or job.run_started_at is None:
-            return None
-        return job.run_started_at + job.spec.timeout
+        return earliest(_run_deadline(job), self._start_deadline(job))
 
     def _start_deadline(self, job: Job) -> float | None:
         if not job.starting or job.run_placed_at is None or job.external or job.service_state:
@@ -288,7 +270,7 @@ class Lifecycle(Transitions):
         attempt.started_at, attempt.message = at, message
         self.changes.attempts[attempt] = None
         if attempt.state is AttemptState.STARTING:
-            self.move(job, attempt, AttemptState.RUNNING)
+            self.set_state(job, attempt, AttemptState.RUNNING)
         if job.run_started_at is None:
             job.run_started_at = at
             job.started_at = at if job.started_at is None else job.started_at
@@ -298,22 +280,21 @@ class Lifecycle(Transitions):
             self.note(job, at, "running", "all tasks have started")
 
     def _ended(self, job: Job, attempt: Attempt, report: AttemptEnded, now: float) -> None:
-        self.move(job, attempt, AttemptState.ENDED)
+        self.set_state(job, attempt, AttemptState.ENDED)
         attempt.outcome, attempt.message = _interpret(attempt, report)
         attempt.ended_at, attempt.exit_code = report.at, report.exit_code
         attempt.lost_peer, attempt.usage = report.lost_peer, report.usage or attempt.usage
         job.live -= 1
         self.changes.ended.append((job, attempt, job.spec_of(attempt).roles[attempt.role].request))
 
+        harmless = attempt.left_on_request or job.external
         if job.service_state and attempt.outcome is not Outcome.TIMED_OUT:
             self.services.ended(job, attempt, now)
-        elif not (
-            attempt.left_on_request or job.external or restarts.react(self, job, attempt, now)
-        ):
-            self._task_broke(job, attempt, now)
+        elif not (harmless or restarts.react(self, job, attempt, now)):
+            self._on_task_failure(job, attempt, now)
         self._conclude_if_over(job, now)
 
-    def _break_off(self, job: Job, ending: Outcome, reason: str, now: float) -> None:
+    def _interrupt(self, job: Job, ending: Outcome, reason: str, now: float) -> None:
         """End the run from outside. All its tasks may be between restarts."""
         self.end_run(job, ending, reason, now)
         self._conclude_if_over(job, now)
@@ -322,7 +303,7 @@ class Lifecycle(Transitions):
         if not job.live and (job.ending is not None or not (job.service_state or job.awaited())):
             self._conclude(job, now)
 
-    def _task_broke(self, job: Job, attempt: Attempt, now: float) -> None:
+    def _on_task_failure(self, job: Job, attempt: Attempt, now: float) -> None:
         if job.ending is not None and job.stop_at is None:
             return
         failed = verdict.first_failure(job)
@@ -333,7 +314,7 @@ class Lifecycle(Transitions):
         elif attempt.outcome is Outcome.LOST or failed is None:
             self.end_run(job, Outcome.LOST, verdict.describe_end(attempt), now)
         else:
-            # The peer is probably on its way out. A TERM now would hide its exit code.
+            # The peer is probably exiting. SIGTERM now would hide its exit code.
             self._fail_run(job, failed, job.stop_at or now + FIRST_FAILURE_WAIT, now)
 
     def _fail_run(self, job: Job, failed: Attempt, stop_at: float, now: float) -> None:
@@ -354,9 +335,6 @@ class Lifecycle(Transitions):
         if job.ending is Outcome.FAILED and (failed := verdict.first_failure(job)):
             job.first_failure = failed.name
 
-        if job.ending is Outcome.INTERNAL_ERROR:
-            self.finish(job, verdict.Verdict(JobState.FAILED, job.reason, 1), ended_at)
-            return
         result = external.judge(job, job.external) if job.external else verdict.judge(job)
         if result.state.finished:
             self.finish(job, result, ended_at)
@@ -389,26 +367,21 @@ def _interpret(attempt: Attempt, report: AttemptEnded) -> tuple[Outcome, str]:
     return attempt.stop_cause, _STOPPED_BECAUSE[attempt.stop_cause]
 
 
+def _run_deadline(job: Job) -> float | None:
+    if job.spec.timeout is None or job.run_started_at is None:
+        return None
+    return job.run_started_at + job.spec.timeout
+
+
 def _start_timeout(job: Job) -> float:
     return START_TIMEOUT if job.spec.image is None else START_TIMEOUT_WITH_IMAGE
 
 
 def _due_by(job: Job) -> float | None:
-    if (
-        job.spec.deadline is None
-        or job.state.finished
-        or (job.restart_state and job.restart_state.overdue)
-    ):
+    reported = job.restart_state and job.restart_state.overdue
+    if job.spec.deadline is None or job.state.finished or reported:
         return None
     return job.submitted_at + job.spec.deadline
-
-
-def _earliest(*moments: float | None) -> float | None:
-    first = None
-    for at in moments:  # far quicker than `min`, and this runs for every report
-        if at is not None and (first is None or at < first):
-            first = at
-    return first
 
 
 def _timeout_reason(job: Job) -> str:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from muster.lifecycle.changes import Changes
+from dataclasses import dataclass, field
+
+from muster.model.resources import Resources
 from muster.model.state.job import Attempt, AttemptState, Event, Job, Outcome
+from muster.model.state.maintenance import DrainState
 from muster.model.units import counted
 
 # Tasks that are stopped for these are not what went wrong.
-_NOT_THE_TASKS = (
+_RUN_LEVEL_ENDINGS = (
     Outcome.FAILED,
     Outcome.LOST,
     Outcome.SUCCEEDED,
@@ -16,6 +19,26 @@ _NOT_THE_TASKS = (
     Outcome.UNHEALTHY,
     Outcome.INTERNAL_ERROR,
 )
+
+
+@dataclass(slots=True)
+class Changes:
+    """What to store, and then what to do."""
+
+    # Dictionaries stand for ordered sets, so that a seeded run repeats exactly.
+    jobs: dict[Job, None] = field(default_factory=dict)
+    revised: dict[Job, None] = field(default_factory=dict)  # those whose spec has changed
+    attempts: dict[Attempt, None] = field(default_factory=dict)
+    # Each new member comes with the ids of the jobs that must succeed before it.
+    members: list[tuple[Job, tuple[str, ...]]] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    starts: list[tuple[Job, list[Attempt]]] = field(default_factory=list)
+    stops: list[Attempt] = field(default_factory=list)
+    ended: list[tuple[Job, Attempt, Resources]] = field(default_factory=list)  # with what it held
+    drain_states: dict[str, DrainState | None] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.jobs or self.attempts)
 
 
 class Transitions:
@@ -36,17 +59,17 @@ class Transitions:
         job.stop_at = None
         job.await_nothing()
         self.changes.jobs[job] = None
-        cause = job.ending if job.ending not in _NOT_THE_TASKS else None
+        cause = job.ending if job.ending not in _RUN_LEVEL_ENDINGS else None
         for attempt in job.attempts.values():
             self.stop(job, attempt, cause or Outcome.STOPPED)
 
     def stop(self, job: Job, attempt: Attempt, cause: Outcome) -> None:
         if attempt.state in (AttemptState.STARTING, AttemptState.RUNNING):
             attempt.stop_cause = cause
-            self.move(job, attempt, AttemptState.STOPPING)
+            self.set_state(job, attempt, AttemptState.STOPPING)
             self.changes.stops.append(attempt)
 
-    def move(self, job: Job, attempt: Attempt, state: AttemptState) -> None:
+    def set_state(self, job: Job, attempt: Attempt, state: AttemptState) -> None:
         if attempt.state is AttemptState.STARTING:
             job.starting -= 1
         attempt.state = state

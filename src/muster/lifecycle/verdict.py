@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from muster.lifecycle import reactions
 from muster.lifecycle.reactions import OWN_FAILURES, pause_before
 from muster.model.job.resolved import ResolvedReaction
-from muster.model.state.job import Attempt, Job, JobState, Outcome
+from muster.model.state.job import CANCEL_EXIT_CODE, Attempt, Job, JobState, Outcome
 from muster.model.units import counted, round_duration
 
 MAX_LOSSES = 10
 SETTLED_RUN = 600.0  # a run that lasts this long ends a streak of restarts that cost nothing
-# Exit codes as `timeout` and a shell's Ctrl-C give them.
-TIMEOUT_EXIT_CODE = 124
-CANCEL_EXIT_CODE = 130
+TIMEOUT_EXIT_CODE = 124  # as `timeout` gives it
 
 _JOB_EVENTS = {Outcome.PREEMPTED: "preempted", Outcome.HUNG: "hung", Outcome.IDLE: "idle_gpu"}
 
@@ -29,20 +27,19 @@ class Verdict:
     is_loss: bool = False  # it costs no retry, but cannot go on for ever
 
 
+def cancelled(reason: str) -> Verdict:
+    return Verdict(JobState.CANCELLED, reason, CANCEL_EXIT_CODE)
+
+
 def first_failure(job: Job) -> Attempt | None:
     """The attempt that broke the run.
 
     A rank can notice a dying peer and exit before that peer does, so time alone can mislead:
     a task that only complains about a peer comes after every task that does not.
     """
-    failed = [
-        a for a in job.attempts.values() if a.outcome in OWN_FAILURES and not job.tolerates(a)
-    ]
-    return min(failed, key=lambda a: (a.lost_peer, a.ended_at), default=None)
-
-
-def only_lost_peers(job: Job) -> bool:
-    return (failed := first_failure(job)) is not None and failed.lost_peer
+    failed = (a for a in job.attempts.values() if a.outcome in OWN_FAILURES)
+    fatal = (a for a in failed if not job.tolerates(a))
+    return min(fatal, key=lambda a: (a.lost_peer, a.ended_at), default=None)
 
 
 def describe_end(attempt: Attempt) -> str:
@@ -52,15 +49,14 @@ def describe_end(attempt: Attempt) -> str:
 def judge(job: Job) -> Verdict:
     ending = job.ending
     if ending is Outcome.CANCELLED:
-        return Verdict(JobState.CANCELLED, job.reason, CANCEL_EXIT_CODE)
+        return cancelled(job.reason)
+    if ending is Outcome.INTERNAL_ERROR:
+        return Verdict(JobState.FAILED, job.reason, 1)
     if ending is Outcome.SUCCEEDED:
         return Verdict(JobState.SUCCEEDED, job.reason, 0)
+    named = (a for a in job.attempts.values() if a.name == job.first_failure)
     if ending is Outcome.UNHEALTHY:
-        codes = (
-            a.exit_code
-            for a in job.attempts.values()
-            if a.name == job.first_failure and not a.stop_cause
-        )
+        codes = (a.exit_code for a in named if not a.stop_cause)
         return Verdict(JobState.FAILED, job.reason, next(codes, None) or 1)
     if ending is None:
         return _judge_natural_end(job)
@@ -75,7 +71,6 @@ def judge(job: Job) -> Verdict:
     if ending in _JOB_EVENTS:
         return _judge_event(job, reactions.to_event(job.spec, _JOB_EVENTS[ending]))
     if ending is Outcome.FAILED:
-        named = (a for a in job.attempts.values() if a.name == job.first_failure)
         failed = first_failure(job) or next(named, None)
     else:
         lost = (a for a in job.attempts.values() if a.outcome is Outcome.LOST)
@@ -84,21 +79,17 @@ def judge(job: Job) -> Verdict:
 
 
 def _finished_anyway(job: Job) -> bool:
-    everyone = len(job.attempts) >= job.spec.min_tasks and not (
-        job.restart_state and job.restart_state.tolerated
-    )
-    return everyone and all(a.outcome is Outcome.SUCCEEDED for a in job.attempts.values())
+    tolerated = job.restart_state and job.restart_state.tolerated
+    whole = len(job.attempts) >= job.spec.min_tasks and not tolerated
+    return whole and all(a.outcome is Outcome.SUCCEEDED for a in job.attempts.values())
 
 
 def _judge_natural_end(job: Job) -> Verdict:
     failed = [a for a in job.attempts.values() if a.outcome in OWN_FAILURES and job.tolerates(a)]
     if reason := reactions.shortfall(job):
         return Verdict(JobState.FAILED, reason, (failed and failed[0].exit_code) or 1)
-    if failed:
-        return Verdict(
-            JobState.SUCCEEDED, f"it could do without {counted(len(failed), 'failed task')}", 0
-        )
-    return Verdict(JobState.SUCCEEDED, "all tasks succeeded", 0)
+    reason = f"it could do without {counted(len(failed), 'failed task')}"
+    return Verdict(JobState.SUCCEEDED, reason if failed else "all tasks succeeded", 0)
 
 
 def _judge_event(job: Job, reaction: ResolvedReaction | None) -> Verdict:
@@ -127,11 +118,10 @@ def _judge_task(job: Job, failed: Attempt) -> Verdict:
     if reactions.is_free(spec, failed):
         transient = ", which is transient" if failed.outcome is Outcome.FAILED else ""
         return _restart_for_free(job, reason + transient, code if transient else 1)
-    if failed.outcome is Outcome.SUCCEEDED and job.retries_used >= reactions.allowed_restarts(
-        spec, reaction
-    ):
+    allowed = reactions.allowed_restarts(spec, reaction)
+    if failed.outcome is Outcome.SUCCEEDED and job.retries_used >= allowed:
         return Verdict(JobState.SUCCEEDED, reason, 0)
-    return _retry(job, reason, reactions.allowed_restarts(spec, reaction), code)
+    return _retry(job, reason, allowed, code)
 
 
 def _restart_for_free(job: Job, reason: str, code: int = 1) -> Verdict:
@@ -139,18 +129,15 @@ def _restart_for_free(job: Job, reason: str, code: int = 1) -> Verdict:
     deferred = any(a.outcome is Outcome.DEFERRED for a in job.attempts.values())
     if streak >= MAX_LOSSES and not deferred:
         return Verdict(JobState.FAILED, f"{reason}; that is {streak} times in a row", code)
-    return Verdict(
-        JobState.QUEUED, reason, pause=pause_before(streak, job.spec.backoff), is_loss=True
-    )
+    pause = pause_before(streak, job.spec.backoff)
+    return Verdict(JobState.QUEUED, reason, pause=pause, is_loss=True)
 
 
 def _retry(job: Job, reason: str, allowed: float, code: int) -> Verdict:
-    if job.retries_used >= allowed:
-        after = (
-            f" after {counted(job.retries_used, 'retry', 'retries')}" if job.retries_used else ""
-        )
+    if (used := job.retries_used) >= allowed:
+        after = f" after {counted(used, 'retry', 'retries')}" if used else ""
         return Verdict(JobState.FAILED, reason + after, code)
-    retry = job.retries_used + 1
+    retry = used + 1
     pause = pause_before(retry, job.spec.backoff)
     reason += f"; retry {retry}" + (f" of {allowed}" if isinstance(allowed, int) else "")
     reason += f" after a pause of {round_duration(pause)}" if pause else ""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,7 +24,7 @@ class Replica:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ElectionState:
-    """How the election stands, as one replica sees it."""
+    """The election, as one replica sees it."""
 
     term: int = 0  # one higher for each new leader
     leader: Replica | None = None
@@ -43,7 +42,7 @@ class ReplicaStatus:
     seen_at: datetime
 
 
-class Fence(Protocol):
+class Fence:
     """A leader's right to act. `check` and `settle` raise Busy if it may have ended."""
 
     def check(self) -> None:
@@ -56,15 +55,4 @@ class Fence(Protocol):
         """A leader that keeps failing to resume from the store lets another replica try."""
 
 
-class _NoFence:
-    def check(self) -> None:
-        pass
-
-    def settle(self) -> None:
-        pass
-
-    def note_resume(self, *, succeeded: bool) -> None:
-        pass
-
-
-NO_FENCE: Fence = _NoFence()  # of a server that has its database to itself
+NO_FENCE = Fence()  # never raises: for a server that has its database to itself

@@ -30,8 +30,7 @@ from muster.model.ha import Fence
 from muster.model.server_settings import Settings
 from muster.proxy.settings import LinkSettings
 from muster.server import simulated
-from muster.server.account import owner
-from muster.server.options import Shared
+from muster.server.options import Shared, owner
 from muster.store import Store
 
 
@@ -43,79 +42,70 @@ class LeaderConfig:
     settings: Settings
     links: LinkSettings
     log_limit: int
-    machine: Callable[[BackendServices], Backend] | None  # if tasks may run on it
-    local: Callable[[], Backend] | None  # a simulation in its place
+    machine: Callable[[BackendServices], Backend] | None  # this host or a simulation, if any
     clusters: Sequence[ClusterSpec]
     access: AccessSettings = field(default_factory=AccessSettings)
     shared: Shared | None = None
 
     @classmethod
     def read(
-        cls,
-        home: Home,
-        environment: Mapping[str, str],
-        shared: Shared | None,
-        replicated: bool = False,
+        cls, home: Home, env: Mapping[str, str], shared: Shared | None, replicated: bool = False
     ) -> Self:
-        settings, access = Settings.read(environment), AccessSettings.read(environment)
-        usual = (
-            LIMIT_IN_DATABASE if replicated and not settings.archive else log_files.DEFAULT_LIMIT
-        )
+        settings, access = Settings.read(env), AccessSettings.read(env)
+        in_database = replicated and not settings.archive
+        usual = LIMIT_IN_DATABASE if in_database else log_files.DEFAULT_LIMIT
         log_limit = settings.log_limit or usual
-        machine, local = None, simulated.backend(home)
-        if local is None and shared is None:
-            machine = local_backend(home, environment)
-        elif local is None and shared and shared.work_root:
+        machine = simulated.backend(home)
+        if machine is None and shared is None:
+            machine = local_backend(home, env)
+        elif machine is None and shared and shared.work_root:
             home = Home(home.path, shared.work_root)
-            machine = local_backend(home, environment, access.lowest_uid)
+            machine = local_backend(home, env, access.lowest_uid)
         clusters = shared.clusters if shared else ()
         for spec in clusters:
             kubernetes_backend().check_settings(spec)
-        links = LinkSettings.read(environment)
+        links = LinkSettings.read(env)
         links = links.shared(shared.token) if shared else links
-        return cls(home, settings, links, log_limit, machine, local, clusters, access, shared)
+        return cls(home, settings, links, log_limit, machine, clusters, access, shared)
 
 
 @asynccontextmanager
 async def leading(
-    leader_config: LeaderConfig, store: Store, fence: Fence
+    config: LeaderConfig, store: Store, fence: Fence
 ) -> AsyncIterator[LeaderServices]:
     """Tasks run on when it ends."""
-    home, settings, updates = leader_config.home, leader_config.settings, Subscriptions()
-    secrets, egress = await asyncio.to_thread(_secrets_and_egress, leader_config, store)
-    log_limit, machine, local = leader_config.log_limit, leader_config.machine, leader_config.local
+    home, settings, updates = config.home, config.settings, Subscriptions()
+    secrets, egress = await asyncio.to_thread(_secrets_and_egress, config, store)
+    log_limit, machine = config.log_limit, config.machine
     blobs = BlobStore(settings.archive) if settings.archive else None
     archiver = LogArchiver(store, home, log_limit, blobs) if blobs or store.is_shared else None
     code = CodeStore(home, store.snapshots if store.is_shared else None)
     services = BackendServices(home, Secrets(secrets), code, log_limit, archiver, fence, egress)
-    backends = BackendRouter(services, local() if local else machine(services) if machine else None)
-    router = RoutePublisher(home, backends, leader_config.links)
-    control = ControlLoop(store, backends, router, settings, updates.publish, archiver)
+    backends = BackendRouter(services, machine(services) if machine else None)
+    publisher = RoutePublisher(home, backends, config.links)
+    control = ControlLoop(store, backends, publisher, settings, updates.publish, archiver)
     async with AsyncExitStack() as stack:
         await asyncio.to_thread(control.start)
         stack.push_async_callback(asyncio.to_thread, control.stop)
-        for spec in leader_config.clusters:
+        for spec in config.clusters:
             await asyncio.wrap_future(control.change_clusters(partial(_put, backends, spec)))
-        lead = LeaderServices(control, backends, updates)
-        stack.callback(asyncio.create_task(lead.growth.run()).cancel)
+        leader = LeaderServices(control, backends, updates)
+        stack.callback(asyncio.create_task(leader.growth.run()).cancel)
         stack.callback(updates.close)
-        yield lead
+        yield leader
 
 
 def _secrets_and_egress(
-    leader_config: LeaderConfig, store: Store
+    config: LeaderConfig, store: Store
 ) -> tuple[SecretStore, EgressPolicy | None]:
-    if leader_config.shared is None:
-        return FileSecretStore(leader_config.home), None
+    if (shared := config.shared) is None:
+        return FileSecretStore(config.home), None
     from muster.store.auth.secret_crypto import EncryptedSecretStore  # slow to import
 
-    safe = EncryptedSecretStore(
-        store.secrets, (leader_config.shared.token, *leader_config.shared.former_tokens)
-    )
-    safe.reencrypt()
-    return safe, EgressPolicy(
-        owner().user, leader_config.access.outbound_hosts, leader_config.access.service_ports
-    )
+    secrets = EncryptedSecretStore(store.secrets, (shared.token, *shared.former_tokens))
+    secrets.reencrypt()
+    access = config.access
+    return secrets, EgressPolicy(owner().user, access.outbound_hosts, access.service_ports)
 
 
 def _put(backends: BackendRouter, spec: ClusterSpec, clusters: ClusterChanges, now: float) -> None:

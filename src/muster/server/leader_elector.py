@@ -27,52 +27,46 @@ class LeaderElector:
     """Belongs to the event loop that made it."""
 
     def __init__(
-        self,
-        leader_config: LeaderConfig,
-        context: Context,
-        options: Replicated,
-        url: str,
-        certificate: str,
+        self, config: LeaderConfig, context: Context, options: Replicated, url: str, cert: str
     ) -> None:
-        host, home = socket.gethostname(), leader_config.home.path.resolve()
+        host, home = socket.gethostname(), config.home.path.resolve()
         self.own = Replica(
             id=f"{host}-{secrets.token_hex(3)}",
             url=url,
-            certificate=certificate,
+            certificate=cert,
             version=__version__,
             pid=os.getpid(),
             home=f"{host}:{home}",
-            runs_local=leader_config.local is not None,
+            runs_local=config.machine is not None,
         )
-        self.replica_id = self.own.id
         self.standing = ElectionState()
         self.context = self._following = context
-        self._leader_config = leader_config
+        self._config = config
         self._change = asyncio.Event()
         self._leaving = False
         self._failed_to_lead = False  # since it last saw another replica lead
-        on_change = partial(asyncio.get_running_loop().call_soon_threadsafe, self._hear)
+        on_change = partial(asyncio.get_running_loop().call_soon_threadsafe, self._on_change)
         self._election = Election(options.database, self.own, options.lease, on_change)
         context.store.transactions.guard = self._election.guard
         context.standing = lambda: self.standing
         context.can_follow = self._can_follow
 
     @asynccontextmanager
-    async def taking_part(self) -> AsyncIterator[None]:
-        dead = self._leader_config.home.dead_server()
+    async def running(self) -> AsyncIterator[None]:
+        dead = self._config.home.dead_server()
         await asyncio.to_thread(self._election.start, dead.replica if dead else "")
-        self._hear()
-        self._running = asyncio.create_task(self._run())
+        self._on_change()
+        self._task = asyncio.create_task(self._run())
         try:
             yield
         finally:
             await self.step_down()
 
     async def step_down(self) -> None:
-        """Hand on the lead for good, and have clients turn to another replica."""
+        """Hand on the lead for good, and have clients use another replica."""
         self._leaving, self.standing = True, ElectionState(problem="this replica is stopping")
         self._announce()
-        await self._running
+        await self._task
 
     def next_change(self) -> asyncio.Event:
         return self._change
@@ -94,7 +88,7 @@ class LeaderElector:
                 if (term := self._election.term) is None or term.resigned:
                     if self.leader_elsewhere():
                         with suppress(OSError):
-                            ProxyFiles(self._leader_config.home).stop_proxy()
+                            ProxyFiles(self._config.home).stop_proxy()
                     await self._change.wait()
                     continue
                 try:
@@ -108,9 +102,9 @@ class LeaderElector:
             await asyncio.to_thread(self._election.stop)
 
     async def _lead(self, term: Term) -> None:
-        async with leading(self._leader_config, self._following.store, term) as lead:
+        async with leading(self._config, self._following.store, term) as services:
             logger.info("leads, in term %d", term.number)
-            self.context = self._following.with_lead(lead)
+            self.context = self._following.with_lead(services)
             self._announce()
             while self._election.term is term and not self._leaving:
                 await self._change.wait()
@@ -118,10 +112,10 @@ class LeaderElector:
             self._announce()
         logger.info("no longer leads")
 
-    def _hear(self) -> None:
+    def _on_change(self) -> None:
         if self._leaving:
             return
-        before, self.standing = self.standing, self._election.standing
+        before, self.standing = self.standing, self._election.state
         if self.standing.outdated and not before.outdated:
             logger.warning("a newer Muster has migrated the database; upgrade this replica too")
         elif (leader := self.standing.leader) and leader not in (before.leader, self.own):

@@ -1,15 +1,20 @@
-"""What the operator asks of a server."""
+"""Who runs a server, and what they ask of it."""
 
 from __future__ import annotations
 
+import grp
+import os
+import pwd
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import InvalidInput, Problem, quoted
+from muster.model.state.job import Submitter
 from muster.model.units import parse_duration
 from muster.server.tls import Tls
 
@@ -25,7 +30,7 @@ class Shared:
     token: str = field(repr=False)
     clusters: Sequence[ClusterSpec] = ()  # added, or set back to this, when it begins to lead
     tls: Tls | None = None
-    work_root: Path | None = None  # for the folders of users' local tasks
+    work_root: Path | None = None  # for the directories of users' local tasks
     former_tokens: Sequence[str] = field(default=(), repr=False)  # they only decrypt secrets
 
 
@@ -62,3 +67,14 @@ def _lease(written: str | None) -> float:
     except ValueError as error:
         raise InvalidInput(Problem(str(error), source="MUSTER_LEASE")) from None
     return seconds
+
+
+def owner() -> Submitter:
+    """The account that runs the server: a private one's only user, and a shared one's operator."""
+    user, groups = f"uid{os.getuid()}", []
+    with suppress(KeyError):  # as in a container that runs under an arbitrary id
+        user = pwd.getpwuid(os.getuid()).pw_name
+    for group_id in dict.fromkeys([os.getgid(), *os.getgroups()]):
+        with suppress(KeyError):
+            groups.append(grp.getgrgid(group_id).gr_name)
+    return Submitter(user, tuple(groups))

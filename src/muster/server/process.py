@@ -9,53 +9,25 @@ import sys
 import warnings
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
-from dataclasses import dataclass
-from typing import NoReturn, Protocol
-
-from fastapi import FastAPI
+from typing import NoReturn
 
 from muster import plugins
 from muster._version import __version__
-from muster.api import Context, LeaderServices, create_app
+from muster.api import Context, create_app
 from muster.api.auth.services import AuthServices
 from muster.control.gc_tuning import collect_seldom
 from muster.home import Home, ServerRecord
 from muster.model.errors import Unavailable
-from muster.model.ha import NO_FENCE, Replica
+from muster.model.ha import NO_FENCE
 from muster.monitoring import log, metrics
 from muster.server import http, simulated
-from muster.server.account import owner
 from muster.server.leader import LeaderConfig, leading
-from muster.server.options import Replicated, Shared
-from muster.server.tls import Tls
+from muster.server.options import Replicated, Shared, owner
 from muster.store import Store
 
 _HOST = "127.0.0.1"
 
 logger = logging.getLogger("muster.server")
-
-
-class _Role(Protocol):
-    @property
-    def replica_id(self) -> str: ...
-
-    async def step_down(self) -> None: ...
-
-    def leader_elsewhere(self) -> Replica | None: ...
-
-
-@dataclass(frozen=True, slots=True)
-class _Sole:
-    """The role of a server that has its database to itself."""
-
-    lead: LeaderServices
-    replica_id: str = ""
-
-    async def step_down(self) -> None:
-        self.lead.updates.close()
-
-    def leader_elsewhere(self) -> None:
-        return None
 
 
 def serve(
@@ -72,26 +44,22 @@ def serve(
     sys.setswitchinterval(0.001)  # each row that is read gives up the interpreter's lock
     collect_seldom()
     plugins.load_frameworks()
-    leader_config = LeaderConfig.read(home, os.environ, shared, replicated is not None)
+    config = LeaderConfig.read(home, os.environ, shared, replicated is not None)
     home.create()
     try:
-        asyncio.run(run(leader_config, port, on_ready, shared, replicated))
+        asyncio.run(run(config, port, on_ready, replicated))
     except OSError as error:
         raise Unavailable(f"cannot run a server in {home.path}: {error.strerror}") from error
-    # Python's own way out would free every job, under the feet of chores that were cut short.
+    # Python's own way out would free every job, while workers that were cut short use them.
     logging.shutdown()
     os._exit(0)
 
 
 async def run(
-    leader_config: LeaderConfig,
-    port: int,
-    on_ready: Callable[[str], None],
-    shared: Shared | None = None,
-    replicated: Replicated | None = None,
+    config: LeaderConfig, port: int, on_ready: Callable[[str], None], replicated: Replicated | None
 ) -> None:
-    home, host = leader_config.home, shared.address if shared else _HOST
-    tls = shared.tls if shared else None
+    home, shared = config.home, config.shared
+    host, tls = (shared.address, shared.tls) if shared else (_HOST, None)
     async with AsyncExitStack() as stack:
         if replicated:  # first, so that a wrong address leaves the home as it was
             store = stack.enter_context(closing(Store(replicated.database)))
@@ -103,62 +71,47 @@ async def run(
             store = stack.enter_context(closing(Store(home.database)))
         token = shared.token if shared else home.ensure_token()
         auth = AuthServices(
-            store, leader_config.access, token, owner(), private=not shared, alone=not replicated
+            store, config.access, token, owner(), private=not shared, alone=not replicated
         )
         stack.push_async_callback(auth.recorder.close)
         context = Context(store, simulated=simulated.is_simulated(home))
         app = create_app(context, auth, probed=bool(shared or replicated))
+        elector = None
         if replicated:
+            # Slow to import, and of no use to a private server.
+            from muster.api.ha.leader_forwarding import LeaderForwarding, leader_session
+            from muster.server.leader_elector import LeaderElector
+
             url = http.url_of(replicated.advertise or http.advertised_host(host), port, tls)
-            role = await _stand(stack, app, leader_config, replicated, url, tls)
+            certificate = tls.fingerprint if tls else ""
+            elector = LeaderElector(config, context, replicated, url, certificate)
+            session = await stack.enter_async_context(leader_session())
+            app.add_middleware(LeaderForwarding, leadership=elector, session=session)
+            await stack.enter_async_context(elector.running())
         else:
-            role = await _lead_alone(stack, app, leader_config)
-        if leader_config.links.shared_port:
+            leader = await stack.enter_async_context(leading(config, store, NO_FENCE))
+            app.state.context = context.with_lead(leader)
+        if config.links.shared_port:
             from muster.server.link_listener import LinkListener  # only for a shared server
 
-            links = LinkListener(home, leader_config.links.shared_port, role.leader_elsewhere)
+            elsewhere = elector.leader_elsewhere if elector else lambda: None
+            links = LinkListener(home, config.links.shared_port, elsewhere)
             stack.enter_context(closing(await links.listen(host)))
 
         async def live(stopping: asyncio.Event) -> None:
-            url, resources = (
-                http.url_of(host, port, tls),
-                os.environ.get("MUSTER_LOCAL_RESOURCES", ""),
-            )
-            record = ServerRecord(os.getpid(), url, __version__, resources, port, role.replica_id)
+            url, replica = http.url_of(host, port, tls), elector.own.id if elector else ""
+            resources = os.environ.get("MUSTER_LOCAL_RESOURCES", "")
+            record = ServerRecord(os.getpid(), url, __version__, resources, port, replica)
             home_lock.announce(record)
             logger.info("Muster %s serves %s", __version__, url)
             on_ready(url)
             while not stopping.is_set() and home_lock.is_held():
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stopping.wait(), home_lock.CHECK_EVERY)
-            await role.step_down()
+            if elector:
+                await elector.step_down()
+            else:
+                leader.updates.close()
 
         await http.HttpServer(app, live, tls).serve([listener])
     logger.info("stopped; tasks run on")
-
-
-async def _lead_alone(stack: AsyncExitStack, app: FastAPI, leader_config: LeaderConfig) -> _Role:
-    context: Context = app.state.context
-    lead = await stack.enter_async_context(leading(leader_config, context.store, NO_FENCE))
-    app.state.context = context.with_lead(lead)
-    return _Sole(lead)
-
-
-async def _stand(
-    stack: AsyncExitStack,
-    app: FastAPI,
-    leader_config: LeaderConfig,
-    options: Replicated,
-    url: str,
-    tls: Tls | None,
-) -> _Role:
-    # Slow to import, and of no use to a private server.
-    from muster.api.ha.leader_forwarding import LeaderForwarding, leader_session
-    from muster.server.leader_elector import LeaderElector
-
-    pin = tls.fingerprint if tls else ""
-    candidate = LeaderElector(leader_config, app.state.context, options, url, pin)
-    session = await stack.enter_async_context(leader_session())
-    app.add_middleware(LeaderForwarding, leadership=candidate, session=session)
-    await stack.enter_async_context(candidate.taking_part())
-    return candidate

@@ -1,4 +1,4 @@
-"""Settles which jobs a new job's `checkpoints_of` names, and that it can reach their folders."""
+"""Settles which jobs a new job's `checkpoints_of` names, and that it can read their directories."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from muster.model.node import CLUSTER_LABEL
 from muster.model.state.job import Job
 from muster.store import JobFilter, Store
 
-_NEWEST = 200
+_MAX_JOBS = 200
 
 
 def resolve(
@@ -23,9 +23,9 @@ def resolve(
     user: str,
     store: Store,
     backends: BackendRouter,
-    siblings: Sequence[ResolvedJob] = (),
+    siblings: Sequence[ResolvedJob],
 ) -> ResolvedJob:
-    """The job with ids for names, and tied to the cluster that has the folders.
+    """The job with ids for names, and tied to the cluster that has the directories.
 
     The names of `siblings`, the jobs of its own workflow, stay until those jobs are made.
     """
@@ -33,42 +33,40 @@ def resolve(
         return spec
     on_clusters = bool(backends.clusters_for(spec))
     cluster: str | None = None
-    lenders: dict[str, str] = {}
+    sources: dict[str, str] = {}
     for variable, name in spec.checkpoints_of.items():
         at = ("checkpoints_of", variable)
         if sibling := next((other for other in siblings if other.name == name), None):
             if sibling.array:
                 raise Refused.at(at, f"{name} is an array, whose members each have their own")
-            if problem := _out_of_reach(sibling, None, spec, cluster, backends):
+            if problem := _why_unreadable(sibling, None, spec, cluster, backends):
                 raise Refused.at(at, f"{name} {problem}")
-            lenders[variable] = name
+            sources[variable] = name
             continue
         for job in _jobs_of(user, store) if name == EVERY_JOB else [_named(name, user, store, at)]:
             theirs = _cluster_of(job, store) if on_clusters else None
-            if problem := _out_of_reach(job.spec, theirs, spec, cluster, backends):
+            if problem := _why_unreadable(job.spec, theirs, spec, cluster, backends):
                 if name == EVERY_JOB:
                     continue
                 raise Refused.at(at, f"{job.spec.name} ({job.id}) {problem}")
             cluster = cluster or theirs
             own = re.sub(r"\W", "_", f"{variable}_{job.spec.name}_{job.id}")
-            lenders[own if name == EVERY_JOB else variable] = job.id
+            sources[own if name == EVERY_JOB else variable] = job.id
     select = spec.select | ({CLUSTER_LABEL: cluster} if cluster else {})
-    return spec.replace(checkpoints_of=lenders, select=select)
+    return spec.replace(checkpoints_of=sources, select=select)
 
 
 def _named(name: str, user: str, store: Store, at: tuple[str, str]) -> Job:
-    try:
-        return store.find(
-            name, Visibility(user)
-        )  # another's checkpoints are not for anyone to read
+    try:  # only the user's own: checkpoints are private
+        return store.find(name, Visibility(user))
     except NotFound as error:
         raise InvalidInput.at(at, str(error)) from None
 
 
 def _jobs_of(user: str, store: Store) -> list[Job]:
-    jobs, _ = store.page(JobFilter(user=user), None, _NEWEST)
-    only_looks = {job for job in jobs if job.spec.checkpoints_of and job.spec.idle}
-    return [job for job in jobs if job not in only_looks]
+    jobs, _ = store.page(JobFilter(user=user), None, _MAX_JOBS)
+    viewers = {job for job in jobs if job.spec.checkpoints_of and job.spec.idle}
+    return [job for job in jobs if job not in viewers]
 
 
 def _cluster_of(job: Job, store: Store) -> str | None:
@@ -76,17 +74,17 @@ def _cluster_of(job: Job, store: Store) -> str | None:
     return attempts[-1].backend if attempts and attempts[-1].backend != LOCAL_BACKEND else None
 
 
-def _out_of_reach(
-    lender: ResolvedJob,
+def _why_unreadable(
+    source: ResolvedJob,
     theirs: str | None,
-    borrower: ResolvedJob,
+    reader: ResolvedJob,
     ours: str | None,
     backends: BackendRouter,
 ) -> str | None:
-    if lender.checkpoint_store:
-        return f"keeps its checkpoints in {lender.checkpoint_store}; read them as an input"
-    clusters = backends.clusters_for(borrower)
-    if backends.candidates(lender) != backends.candidates(borrower):
+    if source.checkpoint_store:
+        return f"keeps its checkpoints in {source.checkpoint_store}; read them as an input"
+    clusters = backends.clusters_for(reader)
+    if backends.candidates(source) != backends.candidates(reader):
         if clusters:
             return "has its checkpoints on the server's machine; leave `image` out to run there"
         return "has its checkpoints in a cluster; give an `image` to run there"

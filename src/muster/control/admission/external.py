@@ -3,50 +3,51 @@
 from __future__ import annotations
 
 from muster.control.admission.submit import Admission
+from muster.control.iteration import Iteration
 from muster.engine import Engine
 from muster.model.errors import MusterError
 from muster.model.state.external import DesiredJob, ExternalAnswer, ExternalPodsChanged
 from muster.model.state.job import Job, JobState
 
 
-def take(
-    engine: Engine, admission: Admission, news: ExternalPodsChanged, fault: str | None, now: float
-) -> None:
-    job, wish = engine.external_jobs.get(news.origin), news.wish
+def reconcile(iteration: Iteration, event: ExternalPodsChanged, fault: str | None) -> None:
+    engine, now = iteration.engine, iteration.now
+    job, desired = engine.external_jobs.get(event.origin), event.desired
     if fault := fault or (job.fault if job else None):
-        for end in news.ended:
+        for end in event.ended:
             engine.report(end, now)
         answer = ExternalAnswer(job, fault, fault, refused=True)
     elif job is not None and job.state is not JobState.QUEUED:
-        # The wish goes first, so that a seat which ends is not asked for again.
-        engine.revise(job, wish, now)
-        for end in news.ended:
+        # Revise first, so that an allocation which ends is not requested again.
+        engine.revise(job, desired, now)
+        for end in event.ended:
             engine.report(end, now)
-        answer = _why(engine, job, now) if news.asks_why else ExternalAnswer(job)
-    elif wish is None or wish.lacks:
-        lacks = (wish and wish.lacks) or ""
+        answer = _why(engine, job, now) if event.asks_why else ExternalAnswer(job)
+    elif desired is None or desired.lacks:
+        lacks = (desired and desired.lacks) or ""
         _withdraw(engine, job, f"it {lacks}" if lacks else "its pods were deleted", now)
-        answer = ExternalAnswer(None, lacks if news.asks_why else "", "gang")
+        answer = ExternalAnswer(None, lacks if event.asks_why else "", "gang")
     else:
         try:
-            job = _queue(engine, admission, job, wish, now)
+            job = _queue(engine, iteration.admission, job, desired, now)
         except MusterError as refusal:
             _withdraw(engine, job, str(refusal), now)
             answer = ExternalAnswer(None, str(refusal), str(refusal), refused=True)
         else:
-            answer = _why(engine, job, now) if news.asks_why else ExternalAnswer(job)
-    news.answer(answer)
+            answer = _why(engine, job, now) if event.asks_why else ExternalAnswer(job)
+    event.answer(answer)
 
 
 def _queue(
-    engine: Engine, admission: Admission, job: Job | None, wish: DesiredJob, now: float
+    engine: Engine, admission: Admission, job: Job | None, desired: DesiredJob, now: float
 ) -> Job:
-    queue = job.queue if job and job.spec == wish.spec else admission.admit_guest(wish, now)
+    known = job and job.spec == desired.spec and job.queue
+    queue = known or admission.admit_external(desired, now)
     if job is not None and job.queue == queue:
-        engine.revise(job, wish, now)
+        engine.revise(job, desired, now)
         return job
     _withdraw(engine, job, f"its pods now belong in queue {queue}", now)
-    return admission.submit_guest(wish, queue, now)
+    return admission.submit_external(desired, queue, now)
 
 
 def _withdraw(engine: Engine, job: Job | None, reason: str, now: float) -> None:

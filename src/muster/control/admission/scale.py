@@ -69,11 +69,9 @@ def _chosen(spec: ResolvedJob, role: str | None) -> str:
     if role is None and "worker" in spec.roles:
         return "worker"
     if role is None:
-        raise InvalidInput.at(
-            ("role",), f"the job has several; choose from {', '.join(spec.roles)}"
-        )
-    if role not in spec.roles:
-        raise InvalidInput.at(
-            ("role",), f"the job has no {quoted(role)}; {suggestion(role, spec.roles)}"
-        )
-    return role
+        problem = f"the job has several; choose from {', '.join(spec.roles)}"
+    elif role not in spec.roles:
+        problem = f"the job has no {quoted(role)}; {suggestion(role, spec.roles)}"
+    else:
+        return role
+    raise InvalidInput.at(("role",), problem)

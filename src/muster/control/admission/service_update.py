@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from muster.backends.router import BackendRouter
+from muster.control.admission.submit import writing_files
+from muster.control.iteration import Iteration
 from muster.engine import Engine
 from muster.lifecycle.role_tasks import service_of
-from muster.model.errors import Conflict, FieldPath, Refused, Unavailable
+from muster.model.errors import Conflict, FieldPath, Refused
 from muster.model.job.resolved import ResolvedJob
 from muster.model.node import CLUSTER_LABEL
 from muster.model.state.job import Job
 from muster.model.state.service import ServiceState
 
-if TYPE_CHECKING:
-    from muster.backends.router import BackendRouter
-    from muster.control.iteration import Iteration
-
-_OF_THE_ADDRESS = ("port", "protocol", "listen", "host")
+_ADDRESS_FIELDS = ("port", "protocol", "listen", "host")
 _NEEDS_NEW_JOB = "cannot change in an update; run a new service for that"
 
 
@@ -38,32 +36,29 @@ def running_service(engine: Engine, job_id: str) -> tuple[Job, ServiceState]:
     return job, job.service_state
 
 
-def update(turn: Iteration, backends: BackendRouter, request: Update) -> None:
-    job, serving = running_service(turn.engine, request.job)
-    if request.key is not None and request.key == serving.request_key:
+def update(iteration: Iteration, request: Update) -> None:
+    engine, backends, now = iteration.engine, iteration.backends, iteration.now
+    job, state = running_service(engine, request.job)
+    if request.key is not None and request.key == state.request_key:
         return
     kept = ("name", "after", "after_end", "after_failure")
     spec = request.spec.replace(**{field: getattr(job.spec, field) for field in kept})
     spec = spec.replace(queue=spec.queue or job.spec.queue)
     if not spec.prefer and job.spec.prefer.keys() == {CLUSTER_LABEL}:  # as given at its submission
         spec = spec.replace(prefer=job.spec.prefer)
-    _require_same_frame(job.spec, spec, backends)
-    spec, _ = turn.admission.admit_part(spec, (), job.submitter, turn.now)
+    _require_same_interface(job.spec, spec, backends)
+    spec, _ = iteration.admission.admit_part(spec, (), job.submitter, now)
     ships_code = any(backend.capabilities.ships_code for backend in backends.candidates(spec))
-    try:
-        new_code = ships_code and backends.services.code.revise(
-            job, serving.latest + 1, request.code
-        )
-    except OSError as error:
-        raise Unavailable(f"cannot write {error.filename}: {error.strerror}") from error
-    serving.request_key = request.key
+    with writing_files():
+        new_code = ships_code and backends.services.code.revise(job, state.latest + 1, request.code)
+    state.request_key = request.key
     if request.restart or new_code or _what_runs(spec) != _what_runs(job.spec):
-        turn.engine.services.update(job, spec, f"by {request.user}", turn.now)
+        engine.services.update(job, spec, f"by {request.user}", now)
     elif spec != job.spec:
-        turn.engine.services.resize(job, spec, f"by {request.user}", turn.now)
+        engine.services.resize(job, spec, f"by {request.user}", now)
 
 
-def _require_same_frame(old: ResolvedJob, new: ResolvedJob, backends: BackendRouter) -> None:
+def _require_same_interface(old: ResolvedJob, new: ResolvedJob, backends: BackendRouter) -> None:
     """Old and new tasks stand behind one address, and are told of each other's ports."""
     pairs: list[tuple[FieldPath, object, object]] = [
         (("queue",), old.queue, new.queue),
@@ -76,7 +71,7 @@ def _require_same_frame(old: ResolvedJob, new: ResolvedJob, backends: BackendRou
         if after.service is None:
             raise Refused.at((*at, "service"), "is missing; an update gives the whole job")
         pairs.append(((*at, "ports"), list(before.ports.items()), list(after.ports.items())))
-        for field in _OF_THE_ADDRESS:
+        for field in _ADDRESS_FIELDS:
             stated = getattr(before.service, field), getattr(after.service, field)
             pairs.append(((*at, "service", field), *stated))
     for path, was, becomes in pairs:
@@ -86,10 +81,7 @@ def _require_same_frame(old: ResolvedJob, new: ResolvedJob, backends: BackendRou
 
 def _what_runs(spec: ResolvedJob) -> ResolvedJob:
     """Without what can change under running tasks."""
-    roles = {
-        name: role.replace(
-            replicas=None, service=service_of(spec, name).replace(min_available=None, surge=1)
-        )
-        for name, role in spec.roles.items()
-    }
-    return spec.replace(roles=roles)
+    for name in spec.roles:
+        service = service_of(spec, name).replace(min_available=None, surge=1)
+        spec = spec.with_role(name, replicas=None, service=service)
+    return spec

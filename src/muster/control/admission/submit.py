@@ -1,12 +1,9 @@
-"""Takes in new jobs, each exactly once.
-
-What taking in a workflow or a schedule adds to taking in a job.
-"""
+"""Admits new jobs, each exactly once."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -35,14 +32,14 @@ from muster.model.state.parents import Dependency
 from muster.model.views.scheduler import Explanation
 from muster.store import BatchIdempotencyRecord, IdempotencyRecord, JobDetail, NewJob, Store
 
-_MAX_EXPLAINED = 4  # with more submissions in a turn, the loop has better things to do
+_MAX_EXPLAINED = 4  # with more submissions in an iteration, explaining them costs too much
 
 
 @dataclass(frozen=True, slots=True)
 class Submission:
     spec: ResolvedJob
     submitter: Submitter
-    shell: SubmitContext | None = None
+    context: SubmitContext | None = None
     idempotency: IdempotencyRecord | None = None
 
 
@@ -52,13 +49,13 @@ class Submissions:
 
     specs: Sequence[ResolvedJob]
     submitter: Submitter
-    shell: SubmitContext | None = None
+    context: SubmitContext | None = None
     idempotency: IdempotencyRecord | None = None
 
 
 @dataclass(slots=True)
 class Submitted:
-    """The story is the job's as it was committed. It saves the reply a reading of the store."""
+    """`detail` is the job as committed, so that the reply need not read the store."""
 
     id: str
     detail: JobDetail | None = None  # only for a plain job that this request made
@@ -72,28 +69,28 @@ class Admitted(NamedTuple):
 
 
 class Admission:
-    """Lives for one turn of the loop. `accepted` and `bundles` are for that turn to commit."""
+    """Lives for one iteration, which commits `accepted` and `batch_records`."""
 
     def __init__(
-        self, engine: Engine, store: Store, backend: BackendRouter, round_robin: WeightedRoundRobin
+        self, engine: Engine, store: Store, backends: BackendRouter, round_robin: WeightedRoundRobin
     ) -> None:
         self.accepted: list[NewJob] = []
         self.batch_records: dict[tuple[str, str], BatchIdempotencyRecord] = {}
         self._engine = engine
         self._store = store
-        self._backend = backend
+        self._backends = backends
         self._round_robin = round_robin
         self._requests: dict[tuple[str, str], tuple[str, str]] = {}
         self._submitted: list[tuple[Submitted, Job]] = []
 
     def expect(self, keys: Sequence[tuple[str, str]]) -> None:
-        """Look up at once the users' idempotency keys that `submit` will get in this turn."""
+        """Look up at once the users' idempotency keys that `submit` will get in this iteration."""
         if keys:
             self._requests = self._store.submitted_with_any(keys)
 
     def admit(self, spec: ResolvedJob, submitter: Submitter, now: float) -> Admitted:
         """Or raise InvalidInput. It changes nothing."""
-        refuse_second_schedule(self._engine, spec, submitter)
+        _refuse_second_schedule(self._engine, spec, submitter)
         if siblings := spec.jobs:  # a workflow is refused whole if any of its jobs is
             parts = each_job(spec, lambda part: self.admit_part(part, siblings, submitter, now))
             spec = spec.replace(jobs=tuple(part for part, _ in parts))
@@ -113,7 +110,7 @@ class Admission:
             _require_same(idempotency, earlier[1], f"a different job, {earlier[0]}", "a new job")
             return Submitted(earlier[0])
         admitted = self.admit(submission.spec, submitter, now)
-        [job_id] = self._accept([admitted], submitter, submission.shell, idempotency, now)
+        [job_id] = self._accept([admitted], submission, now)
         if idempotency:
             self._requests[submitter.user, idempotency.key] = job_id, idempotency.digest
         self._submitted.append((submitted := Submitted(job_id), self.accepted[-1].job))
@@ -146,14 +143,14 @@ class Admission:
                 admitted.append(self.admit(spec, submitter, now))
         except InvalidInput as error:
             raise of_job(len(admitted), error) from None
-        ids = self._accept(admitted, submitter, submissions.shell, None, now)
+        ids = self._accept(admitted, submissions, now)
         if idempotency:
             self.batch_records[key] = BatchIdempotencyRecord(*key, idempotency.digest, ids)
         return ids
 
-    def admit_guest(self, wish: DesiredJob, now: float) -> str:
+    def admit_external(self, desired: DesiredJob, now: float) -> str:
         """Its queue, or InvalidInput. The namespace alone decides: a pod can claim any user."""
-        spec, namespace = wish.spec, wish.submitter.namespace or ""
+        spec, namespace = desired.spec, desired.submitter.namespace or ""
         admit, owner = self._engine.scheduler.admit, Submitter(namespace, namespace=namespace)
         if spec.queue is None:
             return admit(spec, owner, now)
@@ -161,14 +158,15 @@ class Admission:
             if admit(spec.replace(queue=None), owner, now) == spec.queue:
                 return spec.queue
         queue = admit(spec, owner, now)
-        if not self._backend.cluster(cluster_of(wish.external.origin)).is_open_to(namespace, queue):
+        cluster = self._backends.cluster(cluster_of(desired.external.origin))
+        if not cluster.is_open_to(namespace, queue):
             message = f"{queue} is not open to namespace {namespace}"
             raise Refused.at(("queue",), f"{message}; an operator can add it to `pods.namespaces`")
         return queue
 
-    def submit_guest(self, wish: DesiredJob, queue: str, now: float) -> Job:
+    def submit_external(self, desired: DesiredJob, queue: str, now: float) -> Job:
         self._store.require_disk_space()
-        job = self._engine.host(self._new_ids(1)[0], wish, queue, now)
+        job = self._engine.host(self._new_ids(1)[0], desired, queue, now)
         self.accepted.append(NewJob(job))
         return job
 
@@ -176,52 +174,42 @@ class Admission:
         self, spec: ResolvedJob, siblings: Sequence[ResolvedJob], submitter: Submitter, now: float
     ) -> tuple[ResolvedJob, str]:
         """Like `admit`, for a spec that has roles. Returns it with its queue."""
-        spec = checkpoint_refs.resolve(spec, submitter.user, self._store, self._backend, siblings)
-        spec = self._backend.admit(spec)
+        spec = checkpoint_refs.resolve(spec, submitter.user, self._store, self._backends, siblings)
+        spec = self._backends.admit(spec)
         try:
             queue = self._engine.scheduler.admit(spec, submitter, now)
         except Refused as refusal:
-            if any(map(self._has_unheard_nodes, self._backend.candidates(spec))):
+            if any(map(self._has_unreported_nodes, self._backends.candidates(spec))):
                 raise Busy("a cluster's nodes are still being listed; try again") from None
-            if outages := self._backend.outages(spec):  # so what would fit is not known
+            if outages := self._backends.outages(spec):  # so what would fit is not known
                 raise Unavailable("\n".join([str(refusal), *outages])) from None
             raise
-        self._backend.permit(spec, queue, submitter.user)
+        self._backends.permit(spec, queue, submitter.user)
         return spec, queue
 
-    def _has_unheard_nodes(self, backend: Backend) -> bool:
+    def _has_unreported_nodes(self, backend: Backend) -> bool:
         """Nodes that it has just listed may be behind this job in the loop's inbox."""
         known = self._engine.nodes
         return backend.is_connecting() or any(node.name not in known for node in backend.nodes())
 
     def _accept(
-        self,
-        admitted: Sequence[Admitted],
-        submitter: Submitter,
-        shell: SubmitContext | None,
-        idempotency: IdempotencyRecord | None,
-        now: float,
+        self, admitted: Sequence[Admitted], request: Submission | Submissions, now: float
     ) -> list[str]:
         """All that can fail comes before the first job is given to the engine."""
         self._store.require_disk_space()
         ids = self._new_ids(len(admitted))
-        self._stage(ids, admitted, shell)
+        idempotency = request.idempotency if isinstance(request, Submission) else None
+        with writing_files():
+            for job_id, each in zip(ids, admitted, strict=True):
+                self._backends.stage(job_id, each.spec, request.context)
         for job_id, (spec, queues, after) in zip(ids, admitted, strict=True):
-            if spec.roles and (clusters := self._backend.clusters_for(spec)):
-                spec = self._round_robin.steer(spec, [c.spec for c in clusters if not c.outage()])
-            job = self._engine.accept(job_id, spec, submitter, queues, now, after)
+            if spec.roles and (clusters := self._backends.clusters_for(spec)):
+                spec = self._round_robin.assign(spec, [c.spec for c in clusters if not c.outage()])
+            job = Job(job_id, spec, request.submitter, queues[0], now)
+            self._engine.accept(job, queues, after)
             needed = tuple(other.id for other in after[: len(spec.after)]) if after else ()
             self.accepted.append(NewJob(job, needed, idempotency))
         return ids
-
-    def _stage(
-        self, ids: Sequence[str], admitted: Sequence[Admitted], shell: SubmitContext | None
-    ) -> None:
-        try:
-            for job_id, each in zip(ids, admitted, strict=True):
-                self._backend.stage(job_id, each.spec, shell)
-        except OSError as error:
-            raise Unavailable(f"cannot write {error.filename}: {error.strerror}") from error
 
     def _dependency(self, path: FieldPath, name: str) -> Job:
         try:
@@ -235,6 +223,14 @@ class Admission:
         return self._new_ids(count) if any(map(self._engine.find, ids)) else ids
 
 
+@contextmanager
+def writing_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unavailable(f"cannot write {error.filename}: {error.strerror}") from error
+
+
 def _refuse_mixed_conditions(spec: ResolvedJob, after: Sequence[Job]) -> None:
     """The job file's own rule cannot tell that a name and an id mean one job."""
     seen: dict[str, Dependency] = {}
@@ -244,15 +240,13 @@ def _refuse_mixed_conditions(spec: ResolvedJob, after: Sequence[Job]) -> None:
             raise InvalidInput.at(path, message)
 
 
-def _require_same(
-    idempotency: IdempotencyRecord, digest: str, used_for: str, wanted_for: str
-) -> None:
-    if digest != idempotency.digest:
-        problem = f"the idempotency key {quoted(idempotency.key)} was used for {used_for}"
+def _require_same(request: IdempotencyRecord, digest: str, used_for: str, wanted_for: str) -> None:
+    if digest != request.digest:
+        problem = f"the idempotency key {quoted(request.key)} was used for {used_for}"
         raise Conflict(f"{problem}; use a new key for {wanted_for}")
 
 
-def refuse_second_schedule(engine: Engine, spec: ResolvedJob, submitter: Submitter) -> None:
+def _refuse_second_schedule(engine: Engine, spec: ResolvedJob, submitter: Submitter) -> None:
     """Submitting an edited file again must not leave the old schedule firing beside it."""
     for other in engine.families.parents.values() if spec.schedule else ():
         same = other.spec.name == spec.name and other.submitter.user == submitter.user

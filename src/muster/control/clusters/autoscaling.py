@@ -1,7 +1,4 @@
-"""Keeps each cluster told of the nodes that waiting jobs could use.
-
-Which new nodes would start a waiting job now, found by letting the scheduler have them.
-"""
+"""Tells each cluster which new nodes would start a pending job, found by a trial placement."""
 
 from __future__ import annotations
 
@@ -20,10 +17,11 @@ from muster.model.resources import GPU_MEMORY, Resources
 from muster.model.state.job import Attempt, Job, JobState
 from muster.model.units import counted
 
-_LOOK_EVERY = 2.0
+_POLL_INTERVAL = 2.0
 _TIME_LIMIT = 120.0
+_MAX_ROUNDS = 100  # an elastic job may grow by one decision a round
 _REST_PER_SECOND_OF_WORK = 3
-_STALE_AFTER = 60.0  # bookings and pauses end without a message
+_STALE_AFTER = 60.0  # advance reservations and pauses end without a message
 
 logger = logging.getLogger(__name__)
 
@@ -36,25 +34,25 @@ class AutoscalerDemand:
 
     def awaited_by(self, job: str) -> list[str]:
         """In words, the new nodes that this job has asked for."""
-        new = [(each.pool, each.cluster) for each in self._wanted if each.new and job in each.jobs]
+        new = Counter((d.pool, d.cluster) for d in self._wanted if d.new and job in d.jobs)
         return [
             f"pool {pool} of cluster {cluster} is asked for {counted(count, 'new node')}"
-            for pool, cluster in dict.fromkeys(new)
-            if (count := new.count((pool, cluster)))
+            for (pool, cluster), count in new.items()
         ]
 
     async def run(self) -> None:
-        turns, updated_at = -1, 0.0
+        iterations, updated_at = -1, 0.0
         while True:
-            await asyncio.sleep(_LOOK_EVERY)
+            await asyncio.sleep(_POLL_INTERVAL)
             clusters = self._backends.clusters.values()
             if not clusters or any(backend.is_connecting() for backend in clusters):
                 continue
-            if turns == self._control.turns and time.monotonic() - updated_at < _STALE_AFTER:
+            fresh = time.monotonic() - updated_at < _STALE_AFTER
+            if fresh and iterations == self._control.iterations:
                 continue
-            turns, updated_at = self._control.turns, time.monotonic()
+            iterations, updated_at = self._control.iterations, time.monotonic()
             try:
-                self._wanted = await self._work_out()
+                self._wanted = await self._compute()
             except Exception as error:
                 logger.error("cannot work out which nodes are wanted: %r", error)
                 continue
@@ -62,13 +60,13 @@ class AutoscalerDemand:
                 backend.want([each for each in self._wanted if each.cluster == backend.spec.name])
             await asyncio.sleep((time.monotonic() - updated_at) * _REST_PER_SECOND_OF_WORK)
 
-    async def _work_out(self) -> list[Demand]:
+    async def _compute(self) -> list[Demand]:
         def question(engine: Engine, now: float) -> bytes | None:
-            wants_room = (
+            pending = (
                 job.state is JobState.QUEUED or job.live < job.spec.max_tasks
                 for job in engine.jobs.values()
             )
-            return subprocess_call.pack(demand, engine.snapshot(), now) if any(wants_room) else None
+            return subprocess_call.pack(demand, engine.snapshot(), now) if any(pending) else None
 
         specs = [backend.spec for backend in self._backends.clusters.values()]
         if not any(pool.max for spec in specs for pool in spec.pools):
@@ -77,11 +75,8 @@ class AutoscalerDemand:
         return [] if call is None else list(await subprocess_call.run(call, _TIME_LIMIT))
 
 
-_MAX_ROUNDS = 100  # an elastic job may grow by one decision a round
-
-
 def demand(snapshot: Snapshot, now: float) -> list[Demand]:
-    """The real scheduler decides, so no quota is passed. Takes over the snapshot's jobs.
+    """The real scheduler decides, so no quota is exceeded. Takes over the snapshot's jobs.
 
     A gang's whole need is listed, even where it would use nodes that exist: an autoscaler that
     saw only the rest would fit that rest on those nodes, or remove them as idle.

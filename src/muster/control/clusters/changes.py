@@ -16,18 +16,18 @@ from muster.model.units import counted
 
 
 class ClusterChanges:
-    """Lives for one turn of the loop. `changed` is for that turn to commit; None removes."""
+    """Lives for one iteration, which commits `changed`. None there removes a cluster."""
 
     def __init__(self, engine: Engine, backends: BackendRouter) -> None:
         self.changed: dict[str, ClusterSpec | None] = {}
-        self.redirected: dict[Job, None] = {}  # jobs whose specs are to be stored again
+        self.revised: dict[Job, None] = {}  # jobs whose specs are to be stored again
         self._engine = engine
         self._backends = backends
 
     def put(self, spec: ClusterSpec, now: float) -> None:
         self.changed[spec.name] = spec
         self._untie(now)
-        if spec.drained:  # at once, where the backend's word would come a turn later
+        if spec.drained:  # at once, since the backend reports it only an iteration later
             for node in [n for n in self._engine.nodes.values() if n.backend == spec.name]:
                 self._engine.set_node(replace(node, cordoned=True), now)
 
@@ -35,7 +35,7 @@ class ClusterChanges:
         spec = self.changed.get(name) or self._backends.cluster(name).spec
         self.put(spec.model_copy(update={"drained": True}), now)
         for attempt in self._attempts_on(name) if evict else ():
-            self._engine.reclaim(attempt, f"cluster {name} is being drained", now)
+            self._engine.maintenance.reclaim(attempt, f"cluster {name} is being drained", now)
 
     def vacate(self, name: str, now: float) -> None:
         """Drain a cluster that has no tasks, or raise Conflict."""
@@ -68,7 +68,7 @@ class ClusterChanges:
             if job.spec.checkpoint_store:  # which every cluster can reach
                 continue
             if tied := selection.tied_to_checkpoints(job.spec, backend.spec):
-                self._redirect(job, tied, now)
+                self._update_placement(job, tied, now)
             elif backend.spec.storage is None and job.state is JobState.STARTING:
                 message = (
                     f"cluster {backend.spec.name} has no storage for checkpoints, so "
@@ -89,17 +89,13 @@ class ClusterChanges:
         storages = {spec.storage for spec in specs.values() if spec}
         for job in list(self._engine.jobs.values()):
             if job.run and (spec := selection.untied(job.spec, storages)):
-                self._redirect(job, spec, now)
+                self._update_placement(job, spec, now)
                 self._engine.notice(job, "no cluster has its checkpoints any more", now)
 
-    def _redirect(self, job: Job, spec: ResolvedJob, now: float) -> None:
-        self._engine.redirect(job, spec, now)
-        self.redirected[job] = None
+    def _update_placement(self, job: Job, spec: ResolvedJob, now: float) -> None:
+        self._engine.update_placement(job, spec, now)
+        self.revised[job] = None
 
     def _attempts_on(self, name: str) -> list[Attempt]:
-        return [
-            attempt
-            for job in self._engine.jobs.values()
-            for attempt in job.attempts.values()
-            if attempt.outcome is None and attempt.backend == name
-        ]
+        attempts = (a for job in self._engine.jobs.values() for a in job.attempts.values())
+        return [a for a in attempts if a.outcome is None and a.backend == name]

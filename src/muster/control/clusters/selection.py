@@ -1,4 +1,4 @@
-"""Which cluster a job goes to, where several have room. The scheduler sees only labels."""
+"""Which cluster a job goes to, where several could run it. The scheduler sees only labels."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from muster.model.node import CLUSTER_LABEL
 
 
 class WeightedRoundRobin:
-    """Takes turns among clusters by weight, evenly mixed: 2 to 1 gives a, b, a, a, b, a."""
+    """Alternates among clusters by weight, evenly mixed: 2 to 1 gives a, b, a, a, b, a."""
 
     def __init__(self) -> None:
         self._credit: dict[str, float] = {}
 
-    def steer(self, spec: ResolvedJob, clusters: Iterable[ClusterSpec]) -> ResolvedJob:
-        """A preference only: a job starts elsewhere if its cluster has no room."""
+    def assign(self, spec: ResolvedJob, clusters: Iterable[ClusterSpec]) -> ResolvedJob:
+        """A preference only: a job starts elsewhere if its cluster is full."""
         allowed = [cluster for cluster in clusters if _may_use(spec, cluster)]
-        own_wishes = any(part.prefer or part.data for part in (spec, *spec.roles.values()))
-        if len(allowed) < 2 or own_wishes:
+        has_preferences = any(part.prefer or part.data for part in (spec, *spec.roles.values()))
+        if len(allowed) < 2 or has_preferences:
             return spec
         for cluster in allowed:
             self._credit[cluster.name] = self._credit.get(cluster.name, 0) + cluster.weight

@@ -18,7 +18,7 @@ async def run(call: bytes, time_limit: float) -> Any:
     """Raises TimeoutError, or ChildProcessError once the failure is on standard error."""
     pipe = asyncio.subprocess.PIPE
     child = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-m", "muster.control.forecast._run_call", stdin=pipe, stdout=pipe
+        sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe
     )
     try:
         answer, _ = await asyncio.wait_for(child.communicate(call), time_limit)
@@ -29,3 +29,8 @@ async def run(call: bytes, time_limit: float) -> Any:
     if child.returncode:
         raise ChildProcessError(f"exit code {child.returncode}")
     return pickle.loads(answer)
+
+
+if __name__ == "__main__":  # its only input is what the server pickled for it
+    function, arguments = pickle.load(sys.stdin.buffer)
+    pickle.dump(function(*arguments), sys.stdout.buffer)

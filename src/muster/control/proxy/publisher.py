@@ -1,4 +1,4 @@
-"""Keeps the proxy in step with the jobs that have links or services, and hears what it sees.
+"""Keeps the proxy in step with the jobs that have links or services, and reads its status.
 
 Until there is such a job, it starts no thread and no process, and touches no file.
 """
@@ -24,13 +24,13 @@ from muster.proxy.shared_files import ProxyFiles
 from muster.proxy.signed_tokens import SignedTokens
 from muster.wakeup_pipe import WakeupPipe
 
-_LOOK_EVERY = 2.0  # only while there are routes: for a proxy that has died
+_POLL_INTERVAL = 2.0  # only while there are routes: for a proxy that has died
 
 logger = logging.getLogger(__name__)
 
 
 class RoutePublisher:
-    """`follow` and `equip` are the control loop's. `sightings` may be read from any thread."""
+    """`follow` and `add_proxy_env` are the control loop's. `status` may be read from any thread."""
 
     def __init__(self, home: Home, backends: BackendRouter, settings: LinkSettings) -> None:
         self.settings = settings
@@ -48,9 +48,9 @@ class RoutePublisher:
         """The proxy runs on."""
         self._closing = True
         if self._thread:
-            self._bell.wake()
+            self._wakeup.wake()
             self._thread.join()
-            self._bell.close()
+            self._wakeup.close()
 
     @property
     def tokens(self) -> SignedTokens:
@@ -64,7 +64,7 @@ class RoutePublisher:
             env[HOST_VARIABLE] = bind_address(launch.attempt)
         return replace(launch, env={**launch.env, **env}) if env else launch
 
-    def start_over(self, jobs: Mapping[str, Job]) -> None:
+    def reset(self, jobs: Mapping[str, Job]) -> None:
         """Take these unfinished jobs as all there are, whatever the proxy was last told."""
         routed = {job.id: routes for job in jobs.values() if (routes := self._routes_of(job))}
         if routed or self.files.routes.read().jobs:
@@ -81,19 +81,19 @@ class RoutePublisher:
         self._routes = replace(self._routes, jobs=jobs)
         if self._thread is None:
             self.files.create(self.settings.key)
-            self._bell = WakeupPipe(self.files.status.bell)
-            self._thread = threading.Thread(target=self._run, name="router", daemon=True)
+            self._wakeup = WakeupPipe(self.files.status.bell)
+            self._thread = threading.Thread(target=self._run, name="routes", daemon=True)
             self._thread.start()
-        self._bell.wake()
+        self._wakeup.wake()
 
     def _run(self) -> None:
-        posted, last_problem = None, ""
+        written, last_problem = None, ""
         while True:
             routes = self._routes
             try:
-                if routes is not posted:
+                if routes is not written:
                     self.files.routes.write(routes)
-                    posted = routes
+                    written = routes
                 if routes.jobs:
                     self.files.ensure_proxy()
                 if (seen := self.files.status.read()) != self.status:
@@ -105,7 +105,7 @@ class RoutePublisher:
                 last_problem = str(error)
             if self._closing:
                 return
-            self._bell.wait(_LOOK_EVERY if routes.jobs or routes is not posted else None)
+            self._wakeup.wait(_POLL_INTERVAL if routes.jobs or routes is not written else None)
 
     def _routes_of(self, job: Job) -> JobRoutes | None:
         return routes_of(job, lambda task: self._backends.of(task).tunnel_address(job, task))

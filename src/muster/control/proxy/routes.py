@@ -17,10 +17,8 @@ from muster.model.proxy_routes import (
 )
 from muster.model.state.job import Attempt, AttemptState, Job
 
-Locate = Callable[[Attempt], PodAddress | None]
 
-
-def routes_of(job: Job, locate: Locate) -> JobRoutes | None:
+def routes_of(job: Job, locate: Callable[[Attempt], PodAddress | None]) -> JobRoutes | None:
     if not (job.spec.links or job.service_state):
         return None
 
@@ -30,20 +28,17 @@ def routes_of(job: Job, locate: Locate) -> JobRoutes | None:
     links = []
     for name, link in job.spec.links.items():
         task = linked_task(job, link)
-        links.append(
-            LinkRoute(name, link.path, link.app, target(task, link.port) if task else None)
-        )
+        upstream = target(task, link.port) if task else None
+        links.append(LinkRoute(name, link.path, link.app, upstream))
     services = {}
-    for crew in (
-        [RoleTasks(job, job.service_state, role) for role in job.spec.roles]
-        if job.service_state
-        else ()
-    ):
-        if port := crew.port:
-            started = (a for a in crew.tasks if a.started_at is not None)
-            members = tuple(_member(job, crew, a, target(a, port)) for a in started)
-            door = crew.service.protocol, crew.service.host, crew.service.listen
-            services[crew.role] = ServiceRoute(f"{job.spec.name}/{crew.role}", *door, members)
+    state = job.service_state
+    for tasks in [RoleTasks(job, state, role) for role in job.spec.roles] if state else ():
+        if port := tasks.port:
+            started = (a for a in tasks.tasks if a.started_at is not None)
+            endpoints = tuple(_endpoint(job, tasks, a, target(a, port)) for a in started)
+            name, service = f"{job.spec.name}/{tasks.role}", tasks.service
+            address = service.protocol, service.host, service.listen
+            services[tasks.role] = ServiceRoute(name, *address, endpoints)
     return JobRoutes(tuple(links), job.spec.idle, services) if links or services else None
 
 
@@ -51,14 +46,13 @@ def linked_task(job: Job, link: ResolvedLink) -> Attempt | None:
     """A service's tasks change their indexes, so its links lead to the first healthy one."""
     role = link.role_in(job.spec.roles)
     if job.service_state:
-        return min(
-            RoleTasks(job, job.service_state, role).healthy, key=lambda a: a.index, default=None
-        )
+        healthy = RoleTasks(job, job.service_state, role).healthy
+        return min(healthy, key=lambda a: a.index, default=None)
     attempt = job.attempts.get((role, link.index))
     return attempt if attempt and attempt.state is AttemptState.RUNNING else None
 
 
-def _member(job: Job, crew: RoleTasks, attempt: Attempt, target: Target) -> ServiceEndpoint:
-    health = service_of(job.spec_of(attempt), crew.role).health
+def _endpoint(job: Job, tasks: RoleTasks, attempt: Attempt, target: Target) -> ServiceEndpoint:
+    health = service_of(job.spec_of(attempt), tasks.role).health
     check = Check(health.path, health.every, health.timeout, health.failures)
-    return ServiceEndpoint(target, check, attempt in crew.healthy, attempt in crew.leaving)
+    return ServiceEndpoint(target, check, attempt in tasks.healthy, attempt in tasks.leaving)

@@ -1,1 +1,1 @@
-"""Work that must not hold up the control loop. Each chore has a thread, asleep while idle."""
+"""Work that must not hold up the control loop. Each worker has a thread, asleep while idle."""

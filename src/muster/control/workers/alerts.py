@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import logging
 import time
 from collections.abc import Iterator
@@ -31,11 +32,11 @@ logger = logging.getLogger(__name__)
 
 
 class Alerts(BackgroundWorker):
-    def __init__(self, store: Store, everything_to: str | None, reach: EgressPolicy | None) -> None:
+    def __init__(self, store: Store, global_url: str | None, egress: EgressPolicy | None) -> None:
         super().__init__()
         self._store = store
-        self._everything_to = everything_to
-        self._reach = reach
+        self._global_url = global_url
+        self._egress = egress
 
     def raised_by(self, changes: Changes) -> Iterator[Alert]:
         events = [event for event in changes.events if event.kind in _WORDS]
@@ -45,6 +46,7 @@ class Alerts(BackgroundWorker):
             parent = jobs.get(job.member_of or "")
             if event.kind == "failed" and parent and parent.spec.kind is Kind.ARRAY:
                 continue  # the array alerts once, however many of its members fail
+            text = f"{job.spec.name} ({job.id}) {_WORDS[event.kind]}: {event.message}"
             body = {
                 "event": event.kind,
                 "at": datetime.fromtimestamp(event.at, UTC).isoformat(),
@@ -53,14 +55,14 @@ class Alerts(BackgroundWorker):
                 "user": job.submitter.user,
                 "queue": job.queue,
                 "reason": event.message,
-                "text": _inert(f"{job.spec.name} ({job.id}) {_WORDS[event.kind]}: {event.message}"),
+                "text": html.escape(text, quote=False),  # chat services take `<!channel>` as markup
             }
             own = job.spec.alerts
             # What is allowed may have changed, and the user of other people's pods is a claim.
             user = "" if job.external else job.submitter.user
-            if own and self._reach and not self._reach.allows(user, own):
+            if own and self._egress and not self._egress.allows(user, own):
                 own = None
-            for url in dict.fromkeys(filter(None, (own, self._everything_to))):
+            for url in dict.fromkeys(filter(None, (own, self._global_url))):
                 yield Alert(url, body, raised_at=time.time())
 
     def work(self) -> float | None:
@@ -93,8 +95,3 @@ def _post(alert: Alert) -> str | None:
             return None if reply.is_success else f"it answered {reply.status_code}"
     except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
         return type(error).__name__
-
-
-def _inert(text: str) -> str:
-    """Chat services read `text`, and would take `<!channel>` in a task's last words as markup."""
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

@@ -44,30 +44,30 @@ class _Urgency(IntEnum):
 
 @dataclass(slots=True, eq=False)
 class _Log:
-    folder: Path
+    path: Path
     ended: bool = False
     queued: bool = False
     copied: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-_Order = tuple[_Urgency, int, _Log | None, Future[None]]
+_Request = tuple[_Urgency, int, _Log | None, Future[None]]
 
 
 class LogArchiver(BackgroundWorker):
     """The backends' LogKeeper. Its methods may be called from any thread, and return at once."""
 
-    def __init__(self, store: Store, home: Home, log_limit: int, shelf: BlobStore | None) -> None:
+    def __init__(self, store: Store, home: Home, log_limit: int, blobs: BlobStore | None) -> None:
         super().__init__()
-        self.copier = Copier(store.logs, shelf, log_limit, store.is_shared)
+        self.copier = Copier(store.logs, blobs, log_limit, store.is_shared)
         self.failures = 0
         self._store = store
         self._home = home
-        self._largest_left_behind = math.inf if shelf else log_limit
+        self._max_left_behind = math.inf if blobs else log_limit
         self._logs: dict[Path, _Log] = {}
         self._sealed: dict[Path, float] = {}  # since when, oldest first
         self._bookmarks: dict[LogName, Bookmark] = {}
-        self._orders: queue.PriorityQueue[_Order] = queue.PriorityQueue()
+        self._requests: queue.PriorityQueue[_Request] = queue.PriorityQueue()
         self._numbers = itertools.count()
         self._unswept: Iterator[Path] | None = self._left_behind()
         self._problem = ""
@@ -80,41 +80,41 @@ class LogArchiver(BackgroundWorker):
     def start(self) -> None:
         super().start()
         for _ in range(_WORKERS):
-            threading.Thread(target=self._copy_as_ordered, name="archive", daemon=True).start()
+            threading.Thread(target=self._copy_forever, name="archive", daemon=True).start()
 
     def stop(self) -> None:
         """A last copy, so that a leader that hands over leaves next to nothing behind."""
-        last = [self._order(log, _Urgency.ENDED) for log in self._owed()]
+        last = [self._request(log, _Urgency.ENDED) for log in self._uncopied()]
         wait(last, timeout=_LAST_COPY_TIMEOUT)
         for _ in range(_WORKERS):
-            self._orders.put((_Urgency.STOP, next(self._numbers), None, Future()))
+            self._requests.put((_Urgency.STOP, next(self._numbers), None, Future()))
         super().stop()
 
     def take_over(self) -> None:
         self._bookmarks = self._store.logs.bookmarks()
 
-    def watch(self, folder: Path) -> None:
-        if bookmark := self._bookmarks.get(name := _name(folder)):
-            log_files.skip_to(folder, *bookmark)
+    def watch(self, path: Path) -> None:
+        if bookmark := self._bookmarks.get(name := _name(path)):
+            log_files.skip_to(path, *bookmark)
             self._bookmarks.pop(name, None)
-        self._sealed.pop(folder, None)
-        self._track(folder)
+        self._sealed.pop(path, None)
+        self._track(path)
 
-    def seal(self, folder: Path) -> Future[None]:
-        log = self._track(folder)
+    def seal(self, path: Path, urgency: _Urgency = _Urgency.ENDED) -> Future[None]:
+        log = self._track(path)
         log.ended = True
-        return self._order(log, _Urgency.ENDED)
+        return self._request(log, urgency)
 
     def seal_ended(self, attempts: Iterable[Attempt]) -> None:
         """Their backend may have sealed them already."""
-        for folder in map(self._home.directory_of, attempts):
-            if folder not in self._sealed:
-                self.seal(folder)
+        for path in map(self._home.directory_of, attempts):
+            if path not in self._sealed:
+                self.seal(path)
 
     def work(self) -> float | None:
-        for log in self._owed():
+        for log in self._uncopied():
             if not log.queued:
-                self._order(log, _Urgency.GROWN)
+                self._request(log, _Urgency.GROWN)
         busy = self.copier.recover() if self._is_recovering() else False
         busy |= self._sweep()
         next_deletion = self._delete_own_copies()
@@ -125,82 +125,79 @@ class LogArchiver(BackgroundWorker):
     def _is_recovering(self) -> bool:
         return bool(self.copier.outage or self.copier.diverted or self._unswept)
 
-    def _track(self, folder: Path) -> _Log:
+    def _track(self, path: Path) -> _Log:
         was_idle = not self._logs
-        log = self._logs.setdefault(folder, _Log(folder))
+        log = self._logs.setdefault(path, _Log(path))
         if was_idle:
             self.wake()
         return log
 
-    def _owed(self) -> list[_Log]:
+    def _uncopied(self) -> list[_Log]:
         known = list(self._logs.values())
-        return [log for log in known if log.ended or log_files.size(log.folder) > log.copied]
+        return [log for log in known if log.ended or log_files.size(log.path) > log.copied]
 
-    def _order(self, log: _Log, urgency: _Urgency) -> Future[None]:
+    def _request(self, log: _Log, urgency: _Urgency) -> Future[None]:
         tried: Future[None] = Future()
         tried.set_running_or_notify_cancel()  # a caller who stops waiting cannot take it back
         log.queued = True
-        self._orders.put((urgency, next(self._numbers), log, tried))
+        self._requests.put((urgency, next(self._numbers), log, tried))
         return tried
 
-    def _copy_as_ordered(self) -> None:
-        while (order := self._orders.get())[2] is not None:
-            _, _, log, tried = order
-            assert log is not None
+    def _copy_forever(self) -> None:
+        while True:
+            _, _, log, tried = self._requests.get()
+            if log is None:
+                return
             with log.lock:
                 self._copy(log)
                 log.queued = False
             tried.set_result(None)
 
     def _copy(self, log: _Log) -> None:
-        name, ended = _name(log.folder), log.ended
+        name, ended = _name(log.path), log.ended
         try:
-            log.copied = self.copier.copy(name, log.folder, seal=ended)
+            log.copied = self.copier.copy(name, log.path, seal=ended)
         except Exception as error:
             self.failures += 1
             if str(error) not in (self._problem, self.copier.outage):
                 self._problem, is_bug = str(error), not isinstance(error, MusterError | OSError)
                 logger.error("cannot archive: %s", error, exc_info=is_bug, extra={"job": name.job})
             return
-        if ended and self._logs.get(log.folder) is log:
-            if log.copied >= log_files.size(log.folder):
-                self._sealed[log.folder] = time.monotonic()
-            del self._logs[log.folder]
+        if ended and self._logs.get(log.path) is log:
+            if log.copied >= log_files.size(log.path):
+                self._sealed[log.path] = time.monotonic()
+            del self._logs[log.path]
 
     def _sweep(self) -> bool:
         """Seal some of the logs that an earlier server left. Are there more to do at once?"""
-        if self._unswept is None or self.copier.outage or self._orders.qsize() > _SWEPT_AT_ONCE:
+        if self._unswept is None or self.copier.outage or self._requests.qsize() > _SWEPT_AT_ONCE:
             return False
         unswept, self._unswept = self._unswept, self._left_behind()  # in case this fails
-        folders = list(itertools.islice(unswept, _SWEPT_AT_ONCE))
-        self._unswept = unswept if folders else None
-        for folder in folders:
-            log = self._track(folder)
-            log.ended = True
-            self._order(log, _Urgency.LEFT_BEHIND)
-        return bool(folders)
+        paths = list(itertools.islice(unswept, _SWEPT_AT_ONCE))
+        self._unswept = unswept if paths else None
+        for path in paths:
+            self.seal(path, _Urgency.LEFT_BEHIND)
+        return bool(paths)
 
     def _left_behind(self) -> Iterator[Path]:
-        here = {
-            folder.name for folder in self._home.jobs.glob("*") if log_files.job_has_logs(folder)
-        }
+        here = {path.name for path in self._home.jobs.glob("*") if log_files.job_has_logs(path)}
         for job in here | self._store.logs.jobs_with_open_logs():
             with suppress(NotFound):
                 for attempt in self._store.detail(job).attempts:
-                    folder = self._home.directory_of(attempt)
-                    if attempt.outcome and log_files.disk_size(folder) <= self._largest_left_behind:
-                        yield folder
+                    path = self._home.directory_of(attempt)
+                    if attempt.outcome and log_files.disk_size(path) <= self._max_left_behind:
+                        yield path
 
     def _delete_own_copies(self) -> float | None:
         """Returns in how many seconds the next is due."""
-        for folder, since in self._sealed.copy().items():
+        for path, since in self._sealed.copy().items():
             left = since + KEEP_OWN_COPY - time.monotonic()
             if left > 0 and len(self._sealed) <= _MAX_OWN_COPIES:
                 return left
-            log_files.delete(folder)
-            self._sealed.pop(folder, None)
+            log_files.delete(path)
+            self._sealed.pop(path, None)
         return None
 
 
-def _name(folder: Path) -> LogName:
-    return LogName(folder.parent.name, folder.name)
+def _name(path: Path) -> LogName:
+    return LogName(path.parent.name, path.name)

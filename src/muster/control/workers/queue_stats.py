@@ -1,4 +1,4 @@
-"""Takes stock of the queues, for their history and for whoever asks."""
+"""Samples the queues, for their history and for whoever asks."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class QueueStatsRecorder(PacedWorker):
         self._recorded: QueueStats | None = None
         self._pause = _FIRST_PAUSE
 
-    def start_over(self, jobs: Iterable[Job]) -> None:
+    def reset(self, jobs: Iterable[Job]) -> None:
         self._changed.append(None)
         self.notice(jobs)
 
@@ -52,13 +52,13 @@ class QueueStatsRecorder(PacedWorker):
         if self._changed:
             self.nudge()
 
-    def take(self, patience: float = TIMEOUT) -> QueueStats:
+    def take(self, timeout: float = TIMEOUT) -> QueueStats:
         """From any thread but the control loop's."""
 
-        def look(engine: Engine, now: float) -> tuple[float, list[QueueStatus], list[Node]]:
+        def question(engine: Engine, now: float) -> tuple[float, list[QueueStatus], list[Node]]:
             return now, engine.scheduler.queues(now), [*engine.nodes.values()]
 
-        now, queues, nodes = self.ask(look, patience)
+        now, queues, nodes = self.ask(question, timeout)
         nodes = [node for node in nodes if POSSIBLE_LABEL not in node.labels]
         capacity: Counter[str] = Counter()
         for resources, count in Counter(node.resources for node in nodes if node.ready).items():
@@ -74,18 +74,18 @@ class QueueStatsRecorder(PacedWorker):
             with self._lock:
                 self._catch_up(now)
             return min(left, _CATCH_UP_EVERY)
-        stock = self._recorded = self.take()  # first: a period that cannot be stored is left out
-        if before and stock.taken_at - before.taken_at <= _MAX_PERIOD:
-            self._history.add(before.shares, before.taken_at, stock.taken_at)
-        if not (stock.shares[0].running or stock.shares[0].waiting_jobs):
+        stats = self._recorded = self.take()  # first: a period that cannot be stored is left out
+        if before and stats.taken_at - before.taken_at <= _MAX_PERIOD:
+            self._history.add(before.shares, before.taken_at, stats.taken_at)
+        if not (stats.shares[0].running or stats.shares[0].waiting_jobs):
             self._recorded, self._pause = None, _FIRST_PAUSE
             return None
-        slowest = min(max(len(stock.shares) * _PAUSE_PER_QUEUE, _USUAL_PAUSE), _MAX_PAUSE)
+        slowest = min(max(len(stats.shares) * _PAUSE_PER_QUEUE, _USUAL_PAUSE), _MAX_PAUSE)
         self._pause = min(self._pause * 2, slowest)
         return min(self._pause, _CATCH_UP_EVERY)
 
     def _catch_up(self, now: float) -> None:
-        """The loop may be changing a job just now. If so, it will give notice of it again."""
+        """The loop may be changing a job just now. If so, it will report the job again."""
         changed: dict[Job, None] = {}
         for job in drain(self._changed):
             if job is None:

@@ -21,11 +21,9 @@ class UsageAggregator(PacedWorker):
         super().__init__(ask, first_pause=1.0)
         self._ledger = store.ledger
         self._gpu_models: dict[str, str] | None = None  # by node, as stored. Never changed in place
-        self._allocations: AllocationTotals | None = (
-            None  # the control loop's, once somebody has asked
-        )
+        self._allocations: AllocationTotals | None = None  # the control loop's; made on first use
 
-    def start_over(self) -> None:
+    def reset(self) -> None:
         self._allocations = None
         self.nudge()
 
@@ -36,10 +34,10 @@ class UsageAggregator(PacedWorker):
             self.nudge()
 
     def held(self, at_that_moment: Callable[[], object]) -> AllocationSnapshot:
-        """Calls back between the same two turns. From any thread but the control loop's."""
+        """Calls back between the same two iterations. From any thread but the control loop's."""
         self._stored_models()  # so that the control loop need not read them
 
-        def look(engine: Engine, now: float) -> AllocationSnapshot | None:
+        def question(engine: Engine, now: float) -> AllocationSnapshot | None:
             models = self._stored_models()
             if self._allocations is None or self._allocations.gpu_models is not models:
                 self._allocations = AllocationTotals(engine.jobs.values(), models)
@@ -47,21 +45,21 @@ class UsageAggregator(PacedWorker):
                 at_that_moment()
             return held
 
-        while (found := self.ask(look)) is None:
+        while (found := self.ask(question)) is None:
             pass
         return found
 
     def tick(self) -> float | None:
-        nodes, stored = self.ask(self._look_round), self._stored_models()
+        nodes, stored = self.ask(self._catch_up), self._stored_models()
         models = {n.name: model for n in nodes if (model := n.labels.get(GPU_MODEL_LABEL))}
-        if news := dict(models.items() - stored.items()):
-            self._ledger.note_gpu_models(news)
-            self._gpu_models = stored | news
+        if changed := dict(models.items() - stored.items()):
+            self._ledger.note_gpu_models(changed)
+            self._gpu_models = stored | changed
         while self._ledger.settle(time.time()) and not self.stopping:
             pass
         return _SETTLE_EVERY if self._nudged else None
 
-    def _look_round(self, engine: Engine, now: float) -> list[Node]:
+    def _catch_up(self, engine: Engine, now: float) -> list[Node]:
         if self._allocations:
             self._allocations.catch_up()  # or it would keep finished jobs in memory
         return [*engine.nodes.values()]

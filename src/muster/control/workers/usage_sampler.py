@@ -16,13 +16,13 @@ from muster.model.views.usage import Amounts
 from muster.store import Store
 
 _MAX_SAMPLE = 120.0  # after a longer silence, what went on meanwhile is not known
-_SOONEST_SAVE, _LATEST_SAVE = 4.0, 300.0
+_MIN_SAVE_INTERVAL, _MAX_SAVE_INTERVAL = 4.0, 300.0
 _SAVES_PER_AGE = 20
 _SAVED_AT_ONCE = 200
 
 
 @dataclass(slots=True)
-class _Survey:
+class _Series:
     since: float
     noted_at: float
     save_at: float
@@ -33,18 +33,18 @@ class _Survey:
 class UsageSampler(PacedWorker):
     def __init__(self, store: Store, ask: Ask) -> None:
         super().__init__(ask, first_pause=FINEST_STEP / 4)
-        self._measured = store.measurements
+        self._measurements = store.measurements
         self._sampled: deque[str] = deque()
         self._changed: deque[Job] = deque()
-        self._surveys: dict[str, _Survey] = {}
+        self._series: dict[str, _Series] = {}
 
-    def hear(self, job: str) -> None:
+    def sampled(self, job: str) -> None:
         """From any thread: the control loop has been sent a sample of one of the job's tasks."""
         self._sampled.append(job)
         self.nudge()
 
     def notice(self, jobs: Iterable[Job]) -> None:
-        if self._surveys:
+        if self._series:
             self._changed.extend(jobs)
 
     def tick(self) -> float | None:
@@ -54,15 +54,15 @@ class UsageSampler(PacedWorker):
         for job in filter(None, found):
             self._note(job, now)
         for job in drain(self._changed):
-            if not job.live and (survey := self._surveys.get(job.id)):
-                survey.over = True
-        for survey in self._surveys.values():
-            survey.over |= now - survey.noted_at > _MAX_SAMPLE
-        self._save([job for job, s in self._surveys.items() if s.over or s.save_at <= now], now)
-        return FINEST_STEP if self._surveys else None
+            if not job.live and (series := self._series.get(job.id)):
+                series.over = True
+        for series in self._series.values():
+            series.over |= now - series.noted_at > _MAX_SAMPLE
+        self._save([job for job, s in self._series.items() if s.over or s.save_at <= now], now)
+        return FINEST_STEP if self._series else None
 
     def finish(self) -> None:
-        self._save(list(self._surveys), time.time())
+        self._save(list(self._series), time.time())
 
     def _note(self, job: Job, now: float) -> None:
         roles: dict[str, list[tuple[Amounts, Usage]]] = defaultdict(list)
@@ -76,22 +76,22 @@ class UsageSampler(PacedWorker):
                 started = min(started, attempt.started_at or now)
         if not roles:
             return
-        if (survey := self._surveys.get(job.id)) is None:
+        if (series := self._series.get(job.id)) is None:
             # Of a task that is much older than this, another server has noted the past.
             noted_at = started if now - started < 2 * FINEST_STEP else now - FINEST_STEP
-            survey = self._surveys[job.id] = _Survey(started, noted_at, now)
-        if now > survey.noted_at:
-            survey.unsaved.add_sample(survey.noted_at, now, roles)
-        survey.noted_at, survey.over = now, False
+            series = self._series[job.id] = _Series(started, noted_at, now)
+        if now > series.noted_at:
+            series.unsaved.add_sample(series.noted_at, now, roles)
+        series.noted_at, series.over = now, False
 
     def _save(self, due: list[str], now: float) -> None:
         rest = iter(due)
-        while part := {job: self._surveys[job] for job in islice(rest, _SAVED_AT_ONCE)}:
-            if news := {job: s.unsaved for job, s in part.items() if s.unsaved.points}:
-                self._measured.add(news)
-            for job, survey in part.items():
-                pause = (now - survey.since) / _SAVES_PER_AGE
-                survey.save_at = now + min(max(pause, _SOONEST_SAVE), _LATEST_SAVE)
-                survey.unsaved = Measurements()
-                if survey.over:
-                    del self._surveys[job]
+        while part := {job: self._series[job] for job in islice(rest, _SAVED_AT_ONCE)}:
+            if unsaved := {job: s.unsaved for job, s in part.items() if s.unsaved.points}:
+                self._measurements.add(unsaved)
+            for job, series in part.items():
+                pause = (now - series.since) / _SAVES_PER_AGE
+                series.save_at = now + min(max(pause, _MIN_SAVE_INTERVAL), _MAX_SAVE_INTERVAL)
+                series.unsaved = Measurements()
+                if series.over:
+                    del self._series[job]

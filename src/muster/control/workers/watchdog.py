@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from muster.backends.protocol import LogSource
-from muster.control.workers.worker import BackgroundWorker
+from muster.backends.router import BackendRouter
+from muster.control.workers.worker import Ask, BackgroundWorker
 from muster.lifecycle.hangs import HangDetector
 from muster.model.state.job import Attempt, AttemptState, Job, JobState, Outcome
 from muster.model.units import MIB
 
-_LOOKS_PER_LIMIT = 5
-_QUICKEST_LOOK, _SLOWEST_LOOK = 0.1, 30.0
-_MAX_READ = 4 * MIB  # at one look, from the end
-
-Suspect = Callable[[str, int, Outcome, str], object]  # the job, its run, the finding and why
+_POLLS_PER_LIMIT = 5
+_MIN_POLL, _MAX_POLL = 0.1, 30.0
+_MAX_READ = 4 * MIB  # in one poll, from the end
 
 
 @dataclass(slots=True)
@@ -29,13 +27,10 @@ class _Watched:
 
 
 class Watchdog(BackgroundWorker):
-    def __init__(
-        self, logs: LogSource, can_hear: Callable[[Attempt], bool], suspect: Suspect
-    ) -> None:
+    def __init__(self, backends: BackendRouter, change: Ask) -> None:
         super().__init__()
-        self._logs = logs
-        self._can_hear = can_hear
-        self._suspect = suspect
+        self._backends = backends
+        self._change = change
         self._watched: dict[str, _Watched] = {}
 
     def notice(self, jobs: Iterable[Job]) -> None:
@@ -48,33 +43,34 @@ class Watchdog(BackgroundWorker):
                 continue
             watched = self._watched.get(job.id)
             if watched is None or watched.run != job.run:
-                every = min(
-                    max(min(rules.limits) / _LOOKS_PER_LIMIT, _QUICKEST_LOOK), _SLOWEST_LOOK
-                )
+                every = min(max(min(rules.limits) / _POLLS_PER_LIMIT, _MIN_POLL), _MAX_POLL)
                 watched = _Watched(job.run, HangDetector(rules, time.monotonic()), every)
             watched.attempts = list(job.attempts.values())
             self._watched[job.id] = watched
             self.wake()
 
     def work(self) -> float | None:
-        everyone = self._watched.copy()
-        for job, watched in everyone.items():
+        jobs = self._watched.copy()
+        for job, watched in jobs.items():
             running = [a for a in watched.attempts if a.state is AttemptState.RUNNING]
-            if not all(map(self._can_hear, running)):  # silence from an unreachable node is none
-                running = []
+            if not all(self._backends.of(a).can_hear(a) for a in running):
+                running = []  # an unreachable node's silence means nothing
             for attempt in running:
-                self._listen(watched, attempt)
+                self._read_output(watched, attempt)
             if finding := watched.detector.judge(running, time.monotonic()):
-                self._suspect(job, watched.run, *finding)
-        return min((watched.every for watched in everyone.values()), default=None)
+                self._report(job, watched.run, *finding)
+        return min((watched.every for watched in jobs.values()), default=None)
 
-    def _listen(self, watched: _Watched, attempt: Attempt) -> None:
-        size = self._logs.log_size(attempt)
+    def _report(self, job: str, run: int, finding: Outcome, reason: str) -> None:
+        self._change(lambda engine, now: engine.report_hang(job, run, finding, reason, now))
+
+    def _read_output(self, watched: _Watched, attempt: Attempt) -> None:
+        size = self._backends.log_size(attempt)
         offset = max(watched.offsets.get(attempt.name, 0), size - _MAX_READ)
         while offset < size:
-            offset, output = self._logs.read_log(attempt, offset, MIB)
+            offset, output = self._backends.read_log(attempt, offset, MIB)
             if not output:
                 break
-            watched.detector.hear(attempt.name, output, time.monotonic())
+            watched.detector.read(attempt.name, output, time.monotonic())
             offset += len(output)
         watched.offsets[attempt.name] = offset

@@ -1,7 +1,4 @@
-"""A thread that works when it is woken, or when it said that it would.
-
-A chore that the control loop may nudge at every turn, at no cost.
-"""
+"""A thread that works when it is woken, or when it said that it would."""
 
 from __future__ import annotations
 
@@ -18,8 +15,10 @@ from typing import Protocol, TypeVar
 from muster.engine import Engine
 from muster.model.errors import MusterError
 
+TIMEOUT = 30.0
 _RETRY_AFTER = 5.0
 
+T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
@@ -62,16 +61,12 @@ class BackgroundWorker(ABC):
             self.finish()
 
 
-T = TypeVar("T")
-TIMEOUT = 30.0
-
-
 class Ask(Protocol):
     def __call__(self, question: Callable[[Engine, float], T], /) -> Future[T]: ...
 
 
 class PacedWorker(BackgroundWorker):
-    """Once nudged it ticks at its own pace, and sleeps again when it has nothing left."""
+    """Cheap to nudge in every iteration: it ticks at its own pace until it has nothing left."""
 
     def __init__(self, ask: Ask, first_pause: float) -> None:
         super().__init__()
@@ -84,9 +79,9 @@ class PacedWorker(BackgroundWorker):
     def tick(self) -> float | None:
         """Returns in how many seconds to tick again, if at all."""
 
-    def ask(self, question: Callable[[Engine, float], T], patience: float = TIMEOUT) -> T:
+    def ask(self, question: Callable[[Engine, float], T], timeout: float = TIMEOUT) -> T:
         """Raises TimeoutError if the control loop is stuck, or has stopped."""
-        return self._ask(question).result(patience)
+        return self._ask(question).result(timeout)
 
     def nudge(self) -> None:
         if not self._nudged:

@@ -1,4 +1,4 @@
-"""All of a server's chores, as the control loop sees them."""
+"""All of a server's background workers, as the control loop sees them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from muster.control.workers.queue_stats import QueueStatsRecorder
 from muster.control.workers.retention import Retention
 from muster.control.workers.usage_aggregator import UsageAggregator
 from muster.control.workers.usage_sampler import UsageSampler
-from muster.control.workers.watchdog import Suspect, Watchdog
+from muster.control.workers.watchdog import Watchdog
 from muster.control.workers.worker import Ask, BackgroundWorker
 from muster.lifecycle import Changes
 from muster.model.reports import BackendEvent
@@ -27,24 +27,24 @@ class BackgroundWorkers:
         store: Store,
         backends: BackendRouter,
         settings: Settings,
-        suspect: Suspect,
+        change: Ask,
         ask: Ask,
         log_archiver: LogArchiver | None,
     ) -> None:
         self._backends = backends
         self.alerts = Alerts(store, settings.alerts, backends.services.egress)
-        self._watchdog = Watchdog(backends, lambda task: backends.of(task).can_hear(task), suspect)
-        self.census = QueueStatsRecorder(store, ask)
-        self._surveyor = UsageSampler(store, ask)
+        self._watchdog = Watchdog(backends, change)
+        self.queue_stats = QueueStatsRecorder(store, ask)
+        self._sampler = UsageSampler(store, ask)
         self.usage_aggregator = UsageAggregator(store, ask)
         self._all: list[BackgroundWorker] = [self.alerts, self._watchdog]
-        self._all += [self.census, self._surveyor, self.usage_aggregator]
+        self._all += [self.queue_stats, self._sampler, self.usage_aggregator]
         self._log_archiver = log_archiver
         if log_archiver:
             self._all.append(log_archiver)
         if settings.retention is not None:
-            shelf = BlobStore(settings.archive) if settings.archive else None
-            self._all.append(Retention(store, backends.services.home, settings.retention, shelf))
+            blobs = BlobStore(settings.archive) if settings.archive else None
+            self._all.append(Retention(store, backends.services.home, settings.retention, blobs))
 
     def start(self) -> None:
         for worker in self._all:
@@ -56,17 +56,17 @@ class BackgroundWorkers:
 
     def resumed(self, jobs: Collection[Job]) -> None:
         self._watchdog.notice(jobs)
-        self.census.start_over(jobs)
-        self.usage_aggregator.start_over()
+        self.queue_stats.reset(jobs)
+        self.usage_aggregator.reset()
 
-    def heard(self, news: BackendEvent) -> None:
-        if isinstance(news, AttemptSampled):
-            self._surveyor.hear(news.job)
+    def reported(self, event: BackendEvent) -> None:
+        if isinstance(event, AttemptSampled):
+            self._sampler.sampled(event.job)
 
     def committed(self, changes: Changes) -> None:
         self._watchdog.notice(changes.jobs)
-        self.census.notice(changes.jobs)
-        self._surveyor.notice(changes.jobs)
+        self.queue_stats.notice(changes.jobs)
+        self._sampler.notice(changes.jobs)
         self.usage_aggregator.notice(changes)
         if self._log_archiver:
             ended = (attempt for _, attempt, _ in changes.ended)

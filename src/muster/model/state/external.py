@@ -34,10 +34,10 @@ class ExternalAnswer:
 
 @dataclass(frozen=True, slots=True)
 class ExternalPodsChanged:
-    """Seats end in the turn that takes the wish, so that their room can pass to its new tasks."""
+    """Ends come with the desired job, so that the freed capacity can pass to its new tasks."""
 
     origin: str
-    wish: DesiredJob | None  # None once no task waits or runs
+    desired: DesiredJob | None  # None once no task waits or runs
     ended: tuple[AttemptEnded, ...]
     answer: Callable[[ExternalAnswer], None]
     asks_why: bool = False

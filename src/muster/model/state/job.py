@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # clients import this module, and start faster without Pydant
     from muster.model.job.resolved import ResolvedJob
     from muster.model.state.service import ServiceState
 
+CANCEL_EXIT_CODE = 130  # as a shell gives it after Ctrl-C
 _NO_CAPABILITIES = Capabilities()
 
 TaskKey = tuple[str, int]  # role and index
@@ -109,7 +110,7 @@ class Attempt:
     outcome: Outcome | None = None
     exit_code: int | None = None  # 128 + N after signal N
     message: str = ""
-    lost_peer: bool = False  # its last words blame another task
+    lost_peer: bool = False  # its log tail points to another task's failure
     usage: Usage | None = None
     backend: str = LOCAL_BACKEND  # its node's
     capabilities: Capabilities = _NO_CAPABILITIES  # its backend's; not stored
@@ -130,7 +131,7 @@ class Attempt:
 
     @property
     def left_on_request(self) -> bool:
-        """Then it takes nothing with it, however it goes."""
+        """If so, its end does not end the run, whatever its outcome."""
         return self.stop_cause in (Outcome.PREEMPTED, Outcome.RESIZED)
 
     @property
@@ -143,12 +144,12 @@ class Attempt:
 class ExternalWorkload:
     """Marks a job whose tasks someone else creates, as a Spark driver creates its executors.
 
-    An attempt of such a job is a seat: room on a node, to which one of those tasks is then bound.
+    An attempt of such a job is an allocation on a node, to which one of its tasks is then bound.
     Whoever creates the tasks also retries them, so one's end never ends the others.
     """
 
     origin: str  # names the group that the tasks belong to; one unfinished job has it at most
-    demand: dict[str, int] = field(default_factory=dict)  # by role: the most seats it can fill
+    demand: dict[str, int] = field(default_factory=dict)  # by role: how many tasks it could run
     loose: bool = False  # its tasks are evicted one by one, even below a role's minimum
     pinned: tuple[str, ...] = ()  # roles of a loose job that are never evicted
     dismissed: bool = False  # it was cancelled through Muster, so its waiting tasks go too
@@ -156,14 +157,14 @@ class ExternalWorkload:
 
 @dataclass(slots=True)
 class RestartState:
-    """What a job remembers of its troubles. Most jobs never have any."""
+    """What a job remembers of its failures. Most jobs never have any."""
 
-    pausing: dict[str, float] = field(default_factory=dict)  # by task: when it wants room again
+    pausing: dict[str, float] = field(default_factory=dict)  # by task: when its pause ends
     tolerated: dict[str, int] = field(default_factory=dict)  # by task: an attempt that broke no run
     restarts: dict[str, int] = field(default_factory=dict)  # by task or role: those that counted
     streaks: dict[str, int] = field(default_factory=dict)  # likewise: quick restarts in a row
     avoided_nodes: dict[str, float] = field(default_factory=dict)  # by node: until when to avoid it
-    overdue: bool = False  # it has missed its deadline, and that has been told
+    overdue: bool = False  # it has missed its deadline, and that was reported
 
 
 @dataclass(slots=True, eq=False)
@@ -175,7 +176,7 @@ class Job:
     submitted_at: float
     revision: int = 1
     state: JobState = JobState.QUEUED
-    reason: str = ""  # while it waits for room, the scheduler has the reason instead
+    reason: str = ""  # while it is pending, the scheduler has the reason instead
     waits_for: tuple[str, ...] = ()  # ids of the jobs that it runs after, and that have yet to end
     not_before: float | None = None  # the end of the pause before a restart
     run: int = 0  # how often the gang has been placed
@@ -191,9 +192,7 @@ class Job:
     ending: Outcome | None = None  # set from the first cause until the run's last task is gone
     stop_at: float | None = None  # when to stop the other tasks of a failed run, if not at once
     exit_code: int | None = None
-    first_failure: str | None = (
-        None  # the name of the attempt that failed first, in the last failed run
-    )
+    first_failure: str | None = None  # the attempt that failed first, in the last failed run
     peer_key: str = field(default="", repr=False)  # by which its tasks know each other
     external: ExternalWorkload | None = None
     conditions: dict[str, Dependency] = field(default_factory=dict)  # for `waits_for`; else success
@@ -203,7 +202,7 @@ class Job:
     member_of: str | None = None
     member_index: int | None = None
     values: dict[str, str] = field(default_factory=dict)  # what its sweep gave this member
-    owed: tuple[TaskKey, ...] = ()  # tasks that the running job lacks, and wants room for now
+    owed: tuple[TaskKey, ...] = ()  # tasks that the running job lacks, and that are pending
     restart_state: RestartState | None = None
     service_state: ServiceState | None = None  # set for a service
     attempts: dict[TaskKey, Attempt] = field(default_factory=dict)  # each task's latest, this run
@@ -213,8 +212,13 @@ class Job:
 
     @property
     def root(self) -> str:
-        """The id of the job that was submitted, under which the shell and the code are kept."""
+        """The id of the job that was submitted, which has the submit context and the code."""
         return self.id.partition("-")[0] if self.member_of else self.id
+
+    @property
+    def is_active(self) -> bool:
+        """Whether it has a run that is not ending."""
+        return self.state in (JobState.STARTING, JobState.RUNNING) and self.ending is None
 
     def spec_of(self, attempt: Attempt) -> ResolvedJob:
         """A service's tasks may run an earlier revision than the job's."""
@@ -227,18 +231,14 @@ class Job:
         return self.restart_state
 
     def tolerates(self, attempt: Attempt) -> bool:
-        return (
-            self.restart_state is not None
-            and self.restart_state.tolerated.get(attempt.task) == attempt.number
-        )
+        state = self.restart_state
+        return state is not None and state.tolerated.get(attempt.task) == attempt.number
 
     def awaited(self) -> set[TaskKey]:
         """The tasks that are to start in this run, now or after a pause."""
-        pausing = (
-            task.rpartition("-")
-            for task in (self.restart_state.pausing if self.restart_state else ())
-        )
-        return {*self.owed, *((role, int(index)) for role, _, index in pausing)}
+        paused = self.restart_state.pausing if self.restart_state else ()
+        keys = (task.rpartition("-") for task in paused)
+        return {*self.owed, *((role, int(index)) for role, _, index in keys)}
 
     def await_nothing(self) -> None:
         self.owed = ()

@@ -9,10 +9,10 @@ from typing import Literal
 
 @dataclass(frozen=True, slots=True)
 class DrainState:
-    state: Literal["draining", "set_aside"]
+    state: Literal["draining", "set_aside"]  # the second means quarantined
     reason: str
-    deadline: float | None = None  # a drain's tasks are gone by then; a node set aside returns
-    latest: float | None = None  # the most that a job may put a drain's deadline off to
+    deadline: float | None = None  # a drain's tasks are gone by then; a quarantine ends then
+    latest: float | None = None  # how far a job may extend a drain's deadline
     extensions: dict[str, float] = field(default_factory=dict)  # by job: its own deadline
 
     def deadline_for(self, job: str) -> float | None:

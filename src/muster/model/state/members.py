@@ -7,11 +7,10 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from muster.model.job.resolved import ResolvedJob
-from muster.model.state.job import Job, JobState
-from muster.model.state.parents import Dependency, Kind, Progress, member_id, split_member
+from muster.model.state.job import CANCEL_EXIT_CODE, Job, JobState
+from muster.model.state.parents import NO_DEPENDENCIES, Kind, Progress, member_id, split_member
 
 _MAX_NAME_LENGTH = 63
-_CANCEL_EXIT_CODE = 130
 
 
 def begin(job: Job, queues: list[str]) -> Job:
@@ -28,8 +27,8 @@ def begin(job: Job, queues: list[str]) -> Job:
 
 def scheduled_run(parent: Job, number: int, due: float, now: float) -> Job:
     assert parent.spec.schedule is not None
-    variables = {"MUSTER_SCHEDULED_AT": parent.spec.schedule.spell(due)}
-    return _member(parent, number, _copy(parent.spec, number, variables, schedule=None), now)
+    env = {"MUSTER_SCHEDULED_AT": parent.spec.schedule.spell(due)}
+    return _member(parent, number, _copy(parent.spec, number, env, schedule=None), now)
 
 
 def array_member(parent: Job, index: int) -> Job:
@@ -37,8 +36,8 @@ def array_member(parent: Job, index: int) -> Job:
     array = parent.spec.array
     assert array is not None
     values = array.values(index)
-    variables = values | {"MUSTER_ARRAY_INDEX": str(index), "MUSTER_ARRAY_SIZE": str(array.size)}
-    spec = _copy(parent.spec, index, variables, array=None)
+    env = values | {"MUSTER_ARRAY_INDEX": str(index), "MUSTER_ARRAY_SIZE": str(array.size)}
+    spec = _copy(parent.spec, index, env, array=None)
     member = _member(parent, index, spec, parent.submitted_at)
     member.values = values
     return member
@@ -55,29 +54,29 @@ def with_sibling_ids(spec: ResolvedJob, workflow: Job, but: Container[str] = ())
         return spec
     jobs = enumerate(workflow.spec.jobs)
     ids = {job.name: member_id(workflow.id, index) for index, job in jobs if job.name not in but}
-    lenders = {variable: ids.get(name, name) for variable, name in spec.checkpoints_of.items()}
-    return spec.replace(checkpoints_of=lenders)
+    sources = {variable: ids.get(name, name) for variable, name in spec.checkpoints_of.items()}
+    return spec.replace(checkpoints_of=sources)
 
 
 def unmade_member(parent: Job, index: int) -> Job | None:
-    """A stand-in for an array's member whose turn has not come, and which has no row yet."""
+    """A stand-in for an array's member that has not been made, and so has no row yet."""
     if parent.spec.kind is not Kind.ARRAY or not parent.spec.array or not parent.progress:
         return None
     indices = parent.spec.array.indices()
     position = bisect_left(indices, index)
-    has_no_turn = not parent.progress.made <= position < len(indices) or indices[position] != index
-    if has_no_turn or index in parent.progress.withdrawn:
+    not_pending = not parent.progress.made <= position < len(indices) or indices[position] != index
+    if not_pending or index in parent.progress.withdrawn:
         return None
     member = array_member(parent, index)
     member.reason = f"waits for its turn in {parent.spec.name} ({parent.id})"
     if parent.state.finished:
-        member.state, member.exit_code = JobState.CANCELLED, _CANCEL_EXIT_CODE
+        member.state, member.exit_code = JobState.CANCELLED, CANCEL_EXIT_CODE
         member.reason, member.finished_at = parent.reason, parent.finished_at
     return member
 
 
 def never_made(parent: Job, ids: Iterable[str]) -> list[Job]:
-    """Stand-ins for those of `ids` whose turn a finished array did not reach."""
+    """Stand-ins for those of `ids` that a finished array never made."""
     if parent.spec.array is None:
         return []
     indices = (split[1] for split in map(split_member, ids) if split and split[0] == parent.id)
@@ -94,22 +93,19 @@ def _member(parent: Job, index: int, spec: ResolvedJob, at: float) -> Job:
     return begin(job, queues)
 
 
-def _copy(
-    spec: ResolvedJob, index: int, variables: Mapping[str, str], **fields: Any
-) -> ResolvedJob:
+def _copy(spec: ResolvedJob, index: int, env: Mapping[str, str], **fields: Any) -> ResolvedJob:
     suffix = f"-{index}"
     fields["name"] = spec.name[: _MAX_NAME_LENGTH - len(suffix)] + suffix
-    fields |= {condition.value: () for condition in Dependency}  # the parent has waited for them
-    return _with_variables(spec, variables).replace(**fields)
+    fields |= NO_DEPENDENCIES  # the parent has waited for them
+    return _with_env(spec, env).replace(**fields)
 
 
-def _with_variables(spec: ResolvedJob, variables: Mapping[str, str]) -> ResolvedJob:
+def _with_env(spec: ResolvedJob, env: Mapping[str, str]) -> ResolvedJob:
     """They take the place of any that the file sets."""
     if spec.jobs:
-        jobs = tuple(_with_variables(job, variables) for job in spec.jobs)
-        return spec.replace(jobs=jobs)
+        return spec.replace(jobs=tuple(_with_env(job, env) for job in spec.jobs))
     roles = dict(spec.roles)
     for name, role in spec.roles.items():
-        if shadowed := {key: variables[key] for key in role.env if key in variables}:
+        if shadowed := {key: env[key] for key in role.env if key in env}:
             roles[name] = role.replace(env=role.env | shadowed)
-    return spec.replace(env={**spec.env, **variables}, roles=roles)
+    return spec.replace(env={**spec.env, **env}, roles=roles)

@@ -1,7 +1,7 @@
 """Arrays, workflows and schedules are parents: jobs that have members instead of tasks.
 
-Members are jobs, and may be parents in turn. A schedule's are its runs; an array's are its copies
-of the job; a workflow's are the entries of its `jobs`.
+Members are jobs, and may be parents themselves. A schedule's are its runs; an array's are its
+copies of the job; a workflow's are the entries of its `jobs`.
 """
 
 from __future__ import annotations
@@ -25,12 +25,15 @@ class Dependency(StrEnum):
     FAILURE = "after_failure"
 
 
+NO_DEPENDENCIES = {condition.value: () for condition in Dependency}  # fields of a spec
+
+
 @dataclass(slots=True)
 class Progress:
     """How far a parent has come. It is stored in one transaction with the members that it made."""
 
     queues: list[str]  # one for each job of its workflow, or else one in all; chosen at submission
-    made: int = 0  # for an array, how many of its indices have had their turn
+    made: int = 0  # for an array, how many of its indices were made or withdrawn
     running: int = 0
     succeeded: int = 0
     failed: int = 0
@@ -38,7 +41,7 @@ class Progress:
     skipped: int = 0
     first_failure: str = ""
     exit_code: int | None = None  # of that failure
-    withdrawn: list[int] = field(default_factory=list)  # indices cancelled before their turn
+    withdrawn: list[int] = field(default_factory=list)  # indices cancelled before they were made
     next_at: float | None = None  # when a schedule is next due; None if paused or removed
     backlog: list[float] = field(default_factory=list)  # due times whose runs have yet to be made
     missed: int = 0

@@ -23,8 +23,8 @@ class RoleHealth:
 
     has_served: bool = False
     streak: int = 0  # failures in a row
-    pauses: list[float] = field(default_factory=list)  # until when each failed task's seat is empty
-    waiting_since: float | None = None  # for room
+    pauses: list[float] = field(default_factory=list)  # until when each failed task's slot is empty
+    waiting_since: float | None = None  # for capacity
 
 
 @dataclass(slots=True)
