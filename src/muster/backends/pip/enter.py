@@ -27,35 +27,36 @@ from pathlib import Path
 _SOURCES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_CONSTRAINT")
 _INCLUDE = re.compile(r"\s*(?:-[rc]\s*|--(?:requirement|constraint)[\s=]+)(\S.*?)\s*(\s#.*)?$")
 _LOCAL = re.compile(r"\s*(?:-e\s+|\S+\s*@\s*)?(?:file://)?([./][^\s\[;]*|\S+\.(?:whl|tar\.gz|zip))")
-_UNUSED_LIFE = 30 * 86400
+_KEEP_UNUSED = 30 * 86400
 
 
 class BuildError(Exception):
     pass
 
 
-def _say(text: str) -> None:
+def _log(text: str) -> None:
     print(f"muster: pip: {text}", file=sys.stderr, flush=True)
 
 
-def _base_folders() -> list[Path]:
+def _base_paths() -> list[Path]:
     """Where this Python's packages are. They stay visible, so PyTorch is not installed twice."""
     own = [site.getusersitepackages()] if sys.prefix == sys.base_prefix else []
     return [path for path in map(Path, own + site.getsitepackages()) if path.is_dir()]
 
 
-def _ingredients(lines: list[str], folder: Path, seen: set[Path]) -> Iterator[str]:
-    """The lines, with what the files that they name hold."""
+def _key_parts(lines: list[str], directory: Path, seen: set[Path]) -> Iterator[str]:
+    """The lines, with the contents of the files that they name. Only the cache key needs these."""
     for line in lines:
         yield line
         if include := _INCLUDE.match(line):
-            path = (folder / shlex.split(include[1])[0]).resolve()
+            path = (directory / shlex.split(include[1])[0]).resolve()
             if "://" not in include[1] and path not in seen:
                 seen.add(path)
-                data = path.read_bytes()
-                encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-                included = data.decode(encoding, "replace").splitlines()
-                yield from _ingredients(included, path.parent, seen)
+                try:
+                    included = path.read_text(encoding="utf-8-sig").splitlines()
+                except UnicodeDecodeError:
+                    raise BuildError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
+                yield from _key_parts(included, path.parent, seen)
         elif local := _LOCAL.match(line):
             if Path(local[1]).is_file():
                 yield hashlib.sha256(Path(local[1]).read_bytes()).hexdigest()
@@ -64,71 +65,71 @@ def _ingredients(lines: list[str], folder: Path, seen: set[Path]) -> Iterator[st
 
 
 def _key(requirements: list[str], image: str | None) -> str:
-    installed = [str(p) for folder in _base_folders() for p in sorted(folder.glob("*-info"))]
+    installed = [str(p) for directory in _base_paths() for p in sorted(directory.glob("*-info"))]
     python = [image, sys.version, sys.prefix, platform.machine(), installed]
     sources = [os.environ.get(name) for name in _SOURCES]
-    wanted = list(_ingredients(requirements, Path.cwd(), set()))
+    wanted = list(_key_parts(requirements, Path.cwd(), set()))
     return hashlib.sha256(json.dumps([python, sources, wanted]).encode()).hexdigest()[:20]
 
 
-def _packages(folder: Path) -> Path:
-    return next(folder.glob("lib/*/site-packages"))
+def _packages(directory: Path) -> Path:
+    return next(directory.glob("lib/*/site-packages"))
 
 
-def _build(folder: Path, requirements: list[str]) -> None:
-    shutil.rmtree(folder, ignore_errors=True)  # what a builder that was killed left
-    venv.create(folder, symlinks=True, with_pip=importlib.util.find_spec("pip") is None)
-    links = (f"import site; site.addsitedir({str(base)!r})\n" for base in _base_folders())
-    (_packages(folder) / "muster-base.pth").write_text("".join(links))
+def _build(directory: Path, requirements: list[str]) -> None:
+    shutil.rmtree(directory, ignore_errors=True)  # what a builder that was killed left
+    venv.create(directory, symlinks=True, with_pip=importlib.util.find_spec("pip") is None)
+    links = (f"import site; site.addsitedir({str(base)!r})\n" for base in _base_paths())
+    (_packages(directory) / "muster-base.pth").write_text("".join(links))
     # pip looks for an included file beside the file that includes it, so those go as arguments.
-    listed = folder / "requirements.txt"
+    listed = directory / "requirements.txt"
     listed.write_text("".join(f"{line}\n" for line in requirements if not _INCLUDE.match(line)))
     includes = [word for line in requirements if _INCLUDE.match(line) for word in shlex.split(line)]
     quiet = ["--disable-pip-version-check", "--no-input"]
-    command = [f"{folder}/bin/python", "-I", "-m", "pip", "install", *quiet, "-r", str(listed)]
+    command = [f"{directory}/bin/python", "-I", "-m", "pip", "install", *quiet, "-r", str(listed)]
     errors, last = [], ""
     with subprocess.Popen(
         command + includes, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
     ) as pip:
         for line in filter(None, map(str.rstrip, pip.stdout or ())):
-            _say(last := line)
+            _log(last := line)
             if re.match(r"\s*(ERROR|error|\w+Error): ", line):
                 errors.append(line.strip().replace("ERROR: ", "")[:200])
     if pip.returncode:
         raise BuildError("; ".join(errors[-3:]) or last)
 
 
-def _ensure(folder: Path, requirements: list[str]) -> None:
+def _ensure(directory: Path, requirements: list[str]) -> None:
     """One task builds. Those that waited for it share its result, even a failure."""
-    ready, failure = folder / "ready", folder.with_suffix(".failed")
+    ready, failure = directory / "ready", directory.with_suffix(".failed")
     if ready.exists():
         return
     earlier = failure.read_text() if failure.exists() else None
-    with folder.with_suffix(".lock").open("w") as lock:
+    with directory.with_suffix(".lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            _say("waiting for the task that is building the environment")
+            _log("waiting for the task that is building the environment")
             fcntl.flock(lock, fcntl.LOCK_EX)
         if ready.exists():
             return
         if failure.exists() and (latest := failure.read_text()) != earlier:
             raise BuildError(latest.partition("\n")[0])
-        _say(f"building the environment {folder.name}")
+        _log(f"building the environment {directory.name}")
         try:
-            _build(folder, requirements)
+            _build(directory, requirements)
         except BuildError as error:
             failure.write_text(f"{error}\n{time.time()}")
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(directory, ignore_errors=True)
             raise
         ready.touch()
         failure.unlink(missing_ok=True)
-    _drop_unused(folder.parent)
+    _drop_unused(directory.parent)
 
 
-def _hold(folder: Path) -> None:
+def _hold(directory: Path) -> None:
     """The command inherits this lock, which keeps its environment from being dropped."""
-    fd = os.open(folder.with_suffix(".used"), os.O_RDWR | os.O_CREAT, 0o666)
+    fd = os.open(directory.with_suffix(".used"), os.O_RDWR | os.O_CREAT, 0o666)
     fcntl.flock(fd, fcntl.LOCK_SH)
     os.utime(fd)
     os.set_inheritable(fd, True)
@@ -136,7 +137,7 @@ def _hold(folder: Path) -> None:
 
 def _drop_unused(cache: Path) -> None:
     for used in cache.glob("*.used"):
-        if time.time() - used.stat().st_mtime > _UNUSED_LIFE:
+        if time.time() - used.stat().st_mtime > _KEEP_UNUSED:
             with used.open("r+") as lock:
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -146,16 +147,16 @@ def _drop_unused(cache: Path) -> None:
                 shutil.rmtree(used.with_suffix(""), ignore_errors=True)
 
 
-def _variables(folder: Path) -> dict[str, str]:
+def _variables(directory: Path) -> dict[str, str]:
     def first(name: str, path: Path) -> str:
         return os.pathsep.join(filter(None, [str(path), os.environ.get(name)]))
 
     return {
         **os.environ,
-        "VIRTUAL_ENV": str(folder),
-        "PATH": first("PATH", folder / "bin"),
+        "VIRTUAL_ENV": str(directory),
+        "PATH": first("PATH", directory / "bin"),
         # Programs of the Python below, such as torchrun, name that Python in their first line.
-        "PYTHONPATH": first("PYTHONPATH", _packages(folder)),
+        "PYTHONPATH": first("PYTHONPATH", _packages(directory)),
     }
 
 
@@ -167,16 +168,16 @@ def _main(wanted: str, cause_file: str, *command: str) -> int:
 
     job = json.loads(wanted)
     try:
-        folder = Path(job["cache"], _key(job["requirements"], job["image"]))
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        _hold(folder)
-        _ensure(folder, job["requirements"])
+        directory = Path(job["cache"], _key(job["requirements"], job["image"]))
+        directory.parent.mkdir(parents=True, exist_ok=True)
+        _hold(directory)
+        _ensure(directory, job["requirements"])
     except (BuildError, OSError, ValueError, subprocess.CalledProcessError) as error:
         return fail(1, f"cannot install the `pip` requirements: {error}")
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], command, _variables(folder))
+        os.execvpe(command[0], command, _variables(directory))
     except FileNotFoundError:
         return fail(127, f"command not found: {command[0]!r}", "muster-refused: ")
     except OSError as error:
