@@ -1,6 +1,6 @@
 """Stands in for Docker, with bubblewrap: real namespaces and mounts, and this machine's /usr.
 
-As with Docker, a container is no child of the client and outlives it. Its state is in the folder
+As with Docker, a container is no child of the client and outlives it. Its state is in the directory
 ENGINE_STATE. The only image is `known`, and there are no cgroups and no GPUs.
 """
 
@@ -38,9 +38,9 @@ def run(*words):
     if image != "known":
         print(f"docker: pull access denied for {image}\n\nRun 'docker run --help' for more")
         sys.exit(125)
-    folder = STATE / options.name
-    folder.mkdir()
-    (folder / "options").write_text(json.dumps(vars(options)))
+    directory = STATE / options.name
+    directory.mkdir()
+    (directory / "options").write_text(json.dumps(vars(options)))
     env = {"PATH": "/usr/bin:/bin"}
     for name, equals, value in (each.partition("=") for each in options.env):
         env[name] = value if equals else os.environ[name]
@@ -63,10 +63,10 @@ def run(*words):
     os.close(tell)
     for status in map(json.loads, os.fdopen(statuses)):
         if pid := status.get("child-pid"):
-            (folder / "pid").write_text(str(pid))
+            (directory / "pid").write_text(str(pid))
             signal.signal(signal.SIGTERM, lambda number, _, pid=pid: os.kill(pid, number))
         elif "exit-code" in status:
-            (folder / "pid").unlink(missing_ok=True)
+            (directory / "pid").unlink(missing_ok=True)
             sys.exit(status["exit-code"])
     sys.exit(125)
 

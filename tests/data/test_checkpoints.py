@@ -77,7 +77,7 @@ def test_checkpoints_are_saved_while_the_task_runs_and_not_after_it_was_killed(m
 
 @pytest.fixture
 def rank(tmp_path):
-    """Makes the checkpoints of one task of a job whose store is the folder `store`."""
+    """Makes the checkpoints of one task of a job whose store is the directory `store`."""
 
     def make(name):
         checkpoints = Checkpoints(Copy("", str(tmp_path / "store"), str(tmp_path / name)), print)
@@ -105,12 +105,12 @@ def test_a_rank_removes_what_it_deleted_and_leaves_the_files_of_others(rank, tmp
 
 
 def test_the_old_checkpoint_stays_while_the_new_one_is_being_written(rank, tmp_path, monkeypatch):
-    checkpoints, folder = rank("task")
-    (folder / "old").write_text("whole")
+    checkpoints, directory = rank("task")
+    (directory / "old").write_text("whole")
     checkpoints.save(running=False)
-    (folder / "old").unlink()
-    (folder / "new").write_text("ha")
-    monkeypatch.setattr("time.sleep", lambda _: (folder / "new").write_text("half"))
+    (directory / "old").unlink()
+    (directory / "new").write_text("ha")
+    monkeypatch.setattr("time.sleep", lambda _: (directory / "new").write_text("half"))
 
     checkpoints.save(running=True)
 

@@ -14,7 +14,7 @@ import pytest
 
 from muster import InvalidInput
 from muster.backends.local import container
-from muster.backends.local.messages import ContainerOrder, Order
+from muster.backends.local.messages import ContainerConfig, TaskConfig
 from muster.backends.local.record import Record, Slot
 from tests.support.installation import HOLD
 from tests.support.waiting import until, written
@@ -23,13 +23,13 @@ RUN = ("run", "--image", "known", "--container", "docker")
 
 
 class Engine:
-    def __init__(self, muster, folder):
-        self._muster, self.state = muster, folder / "state"
+    def __init__(self, muster, directory):
+        self._muster, self.state = muster, directory / "state"
         self.state.mkdir()
         script = Path(__file__).with_name("engine.py")
-        (folder / "docker").write_text(f'#!/bin/sh\nexec {sys.executable} -IS {script} "$@"\n')
-        (folder / "docker").chmod(0o755)
-        self.env = {"PATH": f"{folder}:{muster.env['PATH']}", "ENGINE_STATE": str(self.state)}
+        (directory / "docker").write_text(f'#!/bin/sh\nexec {sys.executable} -IS {script} "$@"\n')
+        (directory / "docker").chmod(0o755)
+        self.env = {"PATH": f"{directory}:{muster.env['PATH']}", "ENGINE_STATE": str(self.state)}
 
     def run(self, *arguments, env=None, **options):
         mark = [f"--env={name}" for name in self._muster.mark]
@@ -186,10 +186,14 @@ def podman(tmp_path):
 def test_podman_makes_of_the_arguments_the_container_that_is_meant(podman, tmp_path):
     odd = tmp_path / 'a, b: "c"'
     odd.mkdir()
-    wanted = ContainerOrder("podman", "localhost/empty:1", [str(odd)], [__file__], gpus=[])
-    order = Order("job-a-0-1", str(tmp_path), "", "", ["--go"], {"A": "1=2"}, 2**26, None, 1, 0)
+    wanted = ContainerConfig("podman", "localhost/empty:1", [str(odd)], [__file__], gpus=[])
+    config = TaskConfig(
+        "job-a-0-1", str(tmp_path), "", "", ["--go"], {"A": "1=2"}, 2**26, None, 1, 0
+    )
     kind = {"podman": True, "rootless": os.getuid() != 0}
-    _, *words = container.arguments(order, wanted, str(tmp_path), 0o22, ["TOKEN"], **kind)
+    _, *words = container.Container(config, wanted).arguments(
+        str(tmp_path), 0o22, ["TOKEN"], **kind
+    )
 
     podman("create", *words, TOKEN="two\nlines")
 

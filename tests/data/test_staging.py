@@ -29,7 +29,7 @@ def silent_s3():
         yield variables(f"http://127.0.0.1:{listener.getsockname()[1]}")
 
 
-def test_a_folder_and_a_file_come_from_s3_and_the_results_go_back(muster, s3):
+def test_a_directory_and_a_file_come_from_s3_and_the_results_go_back(muster, s3):
     url, big = s3.folder(), os.urandom(40_000_000)  # several parts, on its way back
     s3.fs.pipe({f"{url}/set/a b[1].txt": b"one", f"{url}/set/deep/big": big, f"{url}/v.json": b"2"})
     s3.fs.pipe_file(f"{url}/set-other/no", b"")

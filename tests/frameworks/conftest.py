@@ -10,14 +10,14 @@ from tests.support.installation import Installation
 @pytest.fixture(scope="module")
 def isolated(tmp_path_factory):
     """An installation with no way out. The whole module runs in its network."""
-    folder = tmp_path_factory.mktemp("isolated")
-    with own_network(), closing(Installation(folder, "cpu=8,memory=16Gi,gpu=4")) as muster:
+    directory = tmp_path_factory.mktemp("isolated")
+    with own_network(), closing(Installation(directory, "cpu=8,memory=16Gi,gpu=4")) as muster:
         yield muster
 
 
 @pytest.fixture
 def example(isolated, tmp_path, monkeypatch):
-    """Gives that installation a copy of a folder of examples, and an installed environment."""
+    """Gives that installation a copy of a directory of examples, and an installed environment."""
 
     def make(name, environment=None):
         isolated.directory = tmp_path

@@ -51,8 +51,8 @@ def test_the_key_of_a_job_is_its_own_and_no_reply_has_it(muster):
 
 
 def test_jobs_of_a_workflow_and_members_of_an_array_get_their_helpers(muster):
-    reach = 'ssh $(cut -d " " -f 1 $MUSTER_HOSTFILE) "echo \\$MUSTER_ROLE >>reached"'
-    mpi = {"framework": "mpi", "roles": {"launcher": {"command": reach}, "worker": {}}}
+    command = 'ssh $(cut -d " " -f 1 $MUSTER_HOSTFILE) "echo \\$MUSTER_ROLE >>reached"'
+    mpi = {"framework": "mpi", "roles": {"launcher": {"command": command}, "worker": {}}}
     jobs = [{"name": "first", **mpi}, {"name": "second", "after": "first", "array": 2, **mpi}]
 
     assert muster.finish(jobs=jobs).state == "succeeded"

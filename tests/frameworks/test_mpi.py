@@ -93,17 +93,17 @@ def test_c24_a_peer_that_never_comes_up_is_named(example):
     assert not (muster.directory / "ran").exists()
 
 
-def test_a_stopped_command_gets_its_grace_and_leaves_no_folder(example):
+def test_a_stopped_command_gets_its_grace_and_leaves_no_directory(example):
     muster = example("mpi")
     command = "trap 'sleep 1; ls $MUSTER_FOLDER >saved; exit' TERM; echo $MUSTER_FOLDER >folder; "
 
     job = muster.submit(roles=roles(command + "sleep 600 & wait", 1), framework="mpi")
-    folder = Path(written(muster.directory / "folder").strip())
-    assert folder.stat().st_mode & 0o777 == 0o700
+    directory = Path(written(muster.directory / "folder").strip())
+    assert directory.stat().st_mode & 0o777 == 0o700
     muster.wait(muster.client.cancel(job))
 
     assert "hostfile" in (muster.directory / "saved").read_text()
-    assert not folder.exists()
+    assert not directory.exists()
     until(lambda: not muster.task_processes(job), "its processes to end")
 
 

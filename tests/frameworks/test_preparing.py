@@ -56,11 +56,11 @@ def test_a_prepared_job_can_be_submitted_again_as_it_is(framework):
     assert frameworks.prepare(JobSpec.parse(spec.dump())) == spec
 
 
-@pytest.mark.parametrize("folder", ["mpi", "pytorch", "spark", "tensorflow"])
-def test_the_examples_job_files_are_valid(folder):
-    specs = [read_job(path) for path in (CHECKOUT / "examples" / folder).glob("*.yaml")]
+@pytest.mark.parametrize("directory", ["mpi", "pytorch", "spark", "tensorflow"])
+def test_the_examples_job_files_are_valid(directory):
+    specs = [read_job(path) for path in (CHECKOUT / "examples" / directory).glob("*.yaml")]
 
-    assert folder in {frameworks.prepare(spec).framework for spec in specs}
+    assert directory in {frameworks.prepare(spec).framework for spec in specs}
 
 
 def test_a_link_follows_its_port_to_the_lead():

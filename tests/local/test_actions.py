@@ -1,4 +1,4 @@
-"""Healing, steering, drains, alerts and retention, with real processes."""
+"""Restarts, job actions, drains, alerts and retention, with real processes."""
 
 import json
 import queue

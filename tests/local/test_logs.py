@@ -11,21 +11,21 @@ from muster import log_files
 def test_a_log_keeps_its_ends_and_every_byte_keeps_its_offset(writes, limit, step):
     written = b"".join(writes)
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        writer = log_files.LogWriter(folder, limit)
+        directory = Path(name)
+        writer = log_files.LogWriter(directory, limit)
         for data in writes:
             writer.write(data)
         writer.close()
 
         kept, wanted = 0, 0
-        while (chunk := log_files.read(folder, wanted, step))[1]:
+        while (chunk := log_files.read(directory, wanted, step))[1]:
             offset, data = chunk
             assert offset == wanted or wanted > 0
             assert data == written[offset : offset + len(data)]
             kept, wanted = kept + len(data), offset + len(data)
-        assert wanted == log_files.size(folder) == len(written)
+        assert wanted == log_files.size(directory) == len(written)
         assert min(len(written), limit // 2) <= kept <= limit
-        assert log_files.tail(folder, limit // 2) == written[-(limit // 2) :]
+        assert log_files.tail(directory, limit // 2) == written[-(limit // 2) :]
 
 
 def test_a_log_within_its_limit_stays_whole_however_often_it_is_reopened(tmp_path):

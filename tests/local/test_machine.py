@@ -6,7 +6,7 @@ import psutil
 import pynvml
 import pytest
 
-from muster.backends.local import gpus, host_resources
+from muster.backends.local import host_resources
 
 GIB = 2**30
 
@@ -79,4 +79,4 @@ def test_gpus_are_described_and_measured():
     found = host_resources.detect({})
     assert found.node.resources["gpu_memory"] == 80 * GIB
     assert "NVIDIA H100" in found.node.labels.values()
-    assert gpus.measure(found.gpus[:2]) == (1.5, 2 * GIB)
+    assert host_resources.measure_gpus(found.gpus[:2]) == (1.5, 2 * GIB)

@@ -1,4 +1,4 @@
-"""Jobs wait for room, start whole, and are refused if they never could start."""
+"""Jobs wait for capacity, start whole, and are refused if they never could start."""
 
 import pytest
 

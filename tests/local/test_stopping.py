@@ -50,7 +50,7 @@ def test_what_a_finished_task_left_in_the_background_is_ended(muster):
     assert is_gone(int(written(muster.directory / "daemon")))
 
 
-def test_a_suspended_task_still_gets_its_term(muster):
+def test_a_suspended_task_still_gets_its_sigterm(muster):
     job = muster.submit("trap 'echo saved; exit 0' TERM; echo $$ > pid; kill -STOP $$", grace="1h")
     pid = int(written(muster.directory / "pid"))
     until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
@@ -85,7 +85,7 @@ def test_a_task_whose_supervisor_is_killed_is_replaced_only_once_it_is_gone(must
     assert [attempt.state for attempt in job.earlier_attempts] == ["lost"]
 
 
-def test_term_sent_to_a_supervisor_alone_does_not_stop_its_task(muster):
+def test_sigterm_sent_to_a_supervisor_alone_does_not_stop_its_task(muster):
     job = muster.submit(f"echo $PPID > supervisor; {HOLD}")
     os.kill(int(written(muster.directory / "supervisor")), signal.SIGTERM)
     muster.release()

@@ -4,13 +4,13 @@ import sys
 
 from tests.support.waiting import is_gone, until
 
-TURNS = 30
+JOBS = 30
 
 
 def in_turn(muster, command):
-    parent = muster.finish(command, array={"count": TURNS, "parallel": 1})
+    parent = muster.finish(command, array={"count": JOBS, "parallel": 1})
     assert parent.state == "succeeded"
-    return [muster.client.status(f"{parent.id}-{index}") for index in range(TURNS)]
+    return [muster.client.status(f"{parent.id}-{index}") for index in range(JOBS)]
 
 
 def test_short_tasks_share_supervisors_which_keep_no_descriptor_and_then_end(muster):
@@ -18,7 +18,7 @@ def test_short_tasks_share_supervisors_which_keep_no_descriptor_and_then_end(mus
 
     seen = [tuple(map(int, muster.client.logs(member).split())) for member in members]
     supervisors, descriptors = zip(*seen, strict=True)
-    assert len(set(supervisors)) < TURNS
+    assert len(set(supervisors)) < JOBS
     assert max(descriptors) < 20
     until(lambda: all(map(is_gone, supervisors)), "idle supervisors to end")
 

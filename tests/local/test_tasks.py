@@ -110,7 +110,7 @@ def test_c29_arguments_in_a_job_file_arrive_unchanged(muster):
     assert json.loads(muster.run("run", "job.yaml").stdout) == AWKWARD_ARGUMENTS + written_plainly
 
 
-def test_the_checkpoint_folder_outlives_a_restart(muster):
+def test_the_checkpoint_directory_outlives_a_restart(muster):
     resume = 'cd "$MUSTER_CHECKPOINT_DIR"; cat saved || { echo epoch 3 > saved; exit 1; }'
     job = muster.finish(resume, retries=1)
     assert (job.state, job.retries_used) == ("succeeded", 1)

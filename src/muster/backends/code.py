@@ -1,4 +1,4 @@
-"""Snapshots of the folders that jobs were submitted from, kept by their SHA-256."""
+"""Snapshots of the directories that jobs were submitted from, kept by their SHA-256."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from muster.home import Home, open_private
 from muster.model.errors import InvalidInput
 from muster.model.state.job import Job
 
-_KEEP_UNUSED = 3600.0  # so that a series of jobs from one folder uploads it once
+_KEEP_UNUSED = 3600.0  # so that a series of jobs from one directory uploads it once
 
 
 class CodeSnapshotStore(Protocol):
@@ -32,19 +32,19 @@ class CodeSnapshotStore(Protocol):
 class CodeStore:
     """A job holds its snapshot by a hard link, so a snapshot with one link is unused.
 
-    With a vault, the files are only a cache of it.
+    With a shared store, the files are only a cache of it.
     """
 
     def __init__(self, home: Home, snapshot_store: CodeSnapshotStore | None = None) -> None:
         self._snapshots = home.path / "code" / "snapshots"
         self._jobs = home.path / "code" / "jobs"
         self._shared = snapshot_store
-        self._in_vault: dict[str, dict[str, str]] = {}  # digests, by job and holder
+        self._shared_holds: dict[str, dict[str, str]] = {}  # digests, by job and holder
         self._linked: dict[str, set[str]] = {}  # holders that may have a file, by job
 
     def has(self, digest: str) -> bool:
         """If so, it is now kept for a while longer."""
-        return self._shared.touch(digest) if self._shared else self._is_here(digest)
+        return self._shared.touch(digest) if self._shared else self._touch(digest)
 
     @contextmanager
     def receiving(self, digest: str) -> Iterator[BinaryIO]:
@@ -65,17 +65,17 @@ class CodeStore:
             draft.unlink(missing_ok=True)
 
     def share(self, digest: str) -> None:
-        """Put a snapshot that has been received in the vault. This may take seconds."""
+        """Put a snapshot that has been received in the shared store. This may take seconds."""
         if self._shared:
             self._shared.drop_unused(time.time() - _KEEP_UNUSED)
             with (self._snapshots / digest).open("rb") as file:
                 self._shared.put(digest, file)
 
     def hold(self, holder: str, digest: str) -> None:
-        if not (self._shared.hold(holder, digest) if self._shared else self._is_here(digest)):
+        if not (self._shared.hold(holder, digest) if self._shared else self._touch(digest)):
             raise InvalidInput.at(("shell", "code"), "no such snapshot is here; upload it first")
         if self._shared:
-            self._in_vault.setdefault(_job_of(holder), {})[holder] = digest
+            self._shared_holds.setdefault(_job_of(holder), {})[holder] = digest
         self._link(holder, digest)
 
     def of(self, job: Job) -> Path | None:
@@ -85,30 +85,30 @@ class CodeStore:
         return path if (path := self._jobs / holder).exists() else None
 
     def revise(self, job: Job, revision: int, digest: str | None) -> bool:
-        """Give a service's next revision this snapshot, or else the present one. Is it new?"""
-        present, holder = self.of(job), f"{job.id}@{revision}"
-        (self._jobs / holder).unlink(missing_ok=True)  # from an update that came to nothing
-        if self._shared and self._in_vault.get(job.id, {}).pop(holder, None):
+        """Give a service's next revision this snapshot, or else the current one. True if new."""
+        current, holder = self.of(job), f"{job.id}@{revision}"
+        (self._jobs / holder).unlink(missing_ok=True)  # from an update that failed
+        if self._shared and self._shared_holds.get(job.id, {}).pop(holder, None):
             self._shared.hold(holder, None)
         if digest is not None:
             self.hold(holder, digest)
-            return present is None or not present.samefile(self._jobs / holder)
+            return current is None or not current.samefile(self._jobs / holder)
         if same := self._digest(_holder(job)):
             self.hold(holder, same)
-        elif present is not None:
-            os.link(present, self._file_for(holder))
+        elif current is not None:
+            os.link(current, self._file_for(holder))
         return False
 
-    def let_go(self, job: str) -> None:
-        self._in_vault.pop(job, None)
+    def release(self, job: str) -> None:
+        self._shared_holds.pop(job, None)
         for holder in self._linked.pop(job, ()):
             (self._jobs / holder).unlink(missing_ok=True)
 
     def keep_only(self, jobs: Collection[str]) -> None:
-        self._in_vault, self._linked = {}, {}
+        self._shared_holds, self._linked = {}, {}
         for holder, digest in self._shared.holds().items() if self._shared else ():
             if _job_of(holder) in jobs:
-                self._in_vault.setdefault(_job_of(holder), {})[holder] = digest
+                self._shared_holds.setdefault(_job_of(holder), {})[holder] = digest
         for path in self._jobs.glob("*"):
             if _job_of(path.name) not in jobs:
                 path.unlink(missing_ok=True)
@@ -119,7 +119,7 @@ class CodeStore:
         self._drop_unused()
 
     def _file_for(self, holder: str) -> Path:
-        """Noted, so that a job's end takes no search through those of all the others."""
+        """Indexes the holder, so that releasing a job does not scan every job's files."""
         self._linked.setdefault(_job_of(holder), set()).add(holder)
         return self._jobs / holder
 
@@ -135,9 +135,9 @@ class CodeStore:
         self.hold(held.name, digest)
 
     def _digest(self, holder: str) -> str | None:
-        return self._in_vault.get(_job_of(holder), {}).get(holder)
+        return self._shared_holds.get(_job_of(holder), {}).get(holder)
 
-    def _is_here(self, digest: str) -> bool:
+    def _touch(self, digest: str) -> bool:
         try:
             os.utime(self._snapshots / digest)
         except FileNotFoundError:
@@ -145,7 +145,7 @@ class CodeStore:
         return True
 
     def _link(self, holder: str, digest: str) -> None:
-        if self._shared and not self._is_here(digest):
+        if self._shared and not self._touch(digest):
             with self.receiving(digest) as file:
                 self._shared.get(digest, file)
         self._jobs.mkdir(exist_ok=True)

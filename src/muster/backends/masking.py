@@ -9,25 +9,25 @@ from pathlib import Path
 from muster.home import write_private
 from muster.model.secrets import Mask
 
-_FILE = "secrets"  # in the attempt's folder, until its end has been stored
+_FILE = "secrets"  # in the attempt's directory, until its end has been stored
 
 
-def remember(folder: Path, values: Iterable[str]) -> None:
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    write_private(folder / _FILE, json.dumps(list(values)).encode())
+def remember(attempt_dir: Path, values: Iterable[str]) -> None:
+    attempt_dir.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    attempt_dir.mkdir(mode=0o700, exist_ok=True)
+    write_private(attempt_dir / _FILE, json.dumps(list(values)).encode())
 
 
-def knows(folder: Path) -> bool:
-    return (folder / _FILE).exists()
+def knows(attempt_dir: Path) -> bool:
+    return (attempt_dir / _FILE).exists()
 
 
-def mask_of(folder: Path) -> Mask:
+def mask_of(attempt_dir: Path) -> Mask:
     try:
-        return Mask(json.loads((folder / _FILE).read_bytes()))
+        return Mask(json.loads((attempt_dir / _FILE).read_bytes()))
     except FileNotFoundError:
         return Mask(())
 
 
-def forget(folder: Path) -> None:
-    (folder / _FILE).unlink(missing_ok=True)
+def forget(attempt_dir: Path) -> None:
+    (attempt_dir / _FILE).unlink(missing_ok=True)

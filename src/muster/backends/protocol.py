@@ -46,16 +46,16 @@ class LogSource(Protocol):
 
 
 class LogKeeper(Protocol):
-    """Copies the logs in attempts' folders to where they outlive this server."""
+    """Copies the logs in attempts' directories to where they outlive this server."""
 
     def take_over(self) -> None:
         """Learn how far other servers got with the logs of live attempts. It reads the store."""
 
-    def watch(self, folder: Path) -> None:
+    def watch(self, directory: Path) -> None:
         """The log is about to be written to. It goes on from what is archived of it."""
 
-    def seal(self, folder: Path) -> Future[None]:
-        """The log is whole. The future is done once copying it has been tried."""
+    def seal(self, directory: Path) -> Future[None]:
+        """The log is complete. The future is done once copying it has been tried."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,10 +97,11 @@ class Backend(LogSource, Protocol):
     def nodes(self) -> list[Node]: ...
 
     def adopt(self, jobs: Mapping[str, Job], attempts: Sequence[Attempt]) -> list[Report]:
-        """Take the unfinished jobs and their live attempts as all there is; say what they did."""
+        """Track exactly these unfinished jobs and live attempts, and report what they did."""
 
     def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
         """Complete a job for all the backends that may get it, this one too, or raise Refused."""
+        return spec
 
     def address(self, attempt: Attempt, ports: Mapping[str, int]) -> tuple[str, dict[str, int]]:
         """Choose a host, and a number for each port that is 0, before the attempt is stored."""
@@ -132,18 +133,18 @@ class Backend(LogSource, Protocol):
         return
 
     def preflight(
-        self, spec: ResolvedJob, shell: SubmitContext | None, waits: bool
+        self, spec: ResolvedJob, context: SubmitContext | None, waits: bool
     ) -> Iterable[Problem]:
         """What its tasks are known to lack. If the job `waits`, files may yet be made."""
         return ()
 
     def storage_probe(
-        self, spec: ResolvedJob, shell: SubmitContext | None, user: str, env: Mapping[str, str]
+        self, spec: ResolvedJob, context: SubmitContext | None, user: str, env: Mapping[str, str]
     ) -> StorageProbe | None:
         """None if only a task can tell. `env` has the job's variables and secrets."""
         return None
 
-    def stage(self, job: str, shell: SubmitContext | None) -> None:
+    def stage(self, job: str, context: SubmitContext | None) -> None:
         """Durably keep what a job's tasks will need, before the job is stored."""
         return
 
@@ -160,7 +161,7 @@ class Backend(LogSource, Protocol):
         return False
 
     def outage(self) -> str | None:
-        """In words, why it cannot be asked now."""
+        """Why it is unreachable, if it is."""
         return None
 
     def can_hear(self, attempt: Attempt) -> bool:
@@ -172,11 +173,11 @@ class Backend(LogSource, Protocol):
         return not attempt.adopted
 
     def tunnel_address(self, job: Job, attempt: Attempt) -> PodAddress | None:
-        """How the proxy reaches the task. None if on the server's loopback."""
+        """How the proxy connects to the task. None if on the server's loopback."""
         return None
 
     def service_address(self, job: Job, attempt: Attempt) -> str | None:
-        """Where tasks on the backend's own network reach the attempt's role."""
+        """Where tasks on the backend's own network find the attempt's role."""
         return None
 
 

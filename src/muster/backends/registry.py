@@ -27,7 +27,7 @@ def local_backend(
     if lowest_uid is not None:
         accounts.prepare_workplace(home.work_root, home.path)
         users = accounts.UnixAccounts(lowest_uid)
-    return partial(LocalBackend, machine=host_resources.detect(environment), accounts=users)
+    return partial(LocalBackend, host=host_resources.detect(environment), users=users)
 
 
 def simulated_backend(home: Home, nodes: Sequence[Node]) -> Backend:

@@ -45,12 +45,12 @@ class BackendRouter:
 
         If there is none of that sort, the others get it, to run or to refuse.
         """
-        return self._by_need[spec.image is not None and spec.container is None]
+        return self._by_needs_image[spec.image is not None and spec.container is None]
 
     @property
     def runs_images(self) -> bool:
         """Whether a job with an image is sure to run in it."""
-        return all(backend.capabilities.needs_image for backend in self._by_need[True])
+        return all(backend.capabilities.needs_image for backend in self._by_needs_image[True])
 
     def open(self, listener: Listener) -> None:
         self._listener = listener
@@ -68,12 +68,11 @@ class BackendRouter:
         self.services.code.keep_only(jobs)
         if self.services.keeper:
             self.services.keeper.take_over()
-        shares: dict[Backend, list[Attempt]] = defaultdict(list)
+        by_backend: dict[Backend, list[Attempt]] = defaultdict(list)
         for attempt in attempts:
-            shares[self.of(attempt)].append(attempt)
-        return [
-            report for each in (self._removed, *self) for report in each.adopt(jobs, shares[each])
-        ]
+            by_backend[self.of(attempt)].append(attempt)
+        backends = self._removed, *self
+        return [report for each in backends for report in each.adopt(jobs, by_backend[each])]
 
     def admit(self, spec: ResolvedJob) -> ResolvedJob:
         if candidates := self.candidates(spec):
@@ -91,18 +90,18 @@ class BackendRouter:
             backend.permit(spec, queue, user)
 
     def outages(self, spec: ResolvedJob) -> list[str]:
-        """In words, the backends that might run this job, and that cannot be asked now."""
+        """A message for each backend that might run this job but is unreachable."""
         return [outage for backend in self.candidates(spec) if (outage := backend.outage())]
 
-    def stage(self, job: str, spec: ResolvedJob, shell: SubmitContext | None) -> None:
+    def stage(self, job: str, spec: ResolvedJob, context: SubmitContext | None) -> None:
         backends = {backend for part in spec.parts for backend in self.candidates(part)}
         for backend in backends:
-            backend.stage(job, shell)
-        if shell and shell.code and any(each.capabilities.ships_code for each in backends):
-            self.services.code.hold(job, shell.code)
+            backend.stage(job, context)
+        if context and context.code and any(each.capabilities.ships_code for each in backends):
+            self.services.code.hold(job, context.code)
 
     def unstage(self, job: str) -> None:
-        self.services.code.let_go(job)
+        self.services.code.release(job)
         for backend in self:
             backend.unstage(job)
 
@@ -131,7 +130,7 @@ class BackendRouter:
         return [clusters[each.name] for each in self.candidates(spec) if each.name in clusters]
 
     def restore(self, installation: str, queues: QueueConfig, specs: Sequence[ClusterSpec]) -> None:
-        """Take what the store has as all there is."""
+        """Replace the queues and clusters with those from the store."""
         self.installation = installation
         self.set_queues(queues)
         for name in self.clusters.keys() - {spec.name for spec in specs}:
@@ -164,11 +163,11 @@ class BackendRouter:
 
     def _index(self, clusters: dict[str, Cluster]) -> None:
         """Each mapping is replaced and never changed, for the sake of other threads."""
-        everyone = [*self._built_in, *clusters.values()]
+        backends = [*self._built_in, *clusters.values()]
         self.clusters = clusters
-        self._by_name = {backend.name: backend for backend in everyone}
-        self._by_need = {
-            need: [each for each in everyone if each.capabilities.needs_image == need] or everyone
+        self._by_name = {backend.name: backend for backend in backends}
+        self._by_needs_image = {
+            need: [each for each in backends if each.capabilities.needs_image == need] or backends
             for need in (False, True)
         }
 
@@ -192,9 +191,6 @@ class _Removed(Backend):
 
     def adopt(self, jobs: Mapping[str, Job], attempts: Sequence[Attempt]) -> list[Report]:
         return [*map(_lost, attempts)]
-
-    def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
-        return spec
 
     def address(self, attempt: Attempt, ports: Mapping[str, int]) -> tuple[str, dict[str, int]]:
         return "", dict(ports)

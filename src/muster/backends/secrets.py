@@ -27,8 +27,8 @@ class SecretStore(Protocol):
 
 
 class Secrets:
-    def __init__(self, safe: SecretStore) -> None:
-        self._safe = safe
+    def __init__(self, store: SecretStore) -> None:
+        self._store = store
 
     def put(self, user: str, name: str, value: str) -> SecretInfo:
         if not _NAME.fullmatch(name):
@@ -40,24 +40,24 @@ class Secrets:
             raise InvalidInput.at(("value",), f"may be at most {round_bytes(MAX_SECRET_SIZE)}")
         if sum(secret.name != name for secret in self.listed(user)) >= _MAX_SECRETS:
             raise Conflict(f"you have {_MAX_SECRETS:,} secrets; remove some first")
-        return self._safe.put(user, name, value)
+        return self._store.put(user, name, value)
 
     def listed(self, user: str) -> list[SecretInfo]:
-        return self._safe.listed(user)
+        return self._store.listed(user)
 
     def remove(self, user: str, name: str) -> None:
-        if not (_NAME.fullmatch(name) and self._safe.remove(user, name)):
+        if not (_NAME.fullmatch(name) and self._store.remove(user, name)):
             raise self._missing(user, name)
 
     def read(self, user: str, name: str) -> str:
-        if _NAME.fullmatch(name) and (value := self._safe.read(user, name)):
+        if _NAME.fullmatch(name) and (value := self._store.read(user, name)):
             return value
         raise self._missing(user, name)
 
     def variables(self, user: str, names: Mapping[str, str]) -> dict[str, str]:
         values = {}
         for variable, name in names.items():
-            if (value := self._safe.read(user, name)) is None:
+            if (value := self._store.read(user, name)) is None:
                 raise NotFound(f"the secret for {variable} has been removed")
             values[variable] = value
         return values
@@ -88,7 +88,7 @@ class FileSecretStore:
 
     def listed(self, user: str) -> list[SecretInfo]:
         with self._writing:
-            return [_info(path) for path in sorted(self._folder(user).glob(f"*{_SUFFIX}"))]
+            return [_info(path) for path in sorted(self._directory(user).glob(f"*{_SUFFIX}"))]
 
     def read(self, user: str, name: str) -> str | None:
         try:
@@ -102,11 +102,11 @@ class FileSecretStore:
                 file.unlink()
         return found
 
-    def _folder(self, user: str) -> Path:
+    def _directory(self, user: str) -> Path:
         return self._root / user.encode().hex()
 
     def _file(self, user: str, name: str) -> Path:
-        return self._folder(user) / f"{name.encode().hex()}{_SUFFIX}"
+        return self._directory(user) / f"{name.encode().hex()}{_SUFFIX}"
 
 
 def _info(path: Path) -> SecretInfo:

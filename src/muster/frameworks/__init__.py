@@ -4,12 +4,4 @@ from muster.frameworks.base import Framework, Gang
 from muster.frameworks.launches import launches, ports_wanted, prepare, resolve_job
 from muster.frameworks.registry import framework_of
 
-__all__ = [
-    "Framework",
-    "Gang",
-    "framework_of",
-    "launches",
-    "ports_wanted",
-    "prepare",
-    "resolve_job",
-]
+__all__ = "Framework", "Gang", "framework_of", "launches", "ports_wanted", "prepare", "resolve_job"

@@ -7,7 +7,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from muster.model.errors import InvalidInput
 from muster.model.job.resolved import ResolvedJob, ResolvedRole
@@ -51,21 +51,6 @@ def with_defaults(spec: JobSpec, **fields: Any) -> JobSpec:
     return JobSpec.parse(fields | spec.dump())
 
 
-def with_page(spec: JobSpec, role: str, port: str) -> JobSpec:
-    """Gives the role a port, and the job a link of the same name."""
-    fields = spec.dump()
-    fields["roles"][role].setdefault("ports", {}).setdefault(port, 0)
-    fields.setdefault("links", {}).setdefault(port, {"port": port, "role": role})
-    return JobSpec.parse(fields)
-
-
-def require_fixed_size(spec: JobSpec, what: str) -> None:
-    for name, role in spec.roles.items():
-        if role.replicas.elastic:
-            path = ("roles", name, "replicas")
-            raise InvalidInput.at(path, f"{what} has a fixed size; give one number")
-
-
 class Gang:
     """The tasks of a job's current run, in rank order."""
 
@@ -101,8 +86,15 @@ class Gang:
 class Framework:
     """The defaults suit a job that names no framework. No method may do I/O."""
 
+    fixed_size: ClassVar[str] = ""
+    """If its roles cannot be elastic, what the error calls such a job: "a JAX cluster"."""
+
     def prepare(self, spec: JobSpec) -> JobSpec:
         """Add helper roles and defaults, or raise InvalidInput. Doing it twice changes nothing."""
+        for name, role in spec.roles.items():
+            if self.fixed_size and role.replicas.elastic:
+                message = f"{self.fixed_size} has a fixed size; give one number"
+                raise InvalidInput.at(("roles", name, "replicas"), message)
         return spec
 
     def has_command_for(self, role: str) -> bool:
@@ -127,5 +119,5 @@ class Framework:
         return None
 
     def blames_peer(self, log_tail: str) -> bool:
-        """Whether a failed task's last output says that it only lost touch with another task."""
+        """Whether a failed task's log tail shows only a lost connection to another task."""
         return _CONNECTION_ERROR.search(log_tail) is not None

@@ -4,24 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from muster.frameworks.base import (
-    Framework,
-    Gang,
-    address,
-    is_first,
-    require_fixed_size,
-)
+from muster.frameworks.base import Framework, Gang, address, is_first
 from muster.model.job.resolved import ResolvedJob
-from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt
 
 _PORT = "jax"
 
 
 class Jax(Framework):
-    def prepare(self, spec: JobSpec) -> JobSpec:
-        require_fixed_size(spec, "a JAX cluster")
-        return spec
+    fixed_size = "a JAX cluster"
 
     def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
         return (_PORT,) if is_first(spec, role, index) else ()
@@ -45,5 +36,5 @@ class Jax(Framework):
         return variables
 
     def blames_peer(self, log_tail: str) -> bool:
-        told = "JAX distributed service detected fatal errors" in log_tail
-        return told or super().blames_peer(log_tail)
+        fatal = "JAX distributed service detected fatal errors" in log_tail
+        return fatal or super().blames_peer(log_tail)

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 from muster.frameworks import scripts
 from muster.frameworks.base import Gang, address
-from muster.frameworks.dialects import dialect_of
-from muster.frameworks.dialects.base import expanded, writing
+from muster.frameworks.dialects import dialect_of, expand, write_files
 from muster.frameworks.registry import framework_of
 from muster.model.errors import InvalidInput
 from muster.model.job.dialects import WITH_REFERENCES
@@ -35,7 +34,7 @@ def prepare(spec: JobSpec) -> JobSpec:
 
 
 def resolve_job(spec: JobSpec) -> ResolvedJob:
-    """What a job file comes to, with all that its frameworks add."""
+    """Resolve a job and its members, with all that their frameworks add."""
     if not spec.jobs:
         return resolve(prepare(spec))
     return resolve(spec).replace(jobs=tuple(map(resolve, each_job(spec, prepare))))
@@ -51,8 +50,8 @@ def launches(job: Job, attempts: Iterable[Attempt]) -> list[Launch]:
     """Every attempt of the job's run must have its address by now."""
     spec, gang, framework = job.spec, Gang(job), framework_of(job.spec)
     shared, dialect = _gang_variables(gang), dialect_of(spec)
-    files = dialect.files(gang)
-    mounted = {f"{dialect.folder}/{name}": text for name, text in files.items()}
+    files, mount = dialect.files(gang), dialect.mount_path
+    mounted = {f"{mount}/{name}": text for name, text in files.items()}
     result = []
     for attempt in attempts:
         role = spec.roles[attempt.role]
@@ -62,32 +61,32 @@ def launches(job: Job, attempts: Iterable[Attempt]) -> list[Launch]:
         env |= {name: str(value) for name, value in dialect.variables(gang, attempt, env).items()}
         stated, own = spec.env | role.env, shared | _task_variables(gang, attempt)
         if spec.dialect in WITH_REFERENCES:
-            argv, stated = _resolved(argv, stated, env | own)
-        before = dialect.script(gang, attempt)
+            argv, stated = _expand_references(argv, stated, env | own)
+        before = dialect.script(gang, attempt) or ""
         unmounted = files and not attempt.capabilities.needs_image
-        if unmounted and dialect.folder in " ".join((*argv, *stated.values())):
-            # A process has no mounts of its own, so its command is pointed at its own folder.
-            before, folder = writing(files) + (before or ""), scripts.directory_of(job, attempt)
-            argv = tuple(word.replace(dialect.folder, folder) for word in argv)
-            stated = {name: text.replace(dialect.folder, folder) for name, text in stated.items()}
+        if unmounted and mount in " ".join((*argv, *stated.values())):
+            # A process has no mounts of its own, so its command is pointed at $MUSTER_FOLDER.
+            before, directory = write_files(files) + before, scripts.directory_of(job, attempt)
+            argv = tuple(word.replace(mount, directory) for word in argv)
+            stated = {name: text.replace(mount, directory) for name, text in stated.items()}
         env |= stated | own
         script = framework.script(gang, attempt)
         if (before or script) and not role.runs_entrypoint:
-            argv = scripts.around((before or "") + (script or 'exec "$@"'), argv)
+            argv = scripts.around(before + (script or 'exec "$@"'), argv)
             env = scripts.variables(job, attempt) | env
         limits = role.request, spec.timeout, spec.grace
         result.append(Launch(job, attempt, argv, env, *limits, mounted))
     return result
 
 
-def _resolved(
+def _expand_references(
     argv: tuple[str, ...], stated: dict[str, str], given: dict[str, str]
 ) -> tuple[tuple[str, ...], dict[str, str]]:
     """A variable may refer to those that are given, and to those that are stated before it."""
     known = given | {name: text for name, text in stated.items() if name.startswith("MUSTER_")}
     for name, text in stated.items():
-        known[name] = expanded(text, known)
-    return tuple(expanded(word, known) for word in argv), {name: known[name] for name in stated}
+        known[name] = expand(text, known)
+    return tuple(expand(word, known) for word in argv), {name: known[name] for name in stated}
 
 
 def _gang_variables(gang: Gang) -> dict[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-from muster.frameworks.base import Framework, Gang, with_page
+from muster.frameworks.base import Framework, Gang
 from muster.model.errors import InvalidInput
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import DEFAULT_ROLE, NO_COMMAND, JobSpec, Role
@@ -13,6 +13,14 @@ from muster.model.state.job import Attempt
 
 _FOR_THE_LEAD = ("command", "ports", "on", "completion")
 _FOR_BOTH = ("env", "pod")
+
+
+def with_page(spec: JobSpec, role: str, port: str) -> JobSpec:
+    """Gives the role a port, and the job a link of the same name."""
+    fields = spec.dump()
+    fields["roles"][role].setdefault("ports", {}).setdefault(port, 0)
+    fields.setdefault("links", {}).setdefault(port, {"port": port, "role": role})
+    return JobSpec.parse(fields)
 
 
 class LeadAndWorkers(Framework, ABC):
@@ -38,7 +46,7 @@ class LeadAndWorkers(Framework, ABC):
         return role.command
 
     def prepare(self, spec: JobSpec) -> JobSpec:
-        fields = spec.dump()
+        fields = super().prepare(spec).dump()
         if len(spec.roles) == 1:
             ((name, role),) = spec.roles.items()
             if role.command is None:

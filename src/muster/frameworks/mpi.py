@@ -1,6 +1,6 @@
 """Open MPI: a launcher runs `mpirun`, and the ranks run in the workers.
 
-`mpirun`, Horovod and DeepSpeed all reach other hosts through `ssh`. The launcher gets a stand-in
+`mpirun`, Horovod and DeepSpeed all start remote processes with `ssh`. The launcher gets a stand-in
 for it, which hands the command to a worker: by a named pipe locally, and by TCP between pods.
 A request is the job's key, the command and the key again. The reply is the command's output, and
 then the key with the exit code.
@@ -14,7 +14,7 @@ from ipaddress import IPv4Address
 from typing import ClassVar
 
 from muster.frameworks import scripts
-from muster.frameworks.base import Gang, as_shell_text, require_fixed_size
+from muster.frameworks.base import Gang, as_shell_text
 from muster.frameworks.lead_and_workers import LeadAndWorkers
 from muster.model.errors import InvalidInput
 from muster.model.job.dialects import MPI_SLOTS
@@ -33,7 +33,7 @@ _HAS_LAUNCHER = re.compile(
 # Open MPI would start the ranks of 127.0.0.1 in the launcher, outside their workers' limits.
 _FIRST_LOCAL_HOST = IPv4Address("127.1.0.1")
 
-_ANSWER = """\
+_SERVE_REQUEST = """\
 read -r line && [ "$line" = "$MUSTER_PEER_KEY" ] || exit
 command=
 while IFS= read -r line && [ "$line" != "$MUSTER_PEER_KEY" ]; do command="$command$line
@@ -103,6 +103,7 @@ class Mpi(LeadAndWorkers):
     lead = "launcher"
     lead_resources: ClassVar = {"cpu": "0.1"}
     replaces_workers = False
+    fixed_size = "an MPI world"
 
     def lead_command(self, role: Role) -> str | tuple[str, ...] | None:
         command = role.command
@@ -111,7 +112,6 @@ class Mpi(LeadAndWorkers):
         return ("mpirun", *(("/bin/sh", "-c", command) if isinstance(command, str) else command))
 
     def prepare(self, spec: JobSpec) -> JobSpec:
-        require_fixed_size(spec, "an MPI world")
         spec = super().prepare(spec)
         if spec.max_tasks - 1 > _MAX_WORKERS:
             message = f"an MPI job may have at most {_MAX_WORKERS:,} workers; make each larger"
@@ -124,12 +124,12 @@ class Mpi(LeadAndWorkers):
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:
         if task.role != self.lead:
             return {}
-        folder = scripts.directory_of(gang.job, task)
-        hostfile = f"{folder}/hostfile"
+        directory = scripts.directory_of(gang.job, task)
+        hostfile = f"{directory}/hostfile"
         # Open MPI 4 reads the first name of each setting, and Open MPI 5 the second.
         settings = [
             ("orte_default_hostfile", "prte_default_hostfile", hostfile),
-            ("plm_rsh_agent", "plm_ssh_agent", f"{folder}/ssh"),
+            ("plm_rsh_agent", "plm_ssh_agent", f"{directory}/ssh"),
             ("plm_rsh_no_tree_spawn", "plm_ssh_no_tree_spawn", "1"),
             ("orte_keep_fqdn_hostnames", "prte_keep_fqdn_hostnames", "1"),
             # A daemon that detaches fails in silence, and `mpirun` then waits for ever.
@@ -163,7 +163,7 @@ class Mpi(LeadAndWorkers):
 
     def worker_script(self, gang: Gang, task: Attempt) -> str:
         listen = _LISTEN_IN_POD if task.capabilities.own_network else _LISTEN_LOCALLY
-        return scripts.write("answer", _ANSWER) + listen
+        return scripts.write("answer", _SERVE_REQUEST) + listen
 
     def _peer(self, gang: Gang, worker: Attempt) -> str:
         """Its host, its slots, where to call it, and its name."""

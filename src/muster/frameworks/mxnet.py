@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from muster.frameworks.base import Framework, Gang, require_fixed_size, with_defaults
+from muster.frameworks.base import Framework, Gang, with_defaults
 from muster.model.errors import InvalidInput
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
@@ -15,9 +15,10 @@ _ROLES = ("scheduler", "server", "worker")
 
 
 class MXNet(Framework):
+    fixed_size = "an MXNet cluster"
+
     def prepare(self, spec: JobSpec) -> JobSpec:
-        require_fixed_size(spec, "an MXNet cluster")
-        fields = spec.dump()
+        fields = super().prepare(spec).dump()
         roles = fields["roles"]
         if "command" not in roles.get("worker", ()):
             raise InvalidInput.at(("roles",), "MXNet needs a role called `worker` with a command")

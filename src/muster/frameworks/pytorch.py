@@ -5,14 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from muster.frameworks.base import (
-    Framework,
-    Gang,
-    address,
-    as_shell_text,
-    is_first,
-    role_order,
-)
+from muster.frameworks.base import Framework, Gang, address, as_shell_text, is_first, role_order
 from muster.model.errors import InvalidInput
 from muster.model.job.resolved import ResolvedJob, ResolvedRole
 from muster.model.job.spec import JobSpec
@@ -50,7 +43,7 @@ class PyTorch(Framework):
         command = _under_torchrun(role)
         if task.index < role.replicas.min:
             return f"exec {command}"
-        # An extra may come too late for a rendezvous, and that is no failure of the job.
+        # An elastic replica may start too late for a rendezvous, which must not fail the job.
         is_open = f"listens {host.host} {host.ports[_STORE_PORT]} 2>/dev/null"
         return f"""\
 trap 'stopped=1' TERM
@@ -70,7 +63,7 @@ echo 'muster: there is no rendezvous, so the outcome is left to {host.task}'"""
             "PET_RDZV_BACKEND": "c10d",
             "PET_RDZV_ENDPOINT": address(host, _STORE_PORT),
             "PET_RDZV_ID": f"{job.id}-{job.run}",
-            # Left to guess, any local agent might host the store, and take it along when evicted.
+            # Left to guess, any local agent might host the store, and take it along if preempted.
             "PET_RDZV_CONF": f"is_host={task is host},last_call_timeout=5",
             "PET_LOCAL_ADDR": task.host,
             "PET_MAX_RESTARTS": _AGENT_RESTARTS,
@@ -80,11 +73,11 @@ echo 'muster: there is no rendezvous, so the outcome is left to {host.task}'"""
     def _rank(self, gang: Gang, task: Attempt) -> Mapping[str, object]:
         job, master, size, rank = gang.job, gang.tasks[0], len(gang.tasks), gang.rank(task)
         port = master.ports[_STORE_PORT]
-        if any(member.devices for member in gang.by_node[task.node]):
+        neighbours = gang.by_node[task.node]
+        if any(peer.devices for peer in neighbours):
             # Scripts pick their device by LOCAL_RANK, and a task sees only its own, from 0.
             local_rank, local_size, group_rank, groups = 0, 1, rank, size
         else:
-            neighbours = gang.by_node[task.node]
             local_rank, local_size = neighbours.index(task), len(neighbours)
             group_rank, groups = list(gang.by_node).index(task.node), len(gang.by_node)
         return {

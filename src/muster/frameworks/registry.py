@@ -20,7 +20,7 @@ from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt
 
-_OWN: dict[str, Framework] = {
+_BUILT_IN: dict[str, Framework] = {
     "flink": Flink(),
     "jax": Jax(),
     "mpi": Mpi(),
@@ -33,7 +33,7 @@ _OWN: dict[str, Framework] = {
     "xgboost": XGBoost(),
 }
 _NO_FRAMEWORK = Framework()
-_added: dict[str, Framework] = {}
+_plugins: dict[str, Framework] = {}
 
 
 class Unusable(Framework):
@@ -50,14 +50,14 @@ class Unusable(Framework):
 
 
 def add(frameworks: Mapping[str, Framework]) -> None:
-    """None of them can take the name of one of Muster's own."""
-    _added.update({name.lower(): framework for name, framework in frameworks.items()})
+    """A plugin cannot replace a built-in framework."""
+    _plugins.update({name.lower(): framework for name, framework in frameworks.items()})
 
 
 def framework_of(spec: JobSpec | ResolvedJob) -> Framework:
     if spec.framework is None:
         return _NO_FRAMEWORK
-    known = _added | _OWN
+    known = _plugins | _BUILT_IN
     if framework := known.get(spec.framework.lower()):
         return framework
     return Unusable(f"{quoted(spec.framework)} is not known; {suggestion(spec.framework, known)}")

@@ -2,7 +2,7 @@
 
 A script has the command as `"$@"`, and:
 
-- `$MUSTER_FOLDER`, a private folder that ends with the task;
+- `$MUSTER_FOLDER`, a private directory that ends with the task;
 - `$MUSTER_PEER_KEY`, a secret that only the job's tasks know;
 - `beside WHAT COMMAND...`, which starts a server whose end is the task's end too;
 - `await WHAT COMMAND...`, which repeats a check until it passes or the start timeout is over.
@@ -16,12 +16,12 @@ import shlex
 from muster.model.job.pod import OWN_DIRECTORY, PEER_TIMEOUT_IN_PODS
 from muster.model.state.job import Attempt, Job
 
-# Short of the lifecycle's, which would start the gang again and again.
+# Shorter than the lifecycle's start timeout, which would restart the gang again and again.
 _START_TIMEOUT = 240
 
-# The trap keeps this shell waiting while the command, which gets its own TERM, saves its work.
-# Its own remarks, such as "Terminated", are no part of the task's output.
-_KEEP_FOLDER = """\
+# The trap keeps this shell waiting while the command, which gets its own SIGTERM, saves its work.
+# Its own messages, such as "Terminated", are no part of the task's output.
+_WITH_DIRECTORY = """\
 mkdir -m 700 "$MUSTER_FOLDER" || exit
 trap : TERM
 exec 3>&2 2>/dev/null
@@ -53,13 +53,13 @@ beside() {
   ) &
 }
 await() {
-  _what=$1 _patience=$MUSTER_START_TIMEOUT; shift
-  [ "$_patience" -ge 0 ] 2>/dev/null || give_up "MUSTER_START_TIMEOUT must be whole seconds" 78
-  : "${_deadline:=$(($(date +%s) + _patience))}"
+  _what=$1 _timeout=$MUSTER_START_TIMEOUT; shift
+  [ "$_timeout" -ge 0 ] 2>/dev/null || give_up "MUSTER_START_TIMEOUT must be whole seconds" 78
+  : "${_deadline:=$(($(date +%s) + _timeout))}"
   until _said=$("$@" 2>&1); do
     if [ "$(date +%s)" -ge "$_deadline" ]; then
       _said=$(printf %s "$_said" | tail -n 1)
-      give_up "$_what did not come up within ${_patience}s${_said:+: $_said}"
+      give_up "$_what did not come up within ${_timeout}s${_said:+: $_said}"
     fi
     sleep 0.2
   done
@@ -69,7 +69,7 @@ await() {
 
 def around(script: str, argv: tuple[str, ...]) -> tuple[str, ...]:
     """The command's words stay arguments throughout, so that no shell reads them."""
-    return ("/bin/sh", "-c", _KEEP_FOLDER, _FUNCTIONS + script, *argv)
+    return ("/bin/sh", "-c", _WITH_DIRECTORY, _FUNCTIONS + script, *argv)
 
 
 def variables(job: Job, task: Attempt) -> dict[str, str]:
@@ -94,7 +94,7 @@ def line(*arguments: object) -> str:
 
 
 def write(name: str, text: str) -> str:
-    """The lines that put a file in the task's folder."""
+    """The lines that put a file in the task's directory."""
     return f"cat >\"$MUSTER_FOLDER/{name}\" <<'END_OF_FILE'\n{text.rstrip()}\nEND_OF_FILE\n"
 
 

@@ -5,16 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from muster.frameworks import scripts
-from muster.frameworks.base import (
-    Framework,
-    Gang,
-    address,
-    bind_address,
-    whole_cpus,
-    with_defaults,
-    with_page,
-)
-from muster.frameworks.lead_and_workers import LeadAndWorkers
+from muster.frameworks.base import Framework, Gang, address, bind_address, whole_cpus, with_defaults
+from muster.frameworks.lead_and_workers import LeadAndWorkers, with_page
 from muster.model.errors import InvalidInput
 from muster.model.job.resolved import ResolvedRole
 from muster.model.job.spec import JobSpec
@@ -28,7 +20,7 @@ _DAEMON_MEMORY = 384 * MIB
 _HEAP_SHARE = 0.7  # the rest is for the JVM itself and for Python
 _MIN_MEMORY = 1152 * MIB  # Spark refuses a heap below 450Mi
 
-# Settings go in a copy of the user's own folder, where every way of starting Spark finds them.
+# Settings go in a copy of the user's conf directory, which every way of starting Spark reads.
 _FIND_SPARK = """\
 PATH=$PATH:${SPARK_HOME:-/opt/spark}/bin
 need spark-class 'install Spark where the tasks run, or set SPARK_HOME'
@@ -43,7 +35,7 @@ _LEAN_DAEMON = (
     'export SPARK_DAEMON_JAVA_OPTS="${SPARK_DAEMON_JAVA_OPTS-'
     '-XX:TieredStopAtLevel=1 -XX:+UseSerialGC}"\n'
 )
-# Unless the user says how to log, a worker's chatter would bury the driver's output.
+# Unless the user says how to log, a worker's log would bury the driver's output.
 _QUIET_WORKER = scripts.write(
     "quiet.properties",
     """\
@@ -56,13 +48,14 @@ appender.console.name = console
     '[ -e "$SPARK_CONF_DIR/log4j2.properties" ] || SPARK_DAEMON_JAVA_OPTS='
     '"-Dlog4j2.configurationFile=$MUSTER_FOLDER/quiet.properties $SPARK_DAEMON_JAVA_OPTS"\n'
 )
-# In the server's home, which the submitter's shell may not name, and another account may not use.
+# In the server's home, which the task's variables may not name and its account may not write to.
 _LOCAL_EVENTS = """\
 logs=${MUSTER_CHECKPOINT_DIR%/jobs/*}/spark-events
 [ -n "$SPARK_EVENTS" ] || ! mkdir -p "$logs" 2>/dev/null || [ ! -w "$logs" ] || SPARK_EVENTS=$logs
 """
 _MAKE_EVENTS = 'case $SPARK_EVENTS in /*) mkdir -p "$SPARK_EVENTS" || exit ;; esac\n'
 _AUTHENTICATE = 'put spark.authenticate true\nput spark.authenticate.secret "$MUSTER_PEER_KEY"\n'
+_SET_UP_DAEMON = _FIND_SPARK + _AUTHENTICATE + _LEAN_DAEMON
 _LOG_EVENTS = """\
 if [ -n "$SPARK_EVENTS" ]; then
   put spark.eventLog.enabled true
@@ -70,7 +63,7 @@ if [ -n "$SPARK_EVENTS" ]; then
 fi
 """
 _SERVE_HISTORY = """\
-[ -n "$SPARK_EVENTS" ] || give_up "set SPARK_EVENTS to the folder or URL of the event logs" 78
+[ -n "$SPARK_EVENTS" ] || give_up "set SPARK_EVENTS to the directory or URL of the event logs" 78
 put spark.history.fs.logDirectory "$SPARK_EVENTS"
 put spark.history.ui.port "$MUSTER_PORT_HISTORY"
 exec spark-class org.apache.spark.deploy.history.HistoryServer
@@ -98,7 +91,7 @@ class Spark(LeadAndWorkers):
         settings = {
             "spark.master": f"spark://{address(task, _MASTER)}",
             "spark.master.rest.enabled": "false",  # it would run anyone's code, with no key
-            "spark.deploy.maxExecutorRetries": -1,  # an eviction is no fault of the application
+            "spark.deploy.maxExecutorRetries": -1,  # preemption is no fault of the application
             "spark.driver.host": task.host,
             "spark.ui.port": task.ports[_UI],
         }
@@ -109,9 +102,7 @@ class Spark(LeadAndWorkers):
         master = [*_DAEMON, "org.apache.spark.deploy.master.Master", "--host", task.host]
         ports = ["--port", task.ports[_MASTER], "--webui-port", task.ports[_MASTER_UI]]
         return (
-            _FIND_SPARK
-            + _AUTHENTICATE
-            + _LEAN_DAEMON
+            _SET_UP_DAEMON
             + _find_events(task)
             + _LOG_EVENTS
             + "".join(scripts.line("put", *setting) for setting in settings.items())
@@ -129,9 +120,7 @@ class Spark(LeadAndWorkers):
         if (heap := _heap(role)) and "SPARK_WORKER_MEMORY" not in role.env:
             worker += ["--memory", f"{heap}m"]
         return (
-            _FIND_SPARK
-            + _AUTHENTICATE
-            + _LEAN_DAEMON
+            _SET_UP_DAEMON
             + _QUIET_WORKER
             + 'export SPARK_LOCAL_DIRS="${SPARK_LOCAL_DIRS:-$MUSTER_FOLDER}"\n'
             + _await_master(driver)
@@ -161,7 +150,7 @@ def _own_address(task: Attempt) -> dict[str, str]:
 
 
 def _find_events(task: Attempt) -> str:
-    """Pods share no folder, unless someone names one."""
+    """Pods share no directory, unless someone names one."""
     return _LOCAL_EVENTS + _MAKE_EVENTS if task.capabilities.shares_directory else _MAKE_EVENTS
 
 

@@ -6,14 +6,7 @@ import json
 from collections.abc import Mapping
 
 from muster.frameworks import scripts
-from muster.frameworks.base import (
-    Framework,
-    Gang,
-    address,
-    require_fixed_size,
-    whole_cpus,
-    with_defaults,
-)
+from muster.frameworks.base import Framework, Gang, address, whole_cpus, with_defaults
 from muster.model.errors import InvalidInput
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
@@ -21,7 +14,7 @@ from muster.model.state.job import Attempt
 
 _PORT = "tensorflow"
 _CHIEFS = ("chief", "master")
-_MEMBERS = (*_CHIEFS, "worker", "ps")
+_CLUSTER_ROLES = (*_CHIEFS, "worker", "ps")
 _EVALUATOR = "evaluator"  # it has a task type, but is no part of the cluster
 _MIN_THREADS = 4  # by default it has one for each core, and hangs where there is one core
 _SERVE = """\
@@ -33,9 +26,10 @@ tf.distribute.Server(
 
 
 class TensorFlow(Framework):
+    fixed_size = "a TensorFlow cluster"
+
     def prepare(self, spec: JobSpec) -> JobSpec:
-        require_fixed_size(spec, "a TensorFlow cluster")
-        roles = spec.roles
+        roles = super().prepare(spec).roles
         chiefs = [name for name in _CHIEFS if name in roles]
         if sum(roles[name].replicas.max for name in chiefs) > 1:
             raise InvalidInput.at(("roles", chiefs[-1]), "a cluster has one chief at most")
@@ -53,21 +47,21 @@ class TensorFlow(Framework):
         return role in ("worker", "ps")
 
     def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
-        return (_PORT,) if role in _MEMBERS else ()
+        return (_PORT,) if role in _CLUSTER_ROLES else ()
 
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:
-        if task.role not in (*_MEMBERS, _EVALUATOR):
+        if task.role not in (*_CLUSTER_ROLES, _EVALUATOR):
             return {}
         cluster = {
-            role: [address(member, _PORT) for member in gang.of(role)]
+            role: [address(peer, _PORT) for peer in gang.of(role)]
             for role in gang.job.spec.roles
-            if role in _MEMBERS
+            if role in _CLUSTER_ROLES
         }
         config = {"cluster": cluster, "task": {"type": task.role, "index": task.index}}
-        given: dict[str, object] = {"TF_CONFIG": json.dumps(config, separators=(",", ":"))}
+        variables: dict[str, object] = {"TF_CONFIG": json.dumps(config, separators=(",", ":"))}
         if "ps" in cluster:
-            given["TF_NUM_INTEROP_THREADS"] = max(whole_cpus(gang.role(task)), _MIN_THREADS)
-        return given
+            variables["TF_NUM_INTEROP_THREADS"] = max(whole_cpus(gang.role(task)), _MIN_THREADS)
+        return variables
 
     def script(self, gang: Gang, task: Attempt) -> str | None:
         return None if gang.role(task).command else scripts.line("exec", "python3", "-c", _SERVE)

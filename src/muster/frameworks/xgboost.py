@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from muster.frameworks import scripts
-from muster.frameworks.base import Framework, Gang, is_first, require_fixed_size
+from muster.frameworks.base import Framework, Gang, is_first
 from muster.model.job.resolved import ResolvedJob
-from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt
 
 # The tracker would take a probe for a worker, so a second port says that it is up.
@@ -25,9 +24,7 @@ while True:
 
 
 class XGBoost(Framework):
-    def prepare(self, spec: JobSpec) -> JobSpec:
-        require_fixed_size(spec, "an XGBoost group")
-        return spec
+    fixed_size = "an XGBoost group"
 
     def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
         return (_TRACKER, _READY) if is_first(spec, role, index) else ()

@@ -92,7 +92,7 @@ class Driver:
         return self.start(self.place(command, **fields))
 
     def reports(self, attempt, kind):
-        return [news for news in self.heard if type(news) is kind and news.job == attempt.job]
+        return [event for event in self.heard if type(event) is kind and event.job == attempt.job]
 
     def started(self, attempt):
         return until(lambda: self.reports(attempt, AttemptStarted), "its start")[0]

@@ -1,6 +1,6 @@
 """Runs tasks as processes on this machine.
 
-`backend`, `watch`, `machine`, `gpus` and `ports` run in the server. `launcher` and `supervisor`
-run outside it and outlive it; they import little, since every task has a supervisor of its own.
-The two sides meet only in an attempt's folder: see `record` and `logs`.
+`forker` and `supervisor` run outside the server, and supervisors outlive it. They import little,
+since every task has a supervisor of its own. They share only an attempt's directory with the
+server, which holds its `record` and its log.
 """

@@ -18,7 +18,6 @@ from typing import Any
 
 from muster.model.errors import InvalidInput, Problem, Refused, quoted
 
-_USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 _NOBODY = 65534
 _FOR_PYTHON = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH", "LANG", "LC_ALL")
 
@@ -57,73 +56,66 @@ class UnixAccounts:
         raise Refused.at((), f"local tasks run under the submitter's Unix account, and {problem}")
 
 
-def prepare_workplace(folder: Path, home: Path) -> None:
-    """Make the folder for users' files: all can pass through it, and only root can change it."""
+def prepare_workplace(directory: Path, home: Path) -> None:
+    """Make the directory for users' files: all can traverse it, and only root can change it."""
 
     def refuse(message: str) -> InvalidInput:
         return InvalidInput(Problem(message, source="--local"))
 
     if sys.platform != "linux" or os.geteuid() != 0:
         raise refuse("needs root on Linux, to run each task under its submitter's account")
-    if folder.is_relative_to(home.resolve()):
+    if directory.is_relative_to(home.resolve()):
         raise refuse("MUSTER_HOME is closed to users; choose a directory outside it")
     try:
-        make_passage(folder)
-        for each in (folder, *folder.parents):
+        _make_traversable(directory)
+        for each in (directory, *directory.parents):
             status = each.stat()
-            guarded = each != folder and status.st_mode & stat.S_ISVTX
-            if status.st_uid or (status.st_mode & 0o022 and not guarded):
+            sticky = each != directory and status.st_mode & stat.S_ISVTX
+            if status.st_uid or (status.st_mode & 0o022 and not sticky):
                 raise refuse(f"other accounts can change {each}; choose a directory of root's")
             if not status.st_mode & stat.S_IXOTH:
                 raise refuse(f"users cannot enter {each}; choose a directory such as /srv/muster")
     except OSError as error:
-        raise refuse(f"cannot create {folder}: {error.strerror}") from None
+        raise refuse(f"cannot create {directory}: {error.strerror}") from None
 
 
-def make_passage(folder: Path) -> None:
-    if not folder.is_dir():
-        make_passage(folder.parent)
-        folder.mkdir(exist_ok=True)
-        folder.chmod(0o711)
+def _make_traversable(directory: Path) -> None:
+    if not directory.is_dir():
+        _make_traversable(directory.parent)
+        directory.mkdir(exist_ok=True)
+        directory.chmod(0o711)
 
 
-def bare_environment(accounts: UnixAccounts | None) -> dict[str, str]:
-    """What the tasks of a job that came with no shell inherit."""
-    if accounts:
-        return {"PATH": _USUAL_PATH}
-    return {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
-
-
-def provide(folder: Path, account: UnixAccount | None) -> Path:
-    """Make a folder for a task. It lies in one of the server's, so no link can take its place."""
+def make_task_dir(directory: Path, account: UnixAccount | None) -> Path:
+    """Its parent is the server's, so no user can put a symbolic link in its place."""
     if account is None:
-        folder.mkdir(parents=True, exist_ok=True)
+        directory.mkdir(parents=True, exist_ok=True)
     else:
-        make_passage(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        os.chown(folder, account.uid, account.gid)
-    return folder
+        _make_traversable(directory.parent)
+        directory.mkdir(mode=0o700, exist_ok=True)
+        os.chown(directory, account.uid, account.gid)
+    return directory
 
 
-def hand_over(fd: int, account: UnixAccount | None) -> None:
-    """A pipe or a terminal, which the account could otherwise not open as /dev/stdout."""
+def chown_fd(fd: int, account: UnixAccount | None) -> None:
+    """Give the account a pipe or a terminal, or it could not open that as /dev/stdout."""
     if account:
         os.fchown(fd, account.uid, -1)
 
 
-def switching_to(account: UnixAccount | None) -> dict[str, Any]:
+def popen_options(account: UnixAccount | None) -> dict[str, Any]:
     """Arguments for `Popen`. Its `cwd` is no place for a user's path: root would enter that."""
     if account is None:
         return {}
     return {"user": account.uid, "group": account.gid, "extra_groups": account.groups}
 
 
-def for_helper(account: UnixAccount | None) -> dict[str, Any]:
+def helper_options(account: UnixAccount | None) -> dict[str, Any]:
     """Likewise for Muster's own Python. The account can read its variables, so it gets few."""
     if account is None:
         return {}
     env = {name: os.environ[name] for name in _FOR_PYTHON if name in os.environ}
-    return switching_to(account) | {"env": env, "cwd": "/"}
+    return popen_options(account) | {"env": env, "cwd": "/"}
 
 
 @contextmanager

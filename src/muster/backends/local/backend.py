@@ -7,31 +7,25 @@ import json
 import logging
 import os
 import shlex
+import shutil
 import sys
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from dataclasses import asdict, replace
 from pathlib import Path
 
-from muster.backends.local import gpus, processes, provisions
-from muster.backends.local.accounts import (
-    UnixAccount,
-    UnixAccounts,
-    bare_environment,
-    for_helper,
-    provide,
-)
+from muster.backends.local import processes
+from muster.backends.local.accounts import UnixAccount, UnixAccounts, helper_options, make_task_dir
 from muster.backends.local.container import find_engine
 from muster.backends.local.execute import execute
-from muster.backends.local.host_resources import HostResources
+from muster.backends.local.host_resources import HostResources, Ports
 from muster.backends.local.launcher import Launcher
-from muster.backends.local.messages import Order
-from muster.backends.local.ports import Ports
+from muster.backends.local.messages import ContainerConfig, TaskConfig
 from muster.backends.local.record import Record
 from muster.backends.local.watch import Watch
+from muster.backends.pip import with_packages
 from muster.backends.protocol import Backend, BackendServices, Listener, StorageProbe
 from muster.home import write_private
 from muster.model.backend import LOCAL_BACKEND, Capabilities
@@ -44,21 +38,16 @@ from muster.model.resources import CPU, MEMORY, Resources
 from muster.model.state.job import Attempt, AttemptSampled, Outcome, Report
 from muster.model.units import MILLI
 from muster.model.views.exec import Command, Write
-from muster.staging.plan import is_url
+from muster.staging.plan import Plan, is_url, plan_for
 from muster.staging.protocol import Fault
 from muster.wakeup_pipe import WakeupPipe
 
 _MIN_DEFAULT_CPU = 10
 _MAX_TASKS = 4096  # of one job: its peers' addresses must fit in one variable
-_SWEEP_EVERY = 2.0  # only while tasks run: for samples, and for supervisors that died unheard
+_SWEEP_EVERY = 2.0  # only while tasks run: for samples, and for supervisors that were killed
 _RESEND_AFTER = 10.0
-_THREAD_COUNTS = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
+_THREAD_COUNTS = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
+_THREAD_COUNTS += ["NUMEXPR_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"]
 _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 
 logger = logging.getLogger(__name__)
@@ -68,17 +57,14 @@ class LocalBackend(Backend):
     name, capabilities = LOCAL_BACKEND, Capabilities(shares_directory=True, can_exec=True)
 
     def __init__(
-        self,
-        services: BackendServices,
-        machine: HostResources,
-        accounts: UnixAccounts | None = None,
+        self, services: BackendServices, host: HostResources, users: UnixAccounts | None = None
     ) -> None:
-        self._accounts = accounts  # without them, every task runs under the server's own
+        self._accounts = users  # without them, every task runs under the server's own
         self._services = services
         self._home = home = services.home
-        self._machine = machine
-        self._shells = home.submit_contexts
-        self._doorbell = home.path / "doorbell"
+        self._host = host
+        self._contexts = home.submit_contexts
+        self._pipe_path = home.path / "doorbell"
         self._ports = Ports()
         self._watches: dict[str, Watch] = {}
         self._lock = threading.Lock()  # over the ports and the watches
@@ -87,34 +73,34 @@ class LocalBackend(Backend):
 
     def open(self, listener: Listener) -> None:
         self._listener = listener
-        for folder in (self._home.jobs, self._shells):
-            folder.mkdir(mode=0o700, exist_ok=True)
-        self._bell = WakeupPipe(self._doorbell)
+        for path in (self._home.jobs, self._contexts):
+            path.mkdir(mode=0o700, exist_ok=True)
+        self._wakeup = WakeupPipe(self._pipe_path)
         self._launcher = Launcher(self._home.path / "supervisors.log")
         self._thread = threading.Thread(target=self._listen, name="local-backend", daemon=True)
         self._thread.start()
 
     def close(self) -> None:
         self._closing = True
-        self._bell.wake()
+        self._wakeup.wake()
         self._thread.join()
-        self._bell.close()
+        self._wakeup.close()
         self._launcher.close()
 
     def nodes(self) -> list[Node]:
-        return [self._machine.node]
+        return [self._host.node]
 
     def adopt(self, jobs: Collection[str], attempts: Sequence[Attempt]) -> list[Report]:
-        for path in self._shells.iterdir():
+        for path in self._contexts.iterdir():
             if path.name not in jobs:
                 self.unstage(path.name)
         with self._lock:
             self._watches.clear()
-            self._ports.clear()
+            self._ports = Ports()
             for attempt in attempts:
                 self._ports.hold(attempt.name, attempt.ports.values())
             reports = [report for a in attempts for report in self._poll(self._watch(a))]
-            self._keep_logs(self._watches.values())
+            self._archive_logs(self._watches.values())
         return reports
 
     def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
@@ -125,14 +111,12 @@ class LocalBackend(Backend):
             raise Refused.at(("roles", largest, "replicas"), f"{limit}, not {spec.max_tasks:,}")
         for name, role in spec.roles.items():
             if role.runs_entrypoint:
-                message = (
-                    "only a pod can run its image's entry point; add a cluster, or a `command`"
-                )
-                raise Refused.at(("roles", name, "command"), message)
+                why = "only a pod can run its image's entry point; add a cluster, or a `command`"
+                raise Refused.at(("roles", name, "command"), why)
         unstated = {name: role for name, role in spec.roles.items() if CPU not in role.resources}
         tasks = sum(role.replicas.min for role in unstated.values())
         stated = sum(r.resources.get(CPU, 0) * r.replicas.min for r in spec.roles.values())
-        left = self._machine.node.resources[CPU] - stated
+        left = self._host.node.resources[CPU] - stated
         if tasks == 0 or left >= tasks * MILLI:
             return spec
         share = max(left // tasks, _MIN_DEFAULT_CPU)
@@ -144,54 +128,55 @@ class LocalBackend(Backend):
         self._account_of(user)
 
     def preflight(
-        self, spec: ResolvedJob, shell: SubmitContext | None, waits: bool
+        self, spec: ResolvedJob, context: SubmitContext | None, waits: bool
     ) -> Iterator[Problem]:
         if self._accounts:  # the server would look with its own rights
             return
         if spec.container:
             try:
-                find_engine(spec.container, self._inherited(shell).get("PATH"))
+                find_engine(spec.container, self._inherited(context).get("PATH"))
             except ValueError as error:
                 yield Problem(str(error), ("container",))
-        if shell is None or waits:
+        if context is None or waits:
             return
         for position, line in enumerate(spec.pip):
             file = _included_file(line)
-            if file and not os.access(Path(shell.directory, file), os.R_OK):
-                message = f"there is no file {quoted(file)} in {shell.directory}"
+            if file and not os.access(Path(context.directory, file), os.R_OK):
+                message = f"there is no file {quoted(file)} in {context.directory}"
                 yield Problem(message, ("pip", position))
 
     def storage_probe(
-        self, spec: ResolvedJob, shell: SubmitContext | None, user: str, env: Mapping[str, str]
+        self, spec: ResolvedJob, context: SubmitContext | None, user: str, env: Mapping[str, str]
     ) -> StorageProbe:
         account = self._account_of(user)
-        whole = {**self._inherited(shell), **(account.variables if account else {}), **env}
+        merged = {**self._inherited(context), **(account.variables if account else {}), **env}
         refuses = Fault.MISSING, Fault.DENIED, Fault.UNUSABLE
-        return StorageProbe(tuple(whole.items()), refuses, process=for_helper(account))
+        return StorageProbe(tuple(merged.items()), refuses, process=helper_options(account))
 
-    def stage(self, job: str, shell: SubmitContext | None) -> None:
-        (staged, before), self._last_staged = self._last_staged, (shell, job)
-        if shell is not None and (shell is staged or shell == staged):  # one file, and one sync
+    def stage(self, job: str, context: SubmitContext | None) -> None:
+        (staged, before), self._last_staged = self._last_staged, (context, job)
+        if context and (context is staged or context == staged):  # one file, and one sync
             with suppress(OSError):
-                os.link(self._shells / before, self._shells / job)
+                os.link(self._contexts / before, self._contexts / job)
                 return
-        if shell is None:
+        if context is None:
             directory = str(self._empty_directory(job))
-            shell = SubmitContext(directory=directory, env=bare_environment(self._accounts))
+            context = SubmitContext(directory=directory, env=self._inherited(None))
         # A job that a task submits must not pass for that task.
-        env = {name: value for name, value in shell.env.items() if not is_set_by_muster(name)}
-        kept = {"directory": shell.directory, "env": env, "umask": shell.umask}
-        write_private(self._shells / job, json.dumps(kept).encode())
+        env = {name: value for name, value in context.env.items() if not is_set_by_muster(name)}
+        stored = {"directory": context.directory, "env": env, "umask": context.umask}
+        write_private(self._contexts / job, json.dumps(stored).encode())
 
     def staged(self, job: str) -> SubmitContext | None:
         try:
-            return SubmitContext.model_construct(**json.loads((self._shells / job).read_bytes()))
+            return SubmitContext.model_construct(**json.loads((self._contexts / job).read_bytes()))
         except FileNotFoundError:
             return None
 
     def unstage(self, job: str) -> None:
-        (self._shells / job).unlink(missing_ok=True)
-        provisions.drop_inputs(self._home, job)
+        (self._contexts / job).unlink(missing_ok=True)
+        if (inputs := self._inputs(job)).exists():  # in the background: it may be millions of files
+            threading.Thread(target=shutil.rmtree, args=(inputs, True)).start()
 
     def address(self, attempt: Attempt, ports: Mapping[str, int]) -> tuple[str, dict[str, int]]:
         with self._lock:
@@ -206,95 +191,97 @@ class LocalBackend(Backend):
             refusal = str(error)
         with self._lock:
             watches = [self._watch(launch.attempt) for launch in launches]
-            self._keep_logs(watches)
+            self._archive_logs(watches)
             try:
                 for watch in watches:
                     self._prepare(watch)
-                orders = [self._order(launch, account, secrets, refusal) for launch in launches]
+                configs = [self._config(launch, account, secrets, refusal) for launch in launches]
             except OSError as error:
                 self._abandon(watches, error)
                 return
-            for watch, order in zip(watches, orders, strict=True):
-                watch.order, watch.ordered_at = order, time.monotonic()
-        self._send(orders)
+            for watch, config in zip(watches, configs, strict=True):
+                watch.config, watch.sent_at = config, time.monotonic()
+        self._send(configs)
 
     def stop(self, attempt: Attempt) -> None:
         with self._lock:
             # An attempt that is no longer watched has ended, and its report is on the way.
             if watch := self._watches.get(attempt.name):
-                watch.stop_wanted = True
+                watch.stop_requested = True
                 self._report(watch)
 
     async def execute(self, attempt: Attempt, command: Command, write: Write) -> int:
-        return await execute(attempt, self._folder(attempt), command, write, self._accounts)
+        attempt_dir = self._home.directory_of(attempt)
+        return await execute(attempt, attempt_dir, command, write, self._accounts)
 
     def _account_of(self, user: str) -> UnixAccount | None:
         return self._accounts.of(user) if self._accounts else None
 
-    def _inherited(self, shell: SubmitContext | None) -> Mapping[str, str]:
-        return shell.env if shell else bare_environment(self._accounts)
+    def _inherited(self, context: SubmitContext | None) -> Mapping[str, str]:
+        if context:
+            return context.env
+        if self._accounts:
+            return {"PATH": "/usr/local/bin:/usr/bin:/bin"}
+        return {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
 
-    def _keep_logs(self, watches: Iterable[Watch]) -> None:
+    def _archive_logs(self, watches: Iterable[Watch]) -> None:
         if keeper := self._services.keeper:
             for watch in watches:
-                keeper.watch(watch.folder)
+                keeper.watch(watch.attempt_dir)
 
-    def _folder(self, attempt: Attempt) -> Path:
-        return self._home.directory_of(attempt)
+    def _inputs(self, job: str) -> Path:
+        return self._home.work_directory_of(job) / "inputs"
 
     def _checkpoints(self, job: str) -> Path:
         return self._home.work_directory_of(job) / "checkpoints"
 
     def _empty_directory(self, job: str) -> Path:
-        """For a job that came with no shell."""
+        """For a job that has no submit context."""
         return self._home.work_directory_of(job) / ("directory" if self._accounts else "")
 
     def _watch(self, attempt: Attempt) -> Watch:
         if not self._watches:
-            self._bell.wake()  # ends the listener's idle sleep
-        real = [self._machine.gpus[i] for i in attempt.devices if i < len(self._machine.gpus)]
-        measure = partial(gpus.measure, real) if real else lambda: None
-        return self._watches.setdefault(
-            attempt.name, Watch(attempt, self._folder(attempt), measure)
-        )
+            self._wakeup.wake()  # ends the listener's idle sleep
+        gpus = [self._host.gpus[i] for i in attempt.devices if i < len(self._host.gpus)]
+        watch = Watch(attempt, self._home.directory_of(attempt), gpus)
+        return self._watches.setdefault(attempt.name, watch)
 
     def _prepare(self, watch: Watch) -> None:
         if 0 in watch.attempt.ports.values():
             raise OSError(errno.EADDRINUSE, "no port is free on this machine")
-        with Record(watch.folder, create=True) as record:
+        with Record(watch.attempt_dir, create=True) as record:
             record.reserve()
 
     def _abandon(self, watches: list[Watch], error: OSError) -> None:
-        """None of a gang starts if one of it cannot."""
+        """If one task of a gang cannot start, none does."""
         where = f" in {self._home.path}" if error.errno != errno.EADDRINUSE else ""
         for watch in watches:
             self._forget(watch)
             message = f"could not start: {error.strerror}{where}"
             self._listener(watch.end(Outcome.CANNOT_START, message))
 
-    def _order(
+    def _config(
         self, launch: Launch, account: UnixAccount | None, secrets: dict[str, str], refusal: str
-    ) -> Order:
-        attempt = launch.attempt
+    ) -> TaskConfig:
+        attempt, spec = launch.attempt, launch.job.spec
         threads = str(max(launch.resources[CPU] // MILLI, 1))
         defaults = dict.fromkeys(_THREAD_COUNTS, threads) | {
             "PYTHONUNBUFFERED": "1",  # output goes to a pipe, where Python would hold it back
             "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
         }
-        devices = [self._machine.device_id(position) for position in attempt.devices]
+        devices = [self._host.device_id(position) for position in attempt.devices]
         fixed = {
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, devices)),
             "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
             "MUSTER_CHECKPOINT_DIR": str(self._checkpoints(attempt.job)),
             processes.MARKER: attempt.name,
         }
-        lenders = launch.job.spec.checkpoints_of.items()
-        fixed |= {variable: str(self._checkpoints(job)) for variable, job in lenders}
-        order = Order(
+        fixed |= {name: str(self._checkpoints(job)) for name, job in spec.checkpoints_of.items()}
+        config = TaskConfig(
             attempt=attempt.name,
-            folder=str(self._folder(attempt)),
-            doorbell=str(self._doorbell),
-            shell_file=str(self._shells / launch.job.root),
+            folder=str(self._home.directory_of(attempt)),
+            doorbell=str(self._pipe_path),
+            shell_file=str(self._contexts / launch.job.root),
             argv=list(launch.argv),
             env={**defaults, **launch.env, **fixed},
             memory_limit=launch.resources.get(MEMORY),
@@ -305,15 +292,40 @@ class LocalBackend(Backend):
             account=account,
         )
         if refusal:
-            return replace(order, refusal=refusal)
-        provide(self._checkpoints(attempt.job), account)
-        if account or launch.job.member_of:  # a parent has no tasks that would make its folder
-            provide(self._empty_directory(launch.job.root), account)
-        return provisions.provided(order, launch, self._home, devices)
+            return replace(config, refusal=refusal)
+        make_task_dir(self._checkpoints(attempt.job), account)
+        if account or launch.job.member_of:  # a parent has no task that would make it
+            make_task_dir(self._empty_directory(launch.job.root), account)
+        return self._provision(config, launch, devices) if spec.needs_provisions else config
 
-    def _send(self, orders: list[Order]) -> None:
+    def _provision(self, config: TaskConfig, launch: Launch, gpus: list[int]) -> TaskConfig:
+        """Add the job's data, packages and container."""
+        spec, attempt, account, plan = launch.job.spec, launch.attempt, config.account, Plan()
+        work = self._home.work_directory_of(attempt.job) / Path(config.folder).name / "work"
+        config = replace(config, work=str(make_task_dir(work, account)))
+        cache = self._home.work_root / "pip" / (str(account.uid) if account else "")
+        if spec.pip:
+            make_task_dir(cache, account)
+        if spec.stages_data:
+            directory = json.loads(Path(config.shell_file).read_bytes())["directory"]
+            inputs = make_task_dir(self._inputs(attempt.job), account)
+            plan = plan_for(launch, directory, str(inputs), config.work)
+            config = replace(config, env=config.env | plan.variables, plan=asdict(plan))
+        if spec.container and spec.image:
+            writable = [config.work, config.env["MUSTER_CHECKPOINT_DIR"]]
+            writable += [str(cache)] if spec.pip else []
+            if "MUSTER_FOLDER" in config.env:
+                writable.append("/tmp")  # where a framework's tasks meet
+            readable = [copy.path for copy in plan.inputs]
+            readable += [config.env[variable] for variable in spec.checkpoints_of]
+            image = spec.roles[attempt.role].image or spec.image
+            container = ContainerConfig(spec.container, image, writable, readable, gpus)
+            config = replace(config, container=container)
+        return replace(config, argv=list(with_packages(launch, str(cache), config.cause)))
+
+    def _send(self, configs: list[TaskConfig]) -> None:
         try:
-            self._launcher.send(orders)
+            self._launcher.send(configs)
         except OSError as error:
             logger.warning("cannot start supervisors, and will try again: %s", error)
 
@@ -322,7 +334,7 @@ class LocalBackend(Backend):
         while not self._closing:
             with self._lock:
                 wait = max(sweep_at - time.monotonic(), 0) if self._watches else None
-            *names, unread = (unread + self._bell.wait(wait)).split(b"\n")
+            *names, unread = (unread + self._wakeup.wait(wait)).split(b"\n")
             for name in dict.fromkeys(names):
                 self._check(name.decode(errors="replace"))
             if time.monotonic() >= sweep_at:
@@ -330,7 +342,7 @@ class LocalBackend(Backend):
                 sweep_at = time.monotonic() + _SWEEP_EVERY
 
     def _check(self, name: str) -> Watch | None:
-        """Report an attempt's news, and return its watch if it lives on."""
+        """Report what an attempt has done, and return its watch if it lives on."""
         with self._lock:
             if watch := self._watches.get(name):
                 self._report(watch)
@@ -341,9 +353,9 @@ class LocalBackend(Backend):
         for watch in filter(None, map(self._check, list(self._watches))):
             if watch.usage:
                 self._listener(AttemptSampled(*watch.attempt.identity, watch.usage))
-            if (order := watch.order) and time.monotonic() - watch.ordered_at > _RESEND_AFTER:
-                watch.ordered_at = time.monotonic()
-                unclaimed.append(order)
+            if (config := watch.config) and time.monotonic() - watch.sent_at > _RESEND_AFTER:
+                watch.sent_at = time.monotonic()
+                unclaimed.append(config)
         if unclaimed:
             self._send(unclaimed)
 

@@ -16,15 +16,15 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from muster.backends.local.accounts import UnixAccount, acting_as, switching_to
-from muster.backends.local.messages import ContainerOrder, Order
+from muster.backends.local.accounts import UnixAccount, acting_as, popen_options
+from muster.backends.local.messages import ContainerConfig, TaskConfig
 from muster.backends.local.processes import Descendants, marked, with_descendants
 from muster.home import write_private
 
 _ENGINES = ("podman", "docker")  # Podman first: its being installed means that it can run
 _TIMEOUT = 20.0
 _SEARCH_EVERY = 1.0
-_HANDLE = "container"  # in the attempt's folder, for as long as the container may exist
+_HANDLE = "container"  # in the attempt's directory, for as long as the container may exist
 _FIRST_PROCESS = Path(__file__).with_suffix(".sh").read_text()
 
 
@@ -36,84 +36,80 @@ def find_engine(wanted: str, path: str | None) -> str:
     raise ValueError(f"there is no {' or '.join(names)} on the PATH; install it, or run without")
 
 
-def arguments(
-    order: Order,
-    wanted: ContainerOrder,
-    directory: str,
-    umask: int,
-    secrets: Collection[str],
-    *,
-    podman: bool,
-    rootless: bool,
-) -> list[str]:
-    """What follows the engine's name. Secrets go by name: anyone can read a command line."""
-    words = ["run", "--name", _name(order), "--workdir", directory, "--entrypoint", "/bin/sh"]
-    # As for a plain task: peers meet on loopback, /dev/shm is large, and files keep their labels.
-    words += ["--network", "host", "--ipc", "host", "--security-opt", "label=disable"]
-    words += ["--log-driver", "none"]
-    if not rootless:  # where it is, the container's root is the user already
-        words += ["--user", "{}:{}".format(*_ids(order))]
-    mounts = dict.fromkeys(wanted.readable, False) | dict.fromkeys(wanted.writable, True)
-    for path, writable in sorted((mounts | {directory: True}).items()):
-        words += ["--mount", _bind(path, writable)]
-    if order.memory_limit:
-        words += ["--memory", str(order.memory_limit), "--memory-swap", str(order.memory_limit)]
-    env = {"HOME": f"{order.work}/home"} | order.env
-    env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(wanted.gpus))))
-    if not wanted.gpus:
-        env["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images would otherwise see them all
-    elif podman:
-        words += [f"--device=nvidia.com/gpu={gpu}" for gpu in wanted.gpus]
-    else:
-        words += ["--gpus", _csv(f"device={','.join(map(str, wanted.gpus))}")]
-    words += [f"--env={name}={value}" for name, value in env.items() if name not in secrets]
-    words += [f"--env={name}" for name in secrets]
-    settings = order.work, f"{umask:03o}", str(math.ceil(order.grace * 10))
-    return [*words, "--", wanted.image, "-c", _FIRST_PROCESS, "sh", *settings, *order.argv]
-
-
 class Container(Descendants):
     """Its processes are the engine's children, so it is stopped through the engine."""
 
-    def __init__(self, order: Order, wanted: ContainerOrder) -> None:
-        super().__init__(order.attempt, reaps_orphans=False)
-        self._order = order
-        self._wanted = wanted
-        self._folder = Path(order.folder)
+    def __init__(self, config: TaskConfig, spec: ContainerConfig) -> None:
+        super().__init__(config.attempt, reaps_orphans=False)
+        self._config = config
+        self._spec = spec
+        self._attempt_dir = Path(config.folder)
+        self._name = f"muster-{config.attempt}"
+        account = config.account
+        self._uid, self._gid = (account.uid, account.gid) if account else (os.getuid(), os.getgid())
         self._search_at = 0.0
 
     def command(
         self, env: Mapping[str, str], directory: str, umask: int, secrets: Collection[str]
     ) -> list[str]:
         """`env` is for the engine's client."""
-        account = self._order.account
+        account = self._config.account
         with acting_as(account):
-            program = find_engine(self._wanted.engine, env.get("PATH"))
-            Path(self._order.work, "home").mkdir(exist_ok=True)
+            program = find_engine(self._spec.engine, env.get("PATH"))
+            Path(self._config.work, "home").mkdir(exist_ok=True)
         podman = Path(program).name == "podman"
-        handle = {"program": program, "env": env, "name": _name(self._order)}
-        whose = {"account": account and asdict(account)}
-        write_private(self._folder / _HANDLE, json.dumps(handle | whose).encode())
-        rootless = _ids(self._order)[0] != 0 and (
-            podman or "rootless" in _ask(self._folder, "info", "--format", "{{.SecurityOptions}}")
-        )
-        kind = {"podman": podman, "rootless": rootless}
-        return [program, *arguments(self._order, self._wanted, directory, umask, secrets, **kind)]
+        handle = {"program": program, "env": env, "name": self._name}
+        owner = {"account": account and asdict(account)}
+        write_private(self._attempt_dir / _HANDLE, json.dumps(handle | owner).encode())
+        query = "info", "--format", "{{.SecurityOptions}}"
+        rootless = self._uid != 0 and (podman or "rootless" in _engine(self._attempt_dir, *query))
+        words = self.arguments(directory, umask, secrets, podman=podman, rootless=rootless)
+        return [program, *words]
+
+    def arguments(
+        self, directory: str, umask: int, secrets: Collection[str], *, podman: bool, rootless: bool
+    ) -> list[str]:
+        """What follows the engine's name. Secrets go by name: anyone can read a command line."""
+        config, spec = self._config, self._spec
+        words = ["run", "--name", self._name, "--workdir", directory, "--entrypoint", "/bin/sh"]
+        # As for a plain task: peers meet on loopback, /dev/shm is large, and files keep labels.
+        words += ["--network", "host", "--ipc", "host", "--security-opt", "label=disable"]
+        words += ["--log-driver", "none"]
+        if not rootless:  # in a rootless container, root is already the user
+            words += ["--user", f"{self._uid}:{self._gid}"]
+        mounts = dict.fromkeys(spec.readable, False) | dict.fromkeys(spec.writable, True)
+        for path, writable in sorted((mounts | {directory: True}).items()):
+            access = () if writable else ("readonly",)
+            words += ["--mount", _csv("type=bind", f"source={path}", f"target={path}", *access)]
+        if limit := config.memory_limit:
+            words += ["--memory", str(limit), "--memory-swap", str(limit)]
+        env = {"HOME": f"{config.work}/home"} | config.env
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(spec.gpus))))
+        if not spec.gpus:
+            env["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images would otherwise see them all
+        elif podman:
+            words += [f"--device=nvidia.com/gpu={gpu}" for gpu in spec.gpus]
+        else:
+            words += ["--gpus", _csv(f"device={','.join(map(str, spec.gpus))}")]
+        words += [f"--env={name}={value}" for name, value in env.items() if name not in secrets]
+        words += [f"--env={name}" for name in secrets]
+        settings = config.work, f"{umask:03o}", str(math.ceil(config.grace * 10))
+        return [*words, "--", spec.image, "-c", _FIRST_PROCESS, "sh", *settings, *config.argv]
 
     @property
     def began(self) -> bool:
-        return os.path.lexists(f"{self._order.work}/began")
+        return os.path.lexists(f"{self._config.work}/began")
 
     def was_out_of_memory(self) -> bool:
-        question = "inspect", "--format", "{{.State.OOMKilled}}", _name(self._order)
-        return _ask(self._folder, *question) == "true"
+        query = "inspect", "--format", "{{.State.OOMKilled}}", self._name
+        return _engine(self._attempt_dir, *query) == "true"
 
     def terminate(self, client: int | None) -> None:
         if client is not None:
             os.kill(client, signal.SIGTERM)  # which passes it on
 
     def kill(self, client: int | None) -> None:
-        _ask(self._folder, "kill", _name(self._order))
+        _engine(self._attempt_dir, "kill", self._name)
         if client is not None:
             os.kill(client, signal.SIGKILL)
 
@@ -121,35 +117,35 @@ class Container(Descendants):
         return False  # they end with its first process, and `remove` makes sure
 
     def _roots(self) -> list[int]:
-        if not self._members and self.began and time.monotonic() >= self._search_at:
+        if not self._known and self.began and time.monotonic() >= self._search_at:
             self._search_at = time.monotonic() + _SEARCH_EVERY
-            self._members = {p.pid: p for p in with_descendants(marked(self._order.attempt))}
-        return list(self._members)
+            self._known = {p.pid: p for p in with_descendants(marked(self._config.attempt))}
+        return list(self._known)
 
 
-def entering(folder: Path, argv: Sequence[str], tty: bool) -> Sequence[str]:
-    """What runs a command in the container of the attempt in this folder, if it has one."""
+def exec_command(attempt_dir: Path, argv: Sequence[str], tty: bool) -> Sequence[str]:
+    """Wraps a command so that it runs in the attempt's container, if there is one."""
     try:
-        handle = json.loads((folder / _HANDLE).read_bytes())
+        handle = json.loads((attempt_dir / _HANDLE).read_bytes())
     except FileNotFoundError:
         return argv
     flags = ["--interactive", *(["--tty"] if tty else [])]
     return [handle["program"], "exec", *flags, handle["name"], *argv]
 
 
-def remove(folder: Path) -> None:
-    """Remove the container of the attempt in this folder, running or not, if it has one."""
+def remove(attempt_dir: Path) -> None:
+    """Remove the attempt's container, running or not, if there is one."""
     with suppress(FileNotFoundError):
-        name = json.loads((folder / _HANDLE).read_bytes())["name"]
-        _ask(folder, "kill", name)  # Podman's `rm` would wait for it first
-        _ask(folder, "rm", "--force", "--volumes", name)
-        (folder / _HANDLE).unlink()
+        name = json.loads((attempt_dir / _HANDLE).read_bytes())["name"]
+        _engine(attempt_dir, "kill", name)  # Podman's `rm` would wait for it first
+        _engine(attempt_dir, "rm", "--force", "--volumes", name)
+        (attempt_dir / _HANDLE).unlink()
 
 
-def _ask(folder: Path, *words: str) -> str:
-    """What the engine prints, which is nothing if it fails."""
+def _engine(attempt_dir: Path, *words: str) -> str:
+    """Run the engine's client and return its output, which is empty if it fails."""
     try:
-        handle = json.loads((folder / _HANDLE).read_bytes())
+        handle = json.loads((attempt_dir / _HANDLE).read_bytes())
         done: subprocess.CompletedProcess[bytes] = subprocess.run(
             [handle["program"], *words],
             cwd="/",
@@ -158,24 +154,11 @@ def _ask(folder: Path, *words: str) -> str:
             capture_output=True,
             timeout=_TIMEOUT,
             start_new_session=True,
-            **switching_to(UnixAccount(**fields) if (fields := handle.get("account")) else None),
+            **popen_options(UnixAccount(**fields) if (fields := handle.get("account")) else None),
         )
     except (OSError, subprocess.TimeoutExpired):
         return ""
     return done.stdout.decode(errors="replace").strip()
-
-
-def _ids(order: Order) -> tuple[int, int]:
-    return (order.account.uid, order.account.gid) if order.account else (os.getuid(), os.getgid())
-
-
-def _name(order: Order) -> str:
-    return f"muster-{order.attempt}"
-
-
-def _bind(path: str, writable: bool) -> str:
-    access = () if writable else ("readonly",)
-    return _csv("type=bind", f"source={path}", f"target={path}", *access)
 
 
 def _csv(*fields: str) -> str:

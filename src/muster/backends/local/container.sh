@@ -1,5 +1,5 @@
 # Process 1 of a task's container. It makes a command end as it would outside one.
-# Arguments: the task's work folder, its umask, the grace period in tenths of a second, the command.
+# Arguments: the task's work directory, its umask, the grace period in tenths of a second, the command.
 _work=$1 _ticks=$3
 umask "$2"
 shift 3
@@ -9,7 +9,7 @@ command -v "$1" >/dev/null || [ -e "$1" ] || refuse 127 "command not found: '$1'
 case $1 in */*) [ -x "$1" ] && [ -f "$1" ] || refuse 126 "cannot run '$1'; is it executable?" ;; esac
 # Where the processes of others are in sight, `kill -1` would hit them.
 [ $$ = 1 ] || exec "$@" 2>&1
-# This shell's own remarks, such as "Terminated", are no part of the task's output.
+# This shell's own messages, such as "Terminated", are no part of the task's output.
 exec 2>/dev/null
 _stopping=
 trap '_stopping=1; kill -s TERM -- -1' TERM

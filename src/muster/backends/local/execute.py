@@ -1,4 +1,4 @@
-"""Runs one more command beside a local task, in its folder and with its variables."""
+"""Runs one more command beside a local task, in its directory and with its environment."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from muster.backends.local import container
-from muster.backends.local.accounts import UnixAccounts, hand_over, switching_to
+from muster.backends.local.accounts import UnixAccounts, chown_fd, popen_options
 from muster.backends.local.record import Record, Slot
 from muster.model.errors import Conflict
 from muster.model.state.job import Attempt
@@ -25,14 +25,18 @@ _READ_SIZE = 1 << 16
 _LOG_IN = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
 # On Linux it is enough to open it, and so another account need not be able to run our Python.
 _OPEN_TERMINAL = 'exec <>"$0" && exec "$@"'
-# A shell gives the usual messages and exit codes, and enters the folder with the task's rights.
+# A shell gives the usual messages and exit codes, and enters the directory with the task's rights.
 _EXEC = ("/bin/sh", "-c", 'cd "$1" && shift && exec "$@"', "muster")
 
 
 async def execute(
-    attempt: Attempt, folder: Path, command: Command, write: Write, accounts: UnixAccounts | None
+    attempt: Attempt,
+    attempt_dir: Path,
+    command: Command,
+    write: Write,
+    accounts: UnixAccounts | None,
 ) -> int:
-    directory, env, user = _surroundings(attempt, folder)
+    directory, env, user = _task_context(attempt, attempt_dir)
     account = await asyncio.to_thread(accounts.of, user) if accounts else None
     with ExitStack() as ours:
         with ExitStack() as theirs:
@@ -48,8 +52,12 @@ async def execute(
             for fd in outputs.values():
                 ours.callback(os.close, fd)
             for fd in set(ends):
-                hand_over(fd, account)
-            argv = *_EXEC, directory, *container.entering(folder, command.argv, command.tty)
+                chown_fd(fd, account)
+            argv = (
+                *_EXEC,
+                directory,
+                *container.exec_command(attempt_dir, command.argv, command.tty),
+            )
             if command.tty and account:
                 argv = "/bin/sh", "-c", _OPEN_TERMINAL, os.ttyname(ends[0]), *argv
             elif command.tty:
@@ -62,7 +70,7 @@ async def execute(
                 cwd="/",
                 env=env,
                 start_new_session=bool(account) or not command.tty,
-                **switching_to(account),
+                **popen_options(account),
             )
         feeding = asyncio.create_task(_feed(feed, command.stdin, feeder.close))
         try:
@@ -77,9 +85,9 @@ async def execute(
     return status if status >= 0 else 128 - status
 
 
-def _surroundings(attempt: Attempt, folder: Path) -> tuple[str, dict[str, str], str]:
-    """The task's folder and variables, and the name of its account if it has one of its own."""
-    with suppress(OSError, psutil.Error), Record(folder) as record:
+def _task_context(attempt: Attempt, attempt_dir: Path) -> tuple[str, dict[str, str], str]:
+    """The task's working directory and environment, and its account's name if it has one."""
+    with suppress(OSError, psutil.Error), Record(attempt_dir) as record:
         if (start := record.read(Slot.START)) and not record.read(Slot.END):
             task = psutil.Process(start["pid"])
             if task.create_time() == start["created"]:

@@ -1,10 +1,10 @@
-"""A warm process that gives each order a supervisor, far more quickly than by a new interpreter.
+"""A warm process that gives each task a supervisor, far more quickly than by a new interpreter.
 
 It reads one gang per line and exits when the server does. A line that arrived whole is carried
 out whole, so the server's death cannot leave a gang half started.
 
 Even a fork costs several times what a short task does. So a supervisor whose attempt has ended
-offers to take another: it sends back one end of a pipe, and reads an order or nothing from it.
+offers to take another: it sends back one end of a pipe, and reads a task or nothing from it.
 """
 
 from __future__ import annotations
@@ -22,16 +22,16 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from muster.backends.local import processes
-from muster.backends.local.messages import Order
+from muster.backends.local.messages import TaskConfig
 from muster.backends.local.supervisor import supervise
 
-_OFFER_LASTS = 0.5
+_OFFER_LIFETIME = 0.5
 _MAX_OFFERS = 64
-_FROM_THE_SERVER = 0
+_STDIN = 0
 
 
 class _Offer(NamedTuple):
-    lapses_at: float
+    expires_at: float
     pipe: int
 
 
@@ -44,61 +44,61 @@ class _Forker:
     def serve(self) -> None:
         unread = bytearray()
         while True:
-            wait = max(self._offers[0].lapses_at - time.monotonic(), 0) if self._offers else None
-            ready = select.select([_FROM_THE_SERVER, self._offered.fileno()], [], [], wait)[0]
+            wait = max(self._offers[0].expires_at - time.monotonic(), 0) if self._offers else None
+            ready = select.select([_STDIN, self._offered.fileno()], [], [], wait)[0]
             self._update_offers(arrived=self._offered.fileno() in ready)
-            if _FROM_THE_SERVER in ready:
-                if not (more := os.read(_FROM_THE_SERVER, 1 << 16)):
+            if _STDIN in ready:
+                if not (more := os.read(_STDIN, 1 << 16)):
                     return
                 unread += more
                 if b"\n" in more:
                     *gangs, unread = unread.split(b"\n")
                     for gang in gangs:
-                        for written in json.loads(gang):
-                            self._place(written)
+                        for fields in json.loads(gang):
+                            self._assign(fields)
 
     def _update_offers(self, *, arrived: bool) -> None:
         now, offers = time.monotonic(), self._offers
         for pipe in socket.recv_fds(self._offered, 1, 1)[1] if arrived else ():
-            offers.append(_Offer(now + _OFFER_LASTS, pipe))
-        while offers and (offers[0].lapses_at <= now or len(offers) > _MAX_OFFERS):
+            offers.append(_Offer(now + _OFFER_LIFETIME, pipe))
+        while offers and (offers[0].expires_at <= now or len(offers) > _MAX_OFFERS):
             os.close(offers.popleft().pipe)
 
-    def _place(self, written: dict[str, Any]) -> None:
-        order = Order.from_fields(written)
-        while self._offers and order.is_plain:
+    def _assign(self, fields: dict[str, Any]) -> None:
+        config = TaskConfig.from_fields(fields)
+        while self._offers and config.is_plain:
             with suppress(BrokenPipeError), os.fdopen(self._offers.pop().pipe, "wb") as pipe:
-                pipe.write(json.dumps(written).encode() + b"\n")
+                pipe.write(json.dumps(fields).encode() + b"\n")
                 pipe.flush()
                 return
-        with suppress(OSError):  # if the system is out of processes, the server orders it again
+        with suppress(OSError):  # if the system is out of processes, the server resends it
             if os.fork() == 0:
-                self._become_supervisor(order)
+                self._become_supervisor(config)
 
-    def _become_supervisor(self, order: Order | None) -> None:
+    def _become_supervisor(self, config: TaskConfig | None) -> None:
         try:
             os.setsid()
-            os.dup2(os.open(os.devnull, os.O_RDONLY), _FROM_THE_SERVER)
-            self._offered.close()  # so that offers lapse with the forker
+            os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
+            self._offered.close()  # so that offers expire with the forker
             for offer in self._offers:
                 os.close(offer.pipe)
-            while order:
-                supervise(order)
+            while config:
+                supervise(config)
                 os.chdir("/")
-                order = self._next_order() if order.is_plain else None
+                config = self._next_task() if config.is_plain else None
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(0)
 
-    def _next_order(self) -> Order | None:
+    def _next_task(self) -> TaskConfig | None:
         read_end, write_end = os.pipe()
         with suppress(OSError):
             socket.send_fds(self._offering, [b"."], [write_end])
         os.close(write_end)
         with os.fdopen(read_end, "rb") as pipe:
             line = pipe.readline()
-        return Order.from_fields(json.loads(line)) if line.endswith(b"\n") else None
+        return TaskConfig.from_fields(json.loads(line)) if line.endswith(b"\n") else None
 
 
 if __name__ == "__main__":

@@ -1,21 +1,77 @@
-"""What this machine offers to tasks."""
+"""What this machine offers to tasks: CPUs, memory, GPUs and ports."""
 
 from __future__ import annotations
 
 import os
 import platform
-from collections.abc import Iterator, Mapping
+import random
+import socket
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import psutil
+import pynvml
 
-from muster.backends.local import gpus
 from muster.model.errors import InvalidInput, Problem, quoted
 from muster.model.node import ARCH_LABEL, GPU_MODEL_LABEL, Node
 from muster.model.resources import CPU, GPU, GPU_MEMORY, MEMORY, Resources
 from muster.model.units import MILLI
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    index: int  # in the order of the PCI bus
+    uuid: str
+    model: str
+    memory: int
+
+
+def detect_gpus(visible: str | None) -> list[Gpu]:
+    """The NVIDIA GPUs that `visible`, a value of CUDA_VISIBLE_DEVICES, leaves to us."""
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError:
+        return []
+    gpus = [gpu for index in range(count) if (gpu := _describe_gpu(index))]
+    if visible is None:
+        return gpus
+    allowed: list[Gpu] = []
+    for entry in map(str.strip, visible.split(",")):
+        by_uuid = entry.startswith("GPU-")
+        named = [g for g in gpus if entry == (g.uuid[: len(entry)] if by_uuid else str(g.index))]
+        if len(named) != 1 or named[0] in allowed:
+            break  # as CUDA does at the first bad entry
+        allowed += named
+    return allowed
+
+
+def measure_gpus(gpus: Iterable[Gpu]) -> tuple[float, int] | None:
+    """How busy these devices are, in whole GPUs, and the memory in use on them."""
+    busy, memory = 0.0, 0
+    try:
+        for gpu in gpus:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
+            busy += pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
+            memory += pynvml.nvmlDeviceGetMemoryInfo(handle).used
+    except pynvml.NVMLError:
+        return None
+    return busy, memory
+
+
+def _describe_gpu(index: int) -> Gpu | None:
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        uuid, model = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
+    except pynvml.NVMLError:  # not ours to use, or it has fallen off the bus
+        return None
+    try:
+        return Gpu(index, uuid, model, pynvml.nvmlDeviceGetMemoryInfo(handle).total)
+    except pynvml.NVMLError:  # it shares the machine's memory and reports none of its own
+        return Gpu(index, uuid, model, 0)
+
 
 OVERRIDE = "MUSTER_LOCAL_RESOURCES"
 NODE_NAME = "local"  # not the host's name, which changes as a laptop moves between networks
@@ -26,7 +82,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 @dataclass(frozen=True, slots=True)
 class HostResources:
     node: Node
-    gpus: list[gpus.Gpu]  # the real ones; an override may claim more
+    gpus: list[Gpu]  # the real ones; an override may claim more
 
     def device_id(self, position: int) -> int:
         """The index by which CUDA knows the node's GPU at this position."""
@@ -36,7 +92,7 @@ class HostResources:
 
 
 def detect(environ: Mapping[str, str]) -> HostResources:
-    found = gpus.detect(environ.get("CUDA_VISIBLE_DEVICES"))
+    found = detect_gpus(environ.get("CUDA_VISIBLE_DEVICES"))
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     amounts = {CPU: (cpus or 1) * MILLI, MEMORY: psutil.virtual_memory().total}
     for name, limit in container_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")):
@@ -81,16 +137,65 @@ def container_limits(membership: Path, mounts: Path) -> Iterator[tuple[str, int]
         path = PurePosixPath(group.lstrip("/"))
         # In a container the mount shows only our own group, at its top: hence the ancestors too.
         for level in (path, *path.parents):
-            folder = mounts / controllers / level
+            directory = mounts / controllers / level
             for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
-                if len(numbers := _numbers(folder, files)) == 2 and min(numbers) > 0:
+                if len(numbers := _numbers(directory, files)) == 2 and min(numbers) > 0:
                     yield CPU, numbers[0] * MILLI // numbers[1]
             for files in (["memory.max"], ["memory.limit_in_bytes"]):
-                yield from ((MEMORY, limit) for limit in _numbers(folder, files))
+                yield from ((MEMORY, limit) for limit in _numbers(directory, files))
 
 
-def _numbers(folder: Path, files: list[str]) -> list[int]:
+def _numbers(directory: Path, files: list[str]) -> list[int]:
     """Empty if a file is missing or says `max`."""
     with suppress(OSError, ValueError):
-        return [int(word) for name in files for word in (folder / name).read_text().split()]
+        return [int(word) for name in files for word in (directory / name).read_text().split()]
     return []
+
+
+# Below the range from which the system picks for outgoing connections, so that none of those takes
+# the port before the task binds it; and below 29400 and 29500, which PyTorch uses by default.
+_PORTS = range(20000, 29400)
+
+
+class Ports:
+    """Ports stay taken from the choice to the attempt's end, whether or not the task binds them."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, list[int]] = {}
+        self._taken: set[int] = set()
+        # Going round in order leaves a port unused for as long as possible after an attempt.
+        self._position = random.randrange(len(_PORTS))
+
+    def choose(self, attempt: str, wanted: Mapping[str, int]) -> dict[str, int]:
+        """A port is 0 in the result if there is none left."""
+        self.hold(attempt, wanted.values())
+        chosen = dict(wanted)
+        for name in (name for name, fixed in wanted.items() if not fixed):
+            chosen[name] = self._next_free()
+            self.hold(attempt, [chosen[name]])
+        return chosen
+
+    def hold(self, attempt: str, ports: Iterable[int]) -> None:
+        for port in filter(None, ports):
+            self._held.setdefault(attempt, []).append(port)
+            self._taken.add(port)
+
+    def release(self, attempt: str) -> None:
+        self._taken.difference_update(self._held.pop(attempt, ()))
+
+    def _next_free(self) -> int:
+        for _ in _PORTS:
+            self._position = (self._position + 1) % len(_PORTS)
+            port = _PORTS[self._position]
+            if port not in self._taken and _can_bind(port):
+                return port
+        return 0
+
+
+def _can_bind(port: int) -> bool:
+    try:
+        with socket.socket() as probe:
+            probe.bind(("", port))  # never listens; finds a user of the port on any address
+    except OSError:
+        return False
+    return True

@@ -12,7 +12,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from muster.backends.local.messages import Order
+from muster.backends.local.messages import TaskConfig
 from muster.home import open_private
 
 
@@ -22,8 +22,8 @@ class Launcher:
         self._lock = threading.Lock()
         self._process = self._spawn()
 
-    def send(self, orders: Sequence[Order]) -> None:
-        line = json.dumps(orders, default=_fields_of).encode() + b"\n"
+    def send(self, configs: Sequence[TaskConfig]) -> None:
+        line = json.dumps(configs, default=_fields_of).encode() + b"\n"
         with self._lock:
             try:
                 self._write(line)

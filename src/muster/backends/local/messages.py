@@ -1,4 +1,4 @@
-"""What passes between the server and supervisors: orders one way, a doorbell the other."""
+"""What the server sends to supervisors, and how they wake the server."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import Any, Self
 
 from muster.backends.local.accounts import UnixAccount
 
-# Not TERM: `pkill muster` is aimed at the server, and must not stop tasks.
+# Not SIGTERM: `pkill muster` is aimed at the server, and must not stop tasks.
 STOP_SIGNAL = signal.SIGUSR1
 
 
 @dataclass(frozen=True, slots=True)
-class ContainerOrder:
+class ContainerConfig:
     engine: str
     image: str
     writable: list[str]  # paths of this machine, which the container has under the same names
@@ -24,13 +24,13 @@ class ContainerOrder:
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
-    """One task to run. The submitter's environment is in a file that it names."""
+class TaskConfig:
+    """One task to run. It is sent as JSON, maybe by an older server, so fields keep their names."""
 
     attempt: str
-    folder: str
-    doorbell: str
-    shell_file: str
+    folder: str  # the attempt's directory
+    doorbell: str  # the server's wake-up pipe
+    shell_file: str  # holds the submit context
     argv: list[str]
     env: dict[str, str]
     memory_limit: int | None
@@ -39,16 +39,16 @@ class Order:
     log_limit: int
     plan: dict[str, Any] | None = None  # the fields of a `Plan`, if it has data to stage
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
-    container: ContainerOrder | None = None
-    work: str = ""  # a folder that the task may write to, if it has provisions
+    container: ContainerConfig | None = None
+    work: str = ""  # a directory for the task, if it has data, packages or a container
     account: UnixAccount | None = None  # None is the server's own
-    refusal: str = ""  # why it cannot start, unless an earlier order has started it
+    refusal: str = ""  # why it cannot start, unless an earlier message has started it
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
         container, account = fields["container"], fields["account"]
         nested: dict[str, Any] = {
-            "container": container and ContainerOrder(**container),
+            "container": container and ContainerConfig(**container),
             "account": account and UnixAccount(**account),
         }
         return cls(**fields | nested)
@@ -60,14 +60,14 @@ class Order:
 
     @property
     def cause(self) -> str:
-        """Where Muster's wrappers around the command leave the reason for which they gave up."""
+        """The file in which Muster's wrappers around the command write why they failed."""
         return f"{self.work}/cause"
 
 
-def ring(doorbell: str, attempt: str) -> None:
+def ring(pipe: str, attempt: str) -> None:
     """Tell the server, if one is listening, to read an attempt's record again."""
     with suppress(OSError):
-        fd = os.open(doorbell, os.O_WRONLY | os.O_NONBLOCK)
+        fd = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
         try:
             os.write(fd, f"{attempt}\n".encode())
         finally:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-MARKER = "MUSTER_ATTEMPT_ID"  # in each task's environment, by which its strays can be found
+MARKER = "MUSTER_ATTEMPT_ID"  # in each task's environment, by which its orphans can be found
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None)
 
@@ -61,7 +61,7 @@ def is_alive(process: psutil.Process) -> bool:
 
 
 def send(processes: Iterable[psutil.Process], number: int) -> None:
-    # Oldest first, so that a shell is told before it can see its child die and start another.
+    # Oldest first, so that a shell is signalled before it can see its child die and start another.
     for process in sorted(processes, key=lambda p: (p.create_time(), p.pid)):
         with suppress(psutil.Error):
             process.send_signal(number)
@@ -73,35 +73,35 @@ class Descendants:
     def __init__(self, attempt: str, *, reaps_orphans: bool) -> None:
         self._attempt = attempt
         self._reaps_orphans = reaps_orphans
-        self._members: dict[int, psutil.Process] = {}
+        self._known: dict[int, psutil.Process] = {}
         self._seen: set[int] = set()
 
-    def everyone(self) -> set[psutil.Process]:
+    def find_all(self) -> set[psutil.Process]:
         """A full search, for signalling."""
         if self._reaps_orphans:
             found = set(psutil.Process().children(recursive=True))
         else:
             children = psutil.Process().children()
-            found = with_descendants({*children, *self._members.values(), *marked(self._attempt)})
+            found = with_descendants({*children, *self._known.values(), *marked(self._attempt)})
         return set(filter(is_alive, found))
 
     def terminate(self, main: int | None) -> None:
         """`main` is the process that was spawned, unless it has been reaped."""
-        everyone = self.everyone()
-        send(everyone, signal.SIGTERM)
-        send(everyone, signal.SIGCONT)
+        processes = self.find_all()
+        send(processes, signal.SIGTERM)
+        send(processes, signal.SIGCONT)
 
     def kill(self, main: int | None) -> None:
-        send(self.everyone(), signal.SIGKILL)
+        send(self.find_all(), signal.SIGKILL)
 
     def any_left(self, *, has_children: bool) -> bool:
-        return has_children or (not self._reaps_orphans and bool(self.everyone()))
+        return has_children or (not self._reaps_orphans and bool(self.find_all()))
 
     def measure(self) -> tuple[float, int]:
-        """The CPU seconds and resident bytes of the living."""
+        """The CPU seconds and resident bytes of the live processes."""
         self._refresh()
         cpu_seconds, resident = 0.0, 0
-        for process in self._members.values():
+        for process in self._known.values():
             with suppress(psutil.Error), process.oneshot():
                 cpu_seconds += sum(process.cpu_times()[:4])
                 resident += process.memory_info().rss
@@ -109,15 +109,15 @@ class Descendants:
 
     def own_memory(self) -> int:
         """Slower than `measure`, but counts a shared page once and a mapped file not at all."""
-        return sum(map(_own_memory, self._members.values()))
+        return sum(map(_own_memory, self._known.values()))
 
     def _roots(self) -> list[int]:
-        return [os.getpid(), *self._members]
+        return [os.getpid(), *self._known]
 
     def _refresh(self) -> None:
         # Only new processes are looked at, or a machine with many tasks would do little else.
         pids = set(psutil.pids())
-        self._members = {pid: p for pid, p in self._members.items() if pid in pids}
+        self._known = {pid: p for pid, p in self._known.items() if pid in pids}
         children: dict[int, list[psutil.Process]] = {}
         for pid in pids - self._seen:
             with suppress(psutil.Error):
@@ -127,7 +127,7 @@ class Descendants:
         parents = self._roots()
         while parents:
             for child in children.pop(parents.pop(), ()):
-                self._members[child.pid] = child
+                self._known[child.pid] = child
                 parents.append(child.pid)
 
 

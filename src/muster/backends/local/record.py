@@ -27,10 +27,10 @@ class Slot(IntEnum):
 
 
 class Record:
-    def __init__(self, folder: Path, *, create: bool = False) -> None:
+    def __init__(self, attempt_dir: Path, *, create: bool = False) -> None:
         if create:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._fd = os.open(folder / "record", os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
+            attempt_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._fd = os.open(attempt_dir / "record", os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
 
     def __enter__(self) -> Self:
         return self

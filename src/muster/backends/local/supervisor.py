@@ -9,8 +9,9 @@ import resource
 import select
 import signal
 import subprocess
+import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,13 +20,12 @@ import psutil
 
 from muster.backends.local import accounts, container, exit_reasons, processes
 from muster.backends.local.exit_reasons import End, Verdict
-from muster.backends.local.messages import STOP_SIGNAL, Order, ring
+from muster.backends.local.messages import STOP_SIGNAL, TaskConfig, ring
 from muster.backends.local.record import Record, Slot
-from muster.backends.local.stager import StagerHandle
 from muster.log_files import LogWriter
 from muster.model.secrets import Mask
 from muster.model.units import round_bytes, round_duration
-from muster.staging.protocol import Request
+from muster.staging.protocol import Reply, Request
 
 _SAMPLE_EVERY = 1.0
 _SAMPLE_EVERY_WITH_LIMIT = 0.2
@@ -34,40 +34,44 @@ _MAX_WAIT = 3600.0
 _READ_SIZE = 1 << 16
 _OWN_SECRETS = {"MUSTER_PEER_KEY", "MUSTER_LINK_SECRET"}
 _SURVIVED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
+# The shell exits at once. That leaves the stager outside the task's tree of processes, so it is
+# not charged to the task's memory, and lives on to save checkpoints when the task is stopped.
+_DETACH = 'exec 3<&0; "$@" <&3 3<&- &'
 
 
-def supervise(order: Order) -> None:
+def supervise(config: TaskConfig) -> None:
     """Do nothing if the attempt was ever claimed or ended."""
-    with Record(Path(order.folder)) as record, _caught_signals() as signals:
+    with Record(Path(config.folder)) as record, _caught_signals() as signals:
         record.lock(wait=True)
         if record.read(Slot.CLAIM) or record.read(Slot.END):
             return
-        supervisor = _Supervisor(order, record, signals)
-        user = order.account and order.account.name
+        supervisor = _Supervisor(config, record, signals)
+        user = config.account and config.account.name
         record.write(Slot.CLAIM, supervisor=os.getpid(), boot=processes.boot_id(), user=user)
         supervisor.run()
-        ring(order.doorbell, order.attempt)
+        ring(config.doorbell, config.attempt)
         record.sync()
 
 
 class _Supervisor:
-    def __init__(self, order: Order, record: Record, signals: int) -> None:
-        self._order = order
+    def __init__(self, config: TaskConfig, record: Record, signals: int) -> None:
+        self._config = config
         self._record = record
-        self._log = LogWriter(Path(order.folder), order.log_limit)
-        self._mask = Mask(order.secrets.values())
+        self._log = LogWriter(Path(config.folder), config.log_limit)
+        self._mask = Mask(config.secrets.values())
         self._signals = signals
         self._earlier_cpu_seconds = _reaped_cpu_seconds()  # of the attempts before this one
-        self._stager: StagerHandle | None = None
-        self._container = container.Container(order, order.container) if order.container else None
+        self._stager: _Stager | None = None
+        spec = config.container
+        self._container = container.Container(config, spec) if spec else None
         self._started_at = time.time()
-        self._timeout_at = time.monotonic() + (order.timeout or math.inf)
+        self._timeout_at = time.monotonic() + (config.timeout or math.inf)
         self._main: int | None = None  # the process that we spawned, while it lives
         self._exit: tuple[float, int] | None = None  # the main process's time and status
         self._verdict: Verdict | None = None  # set if we end the task
         self._kill_at: float | None = None
-        self._stop_wanted = False
-        self._terminated_at: float | None = None  # when someone else sent us TERM
+        self._stop_requested = False
+        self._sigterm_at: float | None = None  # when something else sent us SIGTERM
         self._last_sample = (time.monotonic(), 0.0)
         self._usage: dict[str, float] = {"cpu": 0.0, "memory": 0, "peak_memory": 0}
 
@@ -80,7 +84,7 @@ class _Supervisor:
             if self._stager:
                 self._stager.close()
             if self._container:
-                container.remove(Path(self._order.folder))
+                container.remove(Path(self._config.folder))
         self._log.write(self._mask.flush())
         self._log.close()
         message = self._mask.hide(end.message.encode(errors="backslashreplace")).decode()
@@ -90,13 +94,13 @@ class _Supervisor:
 
     def _run(self, output: int, task_end: int) -> End:
         try:
-            shell = _read_shell(self._order)
-            if self._order.plan and (end := self._prepare(self._order.plan, shell)):
+            context = _read_context(self._config)
+            if self._config.plan and (end := self._prepare(self._config.plan, context)):
                 return end
-            task = self._spawn(shell, task_end)
+            task = self._spawn(context, task_end)
         except (OSError, ValueError) as error:
-            exit_code, problem = exit_reasons.explain_spawn_error(error, self._order)
-            self._say(problem)
+            exit_code, problem = exit_reasons.explain_spawn_error(error, self._config)
+            self._log_line(problem)
             return exit_reasons.of_spawn_error(time.time(), error, exit_code, problem)
         finally:
             os.close(task_end)
@@ -108,64 +112,67 @@ class _Supervisor:
 
         self._watch(output)
         task.returncode = 0  # or `subprocess` would wait for its id again, with a later attempt
-        self._record_usage(self._cpu_seconds(of_the_living=0))
-        return self._conclude(self._end_of_command())
+        self._record_usage(self._cpu_seconds(live=0))
+        assert self._exit is not None
+        (at, status), verdict = self._exit, self._verdict
+        if verdict is None and status:
+            verdict = exit_reasons.wrapper_failure(self._config, self._container)
+        return self._store_results(exit_reasons.of_exit(at, status, verdict, self._sigterm_at))
 
-    def _prepare(self, plan: Mapping[str, Any], shell: Mapping[str, Any]) -> End | None:
-        """Fetch the task's data. It runs from now on, since that can outlast a start timeout."""
-        env = shell["env"] | self._order.env | self._order.secrets
-        self._stager = StagerHandle(plan, env, shell["umask"], self._say, self._order.account)
+    def _prepare(self, plan: Mapping[str, Any], context: dict[str, Any]) -> End | None:
+        """Fetch the task's data. It counts as started, since this can outlast a start timeout."""
+        self._stager = _Stager(self._config, context, self._log_line)
         self._record_start(0, 0.0)
-        failure = self._stage(self._stager, Request.PREPARE, patience=0)
+        failure = self._stage(self._stager, Request.PREPARE, grace=0)
         if not (plan["outputs"] or plan["checkpoints"]):
             self._stager.close()
             self._stager = None
         return failure
 
-    def _conclude(self, end: End) -> End:
+    def _store_results(self, end: End) -> End:
         """Store what the command left. It has succeeded only once that is done."""
         if self._stager is None or end.exit_code == 128 + signal.SIGKILL:
             return end  # one that was killed may have left half a checkpoint
         if end.outcome == "succeeded":
-            failure = self._stage(self._stager, Request.FINISH, self._order.grace)
+            failure = self._stage(self._stager, Request.FINISH, self._config.grace)
             return failure or end._replace(at=time.time())
-        self._stage(self._stager, Request.LEAVE, self._order.grace)
+        self._stage(self._stager, Request.LEAVE, self._config.grace)
         return end._replace(at=time.time())
 
-    def _stage(self, stager: StagerHandle, request: Request, patience: float) -> End | None:
-        """Wait for an answer, but for only `patience` seconds once the task is to stop."""
-        stager.ask(request)
+    def _stage(self, stager: _Stager, request: Request, grace: float) -> End | None:
+        """Wait for an answer, but for only `grace` seconds once the task is to stop."""
+        stager.request(request)
         give_up_at = math.inf
-        while stager.asked:
+        while stager.pending:
             now = time.monotonic()
             if verdict := self._reason_to_stop(now):
-                give_up_at = min(give_up_at, now + patience)
+                give_up_at = min(give_up_at, now + grace)
                 if now >= give_up_at:
-                    self._say("the task has to stop, so the copying of its data is cut short")
+                    self._log_line("the task has to stop, so the copying of its data is cut short")
                     return End(time.time(), verdict[0], None, verdict[1])
             wait = min((give_up_at if verdict else self._timeout_at) - now, _MAX_WAIT)
             ready = select.select([self._signals, stager.fileno()], [], [], wait)[0]
             if self._signals in ready:
-                self._take_signals()
+                self._read_signals()
             if stager.fileno() in ready:
                 stager.listen()
         return stager.problem and exit_reasons.of_staging(time.time(), *stager.problem)
 
-    def _spawn(self, shell: Mapping[str, Any], output: int) -> subprocess.Popen[bytes]:
-        order, directory, umask = self._order, shell["directory"], shell["umask"]
-        argv, env = order.argv, shell["env"] | {"PWD": directory}
-        secrets = {name: order.env[name] for name in _OWN_SECRETS & order.env.keys()}
-        secrets |= order.secrets
-        with accounts.acting_as(order.account):
+    def _spawn(self, context: dict[str, Any], output: int) -> subprocess.Popen[bytes]:
+        config, directory, umask = self._config, context["directory"], context["umask"]
+        argv, env = config.argv, context["env"] | {"PWD": directory}
+        secrets = {name: config.env[name] for name in _OWN_SECRETS & config.env.keys()}
+        secrets |= config.secrets
+        with accounts.acting_as(config.account):
             os.chdir(directory)
-        accounts.hand_over(output, order.account)
+        accounts.chown_fd(output, config.account)
         if self._container:
             self._tree: processes.Descendants = self._container
             argv = self._container.command(env, directory, umask, secrets)
         else:
             reaps_orphans = processes.become_reaper()
-            self._tree = processes.Descendants(order.attempt, reaps_orphans=reaps_orphans)
-            env |= order.env
+            self._tree = processes.Descendants(config.attempt, reaps_orphans=reaps_orphans)
+            env |= config.env
         return subprocess.Popen(
             argv,
             env=env | secrets,
@@ -174,28 +181,28 @@ class _Supervisor:
             stdout=output,
             stderr=output,
             start_new_session=True,
-            **accounts.switching_to(order.account),
+            **accounts.popen_options(config.account),
         )
 
     def _record_start(self, pid: int, created: float) -> None:
         self._record.write(Slot.START, pid=pid, created=created, at=self._started_at)
-        ring(self._order.doorbell, self._order.attempt)
+        ring(self._config.doorbell, self._config.attempt)
 
     def _watch(self, output: int) -> None:
-        order, stager, started = self._order, self._stager, time.monotonic()
-        interval = _SAMPLE_EVERY_WITH_LIMIT if order.memory_limit else _SAMPLE_EVERY
+        config, stager, started = self._config, self._stager, time.monotonic()
+        interval = _SAMPLE_EVERY_WITH_LIMIT if config.memory_limit else _SAMPLE_EVERY
         sample_at = started + _SAMPLE_EVERY_WITH_LIMIT
-        save_every = order.plan["save_every"] if order.plan else math.inf
+        save_every = config.plan["save_every"] if config.plan else math.inf
         save_at = started + save_every
         watched = [self._signals, output]
         while True:
             wake_at = min(sample_at, self._timeout_at if self._kill_at is None else self._kill_at)
-            talking = [stager.fileno()] if stager and not stager.gone else []
-            ready = select.select(watched + talking, [], [], max(wake_at - time.monotonic(), 0))[0]
+            replies = [stager.fileno()] if stager and not stager.exited else []
+            ready = select.select(watched + replies, [], [], max(wake_at - time.monotonic(), 0))[0]
             if output in ready and not self._copy(output):
                 watched.remove(output)
             if self._signals in ready:
-                self._take_signals()
+                self._read_signals()
             if stager and stager.fileno() in ready:
                 stager.listen()
             has_children = self._reap()
@@ -207,10 +214,10 @@ class _Supervisor:
                 self._terminate(None)  # it left processes behind
             elif verdict := self._reason_to_stop(now):
                 self._terminate(verdict)
-            elif stager and stager.gone and stager.problem:  # its work could not be kept
+            elif stager and stager.exited and stager.problem:  # its work could not be kept
                 self._terminate(("failed", f"failed: {stager.problem[1]}"))
-            elif stager and not stager.asked and now >= save_at:
-                stager.ask(Request.SAVE)
+            elif stager and not stager.pending and now >= save_at:
+                stager.request(Request.SAVE)
                 save_at = now + save_every
             if now >= sample_at:
                 self._sample()
@@ -222,10 +229,11 @@ class _Supervisor:
             pass
 
     def _reason_to_stop(self, now: float) -> Verdict | None:
-        if self._stop_wanted:
+        if self._stop_requested:
             return "stopped", "was stopped"
         if now >= self._timeout_at:
-            return "timed_out", f"reached its timeout of {round_duration(self._order.timeout or 0)}"
+            timeout = round_duration(self._config.timeout or 0)
+            return "timed_out", f"reached its timeout of {timeout}"
         return None
 
     def _copy(self, output: int) -> bool:
@@ -236,18 +244,18 @@ class _Supervisor:
         self._log.write(self._mask.feed(data))
         return bool(data)
 
-    def _say(self, text: str) -> None:
+    def _log_line(self, text: str) -> None:
         self._log.write(self._mask.hide(f"muster: {text}\n".encode(errors="backslashreplace")))
 
-    def _take_signals(self) -> None:
+    def _read_signals(self) -> None:
         received = os.read(self._signals, 4096)
         if STOP_SIGNAL in received:  # which may have been meant for the attempt before
-            self._stop_wanted |= self._record.read(Slot.STOP) is not None
+            self._stop_requested |= self._record.read(Slot.STOP) is not None
         if signal.SIGTERM in received:
-            self._terminated_at = time.time()
+            self._sigterm_at = time.time()
 
     def _reap(self) -> bool:
-        """Collect the dead, and say whether any child still lives."""
+        """Reap exited children, and return whether any is left."""
         while True:
             try:
                 pid, status = os.waitpid(-1, os.WNOHANG)
@@ -260,15 +268,15 @@ class _Supervisor:
                 self._exit = (time.time(), os.waitstatus_to_exitcode(status))
 
     def _terminate(self, verdict: Verdict | None) -> None:
-        """TERM goes out once, so that what a handler starts to save its work is left alone."""
+        """Send SIGTERM only once, to spare any process that a handler starts to save its work."""
         if self._kill_at is None:
             self._verdict = verdict
             self._tree.terminate(self._main)
-            self._kill_at = time.monotonic() + self._order.grace
+            self._kill_at = time.monotonic() + self._config.grace
 
     def _sample(self) -> None:
-        now, (living_cpu, memory) = time.monotonic(), self._tree.measure()
-        limit = self._order.memory_limit
+        now, (live_cpu, memory) = time.monotonic(), self._tree.measure()
+        limit = self._config.memory_limit
         if limit and memory > limit and (memory := self._tree.own_memory()) > limit:
             if self._verdict is None and self._exit is None:
                 used, stated = round_bytes(memory), round_bytes(limit)
@@ -276,7 +284,7 @@ class _Supervisor:
                 self._verdict = ("out_of_memory", message)
             self._kill_at = now
         then, cpu_then = self._last_sample
-        cpu_seconds = self._cpu_seconds(living_cpu)
+        cpu_seconds = self._cpu_seconds(live_cpu)
         self._last_sample = (now, cpu_seconds)
         self._usage = {
             "cpu": round((cpu_seconds - cpu_then) / (now - then), 3),
@@ -285,21 +293,80 @@ class _Supervisor:
         }
         self._record_usage(cpu_seconds)
 
-    def _cpu_seconds(self, of_the_living: float) -> float:
+    def _cpu_seconds(self, live: float) -> float:
         reaped = _reaped_cpu_seconds() - self._earlier_cpu_seconds
-        return max(of_the_living + reaped, self._last_sample[1])
+        return max(live + reaped, self._last_sample[1])
 
     def _record_usage(self, cpu_seconds: float) -> None:
         with suppress(OSError):
             self._record.write(Slot.USAGE, cpu_seconds=round(cpu_seconds, 3), **self._usage)
 
-    def _end_of_command(self) -> End:
-        assert self._exit is not None
-        at, status = self._exit
-        verdict = self._verdict
-        if verdict is None and status:
-            verdict = exit_reasons.blame_wrappers(self._order, self._container)
-        return exit_reasons.of_exit(at, status, verdict, self._terminated_at)
+
+class _Stager:
+    """The pipes to a task's stager. Make it before the supervisor starts to adopt orphans."""
+
+    def __init__(
+        self, config: TaskConfig, context: dict[str, Any], log: Callable[[str], None]
+    ) -> None:
+        self.pending: Request | None = None  # until it has been answered
+        self.problem: tuple[Reply, str] | None = None  # of the last answer
+        self.exited = False
+        self._log = log
+        self._unread = b""
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", _DETACH, "sh", sys.executable, "-P", "-m", "muster.staging", "local"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            **accounts.helper_options(config.account),
+        )
+        self._shell.wait()
+        env = context["env"] | config.env | config.secrets
+        self._send(json.dumps({"work": config.plan, "env": env, "umask": context["umask"]}))
+
+    def fileno(self) -> int:
+        assert self._shell.stdout is not None
+        return self._shell.stdout.fileno()
+
+    def request(self, request: Request) -> None:
+        if not self.exited:
+            self.pending, self.problem = request, None
+            self._send(request)
+
+    def listen(self) -> None:
+        """Call when there is something to read."""
+        if not (data := os.read(self.fileno(), _READ_SIZE)):
+            self.exited, self.pending = True, None
+            self.problem = Reply.FAILED, "the process that moves its data died"
+            return
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for line in lines:
+            self._on_line(line.decode(errors="replace"))
+
+    def close(self) -> None:
+        if not self.exited:
+            with suppress(OSError):
+                os.killpg(self._shell.pid, signal.SIGKILL)
+            self.exited = True
+
+    def _on_line(self, line: str) -> None:
+        word, _, rest = line.partition(" ")
+        if word not in (Reply.DONE, Reply.FAILED, Reply.REFUSED):
+            self._log(rest if word == Reply.SAY else line)  # or it is a library's warning
+            return
+        request, _, text = rest.partition(" ")
+        if text:
+            self._log(text)
+        if request == self.pending:
+            self.pending = None
+            self.problem = None if word == Reply.DONE else (Reply(word), text)
+
+    def _send(self, line: str) -> None:
+        assert self._shell.stdin is not None
+        with suppress(BrokenPipeError):  # `listen` will find that it has exited
+            self._shell.stdin.write(f"{line}\n".encode())
+            self._shell.stdin.flush()
 
 
 @contextmanager
@@ -319,13 +386,13 @@ def _caught_signals() -> Iterator[int]:
         os.close(write_end)
 
 
-def _read_shell(order: Order) -> dict[str, Any]:
-    if order.refusal:
-        raise ValueError(order.refusal)
-    shell: dict[str, Any] = json.loads(Path(order.shell_file).read_bytes())
-    if order.account:  # the submitter may have been on another machine
-        shell["env"] |= order.account.variables
-    return shell
+def _read_context(config: TaskConfig) -> dict[str, Any]:
+    if config.refusal:
+        raise ValueError(config.refusal)
+    context: dict[str, Any] = json.loads(Path(config.shell_file).read_bytes())
+    if config.account:  # the submitter may have been on another machine
+        context["env"] |= config.account.variables
+    return context
 
 
 def _reaped_cpu_seconds() -> float:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import signal
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -13,7 +12,8 @@ from typing import Any
 import psutil
 
 from muster.backends.local import container, processes
-from muster.backends.local.messages import STOP_SIGNAL, Order
+from muster.backends.local.host_resources import Gpu, measure_gpus
+from muster.backends.local.messages import STOP_SIGNAL, TaskConfig
 from muster.backends.local.record import Record, Slot
 from muster.model.state.job import Attempt, AttemptEnded, AttemptStarted, Outcome, Report, Usage
 
@@ -25,66 +25,62 @@ class Watch:
     """The server's view of one live attempt."""
 
     attempt: Attempt
-    folder: Path
-    measure_gpus: Callable[[], tuple[float, int] | None]
-    order: Order | None = None  # kept until a supervisor claims the attempt, to send it again
-    ordered_at: float = 0.0
+    attempt_dir: Path
+    gpus: list[Gpu]
+    config: TaskConfig | None = None  # kept until a supervisor claims the attempt, to send it again
+    sent_at: float = 0.0
     start_reported: bool = False
-    stop_wanted: bool = False
+    stop_requested: bool = False
     ended: bool = False
     usage: Usage | None = None
     gpu_use: tuple[float, int] | tuple[None, None] = (None, None)
 
     def poll(self) -> list[Report]:
-        """What is new. Also passes on a stop, and settles an attempt whose supervisor died."""
+        """New reports. Also passes on a stop, and ends an attempt whose supervisor died."""
         try:
-            with Record(self.folder) as record:
+            with Record(self.attempt_dir) as record:
                 return self._poll(record)
         except FileNotFoundError:
-            if self.order or self.start_reported or self.attempt.started_at is not None:
+            if self.config or self.start_reported or self.attempt.started_at is not None:
                 return self._lose(None, "lost its directory in MUSTER_HOME")
-            return [self.end(Outcome.STOPPED)] if self.stop_wanted else []
+            return [self.end(Outcome.STOPPED)] if self.stop_requested else []
 
     def end(
-        self,
-        outcome: Outcome,
-        message: str = "",
-        exit_code: int | None = None,
-        at: float | None = None,
+        self, outcome: Outcome, message: str = "", code: int | None = None, at: float | None = None
     ) -> AttemptEnded:
-        self.ended = True
-        return AttemptEnded(
-            *self.attempt.identity, at or time.time(), outcome, exit_code, message, usage=self.usage
-        )
+        self.ended, at = True, at or time.time()
+        return AttemptEnded(*self.attempt.identity, at, outcome, code, message, usage=self.usage)
 
     def _poll(self, record: Record) -> list[Report]:
         # Locking comes first: once we hold the lock, the record can no longer change.
-        unattended = record.lock(wait=False)
+        unsupervised = record.lock(wait=False)
         end, claim, start = (record.read(slot) for slot in (Slot.END, Slot.CLAIM, Slot.START))
         reports: list[Report] = []
         if claim:
-            self.order = None
+            self.config = None
         if start and not self.start_reported:
             self.start_reported = True
             reports.append(AttemptStarted(*self.attempt.identity, start["at"]))
         if usage := record.read(Slot.USAGE):
-            if not end:
-                self.gpu_use = self.measure_gpus() or self.gpu_use
+            if self.gpus and not end:
+                self.gpu_use = measure_gpus(self.gpus) or self.gpu_use
             known = {name: usage[name] for name in usage.keys() & _USAGE_FIELDS}
             self.usage = Usage(**known, gpu=self.gpu_use[0], gpu_memory=self.gpu_use[1])
 
         if end:
             outcome = Outcome(end["outcome"])
             reports.append(self.end(outcome, end["message"], end["exit_code"], end["at"]))
-        elif claim and unattended and claim["boot"] != processes.boot_id():
-            container.remove(self.folder)
+        elif claim and unsupervised and claim["boot"] != processes.boot_id():
+            container.remove(self.attempt_dir)
             reports.append(self.end(Outcome.LOST, "was lost when this machine restarted"))
-        elif unattended and (claim or self.attempt.started_at is not None):
+        elif unsupervised and (claim or self.attempt.started_at is not None):
             reports += self._lose(start, "was lost when its supervisor was killed")
-        elif self.stop_wanted and unattended:
-            record.end(time.time(), Outcome.STOPPED, None, "")  # bars a supervisor on its way
+        elif self.stop_requested and unsupervised:
+            record.end(
+                time.time(), Outcome.STOPPED, None, ""
+            )  # so that no supervisor starts it later
             reports.append(self.end(Outcome.STOPPED))
-        elif self.stop_wanted and claim:
+        elif self.stop_requested and claim:
             record.write(Slot.STOP, at=time.time())
             with suppress(psutil.Error):
                 psutil.Process(claim["supervisor"]).send_signal(STOP_SIGNAL)
@@ -92,13 +88,13 @@ class Watch:
 
     def _lose(self, start: dict[str, Any] | None, message: str) -> list[Report]:
         """Report the loss only when nothing is left, since a replacement starts on that report."""
-        container.remove(self.folder)
-        strays = processes.marked(self.attempt.name)
+        container.remove(self.attempt_dir)
+        orphans = processes.marked(self.attempt.name)
         with suppress(psutil.Error):
             main = psutil.Process(start["pid"]) if start and start["pid"] else None
             if start and main and main.create_time() == start["created"]:
-                strays.add(main)
-        if alive := set(filter(processes.is_alive, processes.with_descendants(strays))):
+                orphans.add(main)
+        if alive := set(filter(processes.is_alive, processes.with_descendants(orphans))):
             processes.send(alive, signal.SIGKILL)
             return []
         return [self.end(Outcome.LOST, message)]

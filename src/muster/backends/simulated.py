@@ -1,4 +1,7 @@
-"""The simulated backend. It keeps nothing on disk but logs: a task's end follows from its start."""
+"""Nodes that do not exist and tasks that run nothing, on the real clock.
+
+Only logs are kept on disk, since a task's end follows from its start.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +14,17 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 from muster import log_files
 from muster.backends.protocol import Backend, Listener
-from muster.backends.simulated.script import Script
 from muster.home import Home
 from muster.model.backend import LOCAL_BACKEND, Capabilities
-from muster.model.errors import Conflict, Refused
+from muster.model.errors import Conflict, Refused, quoted, suggestion
 from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch
 from muster.model.node import Node
-from muster.model.resources import Resources
+from muster.model.resources import CPU, GPU, MEMORY, Resources
 from muster.model.state.job import (
     Attempt,
     AttemptEnded,
@@ -30,16 +33,81 @@ from muster.model.state.job import (
     Job,
     Outcome,
     Report,
+    Usage,
 )
+from muster.model.units import MILLI, parse_count, parse_duration
 from muster.model.views.exec import Command, Write
+
+_PREFIX = "SIMULATE_"
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    """What a task does. Each field is set by the variable SIMULATE_ and its name in capitals."""
+
+    runs: float = math.inf  # each attempt takes this long
+    exit_code: int = 0
+    cpu: float = 1.0  # the fraction of its request that it uses
+    memory: float = 1.0
+    gpu: float = 1.0
+
+    @classmethod
+    def of(cls, spec: ResolvedJob, role: str) -> Script:
+        env = spec.env | spec.roles[role].env
+        return _parse_script(tuple(pair for pair in env.items() if pair[0].startswith(_PREFIX)))
+
+    def usage(self, request: Resources, seconds: float) -> Usage:
+        cores = request.get(CPU, 0) / MILLI * self.cpu
+        memory = int(request.get(MEMORY, 0) * self.memory)
+        gpus = request.get(GPU, 0) / MILLI
+        return Usage(cores, memory, cores * seconds, memory, gpus * self.gpu if gpus else None)
+
+
+def _fraction(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value <= 1:
+        raise ValueError(f"expected a number from 0 to 1, not {quoted(text)}")
+    return value
+
+
+def _exit_code(text: str) -> int:
+    if not 0 <= (code := parse_count(text)) <= 255:
+        raise ValueError(f"must be from 0 to 255, not {quoted(text)}")
+    return code
+
+
+_PARSERS: dict[str, Callable[[str], float]] = {
+    "SIMULATE_RUNS": parse_duration,
+    "SIMULATE_EXIT_CODE": _exit_code,
+    "SIMULATE_CPU": _fraction,
+    "SIMULATE_MEMORY": _fraction,
+    "SIMULATE_GPU": _fraction,
+}
+
+
+@lru_cache(maxsize=1024)
+def _parse_script(variables: tuple[tuple[str, str], ...]) -> Script:
+    stated = {}
+    for name, text in variables:
+        if name not in _PARSERS:
+            raise Refused.at(("env", name), f"unknown variable; {suggestion(name, _PARSERS)}")
+        try:
+            stated[name.removeprefix(_PREFIX).lower()] = _PARSERS[name](text)
+        except ValueError as error:
+            raise Refused.at(("env", name), str(error)) from None
+    return Script(exit_code=int(stated.pop("exit_code", 0)), **stated)
+
 
 # What a task prints between two moments, given in seconds since its start.
 Narrator = Callable[[Job, Attempt, float, float], str]
 
 _SWEEP_EVERY = 2.0
-_MAX_PER_SWEEP = 200  # with more tasks than this, they take turns
+_MAX_PER_SWEEP = 200  # with more tasks than this, each sweep takes the next batch
 _FIRST_PORT = 20_000
-_KILLED_BY_TERM = 143
+_SIGTERM_EXIT_CODE = 143
 
 
 @dataclass(slots=True, eq=False)
@@ -50,7 +118,7 @@ class _Task:
     request: Resources
     timeout: float
     started_at: float
-    told: float = 0.0  # how much of its life its log covers
+    logged: float = 0.0  # seconds since its start that its log covers
 
     @property
     def ends_at(self) -> float:
@@ -96,7 +164,7 @@ class SimulatedBackend(Backend):
                 if attempt.started_at is not None:
                     task = self._add(jobs[attempt.job], attempt, attempt.started_at)
                     if self._narrator and self.log_size(attempt):
-                        task.told = now - task.started_at
+                        task.logged = now - task.started_at
             self._changed.notify()
             return list(self._end_due(now))
 
@@ -127,7 +195,7 @@ class SimulatedBackend(Backend):
         now = time.time()
         with self._changed:
             if attempt in self._tasks:
-                self._listener(self._end(attempt, now, Outcome.STOPPED, _KILLED_BY_TERM))
+                self._listener(self._end(attempt, now, Outcome.STOPPED, _SIGTERM_EXIT_CODE))
             else:  # it never began, or its end is on the way and this one will be ignored
                 self._unreleased.add(attempt)
                 self._listener(AttemptEnded(*attempt.identity, now, Outcome.STOPPED))
@@ -170,7 +238,9 @@ class SimulatedBackend(Backend):
             if (task := self._tasks.get(attempt)) is None:
                 continue
             if task.timeout < task.script.runs:
-                yield self._end(attempt, at, Outcome.TIMED_OUT, _KILLED_BY_TERM, "ran out of time")
+                yield self._end(
+                    attempt, at, Outcome.TIMED_OUT, _SIGTERM_EXIT_CODE, "ran out of time"
+                )
             elif code := task.script.exit_code:
                 yield self._end(attempt, at, Outcome.FAILED, code, f"exited with code {code}")
             else:
@@ -195,10 +265,10 @@ class SimulatedBackend(Backend):
     def _narrate(self, task: _Task, now: float) -> None:
         if self._narrator is None:
             return
-        since, task.told = task.told, now - task.started_at
-        if text := self._narrator(task.job, task.attempt, since, task.told):
-            folder = self._home.directory_of(task.attempt)
+        since, task.logged = task.logged, now - task.started_at
+        if text := self._narrator(task.job, task.attempt, since, task.logged):
+            directory = self._home.directory_of(task.attempt)
             with suppress(OSError):
-                folder.mkdir(parents=True, exist_ok=True)
-                with closing(log_files.LogWriter(folder, log_files.DEFAULT_LIMIT)) as log:
+                directory.mkdir(parents=True, exist_ok=True)
+                with closing(log_files.LogWriter(directory, log_files.DEFAULT_LIMIT)) as log:
                     log.write(text.encode())
