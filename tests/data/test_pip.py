@@ -40,16 +40,13 @@ def test_a_change_in_an_included_file_makes_a_new_environment(muster, index):
     assert [output.splitlines()[-1] for output in outputs] == ["1.0", "2.0"]
 
 
-def test_an_included_file_is_utf_8_and_any_other_encoding_fails_the_task(muster, index):
-    def finish(encoding):
-        (muster.directory / "all.txt").write_text("-r base.txt\n", encoding=encoding)
-        return muster.finish(SHOW, pip=["-r all.txt"], env=index)
-
-    for version in ("1.0", "2.0"):  # the include that follows the byte order mark is in the key
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_include_after_a_byte_order_mark_is_followed(muster, index, encoding):
+    (muster.directory / "all.txt").write_text("-r base.txt\n", encoding=encoding)
+    for version in ("1.0", "2.0"):
         muster.write("base.txt", f"greeting=={version}\n")
-        assert muster.client.logs(finish("utf-8-sig")).endswith(f"\n{version}\n")
-    assert "all.txt: is not UTF-8 text; save it as UTF-8" in finish("utf-16").reason
-    assert "Invalid requirement" in finish("utf-16-le").reason  # valid UTF-8, so pip refuses it
+        job = muster.finish(SHOW, pip=["-r all.txt"], env=index)
+        assert muster.client.logs(job).endswith(f"\n{version}\n")
 
 
 def test_a_failed_build_is_the_cause_and_is_not_cached(muster, index):

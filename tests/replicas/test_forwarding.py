@@ -35,7 +35,7 @@ class Follower:
 
     def nudge(self):
         leader = next(self._leaders, None)
-        self.standing = ElectionState(leader=leader, problem="" if leader else "none is left")
+        self.election_state = ElectionState(leader=leader, problem="" if leader else "none is left")
 
     def next_change(self):
         return asyncio.Event()

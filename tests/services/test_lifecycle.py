@@ -93,7 +93,7 @@ class World:
             draining = self.job.service_state.tasks[attempt.name].draining_since is not None
             health = Health.WAITING if command == "mute" else Health.HEALTHY
             condition = TaskHealth(Health.DRAINED if draining else health, "it is silent")
-            self.engine.services.hear(self.job, {attempt.name: condition}, self.now)
+            self.engine.services.report_health(self.job, {attempt.name: condition}, self.now)
 
 
 def test_with_capacity_an_update_keeps_every_replica_healthy_and_adds_one_task_at_most():

@@ -113,10 +113,10 @@ def test_runs_fall_due_while_the_first_goes_on(overlap, while_busy, afterwards):
 
 def test_a_paused_schedule_makes_up_for_nothing():
     world = hourly(missed="all")
-    world.engine.families.pause("s", "paused", world.now)
+    world.engine.parents.pause("s", "paused", world.now)
     world.restart(world.now + 5 * HOUR)
     assert world.named("s").state == "suspended"
-    world.engine.families.resume("s", "resumed", world.now)
+    world.engine.parents.resume("s", "resumed", world.now)
     world.run_until(world.now + HOUR)
     assert hours(world) == [6]
 
@@ -227,7 +227,7 @@ def test_a_sweep_of_graphs_makes_each_member_once_and_its_counts_add_up(steps):
 
     assert len(world.made) == len(set(world.made))
     assert not world.engine.jobs
-    assert not world.engine.families.parents
+    assert not world.engine.parents.jobs
     for parent in (job for job in world.jobs.values() if job.progress):
         members = [job for job in world.jobs.values() if job.member_of == parent.id]
         assert parent.progress.ended == len(members)

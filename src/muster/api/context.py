@@ -41,13 +41,13 @@ class LeaderServices:
     """The services that only the leader runs."""
 
     def __init__(
-        self, control: ControlLoop, backends: BackendRouter, updates: Subscriptions
+        self, control: ControlLoop, backends: BackendRouter, subscriptions: Subscriptions
     ) -> None:
         self.control = control
         self.backends = backends
-        self.updates = updates
+        self.subscriptions = subscriptions
         self.forecaster = Forecaster(control)
-        self.growth = AutoscalerDemand(control, backends)
+        self.autoscaler = AutoscalerDemand(control, backends)
 
 
 class Context:
@@ -62,12 +62,12 @@ class Context:
         self.archive = Archive(store.logs, blob_store)
         self.started_at = time.time()
         # A replica's elector sets these two.
-        self.standing: Callable[[], ElectionState | None] = lambda: None
+        self.election_state: Callable[[], ElectionState | None] = lambda: None
         self.can_follow: Callable[[], bool] = lambda: False
         self._leader: LeaderServices | None = None
         self._leaderless = False
 
-    def with_lead(self, leader: LeaderServices) -> Self:
+    def with_leader(self, leader: LeaderServices) -> Self:
         context = copy(self)
         context._leader = leader
         return context
@@ -85,7 +85,7 @@ class Context:
     @property
     def ready(self) -> bool:
         """Whether it can serve: as a leader that has resumed, or as a follower."""
-        if (election := self.standing()) and (election.problem or election.outdated):
+        if (election := self.election_state()) and (election.problem or election.outdated):
             return False
         return self._leader.control.resumed if self._leader else self.can_follow()
 
@@ -109,12 +109,12 @@ class Context:
         return self.require_leader().backends
 
     @property
-    def updates(self) -> Subscriptions:
-        return self.require_leader().updates
+    def subscriptions(self) -> Subscriptions:
+        return self.require_leader().subscriptions
 
     @property
     def proxy(self) -> RoutePublisher:
-        return self.require_leader().control.router
+        return self.require_leader().control.publisher
 
     def can_query(self) -> bool:
         """Whether the control loop can add detail to a reply that the store could give alone."""

@@ -60,7 +60,7 @@ def apply_proxy_status(engine: Engine, seen: ProxyStatus, now: float) -> None:
         if (job := engine.jobs.get(job_id)) is None:
             continue
         if job.service_state:
-            engine.services.hear(job, status.tasks, now)
+            engine.services.report_health(job, status.tasks, now)
         if status.idle:
             engine.complete(job, f"was idle for {round_duration(job.spec.idle or 0)}", now)
 
@@ -68,7 +68,7 @@ def apply_proxy_status(engine: Engine, seen: ProxyStatus, now: float) -> None:
 def adopt(engine: Engine, backends: BackendRouter, now: float) -> Changes:
     """Catch up with tasks. Returns the starts and stops that their backends may have missed."""
     live = [a for job in engine.jobs.values() for a in job.attempts.values() if a.outcome is None]
-    unfinished = engine.jobs | engine.families.parents
+    unfinished = engine.jobs | engine.parents.jobs
     for report in sorted(backends.adopt(unfinished, live), key=lambda report: report.at):
         apply_report(engine, backends, report, now)
     unsent = Changes(stops=[a for a in live if a.state is AttemptState.STOPPING])

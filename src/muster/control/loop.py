@@ -67,7 +67,7 @@ class ControlLoop:
         on_commit: Callable[[Collection[str]], None],
         log_archiver: LogArchiver | None,
     ) -> None:
-        self.router = publisher
+        self.publisher = publisher
         self.iterations = 0  # while this stays the same, so does all else
         self._store = store
         self._backends = backends
@@ -77,7 +77,7 @@ class ControlLoop:
         self._workers = BackgroundWorkers(
             store, backends, settings, self.change, self.ask, log_archiver
         )
-        self.census, self.log_archiver = self._workers.queue_stats, log_archiver
+        self.queue_stats, self.log_archiver = self._workers.queue_stats, log_archiver
         self.usage_aggregator = self._workers.usage_aggregator
         self._meter = JobMeter()
         self._engine = Engine(time.time())
@@ -92,7 +92,7 @@ class ControlLoop:
     def start(self) -> None:
         """Return once the store shows what tasks did while no server ran, if it can be written."""
         self._backends.open(self._on_report)
-        self.router.open(self._on_proxy_status)
+        self.publisher.open(self._on_proxy_status)
         self._try_iteration([])
         self._thread.start()
         self._workers.start()
@@ -104,7 +104,7 @@ class ControlLoop:
         self._thread.join()
         self._stopped = True
         self._reject_pending()
-        self.router.close()
+        self.publisher.close()
         self._backends.close()
 
     @property
@@ -243,10 +243,10 @@ class ControlLoop:
         self._fence.check()  # backends remove what no job needs, and this list may be stale
         unsent = dispatch.adopt(self._engine, self._backends, time.time())
         self._meter.start_over(self._engine.jobs.values(), time.time())
-        self.router.reset(self._engine.jobs)
-        dispatch.apply_proxy_status(self._engine, self.router.status, time.time())
+        self.publisher.reset(self._engine.jobs)
+        dispatch.apply_proxy_status(self._engine, self.publisher.status, time.time())
         self._iterate([])
-        dispatch.act(self._backends, unsent, self.router.add_proxy_env)
+        dispatch.act(self._backends, unsent, self.publisher.add_proxy_env)
         self._workers.resumed(self._engine.jobs.values())
 
     def _iterate(self, messages: list[Message]) -> None:
@@ -280,9 +280,9 @@ class ControlLoop:
             self._meter.count(changes, self._engine.queues, iteration.now)
             self.iterations += 1
             collect_seldom(len(self._engine.jobs))
-            self.router.follow(self._engine.jobs, changed)
+            self.publisher.follow(self._engine.jobs, changed)
             _succeed(accepted)  # a submitter need not wait for the tasks to be started
-            dispatch.act(self._backends, changes, self.router.add_proxy_env)
+            dispatch.act(self._backends, changes, self.publisher.add_proxy_env)
         finally:
             _succeed([*accepted, *others])
             self._on_commit(changed)

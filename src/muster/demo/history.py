@@ -155,7 +155,7 @@ class HistoryBuilder:
                 new_attempts=self._attempts,
                 events=self._events,
                 estimates=engine.scheduler.estimates(everything=True),
-                drain_states=engine.maintenance.orders,
+                drain_states=engine.maintenance.drain_states,
                 charges=self._charges,
             )
         )

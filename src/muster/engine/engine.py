@@ -55,7 +55,7 @@ class Engine:
         self._timers = Timers()
         self._sync = SchedulerSync(self.scheduler, self._retries.with_avoided_nodes)
         self._dependents: dict[str, list[Job]] = {}
-        self.families = ParentController(
+        self.parents = ParentController(
             self._lifecycle, self._timers, self._track, self._follow, self.scheduler.admit
         )
         self.services = ServiceCommands(self._lifecycle, self._follow)
@@ -81,7 +81,7 @@ class Engine:
         """Shares this engine's jobs: copy or pickle it before the next event."""
         estimates = self.scheduler.estimates(everything=True)
         nodes, jobs = [*self.nodes.values()], [*self.jobs.values()] if only is None else only
-        return Snapshot(self.queues, nodes, jobs, estimates, self.maintenance.orders)
+        return Snapshot(self.queues, nodes, jobs, estimates, self.maintenance.drain_states)
 
     def set_queues(self, config: QueueConfig, now: float) -> list[str]:
         warnings = self.scheduler.set_queues(config, now)
@@ -95,7 +95,7 @@ class Engine:
 
     def node_statuses(self) -> list[NodeStatus]:
         def with_drain(node: NodeStatus) -> NodeStatus:
-            if (drain := self.maintenance.orders.get(node.name)) is None:
+            if (drain := self.maintenance.drain_states.get(node.name)) is None:
                 return node
             state = node.state if node.state == "down" else drain.state
             return node.model_copy(update={"state": state, "reason": drain.reason})
@@ -131,7 +131,7 @@ class Engine:
         self._track(job, now)
         return job
 
-    def host(self, job_id: str, desired: DesiredJob, queue: str, now: float) -> Job:
+    def accept_external(self, job_id: str, desired: DesiredJob, queue: str, now: float) -> Job:
         """Accept an external workload, in the queue to which the scheduler has admitted it."""
         job = Job(job_id, desired.spec, desired.submitter, queue, now, external=desired.external)
         return self.accept(job, [queue])
@@ -146,7 +146,7 @@ class Engine:
                 job.external = replace(job.external, dismissed=True)
             self.withdraw(job, reason, now)
         else:
-            self.families.cancel(job_id, reason, now)
+            self.parents.cancel(job_id, reason, now)
 
     def withdraw(self, job: Job, reason: str, now: float) -> None:
         """Like `cancel`, but an external workload's pending pods are left to their owner."""
@@ -159,14 +159,14 @@ class Engine:
 
     def suspend(self, job: Job, reason: str, now: float) -> None:
         if job.progress:
-            self.families.suspend(job.id, reason, now)
+            self.parents.suspend(job.id, reason, now)
         else:
             self._lifecycle.suspend(job, reason, now)
         self._follow(job, now)
 
     def resume(self, job: Job, reason: str, now: float) -> None:
         if job.progress:
-            self.families.resume(job.id, reason, now)
+            self.parents.resume(job.id, reason, now)
         else:
             self._lifecycle.resume(job, reason, now)
         self._follow(job, now)
@@ -187,7 +187,7 @@ class Engine:
 
     def find(self, job_id: str) -> Job | None:
         """An unfinished job, parent or not."""
-        return self.jobs.get(job_id) or self.families.parents.get(job_id)
+        return self.jobs.get(job_id) or self.parents.jobs.get(job_id)
 
     def report(self, report: Report, now: float) -> None:
         job = self.jobs.get(report.job)
@@ -252,7 +252,7 @@ class Engine:
             reason = dependencies.describe_wait(job, self.find)
             return Explanation(cause="dependency", reason=reason)
         if job.progress:
-            return self.families.explain(job, lambda member: self.explain(member, now, brief=brief))
+            return self.parents.explain(job, lambda member: self.explain(member, now, brief=brief))
         if job.not_before is not None:
             left = round_duration(job.not_before - now)
             return Explanation(cause="pause", reason=f"{job.reason} ({left} left)")
@@ -261,8 +261,8 @@ class Engine:
     def _fire_timers(self, now: float) -> None:
         self.maintenance.tick(now)
         while (due := self._timers.pop_due(now)) is not None:
-            if parent := self.families.parents.get(due):
-                self.families.tick(parent, now)
+            if parent := self.parents.jobs.get(due):
+                self.parents.tick(parent, now)
                 continue
             job = self.jobs[due]
             self._lifecycle.tick(job, now)
@@ -276,7 +276,7 @@ class Engine:
         if job.live:
             self._track(job, now)
         else:
-            self.families.note(job, now)
+            self.parents.note(job, now)
         self._lifecycle.abort(job, now)
         self._follow(job, now)
         for member in others if not job.attempts else ():
@@ -285,7 +285,7 @@ class Engine:
 
     def _track(self, job: Job, now: float) -> None:
         if job.progress:
-            self.families.add(job)
+            self.parents.add(job)
         else:
             self.jobs[job.id] = job
             if job.service_state is None and job.spec.is_service:
@@ -302,7 +302,7 @@ class Engine:
         for job in changed:  # grows, since a chain of dependents may be too long for recursion
             if job.service_state:
                 self._lifecycle.services.reconcile(job, now)
-            self.families.note(job, now)
+            self.parents.note(job, now)
             if job.progress is None:
                 self._sync.update(job, now)
                 self._timers.set(job.id, self._lifecycle.deadline(job))

@@ -29,7 +29,7 @@ class Maintenance:
         lifecycle: Lifecycle,
         follow: Callable[[Job, float], None],
     ) -> None:
-        self.orders: dict[str, DrainState] = {}
+        self.drain_states: dict[str, DrainState] = {}
         self.timers = Timers()
         self._nodes = nodes
         self._jobs = jobs
@@ -39,13 +39,13 @@ class Maintenance:
         self._health = NodeHealth()
 
     def restore(self, stored: Mapping[str, DrainState], now: float) -> None:
-        self.orders = dict(stored)
+        self.drain_states = dict(stored)
         for name in stored:
             self.timers.set(name, now)
 
     def _effective(self, node: Node, now: float) -> Node:
         """The node as the scheduler should see it."""
-        if (drain := self.orders.get(node.name)) is None:
+        if (drain := self.drain_states.get(node.name)) is None:
             return node
         if drain.state == "draining" and drain.deadline is not None and now < drain.deadline:
             return replace(node, until=drain.deadline)
@@ -53,7 +53,7 @@ class Maintenance:
 
     def find(self, name: str) -> str:
         """A cluster's node may be named without its cluster, if no other has that name."""
-        known = self._nodes.keys() | self.orders.keys()
+        known = self._nodes.keys() | self.drain_states.keys()
         matches = [name] if name in known else [n for n in known if n.partition("@")[0] == name]
         if len(matches) != 1:
             hint = " or ".join(sorted(matches)) or suggestion(name, known)
@@ -66,26 +66,26 @@ class Maintenance:
         """Draining again can only bring the deadline forward, so that a repeat changes nothing."""
         deadline = None if within is None else now + within
         drain = DrainState("draining", reason, deadline, deadline and deadline + max_extension)
-        before = self.orders.get(name)
+        before = self.drain_states.get(name)
         if before and before.state == "draining" and before.deadline is not None:
             drain = before if deadline is None or before.deadline <= deadline else drain
         self._set(name, drain, now)
 
     def resume(self, name: str, now: float) -> None:
         self._health.clear(name)
-        if name in self.orders:
+        if name in self.drain_states:
             self._set(name, None, now)
 
     def forget(self, name: str, now: float) -> None:
         """A node of this name would be another machine. A drain is the operator's to end."""
-        if name not in self.orders or self.orders[name].state == "set_aside":
+        if name not in self.drain_states or self.drain_states[name].state == "set_aside":
             self.resume(name, now)
 
     def extend(self, job: Job, seconds: float, now: float) -> Extension:
         wanted, deadlines = now + seconds, []
         live = (a for a in job.attempts.values() if a.outcome is None and a.stop_cause is None)
-        for name in sorted({attempt.node for attempt in live} & self.orders.keys()):
-            drain = self.orders[name]
+        for name in sorted({attempt.node for attempt in live} & self.drain_states.keys()):
+            drain = self.drain_states[name]
             if (current := drain.deadline_for(job.id)) is not None:
                 deadlines.append(max(current, min(wanted, drain.latest or current)))
                 extensions = drain.extensions | {job.id: deadlines[-1]}
@@ -103,10 +103,10 @@ class Maintenance:
         elif attempt.outcome is Outcome.LOST:
             return  # people delete pods, and that says nothing of the node
         elif may_be_at_fault(self._nodes, attempt) and self._health.failed(user, attempt, now):
-            quarantined = sum(drain.state == "set_aside" for drain in self.orders.values())
+            quarantined = sum(drain.state == "set_aside" for drain in self.drain_states.values())
             nodes = len(self._nodes)
             allowed = max(nodes * _MAX_QUARANTINED, 1)
-            if name not in self.orders and nodes > 1 and quarantined < allowed:
+            if name not in self.drain_states and nodes > 1 and quarantined < allowed:
                 reason = (
                     f"{MAX_FAILURES} different jobs failed on it in a row; in the last, "
                     f"{job.id}, {attempt.task} {attempt.message}"
@@ -134,7 +134,7 @@ class Maintenance:
 
     def tick(self, now: float) -> None:
         while (name := self.timers.pop_due(now)) is not None:
-            drain = self.orders[name]
+            drain = self.drain_states[name]
             if drain.state == "set_aside" and now >= (drain.deadline or 0):
                 self.resume(name, now)
                 continue
@@ -150,7 +150,7 @@ class Maintenance:
             self.timers.set(name, min((at for at in moments if at > now), default=None))
 
     def downtime(self, name: str, now: float) -> Downtime:
-        drain, node = self.orders.get(name), self._nodes.get(name)
+        drain, node = self.drain_states.get(name), self._nodes.get(name)
         jobs = list({job: None for job, _ in self._tasks_on(name)})
         bounds = [_latest_end(job, drain, now) for job in jobs]
         guesses = [*map(earliest, (self._usual_end(job, now) for job in jobs), bounds)]
@@ -183,9 +183,9 @@ class Maintenance:
     def _set(self, name: str, drain: DrainState | None, now: float) -> None:
         self._lifecycle.changes.drain_states[name] = drain
         if drain is None:
-            del self.orders[name]
+            del self.drain_states[name]
         else:
-            self.orders[name] = drain
+            self.drain_states[name] = drain
         self.timers.set(name, None if drain is None else now)
         self.update_scheduler(name, now)
 

@@ -46,7 +46,7 @@ class ParentController:
 
         `admit` gives a new job's queue, or raises Refused.
         """
-        self.parents: dict[str, Job] = {}  # the unfinished ones
+        self.jobs: dict[str, Job] = {}  # the unfinished ones
         self._states: dict[str, _ParentState] = {}
         self._lifecycle = lifecycle
         self._timers = timers
@@ -56,15 +56,15 @@ class ParentController:
 
     def add(self, parent: Job) -> None:
         assert parent.progress is not None
-        self.parents[parent.id] = parent
+        self.jobs[parent.id] = parent
         self._states[parent.id] = _ParentState(parent, parent.progress)
 
     def note(self, job: Job, now: float) -> None:
         """Take in that a job, which may be a parent, a member or both, is new or has changed."""
-        if job.id in self.parents and job.state.finished:
-            del self.parents[job.id], self._states[job.id]
+        if job.id in self.jobs and job.state.finished:
+            del self.jobs[job.id], self._states[job.id]
             self._timers.set(job.id, None)
-        elif job.id in self.parents:
+        elif job.id in self.jobs:
             self._timers.set(job.id, now)
         self._update_parent(job, now)
 
@@ -86,7 +86,7 @@ class ParentController:
 
     def cancel(self, job_id: str, reason: str, now: float) -> None:
         """Cancel a parent with all its members, or an array's member that is not yet made."""
-        if parent := self.parents.get(job_id):
+        if parent := self.jobs.get(job_id):
             self._cancel_together([parent], reason, now)
         elif member := self.unmade(job_id):
             state = self._states[member.member_of or ""]
@@ -97,7 +97,7 @@ class ParentController:
 
     def unmade(self, job_id: str) -> Job | None:
         parent, index = split_member(job_id) or ("", 0)
-        found = self.parents.get(parent)
+        found = self.jobs.get(parent)
         return members.unmade_member(found, index) if found else None
 
     def pause(self, job_id: str, reason: str, now: float) -> None:

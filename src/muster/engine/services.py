@@ -15,7 +15,7 @@ class ServiceCommands:
         self._lifecycle = lifecycle
         self._follow = follow
 
-    def hear(self, job: Job, health: Mapping[str, TaskHealth], now: float) -> None:
+    def report_health(self, job: Job, health: Mapping[str, TaskHealth], now: float) -> None:
         """`health` is by attempt."""
         for attempt in list(job.attempts.values()):
             if seen := health.get(attempt.name):

@@ -27,7 +27,7 @@ class Taint(Spec):
     value: Text = ""
     """Jobs may also name `key=value`."""
     effect: Literal["forbid", "avoid"] = "forbid"
-    """With `avoid`, other jobs use the node only when no other node has room."""
+    """With `avoid`, other jobs use the node only when no other node has capacity."""
 
     @model_validator(mode="before")
     @classmethod

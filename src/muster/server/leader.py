@@ -74,7 +74,7 @@ async def leading(
     config: LeaderConfig, store: Store, fence: Fence
 ) -> AsyncIterator[LeaderServices]:
     """Tasks run on when it ends."""
-    home, settings, updates = config.home, config.settings, Subscriptions()
+    home, settings, subscriptions = config.home, config.settings, Subscriptions()
     secrets, egress = await asyncio.to_thread(_secrets_and_egress, config, store)
     log_limit, machine = config.log_limit, config.machine
     blobs = BlobStore(settings.archive) if settings.archive else None
@@ -83,15 +83,15 @@ async def leading(
     services = BackendServices(home, Secrets(secrets), code, log_limit, archiver, fence, egress)
     backends = BackendRouter(services, machine(services) if machine else None)
     publisher = RoutePublisher(home, backends, config.links)
-    control = ControlLoop(store, backends, publisher, settings, updates.publish, archiver)
+    control = ControlLoop(store, backends, publisher, settings, subscriptions.publish, archiver)
     async with AsyncExitStack() as stack:
         await asyncio.to_thread(control.start)
         stack.push_async_callback(asyncio.to_thread, control.stop)
         for spec in config.clusters:
             await asyncio.wrap_future(control.change_clusters(partial(_put, backends, spec)))
-        leader = LeaderServices(control, backends, updates)
-        stack.callback(asyncio.create_task(leader.growth.run()).cancel)
-        stack.callback(updates.close)
+        leader = LeaderServices(control, backends, subscriptions)
+        stack.callback(asyncio.create_task(leader.autoscaler.run()).cancel)
+        stack.callback(subscriptions.close)
         yield leader
 
 

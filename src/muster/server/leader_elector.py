@@ -39,7 +39,7 @@ class LeaderElector:
             home=f"{host}:{home}",
             runs_local=config.machine is not None,
         )
-        self.standing = ElectionState()
+        self.election_state = ElectionState()
         self.context = self._following = context
         self._config = config
         self._change = asyncio.Event()
@@ -48,7 +48,7 @@ class LeaderElector:
         on_change = partial(asyncio.get_running_loop().call_soon_threadsafe, self._on_change)
         self._election = Election(options.database, self.own, options.lease, on_change)
         context.store.transactions.guard = self._election.guard
-        context.standing = lambda: self.standing
+        context.election_state = lambda: self.election_state
         context.can_follow = self._can_follow
 
     @asynccontextmanager
@@ -64,7 +64,7 @@ class LeaderElector:
 
     async def step_down(self) -> None:
         """Hand on the lead for good, and have clients use another replica."""
-        self._leaving, self.standing = True, ElectionState(problem="this replica is stopping")
+        self._leaving, self.election_state = True, ElectionState(problem="this replica is stopping")
         self._announce()
         await self._task
 
@@ -75,11 +75,11 @@ class LeaderElector:
         self._election.nudge()
 
     def leader_elsewhere(self) -> Replica | None:
-        leader = self.standing.leader
+        leader = self.election_state.leader
         return leader if leader and leader.home != self.own.home else None
 
     def _can_follow(self) -> bool:
-        leader = self.standing.leader
+        leader = self.election_state.leader
         return not self._failed_to_lead if leader is None else leader != self.own
 
     async def _run(self) -> None:
@@ -104,7 +104,7 @@ class LeaderElector:
     async def _lead(self, term: Term) -> None:
         async with leading(self._config, self._following.store, term) as services:
             logger.info("leads, in term %d", term.number)
-            self.context = self._following.with_lead(services)
+            self.context = self._following.with_leader(services)
             self._announce()
             while self._election.term is term and not self._leaving:
                 await self._change.wait()
@@ -115,10 +115,10 @@ class LeaderElector:
     def _on_change(self) -> None:
         if self._leaving:
             return
-        before, self.standing = self.standing, self._election.state
-        if self.standing.outdated and not before.outdated:
+        before, self.election_state = self.election_state, self._election.state
+        if self.election_state.outdated and not before.outdated:
             logger.warning("a newer Muster has migrated the database; upgrade this replica too")
-        elif (leader := self.standing.leader) and leader not in (before.leader, self.own):
+        elif (leader := self.election_state.leader) and leader not in (before.leader, self.own):
             logger.info("follows the replica at %s", leader.url)
             self._failed_to_lead = False
         self._announce()

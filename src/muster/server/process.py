@@ -90,7 +90,7 @@ async def run(
             await stack.enter_async_context(elector.running())
         else:
             leader = await stack.enter_async_context(leading(config, store, NO_FENCE))
-            app.state.context = context.with_lead(leader)
+            app.state.context = context.with_leader(leader)
         if config.links.shared_port:
             from muster.server.link_listener import LinkListener  # only for a shared server
 
@@ -111,7 +111,7 @@ async def run(
             if elector:
                 await elector.step_down()
             else:
-                leader.updates.close()
+                leader.subscriptions.close()
 
         await http.HttpServer(app, live, tls).serve([listener])
     logger.info("stopped; tasks run on")

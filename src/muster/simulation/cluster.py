@@ -180,7 +180,7 @@ class VirtualCluster:
     def _report_healthy(self, job: Job, now: float) -> None:
         if job.service_state:
             healthy = dict.fromkeys(job.service_state.tasks, TaskHealth(Health.HEALTHY))
-            self.engine.services.hear(job, healthy, now)
+            self.engine.services.report_health(job, healthy, now)
 
     def _stop(self, attempt: Attempt, now: float) -> None:
         if attempt.outcome is None:

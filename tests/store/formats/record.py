@@ -103,7 +103,9 @@ def play(store):
     wish = DesiredJob(
         spec, Submitter("ns", namespace="ns"), ExternalWorkload("east group", {"worker": 1})
     )
-    settle(engine, store, new_jobs=[NewJob(engine.host("guest", wish, "research.ml", NOW))])
+    settle(
+        engine, store, new_jobs=[NewJob(engine.accept_external("guest", wish, "research.ml", NOW))]
+    )
     for job, code in {"succeeded": 0, "array-0": 0, "failed": 3, "retrying": 1}.items():
         outcome = Outcome.FAILED if code else Outcome.SUCCEEDED
         end(engine, engine.jobs[job].attempts["worker", 0], outcome, code)

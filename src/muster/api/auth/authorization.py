@@ -120,7 +120,7 @@ async def authorize_job(
     """Checks access to the job's queues and dependencies, and resolves them to paths and ids."""
     if permissions.private:
         return spec
-    spec = permissions.queued(spec)
+    spec = permissions.with_queues(spec)
     ids: dict[str, tuple[str, ...]] = {}
     for path, condition, name in spec.dependencies():
         try:

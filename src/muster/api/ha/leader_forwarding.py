@@ -36,7 +36,7 @@ class Leadership(Protocol):
     """A replica's view of the leader election."""
 
     own: Replica
-    standing: ElectionState
+    election_state: ElectionState
     context: Context  # has the leader's services while this replica leads
 
     def next_change(self) -> asyncio.Event:
@@ -149,7 +149,7 @@ class LeaderForwarding:
     async def _serve_as_follower(self, exchange: _Exchange) -> None:
         """Raises LeaderNeeded unless this is a read for which the store will do."""
         is_api = exchange.scope["path"].startswith(("/v1/", *BASIC_AUTH_PATHS))
-        outdated = is_api and self._leadership.standing.outdated
+        outdated = is_api and self._leadership.election_state.outdated
         if outdated or not exchange.only_reads or exchange.request.unread or exchange.was_forwarded:
             raise LeaderNeeded
         try:
@@ -163,28 +163,28 @@ class LeaderForwarding:
     async def _serve_by_leader(self, exchange: _Exchange) -> None:
         leadership, deadline = self._leadership, time.monotonic() + _TIMEOUT
         problem = "no replica leads"
-        while time.monotonic() < deadline and not leadership.standing.problem:
+        while time.monotonic() < deadline and not leadership.election_state.problem:
             change = leadership.next_change()
             if leadership.context.leads:
                 await self._serve(leadership.context, exchange)
                 return
-            if exchange.was_forwarded and leadership.standing.leader != leadership.own:
+            if exchange.was_forwarded and leadership.election_state.leader != leadership.own:
                 break  # its sender looks for the leader, so that no request loops
             if await self._forward(exchange):
                 return
-            if leader := leadership.standing.leader:
+            if leader := leadership.election_state.leader:
                 problem = f"the leader, at {leader.url}, does not answer"
             if not exchange.request.can_retry:
                 break
             with suppress(TimeoutError):
                 await asyncio.wait_for(change.wait(), _RETRY_INTERVAL)
-        error = Busy(leadership.standing.problem or f"{problem}; try again")
+        error = Busy(leadership.election_state.problem or f"{problem}; try again")
         status = HTTPStatus.MISDIRECTED_REQUEST if exchange.was_forwarded else None
         await error_response(error, status=status)(exchange.scope, exchange.replay(), exchange.send)
 
     async def _forward(self, exchange: _Exchange, timeout: float | None = None) -> bool:
         """Returns False if the client still waits for a response."""
-        leader, change = self._leadership.standing.leader, self._leadership.next_change()
+        leader, change = self._leadership.election_state.leader, self._leadership.next_change()
         if leader is None or leader.url == self._leadership.own.url:
             return False
         call = asyncio.create_task(exchange.forward(self._session, leader, timeout))

@@ -78,8 +78,8 @@ async def _live(
     context: Context, job_id: str, reader: LogReader | MembersReader, request: StreamRequest
 ) -> AsyncGenerator[bytes]:
     interval, sent_at, changed, cause = _MIN_POLL_INTERVAL, time.monotonic(), True, None
-    with context.updates.subscribe(job_id) as subscription:
-        while not context.updates.closed:
+    with context.subscriptions.subscribe(job_id) as subscription:
+        while not context.subscriptions.closed:
             if changed:
                 detail = await to_thread(context.store.detail, job_id)
             last = detail.job.state.finished or not request.follow

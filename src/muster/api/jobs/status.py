@@ -53,9 +53,11 @@ async def first_status(context: Context, submitted: Submitted) -> JobStatus:
 async def final_status(context: Context, job_id: str, timeout: float) -> JobStatus:
     """The status once the job has finished, or as it is when the time is up."""
     deadline = time.monotonic() + timeout
-    with context.updates.subscribe(job_id) as subscription:
+    with context.subscriptions.subscribe(job_id) as subscription:
         while not (await to_thread(context.store.find, job_id)).state.finished:
-            if context.updates.closed or not await subscription.wait(deadline - time.monotonic()):
+            if context.subscriptions.closed or not await subscription.wait(
+                deadline - time.monotonic()
+            ):
                 break
     return await status(context, job_id)
 
@@ -127,7 +129,9 @@ def _with_notes(context: Context, why: Explanation | None, job: Job | None) -> E
     """Adds what the scheduler cannot know: why nodes are down, and which are being added."""
     if why is None or job is None:
         return why
-    notes = context.backends.outages(job.spec) + context.require_leader().growth.awaited_by(job.id)
+    notes = context.backends.outages(job.spec) + context.require_leader().autoscaler.awaited_by(
+        job.id
+    )
     return why.model_copy(update={"reason": "; ".join([why.reason, *notes])}) if notes else why
 
 

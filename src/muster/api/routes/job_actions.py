@@ -26,7 +26,7 @@ router = APIRouter(prefix="/jobs/{job}", tags=["jobs"], route_class=StrictRoute)
 async def suspend_job(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
     """Stop a job's tasks gracefully, and hold it out of the queue. This uses no retry."""
     reason = f"suspended by {caller.user}"
-    find = partial(scale.steerable, job_id=job.id, parents_too=True)
+    find = partial(scale.changeable_job, job_id=job.id, parents_too=True)
     await context.change(lambda engine, now: engine.suspend(find(engine), reason, now))
     return await status.status(context, job.id)
 
@@ -35,7 +35,7 @@ async def suspend_job(job: ManagedJob, context: ContextDep, caller: Caller) -> J
 async def resume_job(job: ResumableJob, context: ContextDep, caller: Caller) -> JobStatus:
     """Queue a suspended job again."""
     reason = f"resumed by {caller.user}"
-    find = partial(scale.steerable, job_id=job.id, parents_too=True)
+    find = partial(scale.changeable_job, job_id=job.id, parents_too=True)
     await context.change(lambda engine, now: engine.resume(find(engine), reason, now))
     return await status.status(context, job.id)
 
@@ -48,7 +48,7 @@ async def scale_job(job: ResumableJob, request: ScaleRequest, context: ContextDe
     replicas = resolve_part(request.replicas, ResolvedReplicas)
 
     def resize(engine: Engine, now: float) -> None:
-        found = scale.steerable(engine, job.id)
+        found = scale.changeable_job(engine, job.id)
         scale.scale(engine, context.backends, found, request.role, replicas, now)
 
     await context.change(resize)
@@ -58,5 +58,5 @@ async def scale_job(job: ResumableJob, request: ScaleRequest, context: ContextDe
 @router.post("/extend")
 async def extend_job(job: ResumableJob, request: ExtendRequest, context: ContextDep) -> Extension:
     """Ask for more time on draining nodes, up to the drain's `max_extension`."""
-    find = partial(scale.steerable, job_id=job.id)
+    find = partial(scale.changeable_job, job_id=job.id)
     return await context.change(lambda e, now: e.maintenance.extend(find(e), request.time, now))

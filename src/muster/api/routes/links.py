@@ -45,7 +45,7 @@ async def open_link(
     if link not in found.spec.links:
         hint = suggestion(link, found.spec.links)
         raise NotFound(f"{found.spec.name} ({found.id}) has no link {quoted(link)}; {hint}")
-    with context.updates.subscribe(found.id) as subscription:
+    with context.subscriptions.subscribe(found.id) as subscription:
         while True:
             found = (await to_thread(context.store.detail, found.id)).job
             if found.state.finished:
@@ -55,7 +55,7 @@ async def open_link(
             left = began + timeout - time.monotonic()
             proxy_status = context.proxy.status
             refused = found.id in proxy_status.jobs and not status.url
-            if status.ready or refused or left <= 0 or context.updates.closed:
+            if status.ready or refused or left <= 0 or context.subscriptions.closed:
                 break
             await subscription.wait(left)
     if status.url is None:

@@ -45,7 +45,7 @@ class _Scrape:
         self._context = context
 
     def collect(self) -> Iterator[Metric]:
-        context, election = self._context, self._context.standing()
+        context, election = self._context, self._context.election_state()
         build = gauge("build_info", "Always 1.", "version")
         build.add_metric([__version__], 1)
         yield build
@@ -62,9 +62,11 @@ class _Scrape:
 def _leader_metrics(leader: LeaderServices) -> Iterator[Metric]:
     control, stats = leader.control, None
     with suppress(TimeoutError, Unavailable):
-        asked = control.ask(lambda engine, _: (engine.queues, dict(engine.maintenance.orders)))
+        asked = control.ask(
+            lambda engine, _: (engine.queues, dict(engine.maintenance.drain_states))
+        )
         config, drains = asked.result(_TIMEOUT)
-        stats = control.census.take(_TIMEOUT)
+        stats = control.queue_stats.take(_TIMEOUT)
     help_text = "Whether the control loop answered this scrape."
     yield gauge("loop_responsive", help_text, value=stats is not None)
     if stats:

@@ -44,7 +44,7 @@ async def map_nodes(
     """The state of every node and GPU, in a few bytes each."""
 
     def query(engine: Engine, _: float) -> tuple[list[Occupancy], dict[str, str]]:
-        drains = engine.maintenance.orders
+        drains = engine.maintenance.drain_states
         return engine.scheduler.occupancy(), {name: each.state for name, each in drains.items()}
 
     found, drain_states = await context.ask(query)
@@ -69,7 +69,7 @@ async def get_node(node: str, context: ContextDep, permissions: SignedIn) -> Nod
         if name not in engine.nodes:
             raise NotFound(f"node {quoted(name)} is gone, though it is still to be drained")
         node_status, occupancy, job_ids = engine.scheduler.inspect(name)
-        if drain := engine.maintenance.orders.get(name):
+        if drain := engine.maintenance.drain_states.get(name):
             state = racks.state_of(occupancy.node, {name: drain.state})
             node_status = node_status.model_copy(update={"state": state, "reason": drain.reason})
         jobs, awaited = (

@@ -40,7 +40,7 @@ async def check_readiness(context: ContextDep) -> None:
 @router.get("/replicas")
 async def list_replicas(context: ContextDep, _: SignedIn) -> list[ReplicaStatus]:
     """The servers that share this one's database. A server on SQLite has none."""
-    if context.standing() is None:
+    if context.election_state() is None:
         return []
     from muster.store.db import lease  # slow to import
 

@@ -48,10 +48,10 @@ async def get_service(
     """A service's addresses, revisions and tasks."""
     deadline = time.monotonic() + wait
     job_id = _service_id(job)
-    with context.updates.subscribe(job_id) as subscription:
+    with context.subscriptions.subscribe(job_id) as subscription:
         while True:
             status = await _read(context, job_id)
-            done = status.settled or status.state.finished or context.updates.closed
+            done = status.settled or status.state.finished or context.subscriptions.closed
             if done or not await subscription.wait(deadline - time.monotonic()):
                 return status
 

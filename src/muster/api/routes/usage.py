@@ -138,7 +138,7 @@ async def list_queue_shares(context: ContextDep, permissions: SignedIn) -> list[
     The first entry has no name, and is the total for the whole installation.
     """
     try:
-        stats = await to_thread(context.control.census.take)
+        stats = await to_thread(context.control.queue_stats.take)
     except TimeoutError:
         raise Busy("the scheduler is busy") from None
     return [share for share in stats.shares if not share.name or permissions.sees_queue(share.name)]

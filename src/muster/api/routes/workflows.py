@@ -60,7 +60,7 @@ async def list_schedules(context: ContextDep, permissions: SignedIn) -> list[Sch
     """List the active schedules, oldest first. Each is a job, and its runs are its members."""
 
     def active(engine: Engine, _: float) -> list[ScheduleStatus]:
-        parents = filter(permissions.sees, engine.families.parents.values())
+        parents = filter(permissions.sees, engine.parents.jobs.values())
         return [_schedule(job) for job in parents if job.spec.schedule and job.ending is None]
 
     return await context.ask(active)
@@ -93,7 +93,7 @@ async def _change(
     if found.spec.schedule is None:
         named = f"{found.spec.name} ({found.id})"
         raise Conflict(f"{named} is not a schedule; `muster schedules` lists them")
-    await context.change(lambda engine, now: change(engine.families, found.id, reason, now))
+    await context.change(lambda engine, now: change(engine.parents, found.id, reason, now))
     return await status.status(context, found.id)
 
 

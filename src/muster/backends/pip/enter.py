@@ -52,10 +52,8 @@ def _key_parts(lines: list[str], directory: Path, seen: set[Path]) -> Iterator[s
             path = (directory / shlex.split(include[1])[0]).resolve()
             if "://" not in include[1] and path not in seen:
                 seen.add(path)
-                try:
-                    included = path.read_text(encoding="utf-8-sig").splitlines()
-                except UnicodeDecodeError:
-                    raise BuildError(f"{path}: is not UTF-8 text; save it as UTF-8") from None
+                raw = path.read_bytes()  # pip takes UTF-16 too, as PowerShell writes it
+                included = raw.decode(json.detect_encoding(raw), "replace").splitlines()
                 yield from _key_parts(included, path.parent, seen)
         elif local := _LOCAL.match(line):
             if Path(local[1]).is_file():

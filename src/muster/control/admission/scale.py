@@ -18,9 +18,9 @@ _JOB_FIELDS = ("framework", "dialect", "image", "completion", "links", "on", "en
 _ROLE_FIELDS = ("command", "replicas", "resources", "ports", "service", "completion", "on", "env")
 
 
-def steerable(engine: Engine, job_id: str, *, parents_too: bool = False) -> Job:
+def changeable_job(engine: Engine, job_id: str, *, parents_too: bool = False) -> Job:
     if (job := engine.find(job_id)) is None:
-        unmade = engine.families.unmade(job_id)
+        unmade = engine.parents.unmade(job_id)
         raise Conflict(f"job {job_id} {unmade.reason if unmade else 'has finished'}")
     if job.progress and not parents_too:
         raise Conflict(f"{job.spec.name} ({job_id}) has no tasks of its own; name a member of it")

@@ -166,7 +166,7 @@ class Admission:
 
     def submit_external(self, desired: DesiredJob, queue: str, now: float) -> Job:
         self._store.require_disk_space()
-        job = self._engine.host(self._new_ids(1)[0], desired, queue, now)
+        job = self._engine.accept_external(self._new_ids(1)[0], desired, queue, now)
         self.accepted.append(NewJob(job))
         return job
 
@@ -248,7 +248,7 @@ def _require_same(request: IdempotencyRecord, digest: str, used_for: str, wanted
 
 def _refuse_second_schedule(engine: Engine, spec: ResolvedJob, submitter: Submitter) -> None:
     """Submitting an edited file again must not leave the old schedule firing beside it."""
-    for other in engine.families.parents.values() if spec.schedule else ():
+    for other in engine.parents.jobs.values() if spec.schedule else ():
         same = other.spec.name == spec.name and other.submitter.user == submitter.user
         if same and other.spec.schedule and other.ending is None:
             raise Refused.at(

@@ -74,7 +74,7 @@ class Permissions:
     def may_manage(self, job: Job) -> bool:
         return self.owns(job) or (self.sees(job) and self.level_in(job) is Level.ADMIN)
 
-    def queued(self, spec: ResolvedJob) -> ResolvedJob:
+    def with_queues(self, spec: ResolvedJob) -> ResolvedJob:
         """Fills in each queue's full path, so that the job gets the queue that was checked."""
         if self.operator or (spec.queue in self._usable and not spec.jobs):
             return spec
