@@ -15,9 +15,10 @@ UNREADABLE = "its stored record cannot be read"
 UNHANDLED = "the server cannot handle this job"
 # Gives a server bugs that only jobs with these names meet.
 BUGS = """
-import sys
+import os, sys
 
 if "muster.server" in sys.orig_argv:
+    from muster.engine import Engine
     from muster.lifecycle import Lifecycle
 
     def raising(method, name):
@@ -28,6 +29,12 @@ if "muster.server" in sys.orig_argv:
 
         return replacement
 
+    def track(self, job, now, track=Engine._track):
+        if os.path.exists(os.path.join(os.environ["MUSTER_HOME"], "bug-for-all")):
+            raise ZeroDivisionError("any job")
+        track(self, job, now)
+
+    Engine._track = track
     for step in "place", "suspend":
         setattr(Lifecycle, step, raising(getattr(Lifecycle, step), f"bad-{step}"))
 """
@@ -145,9 +152,15 @@ def test_a_server_that_cannot_resume_says_so_and_harms_no_job(install):
 
     muster.run("server", "start")
     assert readiness(muster) == [204, 503]
-    for question in muster.client.nodes, muster.client.queues, lambda: muster.client.why(waiting):
+    client = muster.client
+    for call in (
+        client.nodes,
+        client.queues,
+        lambda: client.why(waiting),
+        lambda: client.cancel(job),
+    ):
         with pytest.raises(Unavailable, match="has not resumed"):
-            question()
+            call()
     assert {each.id for each in muster.client.jobs()} == {job.id, waiting.id}
     assert muster.client.status(job).state == "running"
 
@@ -155,3 +168,22 @@ def test_a_server_that_cannot_resume_says_so_and_harms_no_job(install):
     until(lambda: readiness(muster) == [204, 204], "the server to resume")
     muster.release()
     assert muster.wait(waiting).state == "succeeded"
+
+
+def test_a_bug_that_every_job_meets_fails_none(install, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(BUGS)
+    muster = install(PYTHONPATH=str(tmp_path))
+    jobs = [running(muster), running(muster)]
+    jobs.append(muster.submit("true", after=[jobs[0].id]))
+    muster.run("server", "stop")
+    (bug := muster.home.path / "bug-for-all").touch()
+
+    muster.run("server", "start")
+    assert readiness(muster) == [204, 503]
+
+    bug.unlink()
+    until(lambda: readiness(muster) == [204, 204], "the server to resume")
+    muster.release()
+    assert [(job.state, job.tasks[0].attempt) for job in map(muster.wait, jobs)] == [
+        ("succeeded", 1)
+    ] * 3

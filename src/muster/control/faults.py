@@ -23,16 +23,16 @@ def job_behind(error: BaseException) -> str | None:
     """
     if isinstance(error, _SERVER_ERRORS):
         return None
-    for frame, _ in reversed([*traceback.walk_tb(error.__traceback__)]):
-        for value in frame.f_locals.values():
-            if isinstance(value, PendingRequest):
-                value = value.job
-            if isinstance(value, Job | JobInfo):
-                return value.external.origin if value.external else value.id
-            if isinstance(value, Attempt) and not value.adopted:
-                return value.job
-            if isinstance(value, ExternalPodsChanged):
-                return value.origin
+    frames = reversed([*traceback.walk_tb(error.__traceback__)])
+    values = [value for frame, _ in frames for value in frame.f_locals.values()]
+    # The job that was being placed comes first, or a running one that it might preempt would pay.
+    for value in [v.job for v in values if isinstance(v, PendingRequest)] + values:
+        if isinstance(value, Job | JobInfo):
+            return value.external.origin if value.external else value.id
+        if isinstance(value, Attempt) and not value.adopted:
+            return value.job
+        if isinstance(value, ExternalPodsChanged):
+            return value.origin
     return None
 
 
@@ -46,13 +46,15 @@ class JobFaults:
     def record(self, job: str, error: Exception) -> bool:
         """False if it raises even with nothing left of its spec: then the fault is the server's."""
         if job in self.reasons:
-            self.reasons.clear()
-            self._suspects.clear()
             return False
         if job in self._suspects:
             self.reasons[job] = describe(error)
         self._suspects.add(job)
         return True
+
+    def clear(self) -> None:
+        self.reasons.clear()
+        self._suspects.clear()
 
     def mark(self, stored: Iterable[Job]) -> None:
         """A member that was never stored would only be made again, so its parent is at fault."""

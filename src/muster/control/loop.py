@@ -42,6 +42,7 @@ from muster.monitoring.jobs import JobMeter
 from muster.store import Store
 
 _RETRY_AFTER = 1.0
+_MAX_RECOVERY = 30.0  # of finding faulty jobs, before those who wait are told that it goes on
 _MAX_SLEEP = 30.0  # with a timer set: a suspended laptop's sleeps do not count its time away
 
 _STARTING: Exception = Busy("it is still starting; try again")
@@ -192,6 +193,7 @@ class ControlLoop:
         return None if wakeup is None else min(max(wakeup - time.time(), 0), _MAX_SLEEP)
 
     def _try_iteration(self, messages: list[Message]) -> None:
+        deadline = time.monotonic() + _MAX_RECOVERY
         while True:
             try:
                 if self._retry_at is not None:
@@ -206,8 +208,10 @@ class ControlLoop:
             except Exception as error:
                 metrics.FAILED_ITERATIONS.inc()
                 resuming, self._retry_at = self._retry_at is not None, time.time() + _RETRY_AFTER
-                if not self._isolate(error):
-                    _fail(messages, error)
+                if not (isolated := self._isolate(error)):
+                    self._faults.clear()  # failing them has not helped
+                if not isolated or (resuming and time.monotonic() > deadline):
+                    _fail(messages, self._not_resumed() if resuming else error)
                     if resuming:
                         self._fence.note_resume(succeeded=False)
                     return
@@ -291,11 +295,14 @@ class ControlLoop:
         assert message.reply is not None
         try:
             if not self.resumed and message.phase is not Phase.PING:
-                kind = Busy if isinstance(self._problem, Busy) else Unavailable
-                raise kind(f"this server has not resumed from its database: {self._problem}")
+                raise self._not_resumed()
             message.reply.set_result(message.handle(self._new_iteration()))
         except Exception as error:
             message.reply.set_exception(error)
+
+    def _not_resumed(self) -> Unavailable:
+        kind = Busy if isinstance(self._problem, Busy) else Unavailable
+        return kind(f"this server has not resumed from its database: {self._problem}")
 
     def _new_iteration(self) -> Iteration:
         return Iteration(self._engine, self._store, self._backends, self._round_robin, time.time())
