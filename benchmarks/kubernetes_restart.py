@@ -22,7 +22,7 @@ from typing import Any
 from kubernetes_plane import PODS, TASK, Plane, Server, control_plane, cpu_seconds, each
 
 from muster.backends.kubernetes.api.client import MERGE, METADATA_ONLY
-from muster.backends.kubernetes.api.errors import ApiError
+from muster.backends.kubernetes.api.errors import ApiError, ObjectNotFound
 
 _TARGET_MEMORY = 2**30
 _WAVE = 500  # jobs
@@ -71,7 +71,7 @@ async def mark_running(plane: Plane, name: str) -> None:
             await plane.client.call("PATCH", path, status, content_type=MERGE, accept=METADATA_ONLY)
             return
         except ApiError as error:
-            if not (error.passing or error.not_found):
+            if not (error.transient or isinstance(error, ObjectNotFound)):
                 raise
         await asyncio.sleep(2)
 

@@ -1,4 +1,4 @@
-"""The client and the mirror against a real API server, with a relay that breaks things."""
+"""The client and the informer against a real API server, with a relay that breaks things."""
 
 import asyncio
 import json
@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from muster.backends.kubernetes import view as viewing
-from muster.backends.kubernetes.api import informer as mirroring
+from muster.backends.kubernetes import view as view_module
+from muster.backends.kubernetes.api import informer as informer_module
 from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.api.credentials import Credentials
 from muster.backends.kubernetes.api.errors import ApiError
@@ -29,8 +29,8 @@ def relayed(space, tmp_path):
         yield both
 
 
-def with_mirror(kubeconfig, space, story):
-    """Run `story(mirror, changes)` in a thread while a mirror of the space's Secrets runs."""
+def with_informer(kubeconfig, space, scenario):
+    """Run `scenario(informer, changes)` in a thread while an informer watches Secrets."""
     changes = []
 
     def note(old, new):
@@ -40,11 +40,11 @@ def with_mirror(kubeconfig, space, story):
 
     async def main():
         async with Client(Credentials(kubeconfig)) as client:
-            mirror = mirroring.Informer(client, space.path("secrets"), Object, note)
-            running = asyncio.create_task(mirror.run())
+            informer = informer_module.Informer(client, space.path("secrets"), Object, note)
+            running = asyncio.create_task(informer.run())
             try:
-                await asyncio.to_thread(until, lambda: mirror.watching, "the watch")
-                await asyncio.to_thread(story, mirror, changes)
+                await asyncio.to_thread(until, lambda: informer.watching, "the watch")
+                await asyncio.to_thread(scenario, informer, changes)
             finally:
                 running.cancel()
 
@@ -57,22 +57,24 @@ def lists(relay):
 
 def test_a_long_list_is_read_in_pages(relayed, space, monkeypatch):
     relay, kubeconfig = relayed
-    monkeypatch.setattr(mirroring, "PAGE", 2)
+    monkeypatch.setattr(informer_module, "PAGE", 2)
     for name in "abcde":
         space.create("secrets", name)
 
-    def story(mirror, changes):
+    def scenario(informer, changes):
         assert changes == [("add", name) for name in "abcde"]
         assert len(lists(relay)) == 3
 
-    with_mirror(kubeconfig, space, story)
+    with_informer(kubeconfig, space, scenario)
 
 
 def test_a_dropped_watch_resumes_from_its_bookmark_without_a_new_list(relayed, space, monkeypatch):
     relay, kubeconfig = relayed
-    monkeypatch.setattr(mirroring, "_WATCH_SECONDS", (4, 4))  # a bookmark comes just before the end
+    monkeypatch.setattr(
+        informer_module, "_WATCH_SECONDS", (4, 4)
+    )  # a bookmark comes just before the end
 
-    def story(mirror, changes):
+    def scenario(informer, changes):
         elsewhere = {"metadata": {"name": space.name}}
         other = "/api/v1/namespaces/default/secrets"
         moved_on = space.cluster.http.post(other, json=elsewhere).json()["metadata"]
@@ -88,15 +90,15 @@ def test_a_dropped_watch_resumes_from_its_bookmark_without_a_new_list(relayed, s
         until(lambda: changes == [("add", "after")], "the event")
         assert len(lists(relay)) == 1
 
-    with_mirror(kubeconfig, space, story)
+    with_informer(kubeconfig, space, scenario)
 
 
-def test_after_410_the_mirror_reports_all_that_the_gap_hid(relayed, space):
+def test_after_410_the_informer_reports_all_that_the_gap_hid(relayed, space):
     relay, kubeconfig = relayed
     for name in ("changed", "gone", "reborn", "same"):
         space.create("secrets", name)
 
-    def story(mirror, changes):
+    def scenario(informer, changes):
         changes.clear()
         relay.cut()
         space.patch("secrets", "changed", {"metadata": {"labels": {"a": "b"}}})
@@ -110,17 +112,17 @@ def test_after_410_the_mirror_reports_all_that_the_gap_hid(relayed, space):
         reborn = [("drop", "reborn"), ("add", "reborn")]
         assert changes == [("change", "changed"), *reborn, ("drop", "gone")]
 
-    with_mirror(kubeconfig, space, story)
+    with_informer(kubeconfig, space, scenario)
 
 
 def test_a_network_that_goes_silent_is_noticed_and_its_dead_watches_are_replaced(
     relayed, space, monkeypatch
 ):
     relay, kubeconfig = relayed
-    monkeypatch.setattr(viewing, "_PROBE_EVERY", 0.1)
-    monkeypatch.setattr(viewing, "_PROBE_TIMEOUT", 1)
+    monkeypatch.setattr(view_module, "_PROBE_EVERY", 0.1)
+    monkeypatch.setattr(view_module, "_PROBE_TIMEOUT", 1)
 
-    def story(view):
+    def scenario(view):
         until(lambda: view.current, "the first list")
         relay.frozen = True
         space.add_fake_node(space.name, {"cpu": "1"})
@@ -131,10 +133,12 @@ def test_a_network_that_goes_silent_is_noticed_and_its_dead_watches_are_replaced
         assert space.name in view.nodes.objects
 
     async def main():
-        view = viewing.ClusterView(ClusterSpec.parse(space.settings(kubeconfig=kubeconfig)), "test")
+        view = view_module.ClusterView(
+            ClusterSpec.parse(space.settings(kubeconfig=kubeconfig)), "test"
+        )
         running = asyncio.create_task(view.run())
         try:
-            await asyncio.to_thread(story, view)
+            await asyncio.to_thread(scenario, view)
         finally:
             running.cancel()
             await view.client.close()
@@ -179,7 +183,7 @@ async def who(client):
 
 @pytest.mark.parametrize("source", ["file", "plugin"])
 def test_a_refused_token_is_read_again(space, tmp_path, source, monkeypatch):
-    monkeypatch.setattr(f"{Credentials.__module__}._SOONEST_RELOAD", 0)
+    monkeypatch.setattr(f"{Credentials.__module__}._MIN_LIFE", 0)
     token = tmp_path / "token"
     version = "client.authentication.k8s.io/v1"
     reply = {"apiVersion": version, "kind": "ExecCredential"}

@@ -1,4 +1,4 @@
-"""Data, packages and secrets in pods. The stager borrows this machine's Python."""
+"""Data, packages and secrets in pods. The stager mounts this machine's Python."""
 
 import importlib
 import json
@@ -20,16 +20,16 @@ from tests.support.waiting import until
 from tests.support.wheels import OFFLINE, make_wheel
 
 SOURCE = str(Path(package.__file__).parents[1])
-BORROWED = dict.fromkeys(("/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix, SOURCE))
+HOST_PATHS = dict.fromkeys(("/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix, SOURCE))
 if not (PACKAGES := Path(fsspec.__file__).parents[1]).is_relative_to(sys.prefix):
-    BORROWED[str(PACKAGES)] = None  # a virtual environment may share another's
+    HOST_PATHS[str(PACKAGES)] = None  # a virtual environment may share another's
 PYTHON = {"PATH": f"{sys.prefix}/bin:/bin", "PYTHONPATH": SOURCE}
 NOT_ROOT = {"patch": {"spec": {"securityContext": {"runAsUser": 1234}}}}
 
 
 def with_python(kind, name):
-    """A patch that lends Python to one container."""
-    named = {f"lent-{number}": path for number, path in enumerate(BORROWED)}
+    """A patch that mounts Python in one container."""
+    named = {f"lent-{number}": path for number, path in enumerate(HOST_PATHS)}
     container = {
         "name": name,
         "env": [{"name": variable, "value": value} for variable, value in PYTHON.items()],

@@ -36,7 +36,7 @@ def test_a_deleted_evicted_or_refused_pod_is_replaced_for_free(unconnected, spac
     muster = unconnected
     with space.faulty_relay(tmp_path) as (relay, kubeconfig):
         muster.client.apply_cluster(space.settings(kubeconfig=kubeconfig))
-        # As if another scheduler had taken the room at the same moment.
+        # As if another scheduler had taken the capacity at the same moment.
         relay.rewrite('^POST [^ ]*/pods[?].*"cpu":"11m"', '"cpu":"11m"', '"cpu":"999"')
         refused = muster.submit("true", resources={"cpu": "11m"})
         deleted, evicted = muster.submit(FIRST_RUN_WAITS), muster.submit(FIRST_RUN_WAITS)
@@ -52,7 +52,7 @@ def test_a_deleted_evicted_or_refused_pod_is_replaced_for_free(unconnected, spac
     assert muster.client.logs(deleted, attempt=1) == "up\n"
 
 
-def test_c21_a_missing_image_fails_the_gang_by_name_and_frees_its_room(muster, space):
+def test_c21_a_missing_image_fails_the_gang_by_name_and_frees_its_capacity(muster, space):
     absent = {"spec": {"containers": [{"name": "main", "image": "absent.invalid/none:1"}]}}
     roles = {
         "fine": {"command": "sleep 600", "resources": SMALL},

@@ -1,4 +1,4 @@
-"""Frameworks in pods, which borrow this machine's programs through read-only mounts."""
+"""Frameworks in pods, which use this machine's programs through read-only mounts."""
 
 import hashlib
 import re
@@ -22,18 +22,18 @@ needs_mpi = pytest.mark.skipif(not shutil.which("mpicc"), reason="Open MPI is no
 
 
 @pytest.fixture
-def borrowing(muster, space):
+def host_mounts(muster, space):
     """Makes the fields of a job whose pods see this machine's system and a Python environment."""
     assert space.cluster.bed
 
     def fields(programs=None, **env):
-        folders = ["/usr", "/lib", "/lib64", "/etc/alternatives", "/etc/openmpi"]
-        folders += map(str, Path("/etc").glob("java-*"))
+        directories = ["/usr", "/lib", "/lib64", "/etc/alternatives", "/etc/openmpi"]
+        directories += map(str, Path("/etc").glob("java-*"))
         if programs:
-            folders += [sys.base_prefix, str(programs.parent)]
-        folders = [folder for folder in folders if Path(folder).exists()]
-        muster.client.apply_queues({"pods": {"host_paths": folders}})
-        volumes = {folder: {"host_path": folder, "read_only": True} for folder in folders}
+            directories += [sys.base_prefix, str(programs.parent)]
+        directories = [folder for folder in directories if Path(folder).exists()]
+        muster.client.apply_queues({"pods": {"host_paths": directories}})
+        volumes = {folder: {"host_path": folder, "read_only": True} for folder in directories}
         path = ":".join(map(str, filter(None, (programs, "/usr/bin", "/bin"))))
         return {"pod": {"volumes": volumes}, "env": {"PATH": path, **env}}
 
@@ -59,14 +59,14 @@ def with_a_late_worker(command, seconds):
 
 
 @needs_mpi
-def test_c24_c29_mpi_waits_for_a_late_pod_and_then_computes_across_nodes(muster, borrowing):
+def test_c24_c29_mpi_waits_for_a_late_pod_and_then_computes_across_nodes(muster, host_mounts):
     copy_example(muster, "mpi")
     show = 'printf "%s" "$MUSTER_ROLE-$MUSTER_INDEX$(printf "<%s>" "$@")" | md5sum'
     # Pods share no folder, so each rank builds its own program.
     rank = f"{show}; mpicc pi.c -o pi && exec ./pi"
     command = ["mpirun", "sh", "-c", rank, "sh", *ARGUMENTS]
 
-    job = muster.finish(roles=with_a_late_worker(command, "5"), framework="mpi", **borrowing())
+    job = muster.finish(roles=with_a_late_worker(command, "5"), framework="mpi", **host_mounts())
 
     output = logs_of_success(muster, job, task="launcher")
     assert sorted(re.findall(r"rank (\d) of 4: .* pi 3.141592654", output)) == list("0123")
@@ -100,13 +100,13 @@ def test_c24_a_pod_that_never_comes_up_or_never_resolves_is_named(muster, space)
 
 
 @pytest.mark.heavy
-def test_c23_c29_pytorch_jobs_train_side_by_side(muster, borrowing, space):
+def test_c23_c29_pytorch_jobs_train_side_by_side(muster, host_mounts, space):
     copy_example(muster, "pytorch")
     fill = (
         "import os; os.posix_fallocate(os.open('/dev/shm/a', os.O_CREAT | os.O_RDWR), 0, 2**30)\n"
     )
     muster.write("go.py", f"{SHOW_ARGUMENTS}{fill}import train; train.main()")
-    fields = borrowing(installed(), EPOCHS=3) | {
+    fields = host_mounts(installed(), EPOCHS=3) | {
         "framework": "pytorch",
         "replicas": 2,
         "resources": SMALL | {"memory": "2Gi"},
@@ -138,9 +138,9 @@ def test_c23_c29_pytorch_jobs_train_side_by_side(muster, borrowing, space):
     ],
     ids=["jax", "xgboost", "ray", "tensorflow", "spark", "flink"],
 )
-def test_an_example_runs_across_nodes(muster, borrowing, framework, script, result):
+def test_an_example_runs_across_nodes(muster, host_mounts, framework, script, result):
     copy_example(muster, framework)
-    fields = borrowing(installed("flink" if framework == "flink" else "env"))
+    fields = host_mounts(installed("flink" if framework == "flink" else "env"))
     roles = {"worker": {"command": ["python", script], "replicas": 2, "resources": SMALL, **APART}}
 
     job = finish_slowly(muster, roles=roles, framework=framework, **fields)
@@ -150,7 +150,9 @@ def test_an_example_runs_across_nodes(muster, borrowing, framework, script, resu
 
 @pytest.mark.heavy
 @pytest.mark.timeout(900)
-def test_c26_tensorflow_keeps_its_weights_in_a_pod_that_ends_with_the_job(muster, borrowing, space):
+def test_c26_tensorflow_keeps_its_weights_in_a_pod_that_ends_with_the_job(
+    muster, host_mounts, space
+):
     copy_example(muster, "tensorflow")
     roles = {
         "chief": {"command": "python parameter_server.py", "resources": SMALL},
@@ -158,7 +160,7 @@ def test_c26_tensorflow_keeps_its_weights_in_a_pod_that_ends_with_the_job(muster
         "ps": {"resources": SMALL},
     }
 
-    job = finish_slowly(muster, roles=roles, framework="tensorflow", **borrowing(installed()))
+    job = finish_slowly(muster, roles=roles, framework="tensorflow", **host_mounts(installed()))
 
     assert re.search(f"on /job:ps/.*: {re.escape(LEARNED)}", logs_of_success(muster, job))
     until(lambda: not space.pods(job), "its pods to go")
@@ -166,11 +168,11 @@ def test_c26_tensorflow_keeps_its_weights_in_a_pod_that_ends_with_the_job(muster
 
 @pytest.mark.heavy
 @pytest.mark.timeout(900)
-def test_elastic_pytorch_takes_in_a_pod_and_goes_on_from_its_checkpoint(muster, borrowing, space):
+def test_elastic_pytorch_takes_in_a_pod_and_goes_on_from_its_checkpoint(muster, host_mounts, space):
     copy_example(muster, "pytorch")
     (shared := space.cluster.bed.folder / space.name).mkdir()
     muster.client.apply_cluster(space.settings(checkpoints={"host_path": str(shared)}))
-    fields = borrowing(installed(), STEPS=10**6)
+    fields = host_mounts(installed(), STEPS=10**6)
     pods = muster.client.queue_file()["pods"]
 
     def allow(tasks):
@@ -211,7 +213,7 @@ def test_elastic_pytorch_takes_in_a_pod_and_goes_on_from_its_checkpoint(muster, 
     ids=["deepspeed", "horovod"],
 )
 def test_a_launcher_that_wants_ssh_trains_across_nodes(
-    muster, borrowing, example, environment, launcher
+    muster, host_mounts, example, environment, launcher
 ):
     copy_example(muster, example)
     script = "python train.py" if example == "horovod" else "train.py"
@@ -221,16 +223,18 @@ def test_a_launcher_that_wants_ssh_trains_across_nodes(
         "worker": {"replicas": 2, "resources": SMALL, **APART},
     }
 
-    job = finish_slowly(muster, roles=roles, framework="mpi", **borrowing(installed(environment)))
+    job = finish_slowly(muster, roles=roles, framework="mpi", **host_mounts(installed(environment)))
 
     assert f"rank 1 of 2: {LEARNED}" in logs_of_success(muster, job)
 
 
 @pytest.mark.heavy
 @pytest.mark.timeout(1200)
-def test_a_spark_session_answers_and_is_then_in_the_history_server(muster, borrowing, space):
+def test_a_spark_session_answers_and_is_then_in_the_history_server(muster, host_mounts, space):
     (shared := space.cluster.bed.folder / space.name).mkdir()
-    fields = borrowing(installed(), SPARK_EVENTS="/events", SPARK_CONNECT_AUTHENTICATE_TOKEN="key")
+    fields = host_mounts(
+        installed(), SPARK_EVENTS="/events", SPARK_CONNECT_AUTHENTICATE_TOKEN="key"
+    )
     fields["pod"]["volumes"]["/events"] = {"host_path": str(shared)}
     allowed = [volume["host_path"] for volume in fields["pod"]["volumes"].values()]
     muster.client.apply_queues({"pods": {"host_paths": allowed}})
@@ -262,13 +266,13 @@ def test_a_spark_session_answers_and_is_then_in_the_history_server(muster, borro
 
 @pytest.mark.heavy
 @needs_real_files
-def test_the_spark_operators_own_example_runs(muster, borrowing):
+def test_the_spark_operators_own_example_runs(muster, host_mounts):
     (home,) = installed().parent.glob("lib/*/site-packages/pyspark")
     text = (REAL / "spark" / "pi-python.yaml").read_text()
     text = text.replace("/opt/spark", str(home)).replace("docker.io/apache/spark:4.0.4", IMAGE)
     # The image has no such user, and the nodes have little CPU.
     text = re.sub(r" +runAs\w+: .*\n", "", text).replace("cores: 1", "coreRequest: 10m")
-    fields, system = muster.json("convert", muster.write("pi.yaml", text)), borrowing(installed())
+    fields, system = muster.json("convert", muster.write("pi.yaml", text)), host_mounts(installed())
     fields |= {"pod": fields["pod"] | system["pod"], "env": system["env"]}
 
     job = muster.wait(muster.client.submit(fields))

@@ -45,8 +45,10 @@ class Release:
         }
 
     def helm(self, *arguments, **options):
-        folders = [f"HELM_{kind}_HOME={self.folder}/helm" for kind in ("CACHE", "CONFIG", "DATA")]
-        command = "env", *folders, "helm", "--namespace", self.system.name
+        directories = [
+            f"HELM_{kind}_HOME={self.folder}/helm" for kind in ("CACHE", "CONFIG", "DATA")
+        ]
+        command = "env", *directories, "helm", "--namespace", self.system.name
         return self.bed.run(*command, *arguments, **options)
 
     def load_image(self):

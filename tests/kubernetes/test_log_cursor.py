@@ -34,19 +34,17 @@ def test_however_often_the_stream_is_cut_each_byte_is_kept_once(steps, cuts, chu
 
     with tempfile.TemporaryDirectory() as folder:
         for cut in (*cuts, None):
-            with closing(LogCursor(Path(folder), 1 << 20)) as transcript:
-                data = reply(lines, transcript.since)[:cut]
+            with closing(LogCursor(Path(folder), 1 << 20)) as cursor:
+                data = reply(lines, cursor.since)[:cut]
                 for start in range(0, len(data), chunk):
-                    transcript.take(data[start : start + chunk])
+                    cursor.take(data[start : start + chunk])
 
         assert log_files.tail(Path(folder), 1 << 20) == b"".join(text + b"\n" for _, text in lines)
 
 
 def test_the_kubelets_own_remarks_are_not_the_tasks_output(tmp_path):
-    with closing(LogCursor(tmp_path, 1 << 20)) as transcript:
-        transcript.take(
-            b"2030-01-01T00:00:00Z real\nunable to retrieve container logs for c://0123"
-        )
+    with closing(LogCursor(tmp_path, 1 << 20)) as cursor:
+        cursor.take(b"2030-01-01T00:00:00Z real\nunable to retrieve container logs for c://0123")
 
     assert log_files.tail(tmp_path, 100) == b"real\n"
 

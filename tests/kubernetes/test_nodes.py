@@ -97,11 +97,11 @@ def test_c10_c19_a_silent_node_is_waited_for_and_then_its_tasks_are_replaced(mus
     muster.client.apply_queues({"queues": [{"name": "capped", "max": {"gpu": 14}}]})
     there = {"prefer": on("node-2"), "avoid": on("node-1")}
     lost = muster.submit("[ $MUSTER_ATTEMPT != 1 ] || sleep 600", **there)
-    patient = muster.submit("sleep 600", pod={"replace_when_silent": False}, **there)
+    kept = muster.submit("sleep 600", pod={"replace_when_silent": False}, **there)
     gang = muster.submit(
         "sleep 600", replicas=2, resources=SMALL | {"gpu": 7}, queue="capped", prefer=on("node-2")
     )
-    for job in (lost, patient, gang):
+    for job in (lost, kept, gang):
         assert "node-2@east" in [task.node for task in muster.until_state(job, "running").tasks]
     [stuck] = [p["metadata"]["name"] for p in space.pods(gang) if p["spec"]["nodeName"] == "node-2"]
 
@@ -133,8 +133,8 @@ def test_c10_c19_a_silent_node_is_waited_for_and_then_its_tasks_are_replaced(mus
 
     until(lambda: not space.pods(lost) and not space.get("pods", stuck), "the old pods to end")
     assert muster.client.status(lost) == lost
-    patient = muster.client.status(patient)
-    assert (patient.state, patient.earlier_attempts) == ("running", ())
+    kept = muster.client.status(kept)
+    assert (kept.state, kept.earlier_attempts) == ("running", ())
 
 
 def test_the_tasks_of_a_node_that_is_removed_wait_for_another(muster, space):

@@ -5,8 +5,9 @@ import pytest
 
 from muster.backends.kubernetes.api.objects import Pod, PodSpec
 from muster.backends.kubernetes.nodes.pod_requests import parse_quantity, pod_request
-from muster.backends.kubernetes.pods import permissions, pod_status, resolve, samples
+from muster.backends.kubernetes.pods import permissions, pod_status, resolve
 from muster.backends.kubernetes.pods.patching import merged, typed
+from muster.backends.kubernetes.tasks.sampler import parse_usage
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import InvalidInput
 from muster.model.job.pod import PodPolicy
@@ -105,7 +106,7 @@ PROCESSES = (
     ids=["two", "shared memory", "MIG", "one has failed", "nothing"],
 )
 def test_gpus_count_as_measured_only_if_every_one_is(printed, busy, held):
-    usage, problem = samples.read(PROCESSES + printed, Usage(cpu_seconds=4, peak_memory=7), 3)
+    usage, problem = parse_usage(PROCESSES + printed, Usage(cpu_seconds=4, peak_memory=7), 3)
 
     assert usage == Usage(2, 1 << 20, 10, 1 << 20, busy, held)
     assert (problem is None) == (busy is not None)

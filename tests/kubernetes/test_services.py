@@ -28,9 +28,9 @@ def python(muster, cluster):
     """The fields that give a pod this machine's Python, with all that is installed in it."""
     assert cluster.bed
     wanted = ("/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix)
-    folders = [folder for folder in dict.fromkeys(wanted) if Path(folder).exists()]
-    muster.client.apply_queues({"pods": {"host_paths": folders}})
-    volumes = {folder: {"host_path": folder, "read_only": True} for folder in folders}
+    directories = [folder for folder in dict.fromkeys(wanted) if Path(folder).exists()]
+    muster.client.apply_queues({"pods": {"host_paths": directories}})
+    volumes = {folder: {"host_path": folder, "read_only": True} for folder in directories}
     return {
         "image": IMAGE,
         "resources": SMALL,

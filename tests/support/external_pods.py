@@ -8,7 +8,7 @@ FOREVER = "trap 'exit 143' TERM; sleep 3600 & wait"
 NEVER_STARTS = {"volumes": [{"name": "absent", "configMap": {"name": "absent"}}]}
 
 
-class Guests:
+class ExternalPods:
     def __init__(self, muster, space):
         self.muster = muster
         self.space = space
@@ -58,9 +58,9 @@ class Guests:
         found = self.space.cluster.http.get(f"{self._groups(kind)}/{name}").json()
         return found.get("status", {}).get("phase")
 
-    def cap_queue(self, **most):
+    def cap_queue(self, **quota):
         """The queue that this namespace's pods go to."""
-        self.muster.client.apply_queues({"queues": [{"name": self.space.name, "max": most}]})
+        self.muster.client.apply_queues({"queues": [{"name": self.space.name, "max": quota}]})
 
     def label_node(self, name, **labels):
         """Returns once Muster has heard of this, and so of all earlier changes to nodes."""
@@ -90,7 +90,7 @@ class Guests:
     def until_phase(self, name, phase):
         until(lambda: self.space.get("pods", name)["status"]["phase"] == phase, f"{name}: {phase}")
 
-    def until_told(self, name, words):
+    def until_event(self, name, words):
         """The message of the pod's event that has these words."""
 
         def told():

@@ -200,7 +200,7 @@ class Space:
             argv = ["touch", "/tmp/release"]
             async with Client(Credentials(self.cluster.kubeconfig)) as client:
                 for pod in pods:
-                    await output_of(client, self.path("pods", pod), container, argv, patience=120)
+                    await output_of(client, self.path("pods", pod), container, argv, timeout=120)
 
         self.until_running(*pods, container=container)
         asyncio.run(touch())

@@ -22,20 +22,20 @@ CHECKPOINTS_LABEL = "checkpoints"  # names the storage that its tasks' checkpoin
 
 
 class Pool(Spec):
-    """Nodes that are alike, which an autoscaler may add to and a provider may take away."""
+    """A node pool: identical nodes that an autoscaler may add or a provider may reclaim."""
 
     name: DnsLabel
-    """What Muster calls it."""
+    """Its name in Muster."""
     labels: dict[LabelKey, Text] = Field(min_length=1)
-    """The labels that its nodes have, and by which they are known."""
+    """The node labels that identify its nodes."""
     max: Whole = Field(default=0, ge=0, le=10_000)
-    """How many nodes it can grow to."""
+    """The maximum number of nodes that it can scale up to."""
     resources: Resources = Field(default_factory=Resources)
-    """What one new node offers to jobs, once its system pods have had theirs."""
+    """The allocatable resources of a new node, less the requests of its system pods."""
     taints: tuple[Taint, ...] = ()
     """The taints that a new node has."""
     spot: bool = False
-    """Its nodes can be taken away, so drivers and jobs that are not preemptible keep off them."""
+    """Its nodes can be reclaimed, so drivers and non-preemptible jobs are not placed on them."""
 
     @model_validator(mode="after")
     def _sized(self) -> Self:
@@ -54,65 +54,65 @@ class GpuSharing(Spec):
 
 
 class Staging(Spec):
-    """The container that moves the inputs, outputs and checkpoints of the task beside it."""
+    """The sidecar container that transfers a task's inputs, outputs and checkpoints."""
 
     image: Text
     """Muster's own image, or any whose `python` has Muster and the libraries for your storage."""
     resources: Resources = Field(default_factory=lambda: Resources({CPU: 100, MEMORY: 512 * MIB}))
-    """What it asks for. The default is 0.1 CPU and 512Mi."""
+    """Its resource requests. The default is 0.1 CPU and 512Mi."""
     patch: dict[str, Any] = Field(default_factory=dict)
-    """Part of a Pod, merged into those that move data. The init container is `muster-stage`."""
+    """A partial Pod, merged into pods that stage data. The init container is `muster-stage`."""
 
 
 class ClusterSpec(Spec):
     name: DnsLabel
-    """What Muster calls it."""
+    """Its name in Muster."""
     kubeconfig: Text | None = None
     """A file on the server. Without one, Muster uses the service account of its own pod."""
     context: Text | None = None
-    """The default is the kubeconfig's current one."""
+    """The kubeconfig context. The default is the current context."""
     namespace: DnsLabel = "default"
-    """Where pods are made for queues that name no namespace."""
+    """The namespace for the pods of queues that do not set one."""
     weight: float = Field(default=1, gt=0, le=1_000_000, allow_inf_nan=False)
-    """Its share of the jobs that several clusters have room for."""
+    """Its relative share of the jobs that fit in more than one cluster."""
     labels: dict[LabelKey, Text] = Field(default_factory=dict)
-    """Added to those of each of its nodes."""
+    """Labels that Muster adds to each of its nodes."""
     drained: bool = False
-    """It keeps its tasks and takes no new ones."""
+    """If true, running tasks continue and no new ones are placed on it."""
     pools: tuple[Pool, ...] = Field(default=(), max_length=256)
-    """Groups of nodes that can grow, or are spot."""
+    """Node pools that autoscale or that have spot nodes."""
 
     helper_image: Text = "busybox:1.37.0-musl"
     """An image with a statically linked /bin/busybox, which prepares each pod."""
     checkpoints: Volume | None = None
-    """Storage for MUSTER_CHECKPOINT_DIR that every node can mount. Each job gets a folder."""
+    """Storage for MUSTER_CHECKPOINT_DIR that every node can mount. Each job gets a directory."""
     code_store: Text | None = None
-    """A folder in S3 from which pods fetch their code. Without one, the API server carries it."""
+    """An S3 prefix from which pods fetch their code. By default it goes via the API server."""
     staging: Staging | None = None
     """Needed by jobs with `inputs`, `outputs` or a `checkpoint_store`."""
     patch: dict[str, Any] = Field(default_factory=dict)
-    """Part of a Pod, merged last into each one that Muster makes."""
+    """A partial Pod, merged last into every pod that Muster creates."""
     domain: ObjectName = "cluster.local"
     """The suffix of the cluster's DNS names."""
     gpu_resource: LabelKey = "nvidia.com/gpu"
-    """The resource that `gpu` stands for."""
+    """The extended resource that `gpu` maps to."""
     gpu_sharing: GpuSharing | None = None
-    """Needed by jobs that ask for a share of a GPU."""
+    """Needed by jobs that request a fractional GPU."""
     scheduler_name: ObjectName = "muster"
     """Pods that others create with this `schedulerName` join Muster's queues."""
     pod_groups: bool = True
     """Whether to write the status of PodGroups. Turn it off where Volcano runs too."""
 
     measure_every: Duration = 30.0
-    """How often each task's use of CPU, memory and GPUs is read. 0 is never."""
+    """How often each task's CPU, memory and GPU usage is sampled. 0 turns sampling off."""
     start_timeout: PositiveDuration = 240.0
-    """How long a pod may be in trouble, such as with its image, before it is given up."""
+    """How long a pod may fail to start, as with an image pull error, before its task ends."""
     node_timeout: PositiveDuration = 300.0
     """How long a node may be down before its tasks are replaced."""
     stuck_timeout: PositiveDuration = 120.0
-    """How long a deleted pod may outstay its grace period before it counts as gone."""
+    """How long a deleted pod may stay Terminating after its grace period before it is lost."""
     budget_timeout: Duration = 600.0
-    """How long a disruption budget may hold off a preemption."""
+    """How long a PodDisruptionBudget may delay a preemption."""
     loss_timeout: PositiveDuration | None = None
     """How long the cluster may be unreachable before its jobs start elsewhere. Default: never."""
 

@@ -1,7 +1,7 @@
 import pytest
 
 from muster.backends.kubernetes.external.conventions import COSCHEDULING, VOLCANO
-from tests.support.external_pods import Guests
+from tests.support.external_pods import ExternalPods
 from tests.support.waiting import until
 
 
@@ -36,8 +36,8 @@ def pod_group_kinds(cluster):
 
 
 @pytest.fixture
-def guests(pod_group_kinds, muster, space):
-    yield Guests(muster, space)
+def external(pod_group_kinds, muster, space):
+    yield ExternalPods(muster, space)
     for pod in space.list("pods"):
         space.delete("pods", pod["metadata"]["name"], gracePeriodSeconds=0)
     until(lambda: not list(muster.client.jobs(state=("queued", "starting", "running"))), "an end")

@@ -8,25 +8,25 @@ from tests.support.waiting import until
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
-def test_a_pod_is_bound_and_becomes_a_job_with_its_exit_code(guests, muster, space):
-    guests.pod("solo", "exit 3")
-    job = muster.wait(guests.job("solo"))
+def test_a_pod_is_bound_and_becomes_a_job_with_its_exit_code(external, muster, space):
+    external.pod("solo", "exit 3")
+    job = muster.wait(external.job("solo"))
     assert (job.state, job.exit_code, job.queue) == ("failed", 3, space.name)
     assert f"pod {space.name}/solo" in job.reason
     assert space.get("pods", "solo")["status"]["phase"] == "Failed"  # it is its owner's to remove
 
 
 def test_pods_and_musters_own_jobs_share_a_quota_and_a_waiting_pod_is_told_why(
-    guests, muster, space
+    external, muster, space
 ):
-    guests.cap_queue(gpu=4)
+    external.cap_queue(gpu=4)
     own = muster.submit(FOREVER, queue=space.name, resources={"cpu": "10m", "gpu": 3})
-    guests.pod("second", gpus=2)
-    assert "4 GPUs" in guests.until_told("second", f"in queue {space.name}")
-    assert not guests.bound("second")
+    external.pod("second", gpus=2)
+    assert "4 GPUs" in external.until_event("second", f"in queue {space.name}")
+    assert not external.bound("second")
 
     muster.client.cancel(own)
-    guests.until_bound("second")
+    external.until_bound("second")
     muster.wait(own)
     until(lambda: sum(node.used.get("gpu", 0) for node in muster.client.nodes()) == 2000)
 
@@ -41,36 +41,36 @@ def test_pods_and_musters_own_jobs_share_a_quota_and_a_waiting_pod_is_told_why(
     ],
     ids=str,
 )
-def test_a_pod_names_its_queue_as_it_would_for_another_scheduler(guests, muster, mark):
+def test_a_pod_names_its_queue_as_it_would_for_another_scheduler(external, muster, mark):
     muster.client.apply_queues({"queues": [{"name": "team", "queues": [{"name": "a"}]}]})
-    guests.idle_pod("named", **mark)
-    assert guests.job("named").queue == "team.a"
+    external.idle_pod("named", **mark)
+    assert external.job("named").queue == "team.a"
 
 
-def test_the_namespace_decides_which_queues_a_pod_may_name(guests, muster, space):
+def test_the_namespace_decides_which_queues_a_pod_may_name(external, muster, space):
     def queues(*namespaces):
         pods = {"namespace": "theirs", "namespaces": namespaces}
         rules = [{"users": ["boss"], "queue": "vip"}]
         return {"queues": [{"name": "vip", "pods": pods}], "rules": rules}
 
     muster.client.apply_queues(queues())
-    guests.idle_pod("intruder", labels={"muster.dev/queue": "vip"})
-    guests.idle_pod("impostor", labels={"muster.dev/user": "boss"})
-    guests.idle_pod("misspelt", labels={"muster.dev/queue": "vpi"})
-    guests.until_told("intruder", f"vip is not open to namespace {space.name}")
-    guests.until_told("misspelt", "vip")
-    assert guests.job("impostor").queue == space.name
-    assert set(guests.until_bound("impostor")) == {"impostor"}
+    external.idle_pod("intruder", labels={"muster.dev/queue": "vip"})
+    external.idle_pod("impostor", labels={"muster.dev/user": "boss"})
+    external.idle_pod("misspelt", labels={"muster.dev/queue": "vpi"})
+    external.until_event("intruder", f"vip is not open to namespace {space.name}")
+    external.until_event("misspelt", "vip")
+    assert external.job("impostor").queue == space.name
+    assert set(external.until_bound("impostor")) == {"impostor"}
 
     muster.client.apply_queues(queues(space.name))
-    guests.until_bound("intruder")
+    external.until_bound("intruder")
 
 
-def test_selectors_affinity_and_taints_hold(guests, space):
+def test_selectors_affinity_and_taints_hold(external, space):
     first, second, third, *_ = space.nodes()
     space.change_node(third, taints=[{"key": "reserved", "effect": "NoSchedule"}])
-    guests.label_node(second, disk="ssd", cores="8")
-    guests.label_node(third, disk="ssd", cores="64")
+    external.label_node(second, disk="ssd", cores="8")
+    external.label_node(third, disk="ssd", cores="64")
 
     def among(*terms):
         return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
@@ -80,90 +80,90 @@ def test_selectors_affinity_and_taints_hold(guests, space):
 
     anywhere = [{"operator": "Exists"}]
     by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [first]}]}
-    guests.idle_pod("selector", nodeSelector={"disk": "ssd"})
-    guests.idle_pod("absent", affinity=among(label("disk", "DoesNotExist")))
-    guests.idle_pod("greater", affinity=among(label("cores", "Gt", "16")), tolerations=anywhere)
-    guests.idle_pod("either", affinity=among(label("disk", "In", "tape"), by_name))
+    external.idle_pod("selector", nodeSelector={"disk": "ssd"})
+    external.idle_pod("absent", affinity=among(label("disk", "DoesNotExist")))
+    external.idle_pod("greater", affinity=among(label("cores", "Gt", "16")), tolerations=anywhere)
+    external.idle_pod("either", affinity=among(label("disk", "In", "tape"), by_name))
     expected = {"selector": second, "absent": first, "greater": third, "either": first}
-    assert guests.until_bound(*expected) == expected
+    assert external.until_bound(*expected) == expected
 
 
-def test_replicas_that_repel_each_other_get_a_node_each(guests, space):
+def test_replicas_that_repel_each_other_get_a_node_each(external, space):
     term = {
         "labelSelector": {"matchLabels": {"app": "web"}},
         "topologyKey": "kubernetes.io/hostname",
     }
     labels = {"app": "web", "muster.dev/job-name": "web"}
     for number in range(3):
-        guests.idle_pod(
+        external.idle_pod(
             f"web-{number}", labels=labels, affinity={"podAntiAffinity": {REQUIRED: [term]}}
         )
-    assert len(set(guests.until_bound("web-0", "web-1", "web-2").values())) == 3
+    assert len(set(external.until_bound("web-0", "web-1", "web-2").values())) == 3
 
 
 def about(app, key="kubernetes.io/hostname"):
     return {"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": key}
 
 
-def test_a_pod_goes_beside_or_away_from_pods_that_are_not_musters(guests, space):
+def test_a_pod_goes_beside_or_away_from_pods_that_are_not_musters(external, space):
     first, second, third, *_ = space.nodes()
     for node, rack in ((first, "a"), (second, "b"), (third, "b")):
-        guests.label_node(node, rack=rack)
+        external.label_node(node, rack=rack)
     rules = {
         "podAffinity": {REQUIRED: [about("db", "rack")]},
         "podAntiAffinity": {REQUIRED: [about("db")]},
     }
-    guests.idle_pod("near", affinity=rules)
-    guests.until_told("near", "waits for a pod that it must share a rack with")
+    external.idle_pod("near", affinity=rules)
+    external.until_event("near", "waits for a pod that it must share a rack with")
 
-    guests.idle_pod("db", labels={"app": "db"}, nodeName=second)
+    external.idle_pod("db", labels={"app": "db"}, nodeName=second)
 
-    assert guests.until_bound("near")["near"] == third
+    assert external.until_bound("near")["near"] == third
 
 
-def test_a_gang_whose_pods_attract_each_other_stays_in_one_place(guests, space):
+def test_a_gang_whose_pods_attract_each_other_stays_in_one_place(external, space):
     first, second, third, *_ = space.nodes()
     for node, rack in ((first, "a"), (second, "b"), (third, "b")):
-        guests.label_node(node, rack=rack)
+        external.label_node(node, rack=rack)
     labels = {"app": "g", "muster.dev/group": "g", "muster.dev/min-members": "2"}
     together = {"podAffinity": {REQUIRED: [about("g", "rack")]}}
 
     for name in ("g-0", "g-1"):
-        guests.idle_pod(name, gpus=5, labels=labels, affinity=together)
+        external.idle_pod(name, gpus=5, labels=labels, affinity=together)
 
-    assert set(guests.until_bound("g-0", "g-1").values()) == {second, third}
+    assert set(external.until_bound("g-0", "g-1").values()) == {second, third}
 
 
-def test_pods_that_come_at_once_are_spread_within_their_skew(guests, space):
+def test_pods_that_come_at_once_are_spread_within_their_skew(external, space):
     for node, rack in zip(space.nodes(), "abb", strict=False):
-        guests.label_node(node, rack=rack)
+        external.label_node(node, rack=rack)
     spread = [about("web", "rack") | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]
     names = [f"web-{number}" for number in range(6)]
-    guests.cap_queue(cpu="1m")
+    external.cap_queue(cpu="1m")
     for name in names:
-        guests.idle_pod(name, labels={"app": "web"}, topologySpreadConstraints=spread)
+        external.idle_pod(name, labels={"app": "web"}, topologySpreadConstraints=spread)
 
-    guests.cap_queue(cpu=1)
+    external.cap_queue(cpu=1)
 
-    assert list(guests.until_bound(*names).values()).count(space.nodes()[0]) == 3
+    assert list(external.until_bound(*names).values()).count(space.nodes()[0]) == 3
 
 
-def test_a_pod_that_cannot_be_placed_rightly_is_told_and_left_alone(guests):
+def test_a_pod_that_cannot_be_placed_rightly_is_told_and_left_alone(external):
     beside = about("db") | {"namespaceSelector": {"matchLabels": {"team": "a"}}}
-    guests.idle_pod("sociable", affinity={"podAffinity": {REQUIRED: [beside]}})
-    guests.idle_pod("huge", gpus=99)
-    guests.idle_pod("garbled", labels={"muster.dev/group": "g", "muster.dev/min-members": "many"})
-    guests.idle_pod("gated", schedulingGates=[{"name": "example.com/later"}])
-    guests.until_told("sociable", "cannot honour a namespaceSelector")
-    guests.until_told("huge", "99 GPUs")
-    guests.until_told("garbled", "'many' must be a whole number")
-    assert not guests.bound()
+    external.idle_pod("sociable", affinity={"podAffinity": {REQUIRED: [beside]}})
+    external.idle_pod("huge", gpus=99)
+    external.idle_pod("garbled", labels={"muster.dev/group": "g", "muster.dev/min-members": "many"})
+    external.idle_pod("gated", schedulingGates=[{"name": "example.com/later"}])
+    external.until_event("sociable", "cannot honour a namespaceSelector")
+    external.until_event("huge", "99 GPUs")
+    external.until_event("garbled", "'many' must be a whole number")
+    assert not external.bound()
 
-    guests.space.patch("pods", "gated", {"spec": {"schedulingGates": None}})
-    guests.until_bound("gated")
+    external.space.patch("pods", "gated", {"spec": {"schedulingGates": None}})
+    external.until_bound("gated")
 
 
-def test_a_pod_follows_its_volume(guests, space):
+def test_a_pod_follows_its_volume(external, space):
     node = space.nodes()[-1]
     storage = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
     size = {"requests": {"storage": "1Gi"}}
@@ -172,8 +172,10 @@ def test_a_pod_follows_its_volume(guests, space):
         "data",
         spec=storage | {"resources": size, "volumeName": space.name},
     )
-    guests.pod("reader", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
-    guests.until_told("reader", "waits for its claim data")
+    external.pod(
+        "reader", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    )
+    external.until_event("reader", "waits for its claim data")
 
     there = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
     volume = storage | {
@@ -182,49 +184,49 @@ def test_a_pod_follows_its_volume(guests, space):
         "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [there]}]}},
     }
     space.create("persistentvolumes", space.name, spec=volume)
-    assert guests.until_bound("reader") == {"reader": node}
+    assert external.until_bound("reader") == {"reader": node}
 
 
-def test_a_higher_priority_evicts_a_pod_unless_it_is_protected(guests, muster, space):
-    guests.cap_queue(gpu=2)
-    guests.pod("protected", gpus=1, notes={"volcano.sh/preemptable": "false"})
-    guests.until_bound("protected")
-    guests.pod("victim", gpus=1)
-    guests.until_bound("victim")
+def test_a_higher_priority_evicts_a_pod_unless_it_is_protected(external, muster, space):
+    external.cap_queue(gpu=2)
+    external.pod("protected", gpus=1, notes={"volcano.sh/preemptable": "false"})
+    external.until_bound("protected")
+    external.pod("victim", gpus=1)
+    external.until_bound("victim")
     space.create("priorityclasses", space.name, value=100)
     trial = {"priorityClassName": space.name, "containers": [{"name": "a", "image": "a"}]}
     dry_run = {"json": {"metadata": {"name": "a"}, "spec": trial}, "params": {"dryRun": "All"}}
     until(lambda: space.cluster.http.post(space.path("pods"), **dry_run).is_success, "the class")
-    guests.pod("urgent", gpus=1, priorityClassName=space.name)
+    external.pod("urgent", gpus=1, priorityClassName=space.name)
 
-    assert set(guests.until_bound("urgent")) == {"protected", "urgent"}
-    assert "higher priority" in guests.job("victim").reason
+    assert set(external.until_bound("urgent")) == {"protected", "urgent"}
+    assert "higher priority" in external.job("victim").reason
 
 
-def test_cancelling_its_job_deletes_a_pod_whether_it_runs_or_waits(guests, muster, space):
-    guests.cap_queue(gpu=1)
-    guests.pod("runs", gpus=1)
-    guests.until_bound("runs")
-    guests.pod("waits", gpus=1)
+def test_cancelling_its_job_deletes_a_pod_whether_it_runs_or_waits(external, muster, space):
+    external.cap_queue(gpu=1)
+    external.pod("runs", gpus=1)
+    external.until_bound("runs")
+    external.pod("waits", gpus=1)
     for name in ("waits", "runs"):
-        assert muster.wait(muster.client.cancel(guests.job(name))).state == "cancelled"
+        assert muster.wait(muster.client.cancel(external.job(name))).state == "cancelled"
     until(lambda: not space.list("pods"), "both pods to go")
 
 
-def test_a_restart_keeps_each_pod_in_its_seat_and_counts_it_once(guests, muster, space):
-    guests.cap_queue(gpu=4)
+def test_a_restart_keeps_each_pod_in_its_slot_and_counts_it_once(external, muster, space):
+    external.cap_queue(gpu=4)
     for name in ("stays", "leaves"):
-        guests.pod(name, gpus=2)
-    guests.until_bound("stays", "leaves")
-    guests.pod("waits", gpus=2)
-    before = {name: guests.job(name).id for name in ("stays", "leaves", "waits")}
+        external.pod(name, gpus=2)
+    external.until_bound("stays", "leaves")
+    external.pod("waits", gpus=2)
+    before = {name: external.job(name).id for name in ("stays", "leaves", "waits")}
     muster.until_state(before["leaves"], "running")
 
     muster.kill_server()
     space.delete("pods", "leaves", gracePeriodSeconds=0)
-    guests.pod("late", gpus=2)
+    external.pod("late", gpus=2)
     assert muster.wait(before["leaves"]).state == "cancelled"
-    assert set(guests.until_bound("waits")) == {"stays", "waits"}
-    assert {name: guests.job(name).id for name in before} == before
-    assert guests.job("late").state == "queued"
+    assert set(external.until_bound("waits")) == {"stays", "waits"}
+    assert {name: external.job(name).id for name in before} == before
+    assert external.job("late").state == "queued"
     until(lambda: sum(node.used.get("gpu", 0) for node in muster.client.nodes()) == 4000)

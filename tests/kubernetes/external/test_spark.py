@@ -55,9 +55,14 @@ class Spark:
             "PATH": "/usr/bin:/bin",
         }
         system = ["/usr", "/lib", "/lib64", *Path("/etc").glob("java*"), java_home]
-        folders = {*map(str, system), sys.base_prefix, str(programs.parent), str(muster.directory)}
+        directories = {
+            *map(str, system),
+            sys.base_prefix,
+            str(programs.parent),
+            str(muster.directory),
+        }
         mounts = {
-            f"host-{n}": path for n, path in enumerate(sorted(folders)) if Path(path).exists()
+            f"host-{n}": path for n, path in enumerate(sorted(directories)) if Path(path).exists()
         }
         container = {
             "name": "spark",
@@ -115,7 +120,7 @@ class Spark:
         return (self._muster.directory / f"{name}.log").read_text()
 
 
-def test_spark_submit_in_cluster_mode(guests, muster, space):
+def test_spark_submit_in_cluster_mode(external, muster, space):
     role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"}
     account = {"kind": "ServiceAccount", "name": "default", "namespace": space.name}
     space.create("rolebindings", "spark", roleRef=role, subjects=[account])
@@ -126,17 +131,17 @@ def test_spark_submit_in_cluster_mode(guests, muster, space):
 
     output = space.cluster.http.get(space.path("pods", "driver/log")).text
     assert "SUMS [(0, 249500), (1, 250000)]" in output
-    job = muster.wait(guests.job("sums"))
+    job = muster.wait(external.job("sums"))
     assert job.state == "succeeded"
     assert {task.role for task in job.tasks} == {"driver", "held", "executor"}
 
 
-def test_a_lone_session_takes_all_the_room_and_two_share_it_equally(guests, muster, space):
-    guests.cap_queue(cpu="400m")
+def test_a_lone_session_takes_all_the_capacity_and_two_share_it_equally(external, muster, space):
+    external.cap_queue(cpu="400m")
     spark, sessions = Spark(muster, space), {}
 
     def executors(user):
-        return len(guests.bound(f"{user}-"))
+        return len(external.bound(f"{user}-"))
 
     for user, share in (("ann", 4), ("bob", 2)):
         dynamic = {

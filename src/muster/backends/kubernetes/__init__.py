@@ -1,7 +1,7 @@
 """Runs tasks as pods. Needs the `kubernetes` extra.
 
-`backend` takes the control loop's calls and hands them to the cluster's own event loop. There,
-`view` mirrors nodes and pods through `api`, and `inventory` tells the scheduler of their room.
-`tasks` runs `steps` for each attempt: `starter` creates the pod that `pods` describes, `capture`
-copies its log, and `leftovers` removes it once its end is stored. `guests` is for others' pods.
+`backend` hands the control loop's calls to the cluster's own event loop. There, `view` caches nodes
+and pods through `api`, and `nodes` reports their capacity to the scheduler. `tasks` reconciles each
+attempt with the pod that `pods` describes, `logs` copies its log, and `external` schedules the pods
+that others create.
 """

@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import threading
 import zlib
+from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
@@ -21,22 +23,12 @@ from muster.backends.kubernetes.api.credentials import Credentials
 from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.exec import run_in
 from muster.backends.kubernetes.external.controller import ExternalPodController
-from muster.backends.kubernetes.inbox import Inbox
 from muster.backends.kubernetes.logs.log_capture import allow_open_files
 from muster.backends.kubernetes.nodes.inventory import Inventory
 from muster.backends.kubernetes.nodes.placeholders import Placeholders
 from muster.backends.kubernetes.nodes.pod_requests import amounts
-from muster.backends.kubernetes.pods import (
-    init_containers,
-    manifest,
-    names,
-    patching,
-    permissions,
-    resolve,
-    service,
-)
-from muster.backends.kubernetes.pods.storage_probe import storage_probe
-from muster.backends.kubernetes.tasks.task import Order
+from muster.backends.kubernetes.pods import manifest, names, patching, permissions, resolve, service
+from muster.backends.kubernetes.tasks.task import StartRequest
 from muster.backends.kubernetes.tasks.tracker import TaskTracker
 from muster.backends.kubernetes.view import ClusterView
 from muster.backends.protocol import Backend, BackendServices, Cluster, Listener, StorageProbe
@@ -90,11 +82,11 @@ class KubernetesBackend(Cluster):
     def configure(self, spec: ClusterSpec) -> None:
         def apply() -> None:
             self._view.spec = spec
-            self._view.credentials.use(spec.kubeconfig, spec.context)
+            self._view.credentials.use(*spec.access)
             self._inventory.republish()
             self._placeholders.refresh()
             self._tasks.wake_all()
-            self._tasks.leftovers.look_at_all()
+            self._tasks.gc.check_all()
 
         self.spec = spec
         self._soon(apply)
@@ -130,7 +122,8 @@ class KubernetesBackend(Cluster):
         return spec.model_copy(update={"context": context})
 
     async def examine(self) -> list[Finding]:
-        return await doctor.examine(self.spec, self._queues)
+        async with _connect(self.spec) as client:
+            return await doctor.examine(client, self.spec, self._queues)
 
     def is_connecting(self) -> bool:
         return not self._inventory.complete and self._view.problem is None
@@ -142,9 +135,7 @@ class KubernetesBackend(Cluster):
 
     def is_clean(self) -> bool:
         async def look() -> bool:
-            return not (
-                self._tasks.by_name or self._tasks.leftovers.remain or self._placeholders.existing
-            )
+            return not (self._tasks.by_name or self._tasks.gc.remain or self._placeholders.existing)
 
         return self._submit(look()).result()
 
@@ -174,9 +165,9 @@ class KubernetesBackend(Cluster):
         return (node := self._inventory.published.get(attempt.node)) is not None and node.ready
 
     def adopt(self, jobs: Mapping[str, Job], attempts: Sequence[Attempt]) -> list[Report]:
-        """What they did is reported to the listener, once the cluster has answered."""
+        """Returns no reports: they go to the listener, once the cluster has answered."""
         live = [(jobs[a.job], copy(a)) for a in attempts if not a.adopted]  # as they are stored
-        guests = [
+        external = [
             (job, [a for a in job.attempts.values() if a.outcome is None])
             for job in jobs.values()
             if job.external
@@ -185,13 +176,13 @@ class KubernetesBackend(Cluster):
         for job, attempt in live:
             self._recall_secrets(job, attempt)
 
-        def take_over() -> None:
+        def apply() -> None:
             self._inventory.adopted = True
             self._tasks.adopt(unfinished, live)
-            self._guests.adopt(guests)
+            self._external.adopt(external)
             self._inventory.recount_all()
 
-        self._soon(take_over)
+        self._soon(apply)
         return []
 
     def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
@@ -202,12 +193,12 @@ class KubernetesBackend(Cluster):
         self, spec: ResolvedJob, shell: SubmitContext | None, user: str, env: Mapping[str, str]
     ) -> StorageProbe | None:
         egress = self._services.egress
-        return storage_probe(self.spec, spec, env, lambda to: not egress or egress.allows(user, to))
+        allows = partial(egress.allows, user) if egress else lambda _: True
+        return resolve.storage_probe(self.spec, spec, env, allows)
 
     def permit(self, spec: ResolvedJob, queue: str, user: str) -> None:
         permissions.check(spec, queue, self._queues.pod_policy(queue), self.spec.namespace)
-        for role in spec.roles if spec.stages_data or spec.container else ():
-            init_containers.check(spec, self.spec, manifest.sized(self.spec, spec, role))
+        resolve.check_staging(spec, self.spec)
 
     def is_open_to(self, namespace: str, queue: str) -> bool:
         policy = self._queues.pod_policy(queue)
@@ -215,7 +206,7 @@ class KubernetesBackend(Cluster):
 
     def unstage(self, job: str) -> None:
         self._soon(self._tasks.finish_job, job)
-        self._soon(self._guests.finish_job, job)
+        self._soon(self._external.finish_job, job)
 
     def address(self, attempt: Attempt, ports: Mapping[str, int]) -> tuple[str, dict[str, int]]:
         # Each pod has every port to itself. The spread is for those on the node's own network.
@@ -227,7 +218,7 @@ class KubernetesBackend(Cluster):
     def start(self, launches: Sequence[Launch]) -> None:
         job, number = launches[0].job, launches[0].attempt.number
         if job.external:
-            self._soon(self._guests.seat, job, [each.attempt for each in launches])
+            self._soon(self._external.assign, job, [each.attempt for each in launches])
             return
         try:  # the queue's rules may have changed while the job waited
             if job.spec.image is None:
@@ -239,24 +230,20 @@ class KubernetesBackend(Cluster):
             return
         self._soon(self._placeholders.job_started, job.id)
         gang = [a for a in job.attempts.values() if a.number == number]
-        peers = (
-            tuple(map(names.hostname, gang))
-            if job.spec.max_tasks > 1 and not job.service_state
-            else ()
-        )
-        policy = self._queues.pod_policy(job.queue)
-        namespace = permissions.namespace_for(job.spec, policy, self.spec.namespace)
+        has_peers = job.spec.max_tasks > 1 and not job.service_state
+        peers = tuple(map(names.hostname, gang)) if has_peers else ()
+        namespace = self._namespace_of(job)
         ships = job.spec.pod is None or job.spec.pod.ship_code
         code = self._services.code.of(job) if ships else None
-        orders = [Order(launch, namespace, peers, code, secrets) for launch in launches]
-        self._soon(self._tasks.start, orders, any(a.outcome is not None for a in gang))
+        requests = [StartRequest(launch, namespace, peers, code, secrets) for launch in launches]
+        self._soon(self._tasks.start, requests, any(a.outcome is not None for a in gang))
 
     def stop(self, attempt: Attempt) -> None:
-        self._soon(self._guests.stop if attempt.adopted else self._tasks.stop, attempt)
+        self._soon(self._external.stop if attempt.adopted else self._tasks.stop, attempt)
 
     def release(self, attempt: Attempt) -> None:
         masking.forget(self._home.directory_of(attempt))
-        self._soon(self._guests.release if attempt.adopted else self._tasks.release, attempt)
+        self._soon(self._external.release if attempt.adopted else self._tasks.release, attempt)
 
     def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
         self._follow(attempt)
@@ -281,31 +268,29 @@ class KubernetesBackend(Cluster):
             raise Unavailable(f"cannot run a command in {attempt.task}: {error}") from error
 
     def tunnel_address(self, job: Job, attempt: Attempt) -> PodAddress:
-        name, policy = names.pod_name(attempt), self._queues.pod_policy(job.queue)
-        task = self._tasks.by_name.get(name)
-        if pod := task and task.pod:
-            namespace = pod.metadata.namespace
-        else:  # the cluster has yet to answer this server
-            namespace = permissions.namespace_for(job.spec, policy, self.spec.namespace)
-        return PodAddress(self.spec.kubeconfig, self.spec.context, namespace, name)
+        name = names.pod_name(attempt)
+        task = self._tasks.by_name.get(name)  # has no pod until the cluster has answered
+        namespace = task.pod.metadata.namespace if task and task.pod else self._namespace_of(job)
+        return PodAddress(*self.spec.access, namespace, name)
 
     def service_address(self, job: Job, attempt: Attempt) -> str:
-        name, port = (
-            service.name(job.id, attempt.role),
-            service.number(job.spec.roles[attempt.role]),
-        )
+        name, role = service.name(job.id, attempt.role), job.spec.roles[attempt.role]
         namespace = self.tunnel_address(job, attempt).namespace
-        return f"{name}.{namespace}.svc.{self.spec.domain}:{port}"
+        return f"{name}.{namespace}.svc.{self.spec.domain}:{service.number(role)}"
+
+    def _namespace_of(self, job: Job) -> str:
+        policy = self._queues.pod_policy(job.queue)
+        return permissions.namespace_for(job.spec, policy, self.spec.namespace)
 
     def _recall_secrets(self, job: Job, attempt: Attempt) -> None:
         """Another leader may have given them to the pod, and they must stay out of its log."""
-        folder, secrets = self._home.directory_of(attempt), job.spec_of(attempt).secrets
-        if secrets and not masking.knows(folder):
+        directory, secrets = self._home.directory_of(attempt), job.spec_of(attempt).secrets
+        if secrets and not masking.knows(directory):
             values = []
             for name in secrets.values():
                 with suppress(NotFound):
                     values.append(self._services.secrets.read(job.submitter.user, name))
-            masking.remember(folder, values)
+            masking.remember(directory, values)
 
     def _overheads(self) -> resolve.Overheads:
         runtimes = self._view.runtimes.objects.copy()
@@ -318,21 +303,18 @@ class KubernetesBackend(Cluster):
             return None
         return self._submit(self._tasks.capture.catch_up(task.log))
 
-    def _soon(self, function: Callable[..., None], *arguments: Any) -> None:
-        self._inbox.put(function, *arguments)
-
     def _submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
 
     async def _run(self, listener: Listener, built: Future[None]) -> None:
         self._loop, self._closing = asyncio.get_running_loop(), asyncio.Event()
-        self._inbox = Inbox(self._loop)
+        self._soon = _Inbox(self._loop).put
         self._view = view = ClusterView(self.spec, self._installation)
         view.client.fence = self._services.fence
         self._inventory = Inventory(view, listener)
         self._tasks = TaskTracker(view, self._inventory, self._services)
         self._placeholders = Placeholders(view)
-        self._guests = ExternalPodController(view, self._inventory)
+        self._external = ExternalPodController(view, self._inventory)
         watching = asyncio.create_task(view.run())
         built.set_result(None)
         await self._closing.wait()
@@ -350,4 +332,34 @@ def _of_this_kind(backends: Sequence[Backend]) -> list[KubernetesBackend]:
 
 def _connect(spec: ClusterSpec) -> Client:
     """For the caller's event loop, where the view's own client cannot be used."""
-    return Client(Credentials(spec.kubeconfig, spec.context))
+    return Client(Credentials(*spec.access))
+
+
+class _Inbox:
+    """Hands calls from other threads to an event loop, and wakes it once for a burst of them.
+
+    Each waking is a system call, at which the control loop would give up the interpreter's lock
+    and then wait milliseconds to have it back.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._calls: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
+        self._woken = False
+
+    def put(self, function: Callable[..., None], *arguments: Any) -> None:
+        """Calls are made in order. Once the loop has closed, it may raise RuntimeError."""
+        self._calls.append((function, arguments))
+        if not self._woken:
+            self._woken = True
+            self._loop.call_soon_threadsafe(self._empty)
+
+    def _empty(self) -> None:
+        self._woken = False  # first, so that a call that comes from now on is not missed
+        while self._calls:
+            function, arguments = self._calls.popleft()
+            try:
+                function(*arguments)
+            except Exception as error:
+                message = f"{function.__qualname__} failed"
+                self._loop.call_exception_handler({"message": message, "exception": error})

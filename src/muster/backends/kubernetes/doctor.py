@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import msgspec
 
 from muster.backends.kubernetes.api.client import Client
-from muster.backends.kubernetes.api.credentials import Credentials
 from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.objects import pods_path
 from muster.backends.kubernetes.pods.manifest import sample
@@ -18,13 +16,13 @@ from muster.model.cluster import ClusterSpec
 from muster.model.queue.spec import QueueConfig
 from muster.model.views.jobs import Finding
 
-OLDEST_VERSION = (1, 27)  # since then, a deleted pod always reaches a final phase
+MIN_VERSION = (1, 27)  # since then, a deleted pod always reaches a final phase
 _TIMEOUT = 10.0
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
 @dataclass(frozen=True, slots=True)
-class Need:
+class Rule:
     resource: str  # such as pods/log or runtimeclasses.node.k8s.io
     verbs: tuple[str, ...]
     purpose: str
@@ -33,14 +31,14 @@ class Need:
 
 _WATCH = ("list", "watch")
 EVERYWHERE = (
-    Need("nodes", _WATCH, "see the nodes"),
-    Need("pods", _WATCH, "count what runs on them"),
-    Need("services", _WATCH, "clean up after jobs"),
-    Need("events", _WATCH, "say why a volume cannot be mounted", required=False),
-    Need("runtimeclasses.node.k8s.io", _WATCH, "count a runtime's overhead", required=False),
+    Rule("nodes", _WATCH, "see the nodes"),
+    Rule("pods", _WATCH, "count what runs on them"),
+    Rule("services", _WATCH, "clean up after jobs"),
+    Rule("events", _WATCH, "say why a volume cannot be mounted", required=False),
+    Rule("runtimeclasses.node.k8s.io", _WATCH, "count a runtime's overhead", required=False),
 )
 FOR_OTHER_PODS = tuple(
-    Need(resource, tuple(verbs.split()), "schedule other people's pods", required=False)
+    Rule(resource, tuple(verbs.split()), "schedule other people's pods", required=False)
     for resource, verbs in {
         "pods": "get delete",
         "pods/binding": "create",
@@ -56,37 +54,35 @@ FOR_OTHER_PODS = tuple(
     }.items()
 )
 IN_JOB_NAMESPACES = (
-    Need("pods", ("get", "create", "patch", "delete"), "run tasks"),
-    Need("pods/log", ("get",), "keep logs"),
-    Need("pods/exec", ("get", "create"), "ship code and run `muster exec`"),
-    Need("pods/portforward", ("get", "create"), "reach links and services", required=False),
-    Need("pods/eviction", ("create",), "preempt within disruption budgets"),
-    Need("pods/status", ("patch",), "show demand to an autoscaler", required=False),
-    Need("services", ("create", "delete"), "let tasks find each other"),
+    Rule("pods", ("get", "create", "patch", "delete"), "run tasks"),
+    Rule("pods/log", ("get",), "keep logs"),
+    Rule("pods/exec", ("get", "create"), "ship code and run `muster exec`"),
+    Rule("pods/portforward", ("get", "create"), "reach links and services", required=False),
+    Rule("pods/eviction", ("create",), "preempt within disruption budgets"),
+    Rule("pods/status", ("patch",), "show demand to an autoscaler", required=False),
+    Rule("services", ("create", "delete"), "let tasks find each other"),
 )
 
 
-async def examine(spec: ClusterSpec, queues: QueueConfig) -> list[Finding]:
-    async with Client(Credentials(spec.kubeconfig, spec.context)) as client:
-        try:
-            findings = [_version(spec, await client.probe(_TIMEOUT))]
-            findings += await _permissions(client, spec, EVERYWHERE + FOR_OTHER_PODS, None)
-            for namespace in sorted({spec.namespace} | _namespaces(queues)):
-                findings += await _permissions(client, spec, IN_JOB_NAMESPACES, namespace)
-                findings += await _trial_pod(client, spec, namespace)
-        except ApiError as error:
-            remedy = "check its kubeconfig with `kubectl get nodes`, as the server's user"
-            return [Finding(cluster=spec.name, check="answers", problem=str(error), remedy=remedy)]
+async def examine(client: Client, spec: ClusterSpec, queues: QueueConfig) -> list[Finding]:
+    try:
+        findings = [_version(spec, await client.probe(_TIMEOUT))]
+        findings += [await _access(client, spec, rule, "") for rule in EVERYWHERE + FOR_OTHER_PODS]
+        for namespace in sorted({spec.namespace} | _namespaces(queues)):
+            findings += [await _access(client, spec, rule, namespace) for rule in IN_JOB_NAMESPACES]
+            findings.append(await _trial_pod(client, spec, namespace))
+    except ApiError as error:
+        remedy = "check its kubeconfig with `kubectl get nodes`, as the server's user"
+        return [Finding(cluster=spec.name, check="answers", problem=str(error), remedy=remedy)]
     if spec.checkpoints is None:
-        findings.append(
-            Finding(
-                cluster=spec.name,
-                check="keeps checkpoints",
-                problem="MUSTER_CHECKPOINT_DIR ends with each pod",
-                remedy="name shared storage in the cluster's `checkpoints`",
-                required=False,
-            )
+        no_storage = Finding(
+            cluster=spec.name,
+            check="keeps checkpoints",
+            problem="MUSTER_CHECKPOINT_DIR ends with each pod",
+            remedy="name shared storage in the cluster's `checkpoints`",
+            required=False,
         )
+        findings.append(no_storage)
     return findings
 
 
@@ -99,60 +95,50 @@ def _namespaces(config: QueueConfig) -> set[str]:
 
 
 def _version(spec: ClusterSpec, version: str) -> Finding:
-    old = version and tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION
+    old = version and tuple(map(int, re.findall(r"\d+", version)[:2])) < MIN_VERSION
     return Finding(
         cluster=spec.name,
         check=f"answers, as Kubernetes {version}",
         problem=f"Kubernetes {version} is too old" if old else None,
-        remedy="upgrade it to {}.{} or later".format(*OLDEST_VERSION),
+        remedy="upgrade it to {}.{} or later".format(*MIN_VERSION),
     )
 
 
-async def _permissions(
-    client: Client, spec: ClusterSpec, needs: Iterable[Need], namespace: str | None
-) -> list[Finding]:
+async def _access(client: Client, spec: ClusterSpec, rule: Rule, namespace: str) -> Finding:
+    """An empty `namespace` is the whole cluster."""
     where = f"in namespace {namespace}" if namespace else "in the whole cluster"
-    findings = []
-    for need in needs:
-        answers = await asyncio.gather(*(_may(client, need, v, namespace) for v in need.verbs))
-        denied = ", ".join(v for v, yes in zip(need.verbs, answers, strict=True) if not yes)
-        findings.append(
-            Finding(
-                cluster=spec.name,
-                check=f"may {', '.join(need.verbs)} {need.resource} {where}",
-                problem=f"may not {denied} {need.resource} {where}" if denied else None,
-                remedy=f"grant it in a {'Role' if namespace else 'ClusterRole'}, to {need.purpose}",
-                required=need.required,
-            )
-        )
-    return findings
+    answers = await asyncio.gather(*(_may(client, rule, v, namespace) for v in rule.verbs))
+    denied = ", ".join(v for v, yes in zip(rule.verbs, answers, strict=True) if not yes)
+    return Finding(
+        cluster=spec.name,
+        check=f"may {', '.join(rule.verbs)} {rule.resource} {where}",
+        problem=f"may not {denied} {rule.resource} {where}" if denied else None,
+        remedy=f"grant it in a {'Role' if namespace else 'ClusterRole'}, to {rule.purpose}",
+        required=rule.required,
+    )
 
 
-async def _may(client: Client, need: Need, verb: str, namespace: str | None) -> bool:
-    resource, _, subresource = need.resource.partition("/")
+async def _may(client: Client, rule: Rule, verb: str, namespace: str) -> bool:
+    resource, _, subresource = rule.resource.partition("/")
     resource, _, group = resource.partition(".")
     attributes = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
-    review = {"spec": {"resourceAttributes": attributes | {"namespace": namespace or ""}}}
+    review = {"spec": {"resourceAttributes": attributes | {"namespace": namespace}}}
     reply = msgspec.json.decode(await client.call("POST", _REVIEWS, review))
     return bool(reply["status"]["allowed"])
 
 
-async def _trial_pod(client: Client, spec: ClusterSpec, namespace: str) -> list[Finding]:
+async def _trial_pod(client: Client, spec: ClusterSpec, namespace: str) -> Finding:
     """A dry run finds a missing namespace, and a policy that would refuse every job."""
-    problem = None
+    pod, problem = sample(spec, namespace), None
     try:
-        await client.call(
-            "POST", pods_path(namespace), sample(spec, namespace), query={"dryRun": "All"}
-        )
+        await client.call("POST", pods_path(namespace), pod, query={"dryRun": "All"})
     except ApiError as error:
-        if error.passing:
+        if error.transient:
             raise
         problem = f"a plain job's pod would be refused in namespace {namespace}: {error}"
-    return [
-        Finding(
-            cluster=spec.name,
-            check=f"takes a plain job's pod in namespace {namespace}",
-            problem=problem,
-            remedy="create the namespace, or meet its rules in the cluster's `patch`",
-        )
-    ]
+    return Finding(
+        cluster=spec.name,
+        check=f"takes a plain job's pod in namespace {namespace}",
+        problem=problem,
+        remedy="create the namespace, or meet its rules in the cluster's `patch`",
+    )

@@ -12,7 +12,7 @@ from muster.backends.kubernetes.api.credentials import Credentials
 from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.objects import Object, Pod, pods_path, services_path
 from muster.backends.kubernetes.pods import names
-from muster.backends.kubernetes.tasks.gc import remove_pod, remove_service
+from muster.backends.kubernetes.tasks.removal import remove_pod, remove_service
 from muster.model.errors import Unavailable
 
 

@@ -56,7 +56,7 @@ class Reconciler(Generic[K]):
             if not isinstance(error, ApiError):
                 logger.error("will try %s again", key, exc_info=failures == 1)
                 return backoff(failures)
-            if failures == 1 and not error.passing:
+            if failures == 1 and not error.transient:
                 logger.warning("will try %s again: %s", key, error)
             return max(error.retry_after, backoff(failures))
         self._failures.pop(key, None)

@@ -12,11 +12,12 @@ from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.api.credentials import Credentials
 from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.informer import Informer
-from muster.backends.kubernetes.api.objects import KubeNode, Object, Pod, RuntimeClass, WarningEvent
+from muster.backends.kubernetes.api.objects import KubeNode, Object, Pod, RuntimeClass
 from muster.model.cluster import ClusterSpec
 
 T = TypeVar("T", bound=Object)
 
+_RUNTIME_CLASSES = "/apis/node.k8s.io/v1/runtimeclasses"
 # A cut network closes no connection, and a quiet watch looks the same as a dead one.
 _PROBE_EVERY = 3.0
 _PROBE_TIMEOUT = 10.0
@@ -30,7 +31,7 @@ class ClusterView:
     def __init__(self, spec: ClusterSpec, installation: str) -> None:
         self.spec = spec
         self.installation = installation
-        self.credentials = Credentials(spec.kubeconfig, spec.context)
+        self.credentials = Credentials(*spec.access)
         self.client = Client(self.credentials)
         self.version = ""
         self.current = False  # nodes and pods are as the API server has them
@@ -38,29 +39,19 @@ class ClusterView:
         self.lost_at: float | None = time.time()  # since when it has not been current
         self.on_node: list[Callable[[KubeNode | None, KubeNode | None], None]] = []
         self.on_pod: list[Callable[[Pod | None, Pod | None], None]] = []
-        self.on_warning: list[Callable[[WarningEvent], None]] = []
         self.on_health: list[Callable[[], None]] = []
-        self._mirrors: list[Informer[Any]] = []
-        self._silence: str | None = None
+        self._informers: list[Informer[Any]] = []
+        self._probe_error: str | None = None
         self._down_since: dict[str, float] = {}
-        self.nodes = self.mirror("/api/v1/nodes", KubeNode, self._node_changed)
-        self.pods = self.mirror("/api/v1/pods", Pod, self._pod_changed)
-        self.runtimes = self.mirror(
-            "/apis/node.k8s.io/v1/runtimeclasses", RuntimeClass, optional=True
-        )
-        self.mirror(
-            "/api/v1/events",
-            WarningEvent,
-            self._warned,
-            query={"fieldSelector": "type=Warning,involvedObject.kind=Pod"},
-            optional=True,
-        )
+        self.nodes = self.watch("/api/v1/nodes", KubeNode, self._node_changed)
+        self.pods = self.watch("/api/v1/pods", Pod, self._pod_changed)
+        self.runtimes = self.watch(_RUNTIME_CLASSES, RuntimeClass, optional=True)
 
-    def mirror(self, path: str, kind: type[T], *on_change: Any, **options: Any) -> Informer[T]:
-        mirror = Informer(self.client, path, kind, *on_change, **options)
-        mirror.on_state = self._judge
-        self._mirrors.append(mirror)
-        return mirror
+    def watch(self, path: str, kind: type[T], *on_change: Any, **options: Any) -> Informer[T]:
+        informer = Informer(self.client, path, kind, *on_change, **options)
+        informer.on_state = self._update_health
+        self._informers.append(informer)
+        return informer
 
     def down_for(self, node: str) -> float | None:
         """How long Muster has itself watched a node be down."""
@@ -71,10 +62,10 @@ class ClusterView:
         while True:
             await self._until_probe(answers=True)
             async with asyncio.TaskGroup() as group:
-                watches = [group.create_task(mirror.run()) for mirror in self._mirrors]
+                running = [group.create_task(informer.run()) for informer in self._informers]
                 await self._until_probe(answers=False)
-                for watch in watches:
-                    watch.cancel()
+                for task in running:
+                    task.cancel()
 
     async def _until_probe(self, *, answers: bool) -> None:
         failures = 0
@@ -84,20 +75,20 @@ class ClusterView:
             except ApiError as error:
                 failures += 1
                 if answers or failures > 1:
-                    self._silence = str(error)
-                    self._judge()
+                    self._probe_error = str(error)
+                    self._update_health()
                     if not answers:
                         return
             else:
-                failures, self._silence = 0, None
+                failures, self._probe_error = 0, None
                 if answers:
                     return
             await asyncio.sleep(1 if failures else _PROBE_EVERY)
 
-    def _judge(self) -> None:
-        problem = self._silence or self.nodes.problem or self.pods.problem
-        # At first every mirror must have answered, or its objects would be taken for deleted.
-        waits = not all(mirror.listed or mirror.problem for mirror in self._mirrors)
+    def _update_health(self) -> None:
+        problem = self._probe_error or self.nodes.problem or self.pods.problem
+        # At first every informer must have answered, or its objects would be taken for deleted.
+        waits = not all(informer.listed or informer.problem for informer in self._informers)
         current = problem is None and self.nodes.watching and self.pods.watching and not waits
         if (problem, current) == (self.problem, self.current):
             return
@@ -124,8 +115,3 @@ class ClusterView:
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         for listener in self.on_pod:
             listener(old, new)
-
-    def _warned(self, old: WarningEvent | None, new: WarningEvent | None) -> None:
-        if new is not None:
-            for listener in self.on_warning:
-                listener(new)

@@ -15,10 +15,11 @@ import msgspec
 from muster._version import __version__
 from muster.backends.kubernetes.api.credentials import Access, Credentials
 from muster.backends.kubernetes.api.errors import ApiError, NotSent, error_from
-from muster.backends.kubernetes.api.fencing import fenced
-from muster.model.ha import NO_FENCE
+from muster.model.errors import Busy
+from muster.model.ha import NO_FENCE, Fence
 
 Query = Mapping[str, str | int] | list[tuple[str, str]]
+Socket = aiohttp.ClientWebSocketResponse
 
 JSON = "application/json"
 MERGE = "application/merge-patch+json"
@@ -28,6 +29,7 @@ IN_FLIGHT = 64  # with more, the API server only queues them
 
 _CONNECT_TIMEOUT = 10.0
 _CALL = aiohttp.ClientTimeout(total=70, sock_connect=_CONNECT_TIMEOUT)  # the server allows 60s
+_UNCHECKED = {"fieldValidation": "Ignore"}
 _TRIES_WHEN_THROTTLED = 5
 _MAX_BACKOFF = 10.0
 _EXEC_PROTOCOLS = ("v5.channel.k8s.io", "v4.channel.k8s.io")
@@ -44,9 +46,9 @@ class Client:
     """Every failure is an ApiError. Make it and use it on one event loop."""
 
     def __init__(self, credentials: Credentials) -> None:
-        self.fence = NO_FENCE  # without it, nothing is written
+        self.fence = NO_FENCE  # checked before each write
         self._credentials = credentials
-        self._slots = asyncio.Semaphore(IN_FLIGHT)
+        self._in_flight = asyncio.Semaphore(IN_FLIGHT)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers={"User-Agent": f"muster/{__version__}", "Accept": "application/json, */*"},
@@ -71,33 +73,29 @@ class Client:
         query: Query | None = None,
         content_type: str = JSON,
         accept: str = JSON,
-        patient: bool = True,
+        retry: bool = True,
     ) -> bytes:
-        """If `patient`, it waits as long as a 429 asks, and keeps its slot to slow other calls."""
+        """A 429 is retried after the time that it asks for, still counted as a call in flight."""
         data = None if body is None else _encode(body)
         headers = {"Content-Type": content_type, "Accept": accept}
-        tries = _TRIES_WHEN_THROTTLED if patient else 1
-        async with self._slots:
+        tries = _TRIES_WHEN_THROTTLED if retry else 1
+        async with self._in_flight:
             while True:
                 try:
-                    with _translated():
-                        async with await self._send(
-                            method, path, query, _CALL, data, headers
-                        ) as response:
-                            return await response.read()
+                    async with self._send(method, path, query, _CALL, data, headers) as response:
+                        return await response.read()
                 except ApiError as error:
                     tries -= 1
                     if error.code != HTTPStatus.TOO_MANY_REQUESTS or not tries:
                         raise
                     await asyncio.sleep(error.retry_after or 1)
 
-    async def probe(self, patience: float) -> str:
+    async def probe(self, timeout: float) -> str:
         """The server's version. It does not queue behind other calls."""
-        timeout = aiohttp.ClientTimeout(total=patience)
+        limit = aiohttp.ClientTimeout(total=timeout)
         try:
-            with _translated():
-                async with await self._send("GET", "/version", None, timeout) as response:
-                    return str(msgspec.json.decode(await response.read())["gitVersion"])
+            async with self._send("GET", "/version", None, limit) as response:
+                return str(msgspec.json.decode(await response.read())["gitVersion"])
         except (msgspec.DecodeError, LookupError, TypeError):
             raise ApiError("what answers there is not a Kubernetes API server") from None
         except ApiError as error:
@@ -114,11 +112,8 @@ class Client:
 
     async def create(self, path: str, manifest: object) -> None:
         """Does nothing if it exists."""
-        try:
-            # Both spare the server work whose result nobody would read.
-            await self.call(
-                "POST", f"{path}?fieldValidation=Ignore", manifest, accept=METADATA_ONLY
-            )
+        try:  # both options spare the server work whose result nobody would read
+            await self.call("POST", path, manifest, query=_UNCHECKED, accept=METADATA_ONLY)
         except ApiError as error:
             if not error.already_exists:
                 raise
@@ -137,14 +132,11 @@ class Client:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """A long reply, in chunks. It fails once the server has been quiet for `silence`."""
         timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT, sock_read=silence)
-        with _translated():
-            async with await self._send("GET", path, query, timeout) as response:
-                yield response.content.iter_any()
+        async with self._send("GET", path, query, timeout) as response:
+            yield response.content.iter_any()
 
     @asynccontextmanager
-    async def socket(
-        self, path: str, query: Query
-    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+    async def socket(self, path: str, query: Query) -> AsyncIterator[Socket]:
         access = await self._credentials.get()
         with _translated():
             try:
@@ -162,6 +154,7 @@ class Client:
             async with socket:
                 yield socket
 
+    @asynccontextmanager
     async def _send(
         self,
         method: str,
@@ -170,23 +163,24 @@ class Client:
         timeout: aiohttp.ClientTimeout,
         data: bytes | None = None,
         headers: Mapping[str, str] | None = None,
-    ) -> aiohttp.ClientResponse:
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         access, renewed = await self._credentials.get(), False
         while True:
-            response = await self._session.request(
-                method,
-                access.server + path,
-                params=query,
-                data=fenced(method, data, self.fence),
-                headers={**access.headers, **(headers or {})},
-                timeout=timeout,
-                allow_redirects=False,
-                **_route(access),
-            )
-            if response.status < HTTPStatus.MULTIPLE_CHOICES:
-                return response
-            async with response:
-                body = await response.read()
+            with _translated():
+                async with self._session.request(
+                    method,
+                    access.server + path,
+                    params=query,
+                    data=_fenced(method, data, self.fence),
+                    headers={**access.headers, **(headers or {})},
+                    timeout=timeout,
+                    allow_redirects=False,
+                    **_route(access),
+                ) as response:
+                    if response.status < HTTPStatus.MULTIPLE_CHOICES:
+                        yield response
+                        return
+                    body = await response.read()
             if response.status != HTTPStatus.UNAUTHORIZED or renewed:
                 raise error_from(body, response.status, response.headers.get("Retry-After", ""))
             self._credentials.refused(access)
@@ -210,3 +204,26 @@ def _translated() -> Iterator[None]:
         raise NotSent(f"cannot connect to {place}: {error.os_error}") from error
     except aiohttp.ClientError as error:
         raise ApiError(f"the connection to the API server broke: {error}") from error
+
+
+def _fenced(method: str, body: bytes | None, fence: Fence) -> bytes | aiohttp.BytesPayload | None:
+    """The body to send. A server that is no longer the leader gets a retryable error instead."""
+    if method == "GET" or fence is NO_FENCE:
+        return body
+    try:
+        fence.check()
+    except Busy as error:
+        raise NotSent(str(error)) from None
+    return _Fenced(body or b"{}", fence)
+
+
+class _Fenced(aiohttp.BytesPayload):
+    """A server may be paused while it connects. Nothing is awaited from this check to the write."""
+
+    def __init__(self, body: bytes, fence: Fence) -> None:
+        super().__init__(body)
+        self._fence = fence
+
+    async def write_with_length(self, *arguments: Any, **options: Any) -> None:
+        self._fence.check()
+        await super().write_with_length(*arguments, **options)

@@ -17,7 +17,7 @@ from muster.backends.kubernetes.api.errors import NotSent
 _FILE_LIFE = 60.0  # as client-go: the kubelet replaces a token long before it expires
 _PLUGIN_LIFE = 3600.0  # at most, whatever expiry it states
 _PLUGIN_TIMEOUT = 60.0
-_SOONEST_RELOAD = 1.0
+_MIN_LIFE = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +56,7 @@ class Credentials:
 
     def refused(self, access: Access) -> None:
         if access is self._access:
-            self._access = replace(access, stale_at=access.loaded_at + _SOONEST_RELOAD)
+            self._access = replace(access, stale_at=access.loaded_at + _MIN_LIFE)
 
     async def _load(self) -> Access:
         settings = Configuration()
@@ -77,7 +77,7 @@ class Credentials:
             tls_name=settings.tls_server_name,
             proxy=settings.proxy,
             loaded_at=now,
-            stale_at=now + max(life, _SOONEST_RELOAD),
+            stale_at=now + max(life, _MIN_LIFE),
         )
 
     async def _fill(self, settings: Configuration) -> tuple[str | None, float]:

@@ -17,17 +17,17 @@ class ApiError(Exception):
         self.retry_after = retry_after
 
     @property
-    def passing(self) -> bool:
+    def transient(self) -> bool:
         """Whether the same call may well work later."""
         return self.code in (0, 401, 408, 429) or self.code >= 500 or self.reason == "Conflict"
 
     @property
-    def not_found(self) -> bool:
-        return self.code == HTTPStatus.NOT_FOUND
-
-    @property
     def already_exists(self) -> bool:
         return self.reason == "AlreadyExists"
+
+
+class ObjectNotFound(ApiError):
+    """The server answered 404."""
 
 
 class NotSent(ApiError):
@@ -55,4 +55,5 @@ def error_from(body: bytes, code: int = 0, retry_after: str = "") -> ApiError:
     wait = status.details.retry_after_seconds if status.details else 0
     if retry_after.isdecimal():
         wait = float(retry_after)
-    return ApiError(status.message or f"HTTP status {code}", code, status.reason, wait)
+    kind = ObjectNotFound if code == HTTPStatus.NOT_FOUND else ApiError
+    return kind(status.message or f"HTTP status {code}", code, status.reason, wait)

@@ -10,7 +10,7 @@ from enum import IntEnum
 import aiohttp
 import msgspec
 
-from muster.backends.kubernetes.api.client import Client
+from muster.backends.kubernetes.api.client import Client, Socket
 from muster.backends.kubernetes.api.errors import ApiError
 from muster.model.views.exec import Command, Input, Resize, Write
 
@@ -57,7 +57,7 @@ async def output_of(
     argv: Sequence[str],
     stdin: AsyncIterable[bytes] | None = None,
     *,
-    patience: float,
+    timeout: float,
 ) -> tuple[int, str]:
     """For Muster's own commands: the exit code, and the end of what was printed."""
     output = bytearray()
@@ -67,16 +67,14 @@ async def output_of(
         del output[:-_MAX_KEPT]
 
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout):
             code = await run_in(client, pod_path, container, Command(argv, stdin), keep)
     except TimeoutError:
         raise ApiError("its node did not answer in time") from None
     return code, output.decode(errors="replace")
 
 
-async def _feed(
-    socket: aiohttp.ClientWebSocketResponse, stdin: AsyncIterable[Input], tty: bool
-) -> None:
+async def _feed(socket: Socket, stdin: AsyncIterable[Input], tty: bool) -> None:
     with suppress(ConnectionError):  # the command may end without reading it all
         async for piece in stdin:
             if isinstance(piece, Resize):

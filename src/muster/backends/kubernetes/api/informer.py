@@ -23,7 +23,7 @@ R = TypeVar("R")
 PAGE = 500
 _WATCH_SECONDS = (240, 480)
 _SILENCE = 150.0  # a healthy watch gets a bookmark every minute
-_LOOK_FOR_KIND_EVERY = 30.0
+_RETRY_OPTIONAL_EVERY = 30.0
 _BRIEF_WATCH = 1.0
 _ROUTINE_FAILURES = 3  # a busy server drops watches, and one of several may be restarting
 
@@ -51,7 +51,7 @@ _decode_any = msgspec.json.Decoder(Object).decode
 
 
 class Informer(Generic[T]):
-    """`on_change(old, new)` hears of every difference, including those that a gap in a watch hid.
+    """`on_change(old, new)` is called for every change, even one that a gap in a watch hid.
 
     An object that took the name of a deleted one is reported as a deletion and then an addition.
     """
@@ -71,7 +71,7 @@ class Informer(Generic[T]):
         self.listed = False  # at least once
         self.watching = False  # and so up to date, but for a moment after a dropped connection
         self.problem: str | None = None  # why it is not
-        self.on_state: Callable[[], None] = lambda: None  # hears when one of those three changes
+        self.on_state: Callable[[], None] = lambda: None  # called when one of those three changes
         self._client = client
         self._path = path
         self._decode = msgspec.json.Decoder(kind).decode
@@ -114,8 +114,8 @@ class Informer(Generic[T]):
             self._version = ""
             self._keep_only(set())
             self._set_state(False, None)
-            return _LOOK_FOR_KIND_EVERY
-        if failures > _ROUTINE_FAILURES or not error.passing:
+            return _RETRY_OPTIONAL_EVERY
+        if failures > _ROUTINE_FAILURES or not error.transient:
             self._version = ""
             self._set_state(False, str(error))
         return max(error.retry_after, backoff(failures))
@@ -137,7 +137,7 @@ class Informer(Generic[T]):
 
     def _keep_only(self, keys: set[str]) -> None:
         for key in self.objects.keys() - keys:
-            self._tell(self.objects.pop(key), None)
+            self._notify(self.objects.pop(key), None)
         self.listed = True
 
     async def _watch(self) -> None:
@@ -154,9 +154,9 @@ class Informer(Generic[T]):
             async for chunk in chunks:
                 *lines, unread = (unread + chunk).split(b"\n")
                 for line in filter(None, lines):
-                    self._take(_read(_decode_event, line))
+                    self._apply(_read(_decode_event, line))
 
-    def _take(self, event: _Event) -> None:
+    def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
             raise error_from(bytes(event.object))
         self._healthy_at = 0
@@ -166,7 +166,7 @@ class Informer(Generic[T]):
             return
         self._put(item)  # a deletion carries the object's last state
         if event.type == "DELETED":
-            self._tell(self.objects.pop(item.key), None)
+            self._notify(self.objects.pop(item.key), None)
 
     def _item(self, raw: msgspec.Raw) -> T | None:
         try:
@@ -178,13 +178,13 @@ class Informer(Generic[T]):
     def _put(self, new: T) -> None:
         old = self.objects.get(new.key)
         if old is not None and old.metadata.uid != new.metadata.uid:
-            self._tell(self.objects.pop(new.key), None)
+            self._notify(self.objects.pop(new.key), None)
             old = None
         if old is None or old.metadata.resource_version != new.metadata.resource_version:
             self.objects[new.key] = new
-            self._tell(old, new)
+            self._notify(old, new)
 
-    def _tell(self, old: T | None, new: T | None) -> None:
+    def _notify(self, old: T | None, new: T | None) -> None:
         try:
             self._on_change(old, new)
         except Exception:  # a fault over one object must not end the watch of all

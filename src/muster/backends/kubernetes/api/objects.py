@@ -11,8 +11,6 @@ import msgspec
 from msgspec import field
 
 Quantities = Mapping[str, str | int | float]
-
-
 T = TypeVar("T")
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
@@ -31,18 +29,18 @@ def _shared(part: T) -> T:
     return earlier if earlier == part else part
 
 
-class _Part(msgspec.Struct, rename="camel", gc=False, kw_only=True):
+class Part(msgspec.Struct, rename="camel", gc=False, kw_only=True):
     pass
 
 
-class Owner(_Part):
+class Owner(Part):
     kind: str = ""
     name: str = ""
     uid: str = ""
     controller: bool = False
 
 
-class Metadata(_Part):
+class Metadata(Part):
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -55,7 +53,7 @@ class Metadata(_Part):
     deletion_grace_period_seconds: int | None = None
 
 
-class Object(_Part):
+class Object(Part):
     metadata: Metadata = field(default_factory=Metadata)
 
     @property
@@ -64,37 +62,30 @@ class Object(_Part):
         return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
 
 
-class Condition(_Part):
+class Condition(Part):
     type: str = ""
     status: str = ""
     reason: str = ""
     message: str = ""
 
 
-class Requirements(_Part):
+class Requirements(Part):
     requests: Quantities | None = None
     limits: Quantities | None = None
 
 
-class Port(_Part):
+class Port(Part):
     host_port: int = 0
 
 
-class Container(_Part):
+class Container(Part):
     name: str = ""
     resources: Requirements | None = None
     restart_policy: str = ""  # "Always" makes an init container a sidecar
     ports: tuple[Port, ...] = ()
 
 
-class Toleration(_Part):
-    key: str = ""
-    operator: str = "Equal"
-    value: str = ""
-    effect: str = ""
-
-
-class PodSpec(_Part):
+class PodSpec(Part):
     node_name: str = ""
     scheduler_name: str = ""
     containers: tuple[Container, ...] = ()
@@ -105,16 +96,16 @@ class PodSpec(_Part):
     scheduling_gates: tuple[Any, ...] = ()
 
 
-class Waiting(_Part):
+class Waiting(Part):
     reason: str = ""
     message: str = ""
 
 
-class Running(_Part):
+class Running(Part):
     started_at: datetime | None = None
 
 
-class Terminated(_Part):
+class Terminated(Part):
     exit_code: int = 0
     reason: str = ""
     message: str = ""
@@ -122,20 +113,20 @@ class Terminated(_Part):
     finished_at: datetime | None = None
 
 
-class ContainerState(_Part):
+class ContainerState(Part):
     waiting: Waiting | None = None
     running: Running | None = None
     terminated: Terminated | None = None
 
 
-class ContainerStatus(_Part):
+class ContainerStatus(Part):
     name: str = ""
     image: str = ""
     state: ContainerState = field(default_factory=ContainerState)
     resources: Requirements | None = None  # what it really has, during a resize
 
 
-class PodStatus(_Part):
+class PodStatus(Part):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -149,7 +140,7 @@ class Pod(Object):
     status: PodStatus = field(default_factory=PodStatus)
 
     def __post_init__(self) -> None:
-        """Most pods are like many others, and a mirror holds them all. Never change their parts."""
+        """Equal parts are shared between pods to save memory, so never change them."""
         meta, spec, status = self.metadata, self.spec, self.status
         meta.labels = {key: sys.intern(value) for key, value in meta.labels.items()}
         meta.annotations.pop(_LAST_APPLIED, None)
@@ -180,18 +171,18 @@ class Pod(Object):
         return next((s.state for s in statuses if s.name == container), ContainerState())
 
 
-class NodeTaint(_Part):
+class NodeTaint(Part):
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
-class NodeSpec(_Part):
+class NodeSpec(Part):
     unschedulable: bool = False
     taints: tuple[NodeTaint, ...] = ()
 
 
-class NodeStatus(_Part):
+class NodeStatus(Part):
     allocatable: Quantities = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
 
@@ -206,18 +197,13 @@ class KubeNode(Object):
         return next((c.status for c in self.status.conditions if c.type == "Ready"), "Unknown")
 
 
-class _Subject(_Part):
-    uid: str = ""
-    name: str = ""
-
-
 class WarningEvent(Object):
-    involved_object: _Subject = field(default_factory=_Subject)
+    involved_object: Owner = field(default_factory=Owner)
     reason: str = ""
     message: str = ""
 
 
-class _Overhead(_Part):
+class _Overhead(Part):
     pod_fixed: Quantities = field(default_factory=dict)
 
 

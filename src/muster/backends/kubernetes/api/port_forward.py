@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import aiohttp
 
-from muster.backends.kubernetes.api.client import Client
+from muster.backends.kubernetes.api.client import Client, Socket
 
 _DATA = b"\0"  # the other channel has errors, such as that nothing listens on the port
 _CHUNK = 1 << 16
@@ -20,11 +20,11 @@ async def forward(
     port: int,
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
-    reached: Callable[[], None],
+    on_connected: Callable[[], None],
 ) -> None:
-    """Call `reached` once the pod's node has answered, and return when either end closes."""
+    """Call `on_connected` once the pod's node has answered. Return when either end closes."""
     async with client.socket(f"{pod_path}/portforward", {"ports": port}) as socket:
-        reached()
+        on_connected()
         sending = asyncio.create_task(_send(reader, socket))
         try:
             with suppress(ConnectionError):
@@ -34,14 +34,14 @@ async def forward(
             writer.close()
 
 
-async def _send(reader: asyncio.StreamReader, socket: aiohttp.ClientWebSocketResponse) -> None:
+async def _send(reader: asyncio.StreamReader, socket: Socket) -> None:
     with suppress(ConnectionError):
         while data := await reader.read(_CHUNK):
             await socket.send_bytes(_DATA + data)
     await socket.close()
 
 
-async def _receive(socket: aiohttp.ClientWebSocketResponse, writer: asyncio.StreamWriter) -> None:
+async def _receive(socket: Socket, writer: asyncio.StreamWriter) -> None:
     greeted: set[bytes] = set()
     async for message in socket:
         if message.type is not aiohttp.WSMsgType.BINARY:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from time import monotonic
 
+from muster.backends.kubernetes.api.client import MERGE
+from muster.backends.kubernetes.api.errors import ObjectNotFound
+from muster.backends.kubernetes.api.informer import Informer
 from muster.backends.kubernetes.api.objects import KubeNode, Pod
-from muster.backends.kubernetes.external import conventions, writes
-from muster.backends.kubernetes.external.conventions import COSCHEDULING, SEAT, VOLCANO, GroupKey
+from muster.backends.kubernetes.external import conventions
+from muster.backends.kubernetes.external.conventions import COSCHEDULING, SLOT, VOLCANO, GroupKey
 from muster.backends.kubernetes.external.group import Group, Slot
-from muster.backends.kubernetes.external.objects import ExternalPod, PodGroup
+from muster.backends.kubernetes.external.objects import ExternalPod, PodGroup, PodGroupStatus
 from muster.backends.kubernetes.external.reconcile import GroupReconciler
 from muster.backends.kubernetes.nodes.inventory import Inventory
 from muster.backends.kubernetes.pods import devices, names
@@ -36,21 +39,16 @@ class ExternalPodController:
         self._by_driver: dict[str, set[GroupKey]] = defaultdict(set)  # by the driver's uid
         self._reconciler = Reconciler(self._step)
         self._loop = asyncio.get_running_loop()
-        self._steps = GroupReconciler(view, inventory, self._hear, self._reconciler.wake)
+        self._steps = GroupReconciler(view, inventory, self._on_answer, self._reconciler.wake)
         selector = {
             "fieldSelector": f"spec.schedulerName={view.spec.scheduler_name}",
             "labelSelector": f"!{names.INSTALLATION}",
         }
-        self._pods = view.mirror("/api/v1/pods", ExternalPod, self._pod_changed, query=selector)
-        self._stated = {
-            kind: view.mirror(
-                f"/apis/{kind}/podgroups",
-                PodGroup,
-                partial(self._group_changed, kind),
-                optional=True,
-            )
-            for kind in (VOLCANO, COSCHEDULING)
-        }
+        self._pods = view.watch("/api/v1/pods", ExternalPod, self._pod_changed, query=selector)
+        self._pod_groups: dict[str, Informer[PodGroup]] = {}
+        for kind in (VOLCANO, COSCHEDULING):
+            path, changed = f"/apis/{kind}/podgroups", partial(self._group_changed, kind)
+            self._pod_groups[kind] = view.watch(path, PodGroup, changed, optional=True)
         view.on_pod.append(self._driver_changed)
         view.on_node.append(self._node_changed)
         view.on_health.append(self.wake_all)
@@ -63,28 +61,27 @@ class ExternalPodController:
         self._by_pod = {uid: group for group in self._groups.values() for uid in group.pods}
         for job, attempts in jobs:
             if job.external and cluster_of(job.external.origin) == self._view.spec.name:
-                self.seat(job, attempts)
+                self.assign(job, attempts)
                 self._by_job[job.id].roles.recall(job.spec)
         self.wake_all()
 
-    def seat(self, job: Job, attempts: Iterable[Attempt]) -> None:
+    def assign(self, job: Job, attempts: Iterable[Attempt]) -> None:
         assert job.external is not None
         _, *key = job.external.origin.split(" ", 3)
         group = self._group(GroupKey(*key))
         self._join(group, job)
         for attempt in attempts:
-            if attempt.name not in group.seats and attempt.name not in group.spent:
-                charged = devices.to_kubernetes(
-                    self._view.spec, job.spec.roles[attempt.role].request
-                )
-                group.seats[attempt.name] = Slot(attempt, attempt.number == 1, charged)
+            if attempt.name not in group.slots and attempt.name not in group.spent:
+                request = job.spec.roles[attempt.role].request
+                charged = devices.to_kubernetes(self._view.spec, request)
+                group.slots[attempt.name] = Slot(attempt, attempt.number == 1, charged)
         for pod in group.pods.values():
-            self._seat_if_bound(group, pod)
+            self._attach_if_bound(group, pod)
         self._reconciler.wake(group.key)
 
     def stop(self, attempt: Attempt) -> None:
-        if (group := self._by_job.get(attempt.job)) and (seat := group.seats.get(attempt.name)):
-            seat.stop_at = seat.stop_at or monotonic()
+        if (group := self._by_job.get(attempt.job)) and (slot := group.slots.get(attempt.name)):
+            slot.stop_at = slot.stop_at or monotonic()
             self._reconciler.wake(group.key)
 
     def release(self, attempt: Attempt) -> None:
@@ -97,9 +94,9 @@ class ExternalPodController:
             return
         group, job = self._by_job.pop(job_id), self._jobs.pop(job_id)
         if job.external and job.external.dismissed:
-            group.dismissed.update(pod.metadata.uid for pod in group.unseated())
+            group.dismissed.update(pod.metadata.uid for pod in group.unassigned())
         if group.job is job:
-            group.job = group.wish = group.hold_until = None
+            group.job = group.desired = group.hold_until = None
             group.spent.clear()
         self._reconciler.wake(group.key)
 
@@ -113,30 +110,38 @@ class ExternalPodController:
             return 1.0 if group and self._view.current else None
         if not self._pods.watching:
             return 1.0
-        mirror = self._stated.get(key.kind)
-        stated = mirror.objects.get(f"{key.namespace}/{key.name}") if mirror else None
-        wait = await self._steps.take(group, " ".join((self._view.spec.name, *key)), stated)
+        informer = self._pod_groups.get(key.kind)
+        stated = informer.objects.get(f"{key.namespace}/{key.name}") if informer else None
+        wait = await self._steps.reconcile(group, " ".join((self._view.spec.name, *key)), stated)
         if stated and self._view.spec.pod_groups:
-            status = writes.status_of(key, stated, group.pods.values())
+            status = _status_of(key, stated, group.pods.values())
             if status != stated.status and (group.pods or stated.status.phase in ("", "Pending")):
-                await writes.write_status(self._view.client, key, status)
-        idle = not (group.pods or group.seats or group.job or group.unanswered)
+                await self._write_status(key, status)
+        idle = not (group.pods or group.slots or group.job or group.unanswered)
         if idle and self._groups.get(key) is group:
             del self._groups[key]
         return wait
 
-    def _hear(self, group: Group, answer: ExternalAnswer) -> None:
-        with suppress(RuntimeError):  # the cluster has been removed meanwhile
-            self._loop.call_soon_threadsafe(self._take_answer, group, answer)
+    async def _write_status(self, key: GroupKey, status: PodGroupStatus) -> None:
+        client = self._view.client
+        path = f"/apis/{key.kind}/namespaces/{key.namespace}/podgroups/{key.name}"
+        for target in (f"{path}/status", path):  # not every definition has the subresource
+            with suppress(ObjectNotFound):
+                await client.call("PATCH", target, {"status": status}, content_type=MERGE)
+                return
 
-    def _take_answer(self, group: Group, answer: ExternalAnswer) -> None:
+    def _on_answer(self, group: Group, answer: ExternalAnswer) -> None:
+        with suppress(RuntimeError):  # the cluster has been removed meanwhile
+            self._loop.call_soon_threadsafe(self._apply_answer, group, answer)
+
+    def _apply_answer(self, group: Group, answer: ExternalAnswer) -> None:
         if self._groups.get(group.key) is not group:  # it was asked before the last adoption
             return
         group.unanswered -= 1
         if answer.job is not None:
             self._join(group, answer.job)
-        if answer.refused and group.guessed and group.most_guessed > 0:
-            group.most_guessed -= 1  # the driver alone may fit
+        if answer.refused and group.guessed and group.max_guessed > 0:
+            group.max_guessed -= 1  # the driver alone may fit
         elif answer.reason:
             group.answer = answer
         elif group.answer and group.answer.refused:
@@ -160,31 +165,30 @@ class ExternalPodController:
         if new is None:
             self._by_pod.pop(uid, None)
             group.forget(uid)
-            self._steps.turns.forget(uid)
+            self._steps.locks.forget(uid)
             if driver and not any(map(group.driver_of, group.pods.values())):
                 self._by_driver.pop(driver.uid, None)
         else:
             self._by_pod[uid], group.pods[uid] = group, new
             if driver:
                 self._by_driver[driver.uid].add(group.key)
-            for seat in group.seats.values():
-                if seat.pod and seat.pod.metadata.uid == uid:
-                    seat.pod = new
-            self._seat_if_bound(group, new)
+            for slot in group.slots.values():
+                if slot.pod and slot.pod.metadata.uid == uid:
+                    slot.pod = new
+            self._attach_if_bound(group, new)
         self._reconciler.wake(group.key)
 
-    def _seat_if_bound(self, group: Group, pod: ExternalPod) -> None:
-        """After a restart, a pod's annotation says whose seat it has."""
-        seat = group.seats.get(pod.metadata.annotations.get(SEAT, ""))
-        if seat and seat.pod is None and seat.node == pod.spec.node_name:
-            seat.pod, seat.bound = pod, True
+    def _attach_if_bound(self, group: Group, pod: ExternalPod) -> None:
+        """After a restart, a pod's annotation says which slot it has."""
+        slot = group.slots.get(pod.metadata.annotations.get(SLOT, ""))
+        if slot and slot.pod is None and slot.node == pod.spec.node_name:
+            slot.pod, slot.bound = pod, True
             self._inventory.recount(pod)
 
     def _group_changed(self, kind: str, old: PodGroup | None, new: PodGroup | None) -> None:
-        stated = new or old
-        assert stated is not None
-        key = GroupKey(stated.metadata.namespace, kind, stated.metadata.name)
-        self._reconciler.wake(self._group(key).key)
+        if stated := new or old:
+            key = GroupKey(stated.metadata.namespace, kind, stated.metadata.name)
+            self._reconciler.wake(self._group(key).key)
 
     def _driver_changed(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None and (new is None or new.finished):
@@ -194,11 +198,26 @@ class ExternalPodController:
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
         if old and not (new and new.readiness == old.readiness and new.spec == old.spec):
             for group in self._by_job.values():
-                if any(seat.node == old.key for seat in group.seats.values()):
+                if any(slot.node == old.key for slot in group.slots.values()):
                     self._reconciler.wake(group.key)
 
     def _cover(self, pod: Pod) -> Mapping[str, int] | None:
         group = self._by_pod.get(pod.metadata.uid)
-        seat = group.seats.get(pod.metadata.annotations.get(SEAT, "")) if group else None
-        is_its_own = seat and seat.pod and seat.pod.metadata.uid == pod.metadata.uid
-        return seat.charged if seat and is_its_own else None
+        slot = group.slots.get(pod.metadata.annotations.get(SLOT, "")) if group else None
+        is_its_own = slot and slot.pod and slot.pod.metadata.uid == pod.metadata.uid
+        return slot.charged if slot and is_its_own else None
+
+
+def _status_of(key: GroupKey, group: PodGroup, pods: Collection[ExternalPod]) -> PodGroupStatus:
+    """Kubeflow's operator creates no pod until Volcano's group is `Inqueue`, so it is at once."""
+    phases = Counter(pod.status.phase for pod in pods)
+    placed = sum(bool(pod.spec.node_name) for pod in pods)
+    over = bool(pods) and all(pod.finished for pod in pods)
+    whole = max(group.spec.min_member, 1)
+    if key.kind == VOLCANO:
+        phase = "Completed" if over else "Running" if placed >= whole else "Inqueue"
+    elif over:
+        phase = "Failed" if phases["Failed"] else "Finished"
+    else:
+        phase = "Running" if placed >= whole else "Scheduling" if len(pods) >= whole else "Pending"
+    return PodGroupStatus(phase, phases["Running"], phases["Succeeded"], phases["Failed"])

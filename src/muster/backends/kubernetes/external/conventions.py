@@ -12,7 +12,7 @@ from muster.backends.kubernetes.pods import names
 from muster.model.errors import InvalidInput, quoted
 from muster.model.job.naming import as_job_name
 
-SEAT = f"{names.PREFIX}seat"  # written with the binding, so that it outlives any server
+SLOT = f"{names.PREFIX}seat"  # set with the binding, so it outlives any server
 GROUP = f"{names.PREFIX}group"
 MIN_MEMBERS = f"{names.PREFIX}min-members"
 PREEMPTIBLE = f"{names.PREFIX}preemptible"
@@ -56,7 +56,7 @@ def group_of(pod: ExternalPod) -> GroupKey:
         return GroupKey(namespace, COSCHEDULING, name)
     if name := pod.mark(GROUP, f"{_OLD_COSCHEDULING}name"):
         return GroupKey(namespace, LABELLED, name)
-    # An application's id alone promises no gang, and its pods must not count as evictable extras.
+    # An application's id alone promises no gang, so its pods must not count as elastic replicas.
     related = spark_role(pod) or pod.mark(_TASK_GROUPS, f"{_YUNIKORN}task-group-name")
     if related and (name := pod.mark(*_APPLICATION)):
         return GroupKey(namespace, LABELLED, name)

@@ -5,25 +5,38 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
 from muster.backends.kubernetes.api.objects import KubeNode
 from muster.backends.kubernetes.external import conventions, pod_affinity, pod_roles
 from muster.backends.kubernetes.external.conventions import GroupKey
-from muster.backends.kubernetes.external.objects import ExternalPod, PodGroup
-from muster.backends.kubernetes.external.reserved_capacity import held_room
+from muster.backends.kubernetes.external.objects import (
+    Affinity,
+    ExternalPod,
+    ExternalPodSpec,
+    PodGroup,
+)
+from muster.backends.kubernetes.external.pod_roles import request_of
+from muster.backends.kubernetes.nodes.pod_requests import PODS, amounts, excess
+from muster.backends.kubernetes.pods import devices
 from muster.model.cluster import ClusterSpec
+from muster.model.errors import InvalidInput, quoted
 from muster.model.job.resolve import resolve
 from muster.model.job.resolved import ResolvedJob, ResolvedReplicas, ResolvedRole
 from muster.model.job.spec import JobSpec
+from muster.model.resources import CPU, GPU, MEMORY, Resources
 from muster.model.state.external import DesiredJob
 from muster.model.state.job import ExternalWorkload, Submitter
-from muster.model.units import counted
+from muster.model.units import MILLI, counted
 
-HELD = "held"  # begins the name of each role whose seats are for pods that are still to come
+HELD = "held"  # begins the name of each role whose slots are for pods that are still to come
 _ONE = ResolvedReplicas(min=1, max=1)
+SPARK_EXECUTORS = 2  # Spark's own default, of the same default size as its driver
+_MAX_SLOTS = 1000
+
+_Pods = list[tuple[ExternalPod, str]]
 
 
 class Roles:
@@ -62,89 +75,73 @@ class GroupSnapshot:
 
     key: GroupKey
     origin: str
-    pods: Sequence[tuple[ExternalPod, str]]  # those that wait or have a seat, each with its role
+    pods: Sequence[tuple[ExternalPod, str]]  # those that wait or have a slot, each with its role
     succeeded: int
     group: PodGroup | None
-    most_guessed: int  # executors to hold room for, where nothing says how many there will be
+    max_guessed: int  # executors to hold slots for, if the driver does not state their number
 
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    wish: DesiredJob
-    held: Mapping[str, int]  # by role: how many seats are still kept for pods to come
+    desired: DesiredJob
+    held: Mapping[str, int]  # by role: how many slots are still kept for pods to come
     guessed: bool
 
 
 def plan(
-    cluster: ClusterSpec, nodes: Mapping[str, KubeNode], party: GroupSnapshot, roles: Roles
+    cluster: ClusterSpec, nodes: Mapping[str, KubeNode], snapshot: GroupSnapshot, roles: Roles
 ) -> Plan:
     """Raises InvalidInput for labels that cannot be read."""
-    pods = sorted(party.pods, key=lambda entry: _arrival(entry[0]))
+    pods = sorted(snapshot.pods, key=lambda entry: _arrival(entry[0]))
     lead = pods[0][0]
-    first, rest, lacks = _gang(party, pods)
-    demand, least = Counter(role for _, role in pods), Counter(role for _, role in first)
+    first, rest, lacks = _gang(snapshot, pods)
+    demand, minimum = Counter(role for _, role in pods), Counter(role for _, role in first)
 
     held: Counter[str] = Counter()
     guessed = False
     starters = [pod for pod, _ in first]
-    for room in (
-        () if party.succeeded else held_room(cluster, starters, party.group, party.most_guessed)
-    ):
-        arrived, rest, left = _take(rest, room.seats, room.taken_by)
-        least.update(role for _, role in arrived)
+    reserved = _reserved_for(cluster, starters, snapshot.group, snapshot.max_guessed)
+    for each in () if snapshot.succeeded else reserved:
+        arrived, rest, left = _take(rest, each.slots, each.taken_by)
+        minimum.update(role for _, role in arrived)
         if left > 0:
-            seat = pod_roles.shape(cluster, room.spec, room.request, nodes, on_spot=True)
-            held[roles.name(HELD, seat)] += left
-            guessed |= room.guessed
+            slot = pod_roles.shape(cluster, each.spec, each.request, nodes, on_spot=True)
+            held[roles.name(HELD, slot)] += left
+            guessed |= each.guessed
 
     protected = {role for pod, role in pods if not conventions.is_preemptible(pod)}
     loose = any(conventions.spark_role(pod) for pod, _ in pods)
     sizes = {
-        name: ResolvedReplicas(min=(least + held)[name], max=most)
-        for name, most in (demand + held).items()
+        name: ResolvedReplicas(min=minimum[name] + held[name], max=maximum)
+        for name, maximum in (demand + held).items()
     }
-    written = JobSpec.parse(
-        {
-            "name": conventions.job_name(party.key, lead),
-            "queue": conventions.queue_of(lead, party.group),
-            "priority": lead.spec.priority,
-            "grace": max(pod.spec.termination_grace_period_seconds for pod, _ in pods),
-            "preemptible": loose or not protected,
-            "within": pod_affinity.shared_place([pod for pod, _ in pods]),
-            "roles": {
-                name: {"replicas": {"min": n.min, "max": n.max}} for name, n in sizes.items()
-            },
-        },
-        commands_optional=True,
-    )
+    stated = {name: {"replicas": {"min": n.min, "max": n.max}} for name, n in sizes.items()}
+    fields = {
+        "name": conventions.job_name(snapshot.key, lead),
+        "queue": conventions.queue_of(lead, snapshot.group),
+        "priority": lead.spec.priority,
+        "grace": max(pod.spec.termination_grace_period_seconds for pod, _ in pods),
+        "preemptible": loose or not protected,
+        "within": pod_affinity.shared_place([pod for pod, _ in pods]),
+        "roles": stated,
+    }
     shapes = {name: roles.shapes[name].replace(replicas=size) for name, size in sizes.items()}
-    spec = resolve(written).replace(roles=shapes)
+    spec = resolve(JobSpec.parse(fields, commands_optional=True)).replace(roles=shapes)
     pinned = tuple(sorted({*protected, *held})) if loose else ()
-    submitter = Submitter(conventions.user_of(lead), namespace=party.key.namespace)
-    return Plan(
-        DesiredJob(
-            spec, submitter, ExternalWorkload(party.origin, dict(demand), loose, pinned), lacks
-        ),
-        held,
-        guessed,
-    )
+    submitter = Submitter(conventions.user_of(lead), namespace=snapshot.key.namespace)
+    workload = ExternalWorkload(snapshot.origin, dict(demand), loose, pinned)
+    return Plan(DesiredJob(spec, submitter, workload, lacks), held, guessed)
 
 
-_Pods = list[tuple[ExternalPod, str]]
-
-
-def _gang(party: GroupSnapshot, pods: _Pods) -> tuple[_Pods, _Pods, str | None]:
+def _gang(snapshot: GroupSnapshot, pods: _Pods) -> tuple[_Pods, _Pods, str | None]:
     """The pods that must start together, the others, and what the gang lacks."""
-    group, key = party.group, party.key
+    group, key = snapshot.group, snapshot.key
     if group is None and key.has_object:
-        return (
-            pods[:1],
-            pods[1:],
-            f"waits for PodGroup {key.name} ({key.kind}), which does not exist",
-        )
+        absent = f"waits for PodGroup {key.name} ({key.kind}), which does not exist"
+        return pods[:1], pods[1:], absent
     stated = group.spec.min_member if group else conventions.min_members(pods[0][0]) or 1
-    size = max(stated - party.succeeded, 1)  # a pod that has done its part is not waited for
-    by_role = Counter(group.spec.min_task_member if group and not party.succeeded else {})
+    size = max(stated - snapshot.succeeded, 1)  # a pod that has done its part is not waited for
+    by_role = Counter(group.spec.min_task_member if group and not snapshot.succeeded else {})
     named: _Pods = []
     others: _Pods = []
     for entry in pods:
@@ -162,10 +159,10 @@ def _gang(party: GroupSnapshot, pods: _Pods) -> tuple[_Pods, _Pods, str | None]:
 
 
 def _take(
-    pods: _Pods, seats: int, taken_by: Callable[[ExternalPod], float]
+    pods: _Pods, slots: int, taken_by: Callable[[ExternalPod], float]
 ) -> tuple[_Pods, _Pods, int]:
-    """The pods for which these seats were meant, the others, and how many seats remain."""
-    left = float(seats)
+    """The pods for which these slots were meant, the others, and how many slots remain."""
+    left = float(slots)
     meant: _Pods = []
     others: _Pods = []
     for entry in pods:
@@ -180,3 +177,94 @@ def _arrival(pod: ExternalPod) -> tuple[bool, bool, float, int, str]:
     created, name = pod.metadata.creation_timestamp, pod.metadata.name
     is_driver = conventions.spark_role(pod) == conventions.DRIVER
     return not is_driver, pod.waiting, created.timestamp() if created else 0.0, len(name), name
+
+
+@dataclass(frozen=True, slots=True)
+class ReservedCapacity:
+    """What a group asks for ahead of its pods, such as a driver for its executors."""
+
+    slots: int
+    request: Mapping[str, int]  # of each slot
+    spec: ExternalPodSpec  # says where the slots may be
+    taken_by: Callable[[ExternalPod], float]  # how many of the slots a pod stands for
+    guessed: bool = False
+
+
+def _reserved_for(
+    cluster: ClusterSpec, first: Sequence[ExternalPod], group: PodGroup | None, max_guessed: int
+) -> Iterator[ReservedCapacity]:
+    """`first` has the pods that start first in any case. Capacity is held for the rest."""
+    lead = first[0]
+    stated = group.spec.min_resources if group else None
+    if listed := conventions.task_groups(lead):
+        present = Counter(map(conventions.task_group_of, first))
+        for each in listed:
+            spec = ExternalPodSpec(
+                node_selector=each.node_selector,
+                affinity=each.affinity or Affinity(),
+                tolerations=each.tolerations,
+            )
+            request = _in_musters_terms(cluster, each.min_resource, "task-groups") | {PODS: 1}
+            missing = each.min_member - present[each.name]
+            yield ReservedCapacity(missing, request, spec, _member(each.name))
+    elif stated:
+        total = _in_musters_terms(cluster, stated, "minResources")
+        yield from _slices(cluster, total, first)
+    elif conventions.spark_role(lead) == conventions.DRIVER:
+        count = conventions.count_in(lead, conventions.EXECUTORS)
+        request = request_of(cluster, lead.spec) | _executor_resources(lead)
+        slots = max_guessed if count is None else count
+        yield ReservedCapacity(slots, request, _beside(lead), lambda _: 1, guessed=count is None)
+
+
+def _slices(
+    cluster: ClusterSpec, total: Mapping[str, int], first: Sequence[ExternalPod]
+) -> Iterator[ReservedCapacity]:
+    """A total says nothing of pods' sizes, so it is held in parts no larger than the first pod."""
+    used: Counter[str] = Counter()
+    for pod in first:
+        used.update(request_of(cluster, pod.spec))
+    if not (rest := excess(total, used)):
+        return
+    lead = request_of(cluster, first[0].spec)
+    sizes = (rest.get(name, 0) / lead[name] for name in (CPU, MEMORY) if lead.get(name))
+    slots = math.ceil(rest.get(GPU, 0) / MILLI) or math.ceil(max(sizes, default=1))
+    slots = min(max(slots, 1), _MAX_SLOTS)
+    each = {name: -(-amount // slots) for name, amount in rest.items()}
+    each |= {GPU: MILLI * math.ceil(each[GPU] / MILLI)} if each.get(GPU, 0) > MILLI else {}
+
+    def taken_by(pod: ExternalPod) -> float:
+        request = request_of(cluster, pod.spec)
+        return max(request.get(name, 0) * slots / amount for name, amount in rest.items())
+
+    yield ReservedCapacity(slots, each | {PODS: 1}, _beside(first[0]), taken_by)
+
+
+def _member(task_group: str) -> Callable[[ExternalPod], float]:
+    return lambda pod: conventions.task_group_of(pod) == task_group
+
+
+def _beside(pod: ExternalPod) -> ExternalPodSpec:
+    """Any node that the pod tolerates: its selector may be for drivers alone."""
+    return ExternalPodSpec(tolerations=pod.spec.tolerations)
+
+
+def _in_musters_terms(
+    cluster: ClusterSpec, written: Mapping[str, str | int | float], field: str
+) -> dict[str, int]:
+    # Volcano's controllers also write the totals under the names that quotas use.
+    own = {k: v for k, v in written.items() if not k.startswith(("count/", "limits.", "requests."))}
+    try:
+        return devices.from_kubernetes(cluster, amounts(own))
+    except ValueError as error:
+        raise InvalidInput.at((field,), str(error)) from None
+
+
+def _executor_resources(driver: ExternalPod) -> dict[str, int]:
+    written = driver.mark(conventions.EXECUTOR_RESOURCES) or ""
+    entries = [entry.partition("=") for entry in written.split(",") if entry.strip()]
+    try:
+        return dict(Resources.parse({name.strip(): amount for name, _, amount in entries}))
+    except ValueError as error:
+        message = f"{quoted(written)} is not like cpu=4,memory=9Gi: {error}"
+        raise InvalidInput.at((conventions.EXECUTOR_RESOURCES,), message) from None

@@ -1,4 +1,4 @@
-"""What is read of guests and their groups. Other pods are kept with far fewer fields."""
+"""The fields that are read of external pods and PodGroups. Other pods keep far fewer."""
 
 from __future__ import annotations
 
@@ -8,18 +8,9 @@ from typing import Any
 import msgspec
 from msgspec import field
 
-from muster.backends.kubernetes.api.objects import (
-    Metadata,
-    Object,
-    Pod,
-    PodSpec,
-    Quantities,
-    Toleration,
-)
+from muster.backends.kubernetes.api.objects import Metadata, Object, Part, Pod, PodSpec, Quantities
 
-
-class Part(msgspec.Struct, rename="camel", gc=False, kw_only=True):
-    pass
+_DURING = "DuringSchedulingIgnoredDuringExecution"
 
 
 class Expression(msgspec.Struct, frozen=True, gc=False):
@@ -42,12 +33,8 @@ class Preference(Part):
 
 
 class NodeAffinity(Part):
-    required: NodeSelector | None = field(
-        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
-    )
-    preferred: tuple[Preference, ...] = field(
-        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
-    )
+    required: NodeSelector | None = field(default=None, name=f"required{_DURING}")
+    preferred: tuple[Preference, ...] = field(default=(), name=f"preferred{_DURING}")
 
 
 class LabelSelector(Part):
@@ -63,9 +50,7 @@ class PodTerm(Part):
 
 
 class PodAffinity(Part):
-    required: tuple[PodTerm, ...] = field(
-        default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
-    )
+    required: tuple[PodTerm, ...] = field(default=(), name=f"required{_DURING}")
 
 
 class Affinity(Part):
@@ -83,6 +68,13 @@ class Spread(Part):
     match_label_keys: tuple[str, ...] = ()
     node_affinity_policy: str = "Honor"
     node_taints_policy: str = "Ignore"
+
+
+class Toleration(Part):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
 
 
 class ClaimSource(Part):

@@ -1,7 +1,7 @@
-"""A pod's rules about other pods: required affinity, anti-affinity and spread.
+"""Evaluates a pod's node selectors, tolerations, required affinity, anti-affinity and spread.
 
-The scheduler knows jobs and not pods' labels, so each rule becomes the values of a node label that
-the pod may or may not have, as the cluster is now.
+The scheduler knows jobs and not pods' labels, so each rule about other pods becomes the values of
+a label that the pod's node may or may not have, as the cluster is now.
 """
 
 from __future__ import annotations
@@ -10,14 +10,17 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from muster.backends.kubernetes.api.objects import KubeNode, Pod
-from muster.backends.kubernetes.external import selectors as selecting
+from muster.backends.kubernetes.api.objects import KubeNode, NodeTaint, Pod
 from muster.backends.kubernetes.external.objects import (
     Expression,
     ExternalPod,
+    ExternalPodSpec,
     LabelSelector,
+    NodeSelector,
+    NodeTerm,
     PodTerm,
     Spread,
+    Toleration,
 )
 from muster.model.errors import Refused
 
@@ -35,7 +38,7 @@ class PodSelector:
         meta = pod.metadata
         if self.namespaces is not None and meta.namespace not in self.namespaces:
             return False
-        return all(selecting.matches(expression, meta.labels) for expression in self.labels)
+        return all(_matches(expression, meta.labels) for expression in self.labels)
 
 
 Placed = Callable[[PodSelector], Collection[Pod]]  # those that have a node and are not over
@@ -63,7 +66,7 @@ def has_rules(pod: ExternalPod) -> bool:
 
 def clash(one: ExternalPod, other: ExternalPod) -> bool:
     """Whether the place of either changes where the other may go."""
-    return _minds(one, other) or _minds(other, one)
+    return _depends_on(one, other) or _depends_on(other, one)
 
 
 def replica_terms(pod: ExternalPod) -> list[PodTerm]:
@@ -80,19 +83,19 @@ def shared_place(pods: Sequence[ExternalPod]) -> str | None:
     return None
 
 
-def check_group(pods: Sequence[ExternalPod]) -> None:
+def group_objection(pods: Sequence[ExternalPod]) -> Refused | None:
     """Pods that wait in one group are placed at once, so none can go by where another is."""
     if any(map(_spreads, pods)):
-        raise not_modelled("a topology spread constraint with DoNotSchedule in a group")
+        return _unsupported("a topology spread constraint with DoNotSchedule in a group")
     for pod in {repr(each.spec.affinity): each for each in pods}.values():
-        if any(
-            _selector_of(term, pod).has(mate) for term in _anti_affinities(pod) for mate in pods
-        ):
-            raise not_modelled("required anti-affinity to other kinds of pod in its own group")
+        terms: Sequence[PodTerm] = _anti_affinities(pod)
+        if any(_selector_of(term, pod).has(mate) for term in terms for mate in pods):
+            return _unsupported("required anti-affinity to other kinds of pod in its own group")
         terms = pod.spec.affinity.pod_affinity.required
         inward = any(_selector_of(term, pod).has(mate) for term in terms for mate in pods)
         if inward and shared_place(pods) is None:
-            raise not_modelled("required affinity within a group, but for one that all of it has")
+            return _unsupported("required affinity within a group, but for one that all of it has")
+    return None
 
 
 def bounds(pod: ExternalPod, placed: Placed, nodes: Mapping[str, KubeNode]) -> Bounds:
@@ -105,11 +108,9 @@ def bounds(pod: ExternalPod, placed: Placed, nodes: Mapping[str, KubeNode]) -> B
     result = Bounds()
     if terms := pod.spec.affinity.pod_affinity.required:
         selectors = [_selector_of(term, pod) for term in terms]
-        friends = [each for each in placed(selectors[0]) if all(c.has(each) for c in selectors)]
-        found = [(term.topology_key, values(term.topology_key, friends)) for term in terms]
-        if not any(places for _, places in found) and all(
-            selector.has(pod) for selector in selectors
-        ):
+        targets = [each for each in placed(selectors[0]) if all(c.has(each) for c in selectors)]
+        found = [(term.topology_key, values(term.topology_key, targets)) for term in terms]
+        if not any(places for _, places in found) and all(each.has(pod) for each in selectors):
             found = [(key, ANY) for key, _ in found]  # it is the first of its kind
         for key, places in found:
             if not places:
@@ -124,7 +125,7 @@ def bounds(pod: ExternalPod, placed: Placed, nodes: Mapping[str, KubeNode]) -> B
     return result
 
 
-def not_modelled(what: str) -> Refused:
+def _unsupported(what: str) -> Refused:
     return Refused.at((), f"Muster cannot honour {what}; drop it, or use the default scheduler")
 
 
@@ -136,23 +137,23 @@ def _too_full(
         name: node.metadata.labels[spread.topology_key]
         for name, node in nodes.items()
         if keys <= node.metadata.labels.keys()
-        and (spread.node_affinity_policy == "Ignore" or selecting.wants(pod.spec, node))
-        and (spread.node_taints_policy == "Ignore" or selecting.tolerates(pod.spec, node))
+        and (spread.node_affinity_policy == "Ignore" or _accepts(pod.spec, node))
+        and (spread.node_taints_policy == "Ignore" or _tolerates(pod.spec, node))
     }
     selector = _spread_selector(spread, pod)
     hosts = (each.spec.node_name for each in placed(selector) if not each.deleting)
     counts = Counter(places[host] for host in hosts if host in places)
     domains = set(places.values())
-    fewest = min(counts[each] for each in domains) if len(domains) >= spread.min_domains else 0
-    most = fewest + spread.max_skew - selector.has(pod)
-    return frozenset(place for place, count in counts.items() if count > most)
+    minimum = min(counts[each] for each in domains) if len(domains) >= spread.min_domains else 0
+    maximum = minimum + spread.max_skew - selector.has(pod)
+    return frozenset(place for place, count in counts.items() if count > maximum)
 
 
-def _minds(pod: ExternalPod, other: ExternalPod) -> bool:
-    """Beside a friend is right wherever the friend goes, so only the first of a kind minds one."""
-    friendly = [_selector_of(term, pod) for term in pod.spec.affinity.pod_affinity.required]
+def _depends_on(pod: ExternalPod, other: ExternalPod) -> bool:
+    """Affinity holds wherever its target lands, unless the pod could be the first target itself."""
+    attracting = [_selector_of(term, pod) for term in pod.spec.affinity.pod_affinity.required]
     return any(
-        selector.has(other) and (selector not in friendly or selector.has(pod))
+        selector.has(other) and (selector not in attracting or selector.has(pod))
         for selector in _selectors(pod)
     )
 
@@ -199,6 +200,46 @@ def check_supported(pod: ExternalPod) -> None:
     affinity = pod.spec.affinity
     for term in affinity.pod_affinity.required + affinity.pod_anti_affinity.required:
         if term.namespace_selector not in (None, LabelSelector()):
-            raise not_modelled("a namespaceSelector with labels in a required affinity")
+            raise _unsupported("a namespaceSelector with labels in a required affinity")
     if pod.spec.resource_claims:
-        raise not_modelled("resource claims")
+        raise _unsupported("resource claims")
+
+
+def _accepts(spec: ExternalPodSpec, node: KubeNode) -> bool:
+    required = spec.affinity.node_affinity.required
+    labelled = spec.node_selector.items() <= node.metadata.labels.items()
+    return labelled and (required is None or selects(required, node))
+
+
+def _tolerates(spec: ExternalPodSpec, node: KubeNode) -> bool:
+    def covers(toleration: Toleration, taint: NodeTaint) -> bool:
+        return (
+            toleration.effect in ("", taint.effect)
+            and toleration.key in ("", taint.key)
+            and (toleration.operator == "Exists" or toleration.value == taint.value)
+        )
+
+    barring = (taint for taint in node.spec.taints if taint.effect != "PreferNoSchedule")
+    return all(any(covers(each, taint) for each in spec.tolerations) for taint in barring)
+
+
+def selects(selector: NodeSelector, node: KubeNode) -> bool:
+    def holds(term: NodeTerm) -> bool:
+        checks = [_matches(e, node.metadata.labels) for e in term.match_expressions]
+        checks += [_matches(e, {"metadata.name": node.key}) for e in term.match_fields]
+        return bool(checks) and all(checks)
+
+    return any(map(holds, selector.node_selector_terms))
+
+
+def _matches(expression: Expression, labels: Mapping[str, str]) -> bool:
+    value, operator = labels.get(expression.key), expression.operator
+    if operator in ("In", "NotIn"):
+        return (value in expression.values) == (operator == "In")
+    if operator in ("Exists", "DoesNotExist"):
+        return (value is not None) == (operator == "Exists")
+    try:
+        difference = int(value or "") - int(expression.values[0])
+    except (ValueError, IndexError):
+        return False
+    return difference > 0 if operator == "Gt" else difference < 0

@@ -1,4 +1,4 @@
-"""Where the pods are that others have rules about, and whose turn it is to join them."""
+"""Indexes the pods that affinity rules select, and serialises placements that interact."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import time
 from collections.abc import Callable, Collection
 
 from muster.backends.kubernetes.api.objects import Pod
-from muster.backends.kubernetes.external import pod_affinity
 from muster.backends.kubernetes.external.conventions import GroupKey
 from muster.backends.kubernetes.external.objects import ExternalPod
-from muster.backends.kubernetes.external.pod_affinity import PodSelector
+from muster.backends.kubernetes.external.pod_affinity import PodSelector, clash
 from muster.backends.kubernetes.view import ClusterView
 
 _FORGET_AFTER = 60.0  # a pod that waits asks again well within this
@@ -41,10 +40,10 @@ class PodIndex:
                 members.pop(old.key, None)
 
 
-class Turns:
+class PlacementLocks:
     """Of pods in different groups whose rules are about each other, one is placed at a time.
 
-    A turn ends when the watch that the census reads shows the pod with its node.
+    A lock is released when the watch that `PodIndex` reads shows the pod with its node.
     """
 
     def __init__(self, view: ClusterView, wake: Callable[[GroupKey], None]) -> None:
@@ -54,30 +53,26 @@ class Turns:
         self._waiters: dict[str, tuple[ExternalPod, GroupKey]] = {}
         view.on_pod.append(self._pod_changed)
 
-    def take(self, pod: ExternalPod, group: GroupKey) -> bool:
+    def acquire(self, pod: ExternalPod, group: GroupKey) -> bool:
         uid, seen = pod.metadata.uid, self._view.pods.objects.get(pod.key)
         if uid in self._holders or (seen and seen.metadata.uid == uid and seen.spec.node_name):
             return True
-        if any(
-            key != group and pod_affinity.clash(pod, rival) for rival, key in self._holders.values()
-        ):
+        if any(key != group and clash(pod, other) for other, key in self._holders.values()):
             self._waiters[uid] = pod, group
             return False
         self._waiters.pop(uid, None)
         self._holders[uid] = pod, group
         return True
 
-    def give_up(self, uid: str) -> None:
+    def release(self, uid: str) -> None:
         if held := self._holders.pop(uid, None):
-            behind = (
-                key for pod, key in self._waiters.values() if pod_affinity.clash(pod, held[0])
-            )
+            behind = (key for pod, key in self._waiters.values() if clash(pod, held[0]))
             if group := next(behind, None):
                 self._wake(group)
 
     def forget(self, uid: str) -> None:
         self._waiters.pop(uid, None)
-        self.give_up(uid)
+        self.release(uid)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         if new is not None and (new.spec.node_name or new.deleting):

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from muster.backends.kubernetes.api.objects import KubeNode, Toleration
-from muster.backends.kubernetes.external import pod_affinity, selectors
-from muster.backends.kubernetes.external.objects import ExternalPod, ExternalPodSpec, NodeSelector
+from muster.backends.kubernetes.api.objects import KubeNode
+from muster.backends.kubernetes.external import pod_affinity
+from muster.backends.kubernetes.external.objects import (
+    ExternalPod,
+    ExternalPodSpec,
+    NodeSelector,
+    Toleration,
+)
 from muster.backends.kubernetes.nodes.pod_requests import pod_request
 from muster.backends.kubernetes.pods import devices
 from muster.backends.kubernetes.pods.resolve import NEEDS_IMAGE, SPOT
@@ -44,7 +49,7 @@ def shape(
         wanted.only(key, (value,))
     for selector in filter(None, (affinity.required, *volumes)):
         if not wanted.take(selector):
-            fitting = (name for name, node in nodes.items() if selectors.selects(selector, node))
+            fitting = (name for name in nodes if pod_affinity.selects(selector, nodes[name]))
             wanted.only(NODE_LABEL, [node_name(cluster.name, name) for name in fitting])
     for key, values in bounds.only if bounds else ():
         wanted.only(key, values)
@@ -53,19 +58,17 @@ def shape(
     preferred = (e for p in affinity.preferred for e in p.preference.match_expressions)
     containers = spec.containers + spec.init_containers
     host_ports = {port.host_port for c in containers for port in c.ports if port.host_port}
-    role = Role.parse(
-        {
-            "command": _NO_COMMAND,
-            # A role that stated no CPU would be charged a whole one.
-            "resources": Resources(dict(sorted({CPU: 1, **request}.items()))),
-            "select": wanted.select,
-            "avoid": wanted.avoid,
-            "prefer": {e.key: e.values for e in preferred if e.operator == "In"},
-            "tolerate": _tolerated(spec.tolerations, on_spot),
-            "ports": {f"port-{port}": port for port in sorted(host_ports)},
-        }
-    )
-    return resolve_role(role)
+    fields = {
+        "command": _NO_COMMAND,
+        # A role that stated no CPU would be charged a whole one.
+        "resources": Resources(dict(sorted({CPU: 1, **request}.items()))),
+        "select": wanted.select,
+        "avoid": wanted.avoid,
+        "prefer": {e.key: e.values for e in preferred if e.operator == "In"},
+        "tolerate": _tolerated(spec.tolerations, on_spot),
+        "ports": {f"port-{port}": port for port in sorted(host_ports)},
+    }
+    return resolve_role(Role.parse(fields))
 
 
 def kept_apart(role: ResolvedRole, pod: ExternalPod, job_name: str) -> ResolvedRole:
@@ -88,9 +91,8 @@ class _Labels:
         if before != _ANY:
             allowed = set(before) if allowed == set(_ANY) else allowed & set(before)
         if not allowed:
-            raise Refused.at(
-                ("affinity",), "no node meets the pod's selector, affinity and volumes"
-            )
+            problem = "no node meets the pod's selector, affinity and volumes"
+            raise Refused.at(("affinity",), problem)
         self.select[key] = tuple(sorted(allowed))
 
     def never(self, key: str, values: Iterable[str]) -> None:

@@ -15,34 +15,29 @@ _SELECTED_NODE = "volume.kubernetes.io/selected-node"
 
 
 @dataclass(slots=True)
-class VolumeBinder:
+class PodClaims:
     selectors: list[NodeSelector] = field(default_factory=list)  # of the volumes that exist
     to_provision: dict[str, str | None] = field(default_factory=dict)  # path: the node chosen
     problem: str | None = None  # why the pod cannot be placed yet
 
 
-def names_of(pod: ExternalPod) -> list[str]:
-    return [
-        claim.claim_name if claim else f"{pod.metadata.name}-{volume.name}"
-        for volume in pod.spec.volumes
-        if (claim := volume.persistent_volume_claim) or volume.ephemeral is not None
-    ]
-
-
-async def look_up(client: Client, pod: ExternalPod) -> VolumeBinder:
-    claims = VolumeBinder()
-    for name in names_of(pod):
+async def look_up(client: Client, pod: ExternalPod) -> PodClaims:
+    claims = PodClaims()
+    for volume in pod.spec.volumes:
+        if not (claim := volume.persistent_volume_claim) and volume.ephemeral is None:
+            continue
+        name = claim.claim_name if claim else f"{pod.metadata.name}-{volume.name}"
         path = f"/api/v1/namespaces/{pod.metadata.namespace}/persistentvolumeclaims/{name}"
         try:
             await _add(client, claims, name, path)
         except ApiError as error:
-            if error.passing:
+            if error.transient:
                 raise
             claims.problem = f"waits for its claim {name}: {error}"
     return claims
 
 
-async def provision(client: Client, claims: VolumeBinder, node: str) -> None:
+async def provision(client: Client, claims: PodClaims, node: str) -> None:
     """Tell each claim's provisioner where the pod will run, as kube-scheduler does."""
     for path, chosen in claims.to_provision.items():
         if chosen is None:
@@ -50,7 +45,7 @@ async def provision(client: Client, claims: VolumeBinder, node: str) -> None:
             await client.call("PATCH", path, patch, content_type=MERGE)
 
 
-async def _add(client: Client, claims: VolumeBinder, name: str, path: str) -> None:
+async def _add(client: Client, claims: PodClaims, name: str, path: str) -> None:
     claim = await client.get(path)
     if claim.get("status", {}).get("phase") == "Bound":
         volume = await client.get(f"/api/v1/persistentvolumes/{claim['spec']['volumeName']}")

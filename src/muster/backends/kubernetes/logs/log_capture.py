@@ -15,8 +15,8 @@ from muster.backends.kubernetes.logs.log_cursor import LogCursor
 from muster.backends.protocol import LogKeeper
 
 # Each followed log holds a connection. The others are fetched when read, and when their pods end.
-FOLLOWED_UNASKED = 256
-_FOLLOWED_AT_MOST = 768
+_FOLLOWED_BY_DEFAULT = 256
+_MAX_FOLLOWED = 768
 _FETCHES_AT_ONCE = 32
 _OPEN_FILES = 65_536
 _FETCH_TRIES = 4
@@ -41,7 +41,7 @@ def allow_open_files() -> None:
 class Log:
     pod_path: str
     container: str
-    folder: Path
+    directory: Path
     following: asyncio.Task[None] | None = None
     streaming: bool = False
     closed: bool = False
@@ -63,7 +63,7 @@ class LogCapture:
 
     def want(self, log: Log) -> None:
         """Follow it now: someone reads it, or its container is about to be removed."""
-        if log in self._unfollowed and len(self._followed) < _FOLLOWED_AT_MOST:
+        if log in self._unfollowed and len(self._followed) < _MAX_FOLLOWED:
             self._follow(log)
 
     async def catch_up(self, log: Log) -> None:
@@ -96,8 +96,8 @@ class LogCapture:
         self.drop(log)
         if reachable:  # a stream that was cut looks like one that ended
             await self._fetch(log, _FETCH_TRIES)
-        if self._keeper:  # before the end is told: from then on the pod may go, and so may we
-            sealed = asyncio.wrap_future(self._keeper.seal(log.folder))
+        if self._keeper:  # before the end is reported, after which the pod or this server may go
+            sealed = asyncio.wrap_future(self._keeper.seal(log.directory))
             with suppress(TimeoutError):
                 await asyncio.wait_for(sealed, _ARCHIVE_TIMEOUT)
 
@@ -110,7 +110,7 @@ class LogCapture:
         self._fill()
 
     def _fill(self) -> None:
-        while self._unfollowed and len(self._followed) < FOLLOWED_UNASKED:
+        while self._unfollowed and len(self._followed) < _FOLLOWED_BY_DEFAULT:
             self._follow(next(iter(self._unfollowed)))
 
     def _follow(self, log: Log) -> None:
@@ -128,7 +128,7 @@ class LogCapture:
                 return
             except (ApiError, OSError) as error:
                 logger.debug("cannot fetch the log of %s: %s", log.pod_path, error)
-                if not (isinstance(error, ApiError) and error.passing):
+                if not (isinstance(error, ApiError) and error.transient):
                     return
 
     async def _keep_following(self, log: Log) -> None:
@@ -147,16 +147,16 @@ class LogCapture:
 
     async def _copy(self, log: Log, *, follow: bool) -> None:
         if self._keeper:
-            self._keeper.watch(log.folder)
-        with closing(LogCursor(log.folder, self._limit)) as transcript:
+            self._keeper.watch(log.directory)
+        with closing(LogCursor(log.directory, self._limit)) as cursor:
             query = {"container": log.container, "timestamps": "true"}
             query |= {"follow": "true"} if follow else {}
-            query |= {"sinceTime": transcript.since} if transcript.since else {}
+            query |= {"sinceTime": cursor.since} if cursor.since else {}
             silence = _FOLLOW_SILENCE if follow else _SILENCE
             async with self._client.stream(f"{log.pod_path}/log", query, silence) as chunks:
                 if log.connected is not None:
                     log.connected.set()
                 async for chunk in chunks:
-                    transcript.take(chunk)
+                    cursor.take(chunk)
             if log.closed and not follow:
-                transcript.finish()
+                cursor.finish()

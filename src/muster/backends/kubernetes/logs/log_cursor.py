@@ -1,6 +1,6 @@
-"""Writes a container's log to a folder so that it can be resumed without a gap or a repeat.
+"""Writes a container's log to a directory so that it can be resumed without a gap or a repeat.
 
-Kubernetes resumes a log at a whole second. So the folder remembers the latest second and where
+Kubernetes resumes a log at a whole second. So the directory remembers the latest second and where
 its output begins, and what has been kept of that second is skipped when it comes again.
 """
 
@@ -20,13 +20,13 @@ _MAX_STAMP_LENGTH = 36
 class LogCursor:
     """Takes one reply of the API server, asked for with `timestamps` and from `since`."""
 
-    def __init__(self, folder: Path, limit: int) -> None:
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        self._log = log_files.LogWriter(folder, limit)
-        self._mask = masking.mask_of(folder)
-        self._folder = folder
-        second, begins = log_files.bookmark(folder)
+    def __init__(self, directory: Path, limit: int) -> None:
+        directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        directory.mkdir(mode=0o700, exist_ok=True)
+        self._log = log_files.LogWriter(directory, limit)
+        self._mask = masking.mask_of(directory)
+        self._folder = directory
+        second, begins = log_files.bookmark(directory)
         self._second, self._skip = second.encode(), max(self._log.offset - begins, 0)
         self._unread = b""
         self._in_line = False

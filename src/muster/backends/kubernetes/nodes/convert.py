@@ -1,4 +1,4 @@
-"""Turns Kubernetes' nodes, and those that a pool could add, into the scheduler's."""
+"""Converts Kubernetes' nodes, and those that a pool could add, into the scheduler's."""
 
 from __future__ import annotations
 
@@ -53,9 +53,8 @@ def pool_of(cluster: ClusterSpec, node: KubeNode) -> Pool | None:
 def reclaim_notice(cluster: ClusterSpec, node: KubeNode) -> str | None:
     """The taint that says that a node is about to be taken away."""
     for taint in node.spec.taints:
-        if taint.key in _RECLAIM_TAINTS:
-            return taint.key
-        if taint.key in _SPOT_RECLAIM_TAINTS and (pool := pool_of(cluster, node)) and pool.spot:
+        spot = taint.key in _SPOT_RECLAIM_TAINTS and (pool := pool_of(cluster, node)) and pool.spot
+        if spot or taint.key in _RECLAIM_TAINTS:
             return taint.key
     return None
 
@@ -72,12 +71,10 @@ def real_node(
         labels[devices.SHARING_LABEL] = plugin
     taints = tuple(
         Taint.model_construct(
-            key=taint.key,
-            value=taint.value,
-            effect="avoid" if taint.effect == "PreferNoSchedule" else "forbid",
+            key=t.key, value=t.value, effect="avoid" if t.effect == "PreferNoSchedule" else "forbid"
         )
-        for taint in node.spec.taints
-        if taint.key not in _STATE_TAINTS
+        for t in node.spec.taints
+        if t.key not in _STATE_TAINTS
     )
     leaving = node.metadata.deletion_timestamp or reclaim_notice(cluster, node)
     return Node(

@@ -1,4 +1,4 @@
-"""Tells the scheduler about a cluster's nodes, and about the room that it did not give away."""
+"""Reports a cluster's nodes to the scheduler, with the capacity that foreign pods take."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Cover = Callable[[Pod], Mapping[str, int] | None]
 
 
 class Inventory:
-    """A pod's room is foreign, but for the part that the scheduler has charged to an attempt."""
+    """A pod's request is foreign, except for what the scheduler has charged to an attempt."""
 
     def __init__(self, view: ClusterView, listener: Listener) -> None:
         self.published: dict[str, Node] = {}  # replaced, never changed: any thread may read it
@@ -38,10 +38,10 @@ class Inventory:
         view.on_pod.append(self._pod_changed)
         view.on_health.append(self.republish)
 
-    def tell(self, news: BackendEvent) -> None:
-        """Nodes go first, so that the room of a lost task is never seen as free."""
+    def emit(self, event: BackendEvent) -> None:
+        """Nodes go first, so that the capacity of a lost task is never seen as free."""
         self.flush()
-        self._listener(news)
+        self._listener(event)
 
     def recount(self, pod: Pod) -> None:
         """Call it when what covers a pod has changed."""
@@ -66,9 +66,7 @@ class Inventory:
         latest: dict[str, Node | None] = {}
         for name in stale:
             node, foreign = view.nodes.objects.get(name), self._by_node.get(name, {})
-            real = (
-                None if node is None else convert.real_node(view.spec, node, foreign, view.current)
-            )
+            real = convert.real_node(view.spec, node, foreign, view.current) if node else None
             latest[node_name(view.spec.name, name)] = real
         if self._pools_stale:
             self._pools_stale = False
@@ -99,9 +97,7 @@ class Inventory:
         return result
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
-        node = new or old
-        assert node is not None
-        self._stale.add(node.key)
+        self._stale.update(node.key for node in (old, new) if node)
         before, after = (n and (n.metadata.labels, n.readiness) for n in (old, new))
         self._pools_stale |= before != after
         self._flush_soon()

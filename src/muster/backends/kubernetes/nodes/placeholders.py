@@ -1,6 +1,6 @@
 """Shows an autoscaler the nodes that waiting jobs could use, as pods that cannot be scheduled.
 
-No scheduler ever binds these pods, so they never take a job's room. Cluster Autoscaler and
+No scheduler ever binds these pods, so they never take a job's capacity. Cluster Autoscaler and
 Karpenter go by a pod's `Unschedulable` condition, whoever wrote it.
 """
 
@@ -16,13 +16,13 @@ from muster.backends.kubernetes.api.client import STRATEGIC_MERGE
 from muster.backends.kubernetes.api.objects import Pod, pods_path
 from muster.backends.kubernetes.nodes.pod_requests import PODS, quantities
 from muster.backends.kubernetes.pods import devices, names
+from muster.backends.kubernetes.pods.parts import UNPRIVILEGED
 from muster.backends.kubernetes.pods.patching import Manifest
-from muster.backends.kubernetes.pods.paths import UNPRIVILEGED
 from muster.backends.kubernetes.reconciler import Reconciler
 from muster.backends.kubernetes.view import ClusterView
 from muster.model.cluster import ClusterSpec, Demand, Pool
 
-MAX = 1000
+_MAX_PLACEHOLDERS = 1000
 _NOBODY = "muster-placeholder"  # the name of no scheduler
 _UNSCHEDULABLE = {
     "type": "PodScheduled",
@@ -54,7 +54,7 @@ class Placeholders:
     def refresh(self) -> None:
         spec = self._view.spec
         if self._demand is not None or spec.drained:
-            demand = [] if spec.drained else (self._demand or [])[:MAX]
+            demand = [] if spec.drained else (self._demand or [])[:_MAX_PLACEHOLDERS]
             self._demand = demand
             self._wanted = _pods(spec, self._view.installation, demand)
             for key in self._wanted.keys() | self.existing.keys():
@@ -99,10 +99,8 @@ def _pods(cluster: ClusterSpec, installation: str, demand: Iterable[Demand]) -> 
 
 
 def _spec(cluster: ClusterSpec, pool: Pool, demand: Demand) -> Manifest:
-    request = devices.to_kubernetes(
-        cluster, {k: n for k, n in demand.resources.items() if k != PODS}
-    )
-    amounts = quantities(request)
+    request = {name: amount for name, amount in demand.resources.items() if name != PODS}
+    amounts = quantities(devices.to_kubernetes(cluster, request))
     tolerated = {cluster.gpu_resource, *(taint.key for taint in pool.taints)}
     container = {
         "name": "placeholder",

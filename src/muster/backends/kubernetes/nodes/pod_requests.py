@@ -1,4 +1,4 @@
-"""How much room a pod takes, counted as the kubelet counts it."""
+"""A pod's effective request, counted as the kubelet counts it."""
 
 from __future__ import annotations
 

@@ -6,12 +6,12 @@ import hmac
 import re
 from collections.abc import Mapping
 
-from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives import serialization as ser
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from muster.backends.kubernetes.pods import names
+from muster.backends.kubernetes.pods.parts import env_list
 from muster.backends.kubernetes.pods.patching import Manifest, merged
-from muster.backends.kubernetes.pods.scripting import literal
 from muster.model.job.dialects import ENTRYPOINT, WITH_REFERENCES
 from muster.model.launch import Launch
 
@@ -30,26 +30,21 @@ def adapted(pod: Manifest, launch: Launch) -> Manifest:
     if keys:
         # ssh refuses its own user's key if others can read it, and another user could not.
         mode = 0o600 if keys == _ROOTS_KEYS else 0o644
-        files |= {
-            f"{keys}/{name}": (text, mode) for name, text in _ssh(launch.job.peer_key).items()
-        }
+        for name, text in _ssh(launch.job.peer_key).items():
+            files[f"{keys}/{name}"] = text, mode
     mounts = [
         {"name": _VOLUME, "mountPath": path, "subPath": str(number), "readOnly": True}
         for number, path in enumerate(files)
     ]
     spec = pod["spec"]
-    containers = [
-        merged(_main(each, launch), {"volumeMounts": mounts}) for each in spec["containers"]
-    ]
-    variables = [{"name": name, "value": literal(text)} for name, text in launch.env.items()]
-    shared = {"env": variables if job.dialect else [], "volumeMounts": mounts}
+    containers = [merged(_main(c, launch), {"volumeMounts": mounts}) for c in spec["containers"]]
+    shared = {"env": env_list(launch.env) if job.dialect else [], "volumeMounts": mounts}
     inits = [
         each if each["name"] in (names.HELPER, names.STAGER) else merged(shared, each)
         for each in spec["initContainers"]
     ]
     pod = pod | {"spec": spec | {"containers": containers, "initContainers": inits}}
-    result: Manifest = merged(pod, _carrying(files)) if files else pod
-    return result
+    return merged(pod, _carrying(files)) if files else pod
 
 
 def _main(main: Manifest, launch: Launch) -> Manifest:
@@ -80,14 +75,8 @@ def _carrying(files: Mapping[str, tuple[str, int]]) -> Manifest:
 def _ssh(peer_key: str) -> dict[str, str]:
     """The pair follows from the job's key, so every server makes the same one."""
     key = Ed25519PrivateKey.from_private_bytes(hmac.digest(peer_key.encode(), b"ssh", "sha256"))
-    private = key.private_bytes(
-        serialization.Encoding.PEM,
-        serialization.PrivateFormat.OpenSSH,
-        serialization.NoEncryption(),
-    )
-    public = key.public_key().public_bytes(
-        serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
-    )
+    private = key.private_bytes(ser.Encoding.PEM, ser.PrivateFormat.OpenSSH, ser.NoEncryption())
+    public = key.public_key().public_bytes(ser.Encoding.OpenSSH, ser.PublicFormat.OpenSSH)
     line = f"{public.decode()}\n"
     # By the names that Volcano gives them, which scripts copy. ssh goes by what is in them.
     return {

@@ -8,35 +8,24 @@ import math
 import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import PurePosixPath
 
-from muster.backends.kubernetes.nodes.pod_requests import quantities
-from muster.backends.kubernetes.pods import names
+from muster.backends.kubernetes.pods import names, parts
+from muster.backends.kubernetes.pods.parts import BUSYBOX, env_list, literal, main_of
 from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
-from muster.backends.kubernetes.pods.paths import (
-    BUSYBOX,
-    CODE_FOLDER,
-    STATE_FOLDER,
-    UNPRIVILEGED,
-    main_of,
-)
-from muster.backends.kubernetes.pods.scripting import literal, script
 from muster.backends.kubernetes.pods.user_spec import in_main, mounted
 from muster.backends.pip import with_packages
 from muster.model.cluster import ClusterSpec
-from muster.model.errors import Refused
 from muster.model.job.pod import OWN_DIRECTORY
 from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch
-from muster.model.resources import CPU, MEMORY
 from muster.model.state.job import Job
-from muster.staging.plan import Plan, is_url, plan_for
+from muster.staging.plan import Plan, plan_for
 
 SECRETS_FILE = f"{OWN_DIRECTORY}/secrets/variables"
 _DATA = f"{OWN_DIRECTORY}/data"
 _PIP_CACHE = f"{OWN_DIRECTORY}/pip"
 _SECRETS_MOUNT = {"name": "muster-secrets", "mountPath": f"{OWN_DIRECTORY}/secrets"}
-_FETCH, _STAGE = script("fetch.sh"), script("stage.sh")
+_FETCH, _STAGE = literal(parts.script("fetch.sh")), literal(parts.script("stage.sh"))
 _SERVE = f'[ ! -e {SECRETS_FILE} ] || . {SECRETS_FILE}; exec python -P -m muster.staging pod "$@"'
 _NOT_FOR_STAGER = ("PATH", "HOME", "PYTHON", "LD_")  # they describe the task's image
 
@@ -47,43 +36,19 @@ class CodeLink:
     digest: str
 
 
-def check(spec: ResolvedJob, cluster: ClusterSpec, pod: Manifest) -> None:
-    """Raise Refused unless this pod could be provided for."""
-    if spec.container:
-        raise Refused.at(("container",), "this server runs jobs only in pods; leave the field out")
-    mounts = [mount["mountPath"] for mount in main_of(pod).get("volumeMounts", ())]
-    for at, location in spec.locations():
-        if cluster.staging is None:
-            fix = "an operator can set `staging.image` to Muster's image"
-            raise Refused.at(at, f"cluster {cluster.name} cannot move data; {fix}")
-        if pod["spec"].get("shareProcessNamespace") or pod["spec"].get("hostPID"):
-            raise Refused.at(at, "data cannot be moved in a pod that shares its processes")
-        in_code = at[0] == "inputs" and not location.startswith("/")
-        on_volume = any(map(PurePosixPath(location).is_relative_to, mounts))
-        if not (is_url(location) or in_code or on_volume or location.startswith("$")):
-            fix = "give a URL, or a path on one of `pod.volumes`"
-            raise Refused.at(at, f"is on the pod's own disk, which ends with it; {fix}")
-
-
 def sidecar(cluster: ClusterSpec, spec: ResolvedJob) -> Manifest:
-    """The stager, as far as it takes room."""
+    """The fields of the stager that count towards the pod's request."""
     if not spec.stages_data or cluster.staging is None:
         return {}
-    requests = quantities(dict(cluster.staging.resources.items()))
-    limits = {name: amount for name, amount in requests.items() if name != CPU}
     container = {
         "name": names.STAGER,
         "image": cluster.staging.image,
         "restartPolicy": "Always",
-        "resources": {
-            "requests": requests | ({CPU: "0", MEMORY: "0"} if spec.best_effort else {}),
-            "limits": limits,
-        },
-        "securityContext": UNPRIVILEGED,
+        "resources": parts.requirements(cluster.staging.resources, spec.best_effort),
+        "securityContext": parts.UNPRIVILEGED,
     }
     patch = typed(cluster.staging.patch, ("staging", "patch"))
-    result: Manifest = merged({"spec": {"initContainers": [container]}}, patch)
-    return result
+    return merged({"spec": {"initContainers": [container]}}, patch)
 
 
 def storage(cluster: ClusterSpec, job: Job) -> Manifest:
@@ -92,14 +57,14 @@ def storage(cluster: ClusterSpec, job: Job) -> Manifest:
         part = in_main(volumeMounts=[_SECRETS_MOUNT])
         part["spec"]["volumes"] = [{"name": "muster-secrets", "emptyDir": {"medium": "Memory"}}]
     if job.spec.pip and cluster.checkpoints:
-        # A folder for each user, or one could plant code in the packages of another.
-        folder = f"pip-{hashlib.sha256(job.submitter.user.encode()).hexdigest()[:16]}"
-        cache = {"mountPath": _PIP_CACHE, "subPath": folder}
+        # A directory for each user, or one could plant code in the packages of another.
+        directory = f"pip-{hashlib.sha256(job.submitter.user.encode()).hexdigest()[:16]}"
+        cache = {"mountPath": _PIP_CACHE, "subPath": directory}
         part = merged(part, mounted("muster-checkpoints", cluster.checkpoints, **cache))
     return part
 
 
-def provided(pod: Manifest, launch: Launch) -> Manifest:
+def completed(pod: Manifest, launch: Launch) -> Manifest:
     """Completes a task's pod, which is otherwise ready."""
     job = launch.job.spec
     if not job.needs_provisions:
@@ -112,12 +77,12 @@ def provided(pod: Manifest, launch: Launch) -> Manifest:
         command = [*main["command"][:own], *map(literal, marked), *main["command"][own:]]
         main = main | {"command": command}
     if job.secrets:
-        waiting = {"env": _listed({"WAIT_FOR_SECRETS": "1"}), "volumeMounts": [_SECRETS_MOUNT]}
+        waiting = {"env": env_list({"WAIT_FOR_SECRETS": "1"}), "volumeMounts": [_SECRETS_MOUNT]}
         inits[names.HELPER] = merged(inits[names.HELPER], waiting)
     if job.stages_data:
-        directory = main.get("workingDir", CODE_FOLDER)
+        directory = main.get("workingDir", parts.CODE_DIR)
         plan = plan_for(launch, directory, f"{_DATA}/inputs", _DATA)
-        main = merged(main, {"env": _listed(plan.variables)})
+        main = merged(main, {"env": env_list(plan.variables)})
         stage = [{"name": "STAGE", "value": _stage_script(plan)}]
         inits[names.HELPER] = merged(inits[names.HELPER], {"env": stage})
         # Last, since it needs what the helper brings.
@@ -128,11 +93,10 @@ def provided(pod: Manifest, launch: Launch) -> Manifest:
 
 def fetching(pod: Manifest, code: CodeLink) -> Manifest:
     """The pod, with an init container that fetches its code and does not wait to be sent it."""
-    variables = _listed({"WAIT_FOR_CODE": "", "CODE_URL": code.url, "CODE_DIGEST": code.digest})
+    variables = env_list({"WAIT_FOR_CODE": "", "CODE_URL": code.url, "CODE_DIGEST": code.digest})
     helper = {"name": names.HELPER, "env": [*variables, {"name": "FETCH_CODE", "value": _FETCH}]}
     note = {"annotations": {names.FETCHES_CODE: "true"}}
-    result: Manifest = merged(pod, {"metadata": note, "spec": {"initContainers": [helper]}})
-    return result
+    return merged(pod, {"metadata": note, "spec": {"initContainers": [helper]}})
 
 
 def secrets_script(variables: Mapping[str, str]) -> bytes:
@@ -147,11 +111,11 @@ def _stage_script(plan: Plan) -> str:
 
 
 def _stager(stated: Manifest, main: Manifest, plan: Plan) -> Manifest:
-    """It has the task's volumes, variables and user, and so can reach what the task can."""
+    """It has the task's volumes, variables and user, and so can access what the task can."""
     user = main.get("securityContext", {})
-    listening = {"command": [BUSYBOX, "test", "-p", f"{STATE_FOLDER}/replies"]}
+    listening = {"command": [BUSYBOX, "test", "-p", f"{parts.STATE_DIR}/replies"]}
     like_main = {
-        "command": [BUSYBOX, "sh", "-c", literal(_SERVE), "stage", STATE_FOLDER],
+        "command": [BUSYBOX, "sh", "-c", literal(_SERVE), "stage", parts.STATE_DIR],
         "args": [literal(json.dumps(asdict(plan)))],
         "env": [each for each in main["env"] if not each["name"].startswith(_NOT_FOR_STAGER)],
         "envFrom": main.get("envFrom", []),
@@ -160,9 +124,4 @@ def _stager(stated: Manifest, main: Manifest, plan: Plan) -> Manifest:
         # So that an image that cannot run the stager shows as a pod that does not start.
         "startupProbe": {"exec": listening, "periodSeconds": 1, "failureThreshold": 120},
     }
-    result: Manifest = merged(like_main, stated)
-    return result
-
-
-def _listed(variables: Mapping[str, str]) -> list[Manifest]:
-    return [{"name": name, "value": literal(value)} for name, value in variables.items()]
+    return merged(like_main, stated)

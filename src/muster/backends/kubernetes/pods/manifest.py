@@ -8,20 +8,22 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from muster.backends.kubernetes.api.objects import NodeTaint
-from muster.backends.kubernetes.nodes.pod_requests import quantities
-from muster.backends.kubernetes.pods import devices, dialects, init_containers, names, service
-from muster.backends.kubernetes.pods.checkpoint_mounts import borrowed
-from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
-from muster.backends.kubernetes.pods.paths import (
-    BUSYBOX,
-    CHECKPOINT_FOLDER,
-    CODE_FOLDER,
-    STATE_FOLDER,
-    UNPRIVILEGED,
-    main_of,
+from muster.backends.kubernetes.pods import (
+    devices,
+    dialects,
+    init_containers,
+    names,
+    parts,
+    service,
 )
-from muster.backends.kubernetes.pods.scripting import literal, script
-from muster.backends.kubernetes.pods.user_spec import in_main, mounted, wished
+from muster.backends.kubernetes.pods.parts import BUSYBOX, STATE_DIR, literal
+from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
+from muster.backends.kubernetes.pods.user_spec import (
+    checkpoint_mounts,
+    in_main,
+    mounted,
+    user_parts,
+)
 from muster.model.cluster import ClusterSpec
 from muster.model.job.pod import OWN_DIRECTORY, PEER_TIMEOUT_IN_PODS
 from muster.model.job.resolve import resolve
@@ -33,7 +35,7 @@ from muster.model.state.job import Attempt, Job, Submitter
 from muster.model.units import MILLI
 
 # The kubelet would signal process 1 alone, and a shell passes no signal on.
-_STOP = f": >{STATE_FOLDER}/stopping; [ ! -e {STATE_FOLDER}/supervised ] || kill -TERM -1 || :"
+_STOP = f": >{STATE_DIR}/stopping; [ ! -e {STATE_DIR}/supervised ] || kill -TERM -1 || :"
 # By its full path, since some builds of busybox would run a program of their own by that name.
 _BESIDE = f'_program=$({BUSYBOX} which -- "$1" || echo "$1"); shift; exec "$_program" "$@"'
 # Muster decides when a node is lost. While no server runs, nobody does.
@@ -41,25 +43,17 @@ _OUTLAST_SILENCE = [
     {"key": f"node.kubernetes.io/{state}", "operator": "Exists", "effect": "NoExecute"}
     for state in ("not-ready", "unreachable")
 ]
-
-
-_PREPARE, _RUN = script("prepare.sh"), script("run.sh")
+_PREPARE, _RUN = literal(parts.script("prepare.sh")), literal(parts.script("run.sh"))
 
 
 def sized(cluster: ClusterSpec, spec: ResolvedJob, role: str) -> Manifest:
-    """A role's pod with all that takes room, or that a person asked for."""
+    """A role's pod with its resources, and all that the job and the cluster's patch ask for."""
     resources = {CPU: MILLI} | dict(spec.roles[role].resources.items())
-    requests = quantities(devices.to_kubernetes(cluster, resources))
-    limits = {name: amount for name, amount in requests.items() if name != CPU}
-    if spec.best_effort:  # it runs in room that others have requested
-        requests |= {CPU: "0", MEMORY: "0"}
-    pod = in_main(
-        image=spec.roles[role].image or spec.image,
-        resources={"requests": requests, "limits": limits},
-    )
-    pod = merged(pod, init_containers.sidecar(cluster, spec))
-    result: Manifest = merged(merged(pod, wished(spec, role)), typed(cluster.patch, ("patch",)))
-    return result
+    amounts = parts.requirements(devices.to_kubernetes(cluster, resources), spec.best_effort)
+    main = in_main(image=spec.roles[role].image or spec.image, resources=amounts)
+    pod = merged(main, init_containers.sidecar(cluster, spec))
+    from_user = merged({}, *(part for _, part in user_parts(spec, role)))
+    return merged(pod, from_user, typed(cluster.patch, ("patch",)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +74,7 @@ def template(
     spec = job.spec
     pod = merged(_frame(cluster, job, role, namespace, has_code), sized(cluster, spec, role))
     pod = merged(pod, {"metadata": _metadata(installation, job, role, namespace)})
-    main = main_of(pod)
+    main = parts.main_of(pod)
     pod["spec"].setdefault("automountServiceAccountToken", "serviceAccountName" in pod["spec"])
     has_gpu = any(name.startswith(cluster.gpu_resource) for name in main["resources"]["limits"])
     by_hami = has_gpu and devices.uses_hami(cluster)
@@ -105,13 +99,12 @@ def pod(
     attempt = launch.attempt
     stated = shared.main.get("env", [])
     variables = {**shared.defaults, **launch.env}
-    variables |= {"MUSTER_ATTEMPT_ID": attempt.name, "MUSTER_CHECKPOINT_DIR": CHECKPOINT_FOLDER}
+    variables |= {"MUSTER_ATTEMPT_ID": attempt.name, "MUSTER_CHECKPOINT_DIR": parts.CHECKPOINT_DIR}
     for variable in stated:
         variables.pop(variable.get("name"), None)
     main = shared.main | {
         "command": [BUSYBOX, "sh", f"{OWN_DIRECTORY}/run", *map(literal, launch.argv)],
-        "env": [{"name": name, "value": literal(text)} for name, text in variables.items()]
-        + stated,
+        "env": parts.env_list(variables) + stated,
     }
     if service.takes_requests(role := launch.job.spec.roles[attempt.role]):
         main = service.probed(main, attempt, role)
@@ -124,25 +117,19 @@ def pod(
     }
     spec |= {"affinity": _pinned_to(node)} if shared.needs_scheduler else {"nodeName": node}
     if not needs_service(launch):
-        spec["hostAliases"] = [
-            *spec.get("hostAliases", ()),
-            {"ip": "127.0.0.1", "hostnames": [attempt.host]},
-        ]
+        itself = {"ip": "127.0.0.1", "hostnames": [attempt.host]}
+        spec["hostAliases"] = [*spec.get("hostAliases", ()), itself]
     labels = {names.INDEX: str(attempt.index), names.ATTEMPT: str(attempt.number)}
-    metadata = shared.metadata | {
-        "name": names.pod_name(attempt),
-        "labels": shared.metadata["labels"] | labels,
-    }
+    metadata = merged(shared.metadata, {"name": names.pod_name(attempt), "labels": labels})
     whole = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-    return dialects.adapted(init_containers.provided(whole, launch), launch)
+    return dialects.adapted(init_containers.completed(whole, launch), launch)
 
 
 def sample(cluster: ClusterSpec, namespace: str) -> Manifest:
     """The pod of a small job that asks for nothing special."""
     resources = {CPU: "0.001", MEMORY: "16Mi"}
-    spec = resolve(
-        JobSpec.parse({"image": cluster.helper_image, "command": "true", "resources": resources})
-    )
+    fields = {"image": cluster.helper_image, "command": "true", "resources": resources}
+    spec = resolve(JobSpec.parse(fields))
     job = Job("sample", spec, Submitter("muster"), "sample", 0)
     attempt = Attempt(job.id, DEFAULT_ROLE, 0, 1, 1, "sample", (), 0, host="sample")
     launch = Launch(job, attempt, ("true",), {}, spec.roles[DEFAULT_ROLE].request, None, spec.grace)
@@ -195,7 +182,7 @@ def _frame(cluster: ClusterSpec, job: Job, role: str, namespace: str, has_code: 
             {"name": "muster-shm", "mountPath": "/dev/shm"},
         ],
         lifecycle={"preStop": {"exec": {"command": [BUSYBOX, "sh", "-c", stop]}}},
-        **({"workingDir": CODE_FOLDER} if has_code else {}),
+        **({"workingDir": parts.CODE_DIR} if has_code else {}),
     )
     frame["spec"] |= {
         "restartPolicy": "Never",
@@ -211,18 +198,14 @@ def _frame(cluster: ClusterSpec, job: Job, role: str, namespace: str, has_code: 
     if spec.max_tasks > 1:  # frameworks send their bare hostnames to each other
         frame["spec"]["dnsConfig"] = {"searches": [_domain(cluster, job, namespace)]}
     if spec.timeout is not None:  # the server is exact; this is for when none runs
-        frame["spec"]["activeDeadlineSeconds"] = min(
-            math.ceil(spec.timeout + cluster.start_timeout), 2**31 - 1
-        )
+        deadline = math.ceil(spec.timeout + cluster.start_timeout)
+        frame["spec"]["activeDeadlineSeconds"] = min(deadline, 2**31 - 1)
     if cluster.checkpoints:
-        storage = mounted(
-            "muster-checkpoints", cluster.checkpoints, mountPath=CHECKPOINT_FOLDER, subPath=job.id
-        )
-        frame = merged(frame, storage)
+        mount = {"mountPath": parts.CHECKPOINT_DIR, "subPath": job.id}
+        frame = merged(frame, mounted("muster-checkpoints", cluster.checkpoints, **mount))
         if spec.checkpoints_of:
-            frame = merged(frame, borrowed(spec, "muster-checkpoints"))
-    result: Manifest = merged(frame, init_containers.storage(cluster, job))
-    return result
+            frame = merged(frame, checkpoint_mounts(spec, "muster-checkpoints"))
+    return merged(frame, init_containers.storage(cluster, job))
 
 
 def _metadata(installation: str, job: Job, role: str, namespace: str) -> Manifest:
@@ -254,7 +237,7 @@ def _helper(
         "name": names.HELPER,
         "image": cluster.helper_image,
         "command": ["/bin/busybox", "sh", "-c", _PREPARE, "prepare"],
-        "args": [_RUN, grace, _patience(job.spec, role), _domain(cluster, job, namespace)],
+        "args": [_RUN, grace, _peer_timeout(job.spec, role), _domain(cluster, job, namespace)],
         "env": [{"name": "WAIT_FOR_CODE", "value": "1"}] if has_code else [],
         # The same as the main container's: it adds nothing to the pod, and quotas accept it.
         "resources": {
@@ -264,11 +247,11 @@ def _helper(
         },
         "volumeMounts": [{"name": "muster", "mountPath": OWN_DIRECTORY}],
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": UNPRIVILEGED,
+        "securityContext": parts.UNPRIVILEGED,
     }
 
 
-def _patience(spec: ResolvedJob, role: str) -> str:
+def _peer_timeout(spec: ResolvedJob, role: str) -> str:
     """Seconds to wait for the peers' names."""
     stated = (spec.env | spec.roles[role].env).get("MUSTER_START_TIMEOUT", "")
     return str(int(stated) if re.fullmatch(r"[0-9]{1,9}", stated) else PEER_TIMEOUT_IN_PODS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 from kubernetes_asyncio import client as schema
@@ -24,12 +25,16 @@ def typed(patch: Mapping[str, Any], at: FieldPath) -> Manifest:
     return result
 
 
-def merged(base: Any, patch: Any, field: str = "") -> Any:
-    """Objects merge by field, and lists of named objects by name. Changes neither argument."""
+def merged(*parts: Manifest) -> Manifest:
+    """Objects merge by field, and lists of named objects by name. Changes no argument."""
+    return reduce(_merge, parts)
+
+
+def _merge(base: Any, patch: Any, field: str = "") -> Any:
     if isinstance(base, dict) and isinstance(patch, dict):
         both = base | patch
         for key in base.keys() & patch.keys():
-            both[key] = merged(base[key], patch[key], key)
+            both[key] = _merge(base[key], patch[key], key)
         return both
     if not (isinstance(base, list) and isinstance(patch, list)):
         return patch
@@ -41,7 +46,7 @@ def merged(base: Any, patch: Any, field: str = "") -> Any:
         if (position := next(same, None)) is None:
             result.append(item)
         else:
-            result[position] = merged(result[position], item)
+            result[position] = _merge(result[position], item)
     return result
 
 

@@ -1,4 +1,4 @@
-"""Holds what a job asks of its pods against what its queue allows."""
+"""Checks what a job asks of its pods against its queue's policy."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from muster.backends.kubernetes.pods import names
 from muster.backends.kubernetes.pods.patching import Manifest
-from muster.backends.kubernetes.pods.user_spec import wishes
+from muster.backends.kubernetes.pods.user_spec import user_parts
 from muster.model.errors import Refused, quoted
 from muster.model.job.pod import PodPolicy
 from muster.model.job.resolved import ResolvedJob
@@ -36,7 +36,7 @@ _MAPS = frozenset({
     "userAnnotations", "volumeAttributes",
 })  # fmt: skip
 
-# Not even a privileged queue's jobs set these, since Muster's accounts depend on them.
+# Not even a privileged queue's jobs set these, since Muster's bookkeeping depends on them.
 _INSTEAD = {
     "activeDeadlineSeconds": "use `timeout`",
     "affinity": "use `select`, `avoid` or `affinity`",
@@ -81,7 +81,7 @@ def check(spec: ResolvedJob, queue: str, policy: PodPolicy, default_namespace: s
     if not may_use_namespace(policy, namespace, default_namespace):
         raise Refused.at(("pod", "namespace"), denial(f"namespace {namespace}", "namespaces"))
     for role in spec.roles:
-        for at, part in wishes(spec, role):
+        for at, part in user_parts(spec, role):
             if reserved := next(_reserved(part), None):
                 raise Refused.at(at, reserved)
             for field, wanted in _needs(part):

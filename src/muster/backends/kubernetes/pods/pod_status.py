@@ -1,4 +1,4 @@
-"""Reads a pod's status: has it started, is it in trouble, how did it end, and whose fault is it."""
+"""Reads a pod's status: whether it started, what blocks its start, and how and why it ended."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def ending(pod: Pod, stopped: bool) -> Termination:
     return Termination(outcome, brief(message), code, at)
 
 
-def trouble(pod: Pod, warning: str = "") -> StartProblem | None:
+def start_problem(pod: Pod, warning: str = "") -> StartProblem | None:
     """`warning` is the pod's latest warning event, where alone a failed mount shows."""
     statuses = pod.status.init_container_statuses + pod.status.container_statuses
     for status in statuses:
@@ -84,10 +84,8 @@ def trouble(pod: Pod, warning: str = "") -> StartProblem | None:
         if waiting.reason in _PULL_ERRORS or waiting.reason in _HOPELESS:
             whose = "the helper image" if status.name == names.HELPER else "the image"
             message = f"cannot pull {whose} {status.image}: {detail}"
-            hopeless = waiting.reason in _HOPELESS
-            return StartProblem(
-                f"{status.name} image", message, Outcome.CANNOT_START, hopeless, status.name
-            )
+            kind, hopeless = f"{status.name} image", waiting.reason in _HOPELESS
+            return StartProblem(kind, message, Outcome.CANNOT_START, hopeless, status.name)
         own = waiting.reason in ("CreateContainerConfigError", "CrashLoopBackOff")
         message = f"cannot start the container {status.name}: {detail}"
         return StartProblem(waiting.reason, message, Outcome.CANNOT_START if own else Outcome.LOST)
@@ -100,7 +98,7 @@ def trouble(pod: Pod, warning: str = "") -> StartProblem | None:
 
 
 def has_passed(earlier: StartProblem, pod: Pod) -> bool:
-    """For a pod that shows no trouble now. Between two tries at an image, it shows none either."""
+    """For a pod that shows no problem now. Between two tries at an image, it shows none either."""
     state = pod.state_of(earlier.container)
     return not earlier.container or state.waiting is None
 
@@ -108,8 +106,8 @@ def has_passed(earlier: StartProblem, pod: Pod) -> bool:
 def refusal(message: str) -> Termination:
     """The end of a task whose pod the API server would not take."""
     # The first account of a new namespace appears a moment after the namespace.
-    passing = "exceeded quota" in message or 'serviceaccount "default" not found' in message
-    outcome = Outcome.DEFERRED if passing else Outcome.CANNOT_START
+    transient = "exceeded quota" in message or 'serviceaccount "default" not found' in message
+    outcome = Outcome.DEFERRED if transient else Outcome.CANNOT_START
     return Termination(outcome, f"was refused by Kubernetes: {brief(message)}")
 
 

@@ -1,19 +1,26 @@
-"""Completes a job that is to run in pods, so that the scheduler sees what Kubernetes will."""
+"""Checks and completes a job at submission, so that the scheduler sees what Kubernetes will."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePosixPath
 
 import msgspec
 
 from muster.backends.kubernetes.api.objects import PodSpec
 from muster.backends.kubernetes.nodes.pod_requests import Amounts, add, excess, pod_request
 from muster.backends.kubernetes.pods import devices, manifest
+from muster.backends.kubernetes.pods.parts import main_of
+from muster.backends.protocol import StorageProbe
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Refused
 from muster.model.job.resolved import ResolvedJob, ResolvedRole
 from muster.model.resources import CPU, GPU, GPU_MEMORY, MEMORY, Resources
 from muster.model.units import MILLI
+from muster.staging.plan import is_url
+from muster.staging.protocol import Fault
 
 NEEDS_IMAGE = "needs-image"  # a taint on every node of a cluster, which keeps local jobs off it
 SPOT = "spot"  # a taint on the nodes of spot pools
@@ -22,9 +29,21 @@ _MAX_TASKS = 4096  # of one job: its peers' addresses must fit in one variable
 _NATIVE = (CPU, MEMORY, GPU, GPU_MEMORY, "ephemeral-storage")
 
 Overheads = Mapping[str, Amounts]  # of a cluster's runtime classes, by name
+_Clusters = Sequence[tuple[ClusterSpec, Overheads]]
+
+_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+# Other variables could make the server read its own files, or run a program, for a pod's owner.
+_S3_VARIABLES = (*_KEYS, "AWS_SESSION_TOKEN", "AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION")
+_NOTHING_OF_THE_SERVERS = (
+    *((name, os.devnull) for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "HOME")),
+    ("BOTO_CONFIG", os.devnull),
+    ("AWS_EC2_METADATA_DISABLED", "true"),
+)
+_AMAZON = "https://s3.amazonaws.com"
+_IN_A_BUCKET = re.compile(r"s3://[\w.-]+(/(?!.*::).*)?")  # `::` would chain another kind of storage
 
 
-def admit(spec: ResolvedJob, clusters: Sequence[tuple[ClusterSpec, Overheads]]) -> ResolvedJob:
+def admit(spec: ResolvedJob, clusters: _Clusters) -> ResolvedJob:
     if spec.image is None:
         raise Refused.at(("image",), "a job on Kubernetes needs one; give `image` or --image")
     if spec.max_tasks > _MAX_TASKS:
@@ -36,9 +55,27 @@ def admit(spec: ResolvedJob, clusters: Sequence[tuple[ClusterSpec, Overheads]]) 
     return spec.replace(roles=roles, tolerate=tuple(dict.fromkeys(tolerate)))
 
 
-def _complete(
-    spec: ResolvedJob, name: str, clusters: Sequence[tuple[ClusterSpec, Overheads]]
-) -> ResolvedRole:
+def check_staging(spec: ResolvedJob, cluster: ClusterSpec) -> None:
+    """Raise Refused unless the job's pods could move its data."""
+    if spec.container:
+        raise Refused.at(("container",), "this server runs jobs only in pods; leave the field out")
+    for role in spec.roles if spec.stages_data else ():
+        pod = manifest.sized(cluster, spec, role)
+        mounts = [mount["mountPath"] for mount in main_of(pod).get("volumeMounts", ())]
+        for at, location in spec.locations():
+            if cluster.staging is None:
+                fix = "an operator can set `staging.image` to Muster's image"
+                raise Refused.at(at, f"cluster {cluster.name} cannot move data; {fix}")
+            if pod["spec"].get("shareProcessNamespace") or pod["spec"].get("hostPID"):
+                raise Refused.at(at, "data cannot be moved in a pod that shares its processes")
+            in_code = at[0] == "inputs" and not location.startswith("/")
+            on_volume = any(map(PurePosixPath(location).is_relative_to, mounts))
+            if not (is_url(location) or in_code or on_volume or location.startswith("$")):
+                fix = "give a URL, or a path on one of `pod.volumes`"
+                raise Refused.at(at, f"is on the pod's own disk, which ends with it; {fix}")
+
+
+def _complete(spec: ResolvedJob, name: str, clusters: _Clusters) -> ResolvedRole:
     role = spec.roles[name]
     for resource in role.resources:
         if resource not in _NATIVE and "/" not in resource and "hugepages-" not in resource:
@@ -83,3 +120,21 @@ def _with_gpu_rules(role: ResolvedRole, name: str, clusters: Sequence[ClusterSpe
         message = f"a GPU is split in at most {slices}; ask for {smallest / MILLI} or more"
         raise Refused.at(at, message)
     return role.replace(select={devices.SHARING_LABEL: "*"} | role.select)
+
+
+def storage_probe(
+    cluster: ClusterSpec, job: ResolvedJob, env: Mapping[str, str], may_call: Callable[[str], bool]
+) -> StorageProbe | None:
+    """How the server may check a job's inputs before its pods exist.
+
+    Pods have a network and an identity of their own, so only a clear "no such key" counts.
+    Even that needs the job's own keys, and no pod setting that could lead to another server.
+    """
+    patched = cluster.patch or (cluster.staging and cluster.staging.patch)
+    has_pod = job.pod or any(role.pod for role in job.roles.values())
+    if patched or has_pod or not all(map(env.get, _KEYS)):
+        return None
+    if not may_call(env.get("AWS_ENDPOINT_URL") or _AMAZON):
+        return None
+    own = tuple((name, env[name]) for name in _S3_VARIABLES if name in env)
+    return StorageProbe((*own, *_NOTHING_OF_THE_SERVERS), (Fault.MISSING,), _IN_A_BUCKET)

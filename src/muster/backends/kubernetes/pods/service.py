@@ -43,11 +43,8 @@ def probed(main: Manifest, attempt: Attempt, role: ResolvedRole) -> Manifest:
     """The main container, with what lets the Service find its port and tell when it is ready."""
     assert role.service is not None
     port, check = attempt.ports[role.service.port_of(role) or ""], role.service.health
-    ask = (
-        {"httpGet": {"port": port, "path": check.path}}
-        if check.path
-        else {"tcpSocket": {"port": port}}
-    )
+    http = {"httpGet": {"port": port, "path": check.path}}
+    ask = http if check.path else {"tcpSocket": {"port": port}}
     probe = ask | {
         # Often, so that Kubernetes finds a new pod ready before the old one's notice is up.
         "periodSeconds": 1,

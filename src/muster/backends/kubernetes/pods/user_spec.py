@@ -6,13 +6,13 @@ import hashlib
 from collections.abc import Iterator
 
 from muster.backends.kubernetes.pods import names
-from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
+from muster.backends.kubernetes.pods.patching import Manifest, typed
 from muster.model.errors import FieldPath
-from muster.model.job.pod import Volume
+from muster.model.job.pod import OWN_DIRECTORY, Volume
 from muster.model.job.resolved import ResolvedJob, ResolvedRolePod, ResolvedVolume
 
 
-def wishes(spec: ResolvedJob, role: str) -> Iterator[tuple[FieldPath, Manifest]]:
+def user_parts(spec: ResolvedJob, role: str) -> Iterator[tuple[FieldPath, Manifest]]:
     """Parts of a pod, each with the field of the job file that asks for it."""
     owners: list[tuple[FieldPath, ResolvedRolePod | None]] = [
         (("pod",), spec.pod),
@@ -26,9 +26,9 @@ def wishes(spec: ResolvedJob, role: str) -> Iterator[tuple[FieldPath, Manifest]]
         if pod.pull_secrets:
             secrets = [{"name": name} for name in pod.pull_secrets]
             yield (*at, "pull_secrets"), {"spec": {"imagePullSecrets": secrets}}
-        for folder, volume in pod.volumes.items():
-            name = f"volume-{hashlib.sha256(folder.encode()).hexdigest()[:8]}"
-            yield (*at, "volumes", folder), mounted(name, volume, mountPath=folder)
+        for directory, volume in pod.volumes.items():
+            name = f"volume-{hashlib.sha256(directory.encode()).hexdigest()[:8]}"
+            yield (*at, "volumes", directory), mounted(name, volume, mountPath=directory)
         for variable, reference in pod.secrets.items():
             secret, _, key = reference.partition("/")
             source = {"secretKeyRef": {"name": secret, "key": key}}
@@ -37,11 +37,15 @@ def wishes(spec: ResolvedJob, role: str) -> Iterator[tuple[FieldPath, Manifest]]
             yield (*at, "patch"), typed(pod.patch, (*at, "patch"))
 
 
-def wished(spec: ResolvedJob, role: str) -> Manifest:
-    pod: Manifest = {}
-    for _, part in wishes(spec, role):
-        pod = merged(pod, part)
-    return pod
+def checkpoint_mounts(spec: ResolvedJob, volume: str) -> Manifest:
+    """Mounts the checkpoint directories of other jobs, read-only."""
+    root = f"{OWN_DIRECTORY}/checkpoints-of"
+    mounts = [
+        {"name": volume, "mountPath": f"{root}/{job}", "subPath": job, "readOnly": True}
+        for job in dict.fromkeys(spec.checkpoints_of.values())
+    ]
+    env = [{"name": name, "value": f"{root}/{job}"} for name, job in spec.checkpoints_of.items()]
+    return in_main(volumeMounts=mounts, env=env)
 
 
 def mounted(name: str, volume: Volume | ResolvedVolume, **mount: str) -> Manifest:

@@ -1,4 +1,4 @@
-"""Moves one task on: from an order to a pod, and from the pod's end to a report."""
+"""Reconciles one task: creates its pod, prepares it, and reports how it ended."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from muster.backends import masking
-from muster.backends.kubernetes.api.errors import ApiError, NotSent
+from muster.backends.kubernetes.api.errors import ApiError, NotSent, ObjectNotFound
 from muster.backends.kubernetes.api.objects import Pod, pod_path
 from muster.backends.kubernetes.logs.log_capture import Log, LogCapture
 from muster.backends.kubernetes.nodes import convert
@@ -17,7 +17,7 @@ from muster.backends.kubernetes.pods import names, pod_status
 from muster.backends.kubernetes.pods.pod_status import StartProblem, Termination
 from muster.backends.kubernetes.tasks import removal
 from muster.backends.kubernetes.tasks.starter import Starter
-from muster.backends.kubernetes.tasks.task import Order, Task
+from muster.backends.kubernetes.tasks.task import StartRequest, Task
 from muster.backends.kubernetes.view import ClusterView
 from muster.backends.protocol import Listener
 from muster.model.reports import AttemptDelayed, AttemptReclaimed
@@ -36,25 +36,24 @@ class TaskReconciler:
         view: ClusterView,
         starter: Starter,
         capture: LogCapture,
-        tell: Listener,
+        emit: Listener,
         directory_of: Callable[[Attempt], Path],
     ) -> None:
         self._view = view
         self._starter = starter
         self._capture = capture
-        self._tell = tell
-        self._folder_of = directory_of
+        self._emit = emit
+        self._directory_of = directory_of
 
-    async def take(self, task: Task) -> Next:
+    async def reconcile(self, task: Task) -> Next:
         if not self._view.current:
             return self._while_unreachable(task)
         pod = task.pod
         if pod is None:
             return await self._without_pod(task)
         self._notice_start(task, pod)
-        if pod.finished or pod.key not in self._view.pods.objects:
-            return await self._conclude(task, pod)
-        if pod.deleting and not pod.spec.node_name:
+        gone = pod.key not in self._view.pods.objects
+        if pod.finished or gone or (pod.deleting and not pod.spec.node_name):
             return await self._conclude(task, pod)
         overdue = self._overdue(task, pod)
         if isinstance(overdue, Termination):
@@ -65,7 +64,7 @@ class TaskReconciler:
             step = await self._remove(task, pod)
         else:
             self._notice_reclaim(task)
-            step = None if task.has_run else await self._help_start(task, pod)
+            step = None if task.has_run else await self._prepare(task, pod)
         return min((wait for wait in (overdue, step) if wait is not None), default=None)
 
     def _while_unreachable(self, task: Task) -> Next:
@@ -74,10 +73,8 @@ class TaskReconciler:
             return None  # it is still connecting
         where = f"cluster {view.spec.name}, which is unreachable: {view.problem}"
         if not task.maybe_created:
-            stopped = task.stop_at is not None
-            return Termination(
-                Outcome.STOPPED if stopped else Outcome.LOST, f"was placed on {where}"
-            )
+            outcome = Outcome.LOST if task.stop_at is None else Outcome.STOPPED
+            return Termination(outcome, f"was placed on {where}")
         if not task.has_run or task.stop_at is not None:
             self._delay(task, f"waits for {where}")
         if view.spec.loss_timeout is None or not _replaceable(task):
@@ -86,40 +83,36 @@ class TaskReconciler:
         return left if left > 0 else Termination(Outcome.LOST, f"was lost with {where}")
 
     async def _without_pod(self, task: Task) -> Next:
-        order, stopping = task.order, task.stop_at is not None
+        request, stopping = task.request, task.stop_at is not None
         if not stopping and not task.has_run:
-            if order is None:
+            if request is None:
                 return None  # it is on its way
             if task.sent_at is None:
-                return await self._create(task, order)
+                return await self._create(task, request)
             if (left := task.sent_at + _WATCH_LAG - time.monotonic()) > 0:
                 return left
-        if order and task.maybe_created and await self._exists(order.namespace, task.name):
+        if request and task.maybe_created and await self._exists(request.namespace, task.name):
             return _WATCH_LAG
-        return (
-            Termination(Outcome.STOPPED)
-            if stopping
-            else Termination(Outcome.LOST, pod_status.DELETED)
-        )
+        if stopping:
+            return Termination(Outcome.STOPPED)
+        return Termination(Outcome.LOST, pod_status.DELETED)
 
     async def _exists(self, namespace: str, name: str) -> bool:
         try:
             await self._view.client.call("GET", pod_path(namespace, name))
-        except ApiError as error:
-            if error.not_found:
-                return False
-            raise
+        except ObjectNotFound:
+            return False
         return True
 
-    async def _create(self, task: Task, order: Order) -> Next:
+    async def _create(self, task: Task, request: StartRequest) -> Next:
         known_absent = not task.maybe_created
         try:
-            await self._starter.create_service(order)
+            await self._starter.create_service(request)
             task.maybe_created = True
-            await self._starter.create_pod(order, task.node)
+            await self._starter.create_pod(request, task.node)
         except ApiError as error:
-            if not error.passing:
-                return await self._refused(task, order, error)
+            if not error.transient:
+                return await self._refused(task, request, error)
             task.maybe_created &= not (known_absent and isinstance(error, NotSent))
             if error.code >= HTTPStatus.INTERNAL_SERVER_ERROR:
                 self._delay(task, f"waits for the API server: {pod_status.brief(str(error))}")
@@ -127,101 +120,101 @@ class TaskReconciler:
         task.sent_at = time.monotonic()
         return _WATCH_LAG
 
-    async def _refused(self, task: Task, order: Order, error: ApiError) -> Next:
-        # After a lost reply, a quota can refuse the repeat for the room that the first one took.
-        if await self._exists(order.namespace, task.name):
+    async def _refused(self, task: Task, request: StartRequest, error: ApiError) -> Next:
+        # After a lost reply, a quota can refuse the repeat because the first one counts against it.
+        if await self._exists(request.namespace, task.name):
             task.sent_at = time.monotonic()
             return _WATCH_LAG
         return pod_status.refusal(str(error))
 
     def _notice_start(self, task: Task, pod: Pod) -> None:
-        if (task.start_told and task.log) or (at := pod_status.started_at(pod)) is None:
+        if (task.start_reported and task.log) or (at := pod_status.started_at(pod)) is None:
             return
-        if not task.start_told:
-            task.start_told = task.has_run = True
-            task.order = task.trouble = None
-            self._tell(AttemptStarted(*task.attempt.identity, plausible(at, task.attempt)))
+        if not task.start_reported:
+            task.start_reported = task.has_run = True
+            task.request = task.problem = None
+            self._emit(AttemptStarted(*task.attempt.identity, plausible(at, task.attempt)))
         if task.log is None:
-            task.log = Log(pod.path, names.MAIN, self._folder_of(task.attempt))
+            task.log = Log(pod.path, names.MAIN, self._directory_of(task.attempt))
             if not pod.finished:
                 self._capture.add(task.log)
 
     def _notice_reclaim(self, task: Task) -> None:
         node = self._view.nodes.objects.get(task.node)
         notice = node and convert.reclaim_notice(self._view.spec, node)
-        if notice and not task.reclaim_told:
-            task.reclaim_told = True
+        if notice and not task.reclaim_reported:
+            task.reclaim_reported = True
             reason = f"node {task.attempt.node} is being reclaimed ({notice})"
-            self._tell(AttemptReclaimed(*task.attempt.identity, reason))
+            self._emit(AttemptReclaimed(*task.attempt.identity, reason))
 
     async def _conclude(self, task: Task, pod: Pod) -> Termination:
         if task.log is None and (failed := pod_status.failed_init_container(pod)):
-            task.log = Log(pod.path, failed.name, self._folder_of(task.attempt))
+            task.log = Log(pod.path, failed.name, self._directory_of(task.attempt))
         if task.log is not None:
             up = task.node in self._view.nodes.objects and self._view.down_for(task.node) is None
             await self._capture.finish(task.log, reachable=up)
         ending = task.verdict or pod_status.ending(pod, task.stop_at is not None)
         if not task.job.spec.secrets:
             return ending
-        mask = masking.mask_of(self._folder_of(task.attempt))
+        mask = masking.mask_of(self._directory_of(task.attempt))
         return replace(ending, message=mask.hide(ending.message.encode()).decode())
 
     def _overdue(self, task: Task, pod: Pod) -> Next:
         if pod.deleting and task.deleted_at is None:
             task.deleted_at = time.monotonic()
-        wait = removal.patience_left(
+        wait = removal.time_until_lost(
             self._view, task.node, task.deleted_at, task.job.spec.grace, _replaceable(task)
         )
-        if not isinstance(wait, str):
-            return wait
-        return task.verdict or Termination(Outcome.LOST, wait)
+        return (task.verdict or Termination(Outcome.LOST, wait)) if isinstance(wait, str) else wait
 
     async def _remove(self, task: Task, pod: Pod) -> float | None:
         if task.log is not None:
             await self._capture.until_connected(task.log)
         if task.deleted_at is not None:
             return None
-        asks_budget = task.evict and task.has_run and not task.reclaim_told
-        if kept := await removal.take_away(self._view, pod, task.stop_at if asks_budget else None):
+        asks_budget = task.evict and task.has_run and not task.reclaim_reported
+        if kept := await removal.delete_or_evict(
+            self._view, pod, task.stop_at if asks_budget else None
+        ):
             self._delay(task, kept)
             return _ASK_BUDGET_EVERY
         task.deleted_at = time.monotonic()
         return self._view.spec.stuck_timeout
 
-    async def _help_start(self, task: Task, pod: Pod) -> float | None:
-        trouble = pod_status.trouble(pod, task.warning)
+    async def _prepare(self, task: Task, pod: Pod) -> float | None:
+        problem = pod_status.start_problem(pod, task.warning)
         retry = None
-        if trouble is None and pod.state_of(names.HELPER).running:
-            trouble = await self._serve_helper(task, pod)
-            retry = trouble and _RETRY_DELIVERY_AFTER
-        if trouble is None:
-            # Between two tries at an image its container shows no trouble, so the clock runs on.
-            if task.trouble is None or pod_status.has_passed(task.trouble, pod):
-                task.trouble = None
+        if problem is None and pod.state_of(names.HELPER).running:
+            problem = await self._serve_helper(task, pod)
+            retry = problem and _RETRY_DELIVERY_AFTER
+        if problem is None:
+            # Between two tries at an image its container shows no problem, so the clock runs on.
+            if task.problem is None or pod_status.has_passed(task.problem, pod):
+                task.problem = None
                 return None
-        elif task.trouble is None or task.trouble.kind != trouble.kind:
-            task.trouble, task.trouble_since = trouble, time.monotonic()
-            self._delay(task, trouble.message)
-        assert task.trouble is not None
-        left = task.trouble_since + self._view.spec.start_timeout - time.monotonic()
-        if trouble is not None and (left <= 0 or trouble.hopeless):
-            task.verdict = Termination(task.trouble.outcome, task.trouble.message)
+        elif task.problem is None or task.problem.kind != problem.kind:
+            task.problem, task.problem_since = problem, time.monotonic()
+            self._delay(task, problem.message)
+        assert task.problem is not None
+        left = task.problem_since + self._view.spec.start_timeout - time.monotonic()
+        if problem is not None and (left <= 0 or problem.hopeless):
+            task.verdict = Termination(task.problem.outcome, task.problem.message)
             return 0
         return retry or (left if left > 0 else None)
 
     async def _serve_helper(self, task: Task, pod: Pod) -> StartProblem | None:
         try:
             task.code_delivered |= names.FETCHES_CODE in pod.metadata.annotations
-            if task.order and task.order.code and not task.code_delivered:
-                await self._starter.deliver(pod, task.order.code)
+            if task.request and task.request.code and not task.code_delivered:
+                await self._starter.deliver(pod, task.request.code)
                 task.code_delivered = True
-            if task.order and task.order.secrets and not task.secrets_delivered:
-                masking.remember(self._folder_of(task.attempt), task.order.secrets.values())
-                await self._starter.deliver_secrets(pod, task.order.secrets)
+            if task.request and task.request.secrets and not task.secrets_delivered:
+                masking.remember(self._directory_of(task.attempt), task.request.secrets.values())
+                await self._starter.deliver_secrets(pod, task.request.secrets)
                 task.secrets_delivered = True
-            if task.gate_wanted and not task.gate_opened:
-                await self._starter.open_gate(pod)
-                task.gate_opened = True
+            if task.skips_peer_wait and not task.peer_wait_ended:
+                await self._starter.end_peer_wait(pod)
+                task.peer_wait_ended = True
         except ApiError as error:
             latest = task.pod or pod
             # The init container ends on what it is given, and takes our command with it.
@@ -233,9 +226,9 @@ class TaskReconciler:
         return None
 
     def _delay(self, task: Task, message: str) -> None:
-        if message != task.delay_told:
-            task.delay_told = message
-            self._tell(AttemptDelayed(*task.attempt.identity, message))
+        if message != task.last_delay:
+            task.last_delay = message
+            self._emit(AttemptDelayed(*task.attempt.identity, message))
 
 
 def plausible(at: float | None, attempt: Attempt) -> float:

@@ -1,35 +1,42 @@
 """Measures what tasks use. A reading is an exec, so it needs no metrics server and sees GPUs.
 
-However many pods there are, the cluster gets only a few readings a second. Those of GPUs that a
-watchdog minds come on top.
+However many pods there are, the cluster gets only a few readings a second. Readings for a
+GPU watchdog are exempt from that limit.
 """
 
 from __future__ import annotations
 
 import asyncio
+import re
 import time
 from dataclasses import dataclass, replace
 
 from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.exec import output_of
-from muster.backends.kubernetes.pods import names, samples
-from muster.backends.kubernetes.pods.paths import BUSYBOX
-from muster.backends.kubernetes.pods.scripting import source
+from muster.backends.kubernetes.pods import names
+from muster.backends.kubernetes.pods.parts import BUSYBOX, script
+from muster.backends.kubernetes.pods.pod_status import brief
 from muster.backends.kubernetes.reconciler import Reconciler
 from muster.backends.kubernetes.tasks.task import Task
 from muster.backends.kubernetes.view import ClusterView
 from muster.backends.protocol import Listener
 from muster.model.reports import AttemptNoticed
 from muster.model.state.job import AttemptSampled, Usage
+from muster.model.units import MIB
 
 _READINGS_PER_LIMIT = 20
-_QUICKEST, _SLOWEST = 1.0, 60.0
+_MIN_INTERVAL, _MAX_INTERVAL = 1.0, 60.0
 _FIRST_AFTER = 10.0  # a task that ends sooner costs nothing
 _MAX_PER_SECOND = 10
 _AT_ONCE = 16
 _TIMEOUT = 30.0
-_FAILURES_TOLD = 3  # fewer may come from a task that is just ending
-_MEASURE = (BUSYBOX, "sh", "-c", source("measure.sh"))
+_FAILURES_BEFORE_WARNING = 3  # fewer may come from a task that is just ending
+_MEASURE = (BUSYBOX, "sh", "-c", script("measure.sh"))
+_TICKS = 100  # a second, in /proc, on every Linux that runs Kubernetes
+# After a process's name: its own time in user and system mode, then that of its ended children.
+_TIMES = re.compile(r"^stat (?:\S+ ){11}(\d{1,18}) (\d{1,18}) (\d{1,18}) (\d{1,18}) ", re.M)
+_RESIDENT = re.compile(r"^VmRSS:\s*(\d{1,15}) kB", re.M)
+_DEVICE = re.compile(r"(\d{1,3}), (?:(\d{1,9})|\[.*\])")  # some share the machine's memory
 
 
 @dataclass(slots=True)
@@ -37,21 +44,21 @@ class _Gauge:
     every: float
     read_at: float
     usage: Usage
-    minded: bool  # by a watchdog
+    for_watchdog: bool
     due: float  # on the monotonic clock
-    has_turn: bool = False
+    booked: bool = False
     failures: int = 0
 
 
 class Sampler:
-    def __init__(self, view: ClusterView, tell: Listener) -> None:
+    def __init__(self, view: ClusterView, emit: Listener) -> None:
         self._view = view
-        self._tell = tell
+        self._emit = emit
         self._gauges: dict[Task, _Gauge] = {}
         self._warned: set[str] = set()  # jobs
         self._reconciler = Reconciler(self._read)
-        self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._next_turn = 0.0
+        self._in_flight = asyncio.Semaphore(_AT_ONCE)
+        self._next_start = 0.0
 
     def watch(self, task: Task) -> None:
         """For a task that runs. It does nothing if the task has a gauge."""
@@ -59,7 +66,7 @@ class Sampler:
             return
         rules, every = task.job.spec.watchdog, self._view.spec.measure_every
         if limit := (rules.idle_gpu if rules and task.attempt.devices else None):
-            every = min(max(limit / _READINGS_PER_LIMIT, _QUICKEST), _SLOWEST)
+            every = min(max(limit / _READINGS_PER_LIMIT, _MIN_INTERVAL), _MAX_INTERVAL)
         if every:
             peak = task.attempt.usage.peak_memory if task.attempt.usage else 0
             since = task.attempt.started_at or time.time()
@@ -81,9 +88,9 @@ class Sampler:
 
     def _time_to_wait(self, gauge: _Gauge) -> float:
         now = time.monotonic()
-        if now >= gauge.due and not (gauge.has_turn or gauge.minded):
-            gauge.due, gauge.has_turn = max(now, self._next_turn), True
-            self._next_turn = gauge.due + 1 / _MAX_PER_SECOND
+        if now >= gauge.due and not (gauge.booked or gauge.for_watchdog):
+            gauge.due, gauge.booked = max(now, self._next_start), True
+            self._next_start = gauge.due + 1 / _MAX_PER_SECOND
         return gauge.due - now
 
     async def _read(self, task: Task) -> float | None:
@@ -91,30 +98,46 @@ class Sampler:
             return None
         if (wait := self._time_to_wait(gauge)) > 0:
             return wait
-        gauge.has_turn, read_before = False, gauge.read_at
+        gauge.booked, read_before = False, gauge.read_at
         command = (*_MEASURE, "measure", "gpus" if task.attempt.devices else "")
+        client, path = self._view.client, task.pod.path
         try:
-            async with self._slots:
-                _, output = await output_of(
-                    self._view.client, task.pod.path, names.MAIN, command, patience=_TIMEOUT
-                )
+            async with self._in_flight:
+                _, output = await output_of(client, path, names.MAIN, command, timeout=_TIMEOUT)
         except ApiError as error:
             # An old reading must not go on counting as idle time.
             gauge.usage = replace(gauge.usage, gpu=None, gpu_memory=None)
             problem: str | None = str(error)
         else:
             now = time.time()
-            usage, problem = samples.read(output, gauge.usage, now - gauge.read_at)
+            usage, problem = parse_usage(output, gauge.usage, now - gauge.read_at)
             if usage.memory:  # or the container had just ended
                 gauge.usage, gauge.read_at = usage, now
         if task not in self._gauges or not task.pod.state_of(names.MAIN).running:
             return None
-        is_news = gauge.minded or gauge.read_at != read_before
-        if is_news and gauge.usage.memory:  # zeros would say that its room may be lent out
-            self._tell(AttemptSampled(*task.attempt.identity, gauge.usage))
-        gauge.failures = gauge.failures + 1 if problem and gauge.minded else 0
-        if gauge.failures == _FAILURES_TOLD and task.job.id not in self._warned:
+        is_fresh = gauge.for_watchdog or gauge.read_at != read_before
+        if is_fresh and gauge.usage.memory:  # zeros would say that its request is unused
+            self._emit(AttemptSampled(*task.attempt.identity, gauge.usage))
+        gauge.failures = gauge.failures + 1 if problem and gauge.for_watchdog else 0
+        if gauge.failures == _FAILURES_BEFORE_WARNING and task.job.id not in self._warned:
             self._warned.add(task.job.id)
             message = f"`watchdog.idle_gpu` cannot see the GPUs of {task.attempt.task}: {problem}"
-            self._tell(AttemptNoticed(*task.attempt.identity, message))
+            self._emit(AttemptNoticed(*task.attempt.identity, message))
         return gauge.every
+
+
+def parse_usage(output: str, before: Usage, seconds: float) -> tuple[Usage, str | None]:
+    """From measure.sh: the usage in the `seconds` since `before`, and why GPUs are missing."""
+    processes, _, gpus = output.partition("\ngpus\n")
+    ticks = sum(int(part) for times in _TIMES.findall(processes) for part in times)
+    spent = max(ticks / _TICKS, before.cpu_seconds)
+    memory = sum(map(int, _RESIDENT.findall(processes))) * 1024
+    cpu, peak = (spent - before.cpu_seconds) / max(seconds, 0.1), max(memory, before.peak_memory)
+
+    lines = gpus.strip().splitlines()
+    devices = [found for line in lines if (found := _DEVICE.fullmatch(line.strip()))]
+    if not lines or len(devices) < len(lines):
+        return Usage(cpu, memory, spent, peak), f"nvidia-smi gave: {brief(gpus) or 'nothing'}"
+    busy = sum(int(device[1]) for device in devices) / 100
+    held = sum(int(device[2] or 0) for device in devices) * MIB
+    return Usage(cpu, memory, spent, peak, busy, held), None

@@ -14,7 +14,7 @@ from muster.model.state.job import Attempt, Job, Usage
 
 
 @dataclass(frozen=True, slots=True)
-class Order:
+class StartRequest:
     """What it takes to make a task's pod."""
 
     launch: Launch
@@ -35,7 +35,7 @@ class Task:
     charged: Mapping[str, int]  # in Kubernetes' terms
     has_run: bool = False
     maybe_created: bool = False  # by this server or an earlier one
-    order: Order | None = None  # until its pod has started
+    request: StartRequest | None = None  # until its pod has started
     sent_at: float | None = None  # when this server last asked for the pod, to some effect
     pod: Pod | None = None  # as last seen, even if it has gone since
     log: Log | None = None
@@ -43,14 +43,14 @@ class Task:
     code_delivered: bool = False
     secrets_delivered: bool = False
     delivery_failures: int = 0
-    gate_wanted: bool = False  # a peer has finished, and so will never resolve
-    gate_opened: bool = False
+    skips_peer_wait: bool = False  # a peer has finished, and so will never resolve
+    peer_wait_ended: bool = False
     warning: str = ""
-    trouble: StartProblem | None = None
-    trouble_since: float = 0.0
-    delay_told: str = ""
-    reclaim_told: bool = False
-    start_told: bool = False
+    problem: StartProblem | None = None
+    problem_since: float = 0.0
+    last_delay: str = ""
+    reclaim_reported: bool = False
+    start_reported: bool = False
 
     stop_at: float | None = None  # when it was told to stop
     evict: bool = False  # it is being preempted, so disruption budgets have a say

@@ -11,15 +11,17 @@ from muster.backends.kubernetes.nodes.inventory import Inventory
 from muster.backends.kubernetes.pods import devices, names
 from muster.backends.kubernetes.pods.pod_status import Termination
 from muster.backends.kubernetes.reconciler import Reconciler
-from muster.backends.kubernetes.tasks.gc import GarbageCollector
 from muster.backends.kubernetes.tasks.reconcile import TaskReconciler, plausible
+from muster.backends.kubernetes.tasks.removal import GarbageCollector
 from muster.backends.kubernetes.tasks.sampler import Sampler
 from muster.backends.kubernetes.tasks.starter import Starter
-from muster.backends.kubernetes.tasks.task import Order, Task
+from muster.backends.kubernetes.tasks.task import StartRequest, Task
 from muster.backends.kubernetes.view import ClusterView
 from muster.backends.protocol import BackendServices
 from muster.model.cluster import split_node_name
 from muster.model.state.job import Attempt, AttemptEnded, Job, Outcome
+
+_WARNINGS = {"fieldSelector": "type=Warning,involvedObject.kind=Pod"}
 
 
 class TaskTracker:
@@ -30,10 +32,10 @@ class TaskTracker:
         self.capture = LogCapture(view.client, services.log_limit, services.keeper)
         self._view = view
         self._inventory = inventory
-        self._starter = Starter(view, inventory.tell)
-        self._sampler = Sampler(view, inventory.tell)
+        self._starter = Starter(view, inventory.emit)
+        self._sampler = Sampler(view, inventory.emit)
         self._steps = TaskReconciler(
-            view, self._starter, self.capture, inventory.tell, services.home.directory_of
+            view, self._starter, self.capture, inventory.emit, services.home.directory_of
         )
         self._reconciler = Reconciler(self._step)
         self._unfinished: set[str] = set()  # jobs, which keep their Service between runs
@@ -43,10 +45,10 @@ class TaskTracker:
         # Before the inventory's listener, which asks whose pod it is.
         view.on_pod.insert(0, self._pod_changed)
         view.on_node.append(self._node_changed)
-        view.on_warning.append(self._warned)
+        view.watch("/api/v1/events", WarningEvent, self._warned, query=_WARNINGS, optional=True)
         view.on_health.append(self.wake_all)
         inventory.covers.append(self._cover)
-        self.leftovers = GarbageCollector(view, self._needs_pod, self._needs_job)
+        self.gc = GarbageCollector(view, self._needs_pod, self._needs_job)
 
     def adopt(self, jobs: Collection[str], live: Iterable[tuple[Job, Attempt]]) -> None:
         self._unfinished = set(jobs)
@@ -56,10 +58,10 @@ class TaskTracker:
             if task is None:
                 task = self._add(job, attempt)
                 task.maybe_created = True
-            # What was told since the last commit has been forgotten, and so is told again.
-            task.start_told = attempt.started_at is not None
-            task.has_run |= task.start_told
-            task.delay_told, task.reclaim_told = "", False
+            # Reports since the last commit were dropped, so they are sent again.
+            task.start_reported = attempt.started_at is not None
+            task.has_run |= task.start_reported
+            task.last_delay, task.reclaim_reported = "", False
             if attempt.stop_cause is not None:  # or its pod would seem deleted by someone else
                 self.stop(attempt)
             kept.add(task)
@@ -71,17 +73,17 @@ class TaskTracker:
             if task.ending:
                 self._report(task, task.ending)
         self.wake_all()
-        self.leftovers.look_at_all()
+        self.gc.check_all()
 
-    def start(self, orders: Iterable[Order], peer_has_finished: bool) -> None:
-        for order in orders:
-            job, attempt = order.launch.job, order.launch.attempt
+    def start(self, requests: Iterable[StartRequest], peer_has_finished: bool) -> None:
+        for request in requests:
+            job, attempt = request.launch.job, request.launch.attempt
             task = self.by_name.get(names.pod_name(attempt)) or self._add(job, attempt)
             self._unfinished.add(job.id)
             if not task.has_run:
-                task.order = order
-                task.gate_wanted |= peer_has_finished
-                if order.peers:
+                task.request = request
+                task.skips_peer_wait |= peer_has_finished
+                if request.peers:
                     self._unstarted.setdefault(job.id, set()).add(task)
                 self._reconciler.wake(task.name)
 
@@ -104,7 +106,7 @@ class TaskTracker:
 
     def finish_job(self, job: str) -> None:
         self._unfinished.discard(job)
-        self.leftovers.look_at_job(job)
+        self.gc.check_job(job)
 
     def wake_all(self) -> None:
         for name in self.by_name:
@@ -114,7 +116,7 @@ class TaskTracker:
         task = self.by_name.get(name)
         if task is None or task.ending is not None:
             return None
-        step = await self._steps.take(task)
+        step = await self._steps.reconcile(task)
         if not isinstance(step, Termination):
             if task.has_run and task.pod and self.by_name.get(name) is task:
                 self._sampler.watch(task)
@@ -133,19 +135,19 @@ class TaskTracker:
             self._inventory.recount(task.pod)
         self._report(task, ending)
         if ending.outcome in (Outcome.SUCCEEDED, Outcome.STOPPED):
-            self._open_gates(task)
+            self._skip_peer_waits(task)
 
     def _report(self, task: Task, ending: Termination) -> None:
         at = plausible(ending.at, task.attempt)
         how = ending.outcome, ending.exit_code, ending.message
-        self._inventory.tell(AttemptEnded(*task.attempt.identity, at, *how, usage=task.usage))
+        self._inventory.emit(AttemptEnded(*task.attempt.identity, at, *how, usage=task.usage))
 
-    def _open_gates(self, finished: Task) -> None:
+    def _skip_peer_waits(self, finished: Task) -> None:
         waiting = self._unstarted.get(finished.attempt.job, set())
         for task in [task for task in waiting if task.attempt.number == finished.attempt.number]:
             waiting.remove(task)
             if not task.has_run:
-                task.gate_wanted = True
+                task.skips_peer_wait = True
                 self._reconciler.wake(task.name)
 
     def _add(self, job: Job, attempt: Attempt) -> Task:
@@ -168,12 +170,12 @@ class TaskTracker:
                 del index[key]
         if job not in self._by_job:
             self._starter.forget(job)
-            self.leftovers.look_at_job(job)
+            self.gc.check_job(job)
         if task.log:
             self.capture.drop(task.log)
         if task.pod:
             self._inventory.recount(task.pod)
-            self.leftovers.look_at_pod(task.pod)
+            self.gc.check_pod(task.pod)
         self._reconciler.wake(task.name)  # which ends its timer
 
     def _task_of(self, pod: Pod) -> Task | None:
@@ -201,20 +203,16 @@ class TaskTracker:
         return may_return or job in self._by_job or not self._inventory.adopted
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
-        pod = new or old
-        assert pod is not None
-        if (task := self._attach(pod)) and self._view.current:
+        if (pod := new or old) and (task := self._attach(pod)) and self._view.current:
             self._reconciler.wake(task.name)
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
-        node = new or old
-        assert node is not None
-        if not (old and new and (old.readiness, old.spec) == (new.readiness, new.spec)):
-            for task in self._by_node.get(node.key, ()) if self._view.current else ():
+        changed = not (old and new and (old.readiness, old.spec) == (new.readiness, new.spec))
+        if (node := new or old) and changed and self._view.current:
+            for task in self._by_node.get(node.key, ()):
                 self._reconciler.wake(task.name)
 
-    def _warned(self, event: WarningEvent) -> None:
-        task = self.by_name.get(event.involved_object.name)
-        if task is not None and not task.has_run:
+    def _warned(self, old: WarningEvent | None, event: WarningEvent | None) -> None:
+        if event and (task := self.by_name.get(event.involved_object.name)) and not task.has_run:
             task.warning = f"{event.reason}: {event.message}"
             self._reconciler.wake(task.name)

@@ -3,7 +3,7 @@
 exec 8>/muster/state/requests 9</muster/state/replies
 _report() { echo "muster: $1"; echo "$2$1" >/dev/termination-log; }
 _ask() {
-  # The stager may run as another user. `chmod -R` would not enter a folder of that user's.
+  # The stager may run as another user. `chmod -R` would not enter a directory of that user's.
   bb find /muster/data/outputs /muster/data/checkpoints ! -type l ! -perm -005 \
     -exec /muster/busybox chmod a+rX {} + 2>/dev/null
   echo "$1" >&8 2>/dev/null
@@ -20,7 +20,7 @@ _ask() {
   return 74
 }
 before() {
-  # In a shell of its own, which TERM can end.
+  # In a shell of its own, which SIGTERM can end.
   (trap '' PIPE; _ask prepare) || [ -e /muster/state/stopping ] || exit 74
   [ "$_stores" ] && [ ! -e /muster/state/stopping ] || return 0
   _prepared=1
