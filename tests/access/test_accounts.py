@@ -3,7 +3,7 @@
 import pytest
 
 from muster import InvalidInput, Refused
-from muster.backends.local.accounts import prepare_workplace
+from muster.backends.local.accounts import prepare_work_root
 from tests.support.accounts import TEAM, UIDS, User
 from tests.support.installation import HOLD
 from tests.support.shared import OPERATOR
@@ -168,7 +168,7 @@ def test_local_needs_a_directory_that_all_can_enter_and_only_root_can_change(mac
         (machine.root / "home" / "work", "choose a directory outside it"),
     ):
         with pytest.raises(InvalidInput, match=complaint):
-            prepare_workplace(directory, machine.root / "home")
+            prepare_work_root(directory, machine.root / "home")
 
 
 def test_local_needs_a_token_that_its_users_cannot_read(server, machine):

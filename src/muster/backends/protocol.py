@@ -45,7 +45,7 @@ class LogSource(Protocol):
         """The last bytes of an attempt's output."""
 
 
-class LogKeeper(Protocol):
+class LogArchive(Protocol):
     """Copies the logs in attempts' directories to where they outlive this server."""
 
     def take_over(self) -> None:
@@ -66,7 +66,7 @@ class BackendServices:
     secrets: Secrets
     code: CodeStore
     log_limit: int = log_files.DEFAULT_LIMIT
-    keeper: LogKeeper | None = None
+    archive: LogArchive | None = None
     fence: Fence = NO_FENCE
     egress: EgressPolicy | None = None  # None on a private server
 
@@ -164,7 +164,7 @@ class Backend(LogSource, Protocol):
         """Why it is unreachable, if it is."""
         return None
 
-    def can_hear(self, attempt: Attempt) -> bool:
+    def is_log_reachable(self, attempt: Attempt) -> bool:
         """Whether the task's output would reach the server now."""
         return True
 
@@ -202,10 +202,10 @@ class Cluster(Backend, Protocol):
 
     def status(self) -> ClusterStatus: ...
 
-    async def examine(self) -> list[Finding]:
+    async def diagnose(self) -> list[Finding]:
         """Whether it answers, and allows all that Muster needs of it."""
 
-    def want(self, demand: list[Demand]) -> None:
+    def set_demand(self, demand: list[Demand]) -> None:
         """Show the cluster's autoscaler this demand, and no other."""
 
     def is_open_to(self, namespace: str, queue: str) -> bool:

@@ -25,7 +25,7 @@ def local_backend(
 
     users = None
     if lowest_uid is not None:
-        accounts.prepare_workplace(home.work_root, home.path)
+        accounts.prepare_work_root(home.work_root, home.path)
         users = accounts.UnixAccounts(lowest_uid)
     return partial(LocalBackend, host=host_resources.detect(environment), users=users)
 

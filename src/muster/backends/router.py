@@ -66,8 +66,8 @@ class BackendRouter:
 
     def adopt(self, jobs: Mapping[str, Job], attempts: Sequence[Attempt]) -> list[Report]:
         self.services.code.keep_only(jobs)
-        if self.services.keeper:
-            self.services.keeper.take_over()
+        if self.services.archive:
+            self.services.archive.take_over()
         by_backend: dict[Backend, list[Attempt]] = defaultdict(list)
         for attempt in attempts:
             by_backend[self.of(attempt)].append(attempt)

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from muster.backends.local.messages import ring
+from muster.backends.local.messages import wake_server
 from muster.home import Home, open_private, write_private
 from muster.model.proxy_routes import ProxyStatus, Routes
 
@@ -30,7 +30,7 @@ class SharedFile(Generic[T]):
 
     def write(self, value: T) -> None:
         write_private(self._path, msgspec.json.encode(value))
-        ring(str(self.bell), "")
+        wake_server(str(self.bell), "")
 
     def read(self) -> T:
         try:

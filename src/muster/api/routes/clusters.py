@@ -99,7 +99,7 @@ async def remove_cluster(
 @router.get("/doctor")
 async def check_clusters(context: ContextDep, _: Admin) -> list[Finding]:
     """Check that each cluster is reachable, and grants the permissions that Muster needs."""
-    checks = (backend.examine() for _name, backend in sorted(context.backends.clusters.items()))
+    checks = (backend.diagnose() for _name, backend in sorted(context.backends.clusters.items()))
     return [finding for findings in await asyncio.gather(*checks) for finding in findings]
 
 

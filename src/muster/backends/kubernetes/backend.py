@@ -91,9 +91,9 @@ class KubernetesBackend(Cluster):
         self.spec = spec
         self._soon(apply)
 
-    def want(self, demand: list[Demand]) -> None:
+    def set_demand(self, demand: list[Demand]) -> None:
         with suppress(RuntimeError):  # the cluster has just been removed
-            self._soon(self._placeholders.want, demand)
+            self._soon(self._placeholders.set_demand, demand)
 
     def set_queues(self, config: QueueConfig) -> None:
         self._queues = config
@@ -121,9 +121,9 @@ class KubernetesBackend(Cluster):
         # Or `kubectl config use-context` would one day turn it into another cluster.
         return spec.model_copy(update={"context": context})
 
-    async def examine(self) -> list[Finding]:
+    async def diagnose(self) -> list[Finding]:
         async with _connect(self.spec) as client:
-            return await doctor.examine(client, self.spec, self._queues)
+            return await doctor.diagnose(client, self.spec, self._queues)
 
     def is_connecting(self) -> bool:
         return not self._inventory.complete and self._view.problem is None
@@ -161,7 +161,7 @@ class KubernetesBackend(Cluster):
     def nodes(self) -> list[Node]:
         return list(self._inventory.published.values())
 
-    def can_hear(self, attempt: Attempt) -> bool:
+    def is_log_reachable(self, attempt: Attempt) -> bool:
         return (node := self._inventory.published.get(attempt.node)) is not None and node.ready
 
     def adopt(self, jobs: Mapping[str, Job], attempts: Sequence[Attempt]) -> list[Report]:

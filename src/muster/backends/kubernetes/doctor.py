@@ -64,7 +64,7 @@ IN_JOB_NAMESPACES = (
 )
 
 
-async def examine(client: Client, spec: ClusterSpec, queues: QueueConfig) -> list[Finding]:
+async def diagnose(client: Client, spec: ClusterSpec, queues: QueueConfig) -> list[Finding]:
     try:
         findings = [_version(spec, await client.probe(_TIMEOUT))]
         findings += [await _access(client, spec, rule, "") for rule in EVERYWHERE + FOR_OTHER_PODS]

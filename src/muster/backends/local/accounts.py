@@ -56,7 +56,7 @@ class UnixAccounts:
         raise Refused.at((), f"local tasks run under the submitter's Unix account, and {problem}")
 
 
-def prepare_workplace(directory: Path, home: Path) -> None:
+def prepare_work_root(directory: Path, home: Path) -> None:
     """Make the directory for users' files: all can traverse it, and only root can change it."""
 
     def refuse(message: str) -> InvalidInput:

@@ -225,9 +225,9 @@ class LocalBackend(Backend):
         return {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
 
     def _archive_logs(self, watches: Iterable[Watch]) -> None:
-        if keeper := self._services.keeper:
+        if archive := self._services.archive:
             for watch in watches:
-                keeper.watch(watch.attempt_dir)
+                archive.watch(watch.attempt_dir)
 
     def _inputs(self, job: str) -> Path:
         return self._home.work_directory_of(job) / "inputs"

@@ -64,7 +64,7 @@ class TaskConfig:
         return f"{self.work}/cause"
 
 
-def ring(pipe: str, attempt: str) -> None:
+def wake_server(pipe: str, attempt: str) -> None:
     """Tell the server, if one is listening, to read an attempt's record again."""
     with suppress(OSError):
         fd = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)

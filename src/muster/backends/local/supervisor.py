@@ -20,7 +20,7 @@ import psutil
 
 from muster.backends.local import accounts, container, exit_reasons, processes
 from muster.backends.local.exit_reasons import End, Verdict
-from muster.backends.local.messages import STOP_SIGNAL, TaskConfig, ring
+from muster.backends.local.messages import STOP_SIGNAL, TaskConfig, wake_server
 from muster.backends.local.record import Record, Slot
 from muster.log_files import LogWriter
 from muster.model.secrets import Mask
@@ -49,7 +49,7 @@ def supervise(config: TaskConfig) -> None:
         user = config.account and config.account.name
         record.write(Slot.CLAIM, supervisor=os.getpid(), boot=processes.boot_id(), user=user)
         supervisor.run()
-        ring(config.doorbell, config.attempt)
+        wake_server(config.doorbell, config.attempt)
         record.sync()
 
 
@@ -186,7 +186,7 @@ class _Supervisor:
 
     def _record_start(self, pid: int, created: float) -> None:
         self._record.write(Slot.START, pid=pid, created=created, at=self._started_at)
-        ring(self._config.doorbell, self._config.attempt)
+        wake_server(self._config.doorbell, self._config.attempt)
 
     def _watch(self, output: int) -> None:
         config, stager, started = self._config, self._stager, time.monotonic()

@@ -57,7 +57,9 @@ class AutoscalerDemand:
                 logger.error("cannot work out which nodes are wanted: %r", error)
                 continue
             for backend in clusters:
-                backend.want([each for each in self._wanted if each.cluster == backend.spec.name])
+                backend.set_demand(
+                    [each for each in self._wanted if each.cluster == backend.spec.name]
+                )
             await asyncio.sleep((time.monotonic() - updated_at) * _REST_PER_SECOND_OF_WORK)
 
     async def _compute(self) -> list[Demand]:

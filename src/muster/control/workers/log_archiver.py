@@ -55,7 +55,7 @@ _Request = tuple[_Urgency, int, _Log | None, Future[None]]
 
 
 class LogArchiver(BackgroundWorker):
-    """The backends' LogKeeper. Its methods may be called from any thread, and return at once."""
+    """The backends' LogArchive. Its methods may be called from any thread, and return at once."""
 
     def __init__(self, store: Store, home: Home, log_limit: int, blobs: BlobStore | None) -> None:
         super().__init__()

@@ -53,7 +53,7 @@ class Watchdog(BackgroundWorker):
         jobs = self._watched.copy()
         for job, watched in jobs.items():
             running = [a for a in watched.attempts if a.state is AttemptState.RUNNING]
-            if not all(self._backends.of(a).can_hear(a) for a in running):
+            if not all(self._backends.of(a).is_log_reachable(a) for a in running):
                 running = []  # an unreachable node's silence means nothing
             for attempt in running:
                 self._read_output(watched, attempt)

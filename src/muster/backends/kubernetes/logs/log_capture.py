@@ -12,7 +12,7 @@ from pathlib import Path
 from muster.backends.kubernetes.api.client import Client, backoff
 from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.logs.log_cursor import LogCursor
-from muster.backends.protocol import LogKeeper
+from muster.backends.protocol import LogArchive
 
 # Each followed log holds a connection. The others are fetched when read, and when their pods end.
 _FOLLOWED_BY_DEFAULT = 256
@@ -49,7 +49,7 @@ class Log:
 
 
 class LogCapture:
-    def __init__(self, client: Client, limit: int, keeper: LogKeeper | None) -> None:
+    def __init__(self, client: Client, limit: int, keeper: LogArchive | None) -> None:
         self._client = client
         self._limit = limit
         self._keeper = keeper

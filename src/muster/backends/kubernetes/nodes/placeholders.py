@@ -42,14 +42,14 @@ class Placeholders:
         view.on_pod.append(self._pod_changed)
         view.on_health.append(self.refresh)
 
-    def want(self, demand: list[Demand]) -> None:
+    def set_demand(self, demand: list[Demand]) -> None:
         self._demand = demand
         self.refresh()
 
     def job_started(self, job: str) -> None:
         """At once, or the autoscaler would find that they no longer fit, and add more nodes."""
         if self._demand and any(job in each.jobs for each in self._demand):
-            self.want([each for each in self._demand if job not in each.jobs])
+            self.set_demand([each for each in self._demand if job not in each.jobs])
 
     def refresh(self) -> None:
         spec = self._view.spec

@@ -29,7 +29,7 @@ class TaskTracker:
 
     def __init__(self, view: ClusterView, inventory: Inventory, services: BackendServices) -> None:
         self.by_name: dict[str, Task] = {}  # by pod name, until their ends are stored
-        self.capture = LogCapture(view.client, services.log_limit, services.keeper)
+        self.capture = LogCapture(view.client, services.log_limit, services.archive)
         self._view = view
         self._inventory = inventory
         self._starter = Starter(view, inventory.emit)
