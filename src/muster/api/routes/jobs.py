@@ -21,6 +21,7 @@ from muster.api.auth.authorization import (
 from muster.api.auth.middleware import Caller
 from muster.api.context import ContextDep
 from muster.api.jobs import log_stream, status, submit
+from muster.api.jobs.batch_reader import BatchReader
 from muster.api.requests import BatchRequest, JobRequest, StatesRequest, StreamRequest, StrictRoute
 from muster.control import Submissions
 from muster.frameworks import resolve_job
@@ -28,7 +29,6 @@ from muster.model.errors import InvalidInput, Refused, quoted
 from muster.model.job.batch import Accepted, of_job
 from muster.model.job.resolve import as_file
 from muster.model.job.resolved import ResolvedJob
-from muster.model.job.spec import JobSpec
 from muster.model.state.job import JobState
 from muster.model.views.jobs import JobPage, JobStatus, Why
 from muster.store import IdempotencyRecord, JobFilter
@@ -185,9 +185,10 @@ def _digest(request: JobRequest) -> str:
 def _parse_batch(written: Sequence[object]) -> tuple[list[ResolvedJob], str]:
     specs: list[ResolvedJob] = []
     names: set[str] = set()
+    reader = BatchReader()
     try:
         for data in written:
-            spec = resolve_job(JobSpec.parse(data))
+            spec = reader.read(data)
             if spec.schedule:
                 raise Refused.at(("schedule",), "a batch cannot have a schedule; submit it alone")
             for path, _, name in spec.dependencies():
