@@ -40,8 +40,8 @@ from muster.simulation.summary import grouped, summarise
 
 FIFO_COMPLETION = 65_720.5
 FIFO_WAIT_P999 = 587_040
-MOST_COMPLETION = {"apart": 15_500, "shared": 12_300}
-LEAST_PROMPT = 99  # percent of the jobs within their guarantee
+MAX_COMPLETION = {"apart": 15_500, "shared": 12_300}
+MIN_PROMPT = 99  # percent of the jobs within their guarantee
 PROMPT = 60
 CHECKPOINTS = 600.0
 SETTINGS = ("fifo", "apart", "shared")
@@ -101,7 +101,7 @@ def report(setting: str, trace: Workload, result: Result, clusters: Clusters, wh
         same = abs(mean - FIFO_COMPLETION) < 0.1
         rows.append(("mean completion time, s", mean, f"reference {FIFO_COMPLETION:,}", same))
     else:
-        most = MOST_COMPLETION[setting]
+        most = MAX_COMPLETION[setting]
         rows.append(("mean completion time, s", mean, f"at most {most:,}", mean <= most))
     no_worse = int(longest) <= FIFO_WAIT_P999
     rows.append(("99.9th-percentile wait, s", longest, f"FIFO {FIFO_WAIT_P999:,}", no_worse))
@@ -109,7 +109,7 @@ def report(setting: str, trace: Workload, result: Result, clusters: Clusters, wh
         within = within_guarantee(result, clusters)
         prompt = 100 * fmean(job.wait is not None and job.wait <= PROMPT for job in within)
         label = f"% of {len(within):,} jobs within guarantee that start in {PROMPT} s"
-        rows.append((label, prompt, f"at least {LEAST_PROMPT}", prompt >= LEAST_PROMPT))
+        rows.append((label, prompt, f"at least {MIN_PROMPT}", prompt >= MIN_PROMPT))
     for label, value, target, met in rows:
         verdict = f"   {'met' if met else 'MISSED'}: {target}" if whole else ""
         print(f"  {label:<54}{value:>12,.1f}{verdict}")

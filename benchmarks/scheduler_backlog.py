@@ -29,8 +29,8 @@ from muster.model.job.spec import JobSpec
 NODES = 10_000
 EVENTS = 500  # in one round
 ROUNDS = 5
-MOST_RATIO = 2.0
-MOST_MEMORY = 2 * 2**30
+MAX_RATIO = 2.0
+MAX_MEMORY = 2 * 2**30
 
 
 def distinct_shapes(count: int) -> list[ResolvedJob]:
@@ -99,7 +99,7 @@ def main() -> int:
             with ProcessPoolExecutor(1) as pool:
                 cost, starts, memory = pool.submit(measure, shapes, waiting).result()
             baseline = baseline or cost
-            met &= cost <= MOST_RATIO * baseline and memory <= MOST_MEMORY
+            met &= cost <= MAX_RATIO * baseline and memory <= MAX_MEMORY
             print(
                 f"{shapes:>6,}{waiting:>11,}{cost * 1e6:>11,.0f}{cost / baseline:>8.2f}"
                 f"{starts:>15.2f}{memory / 2**20:>11,.0f}",

@@ -29,7 +29,7 @@ from muster.store.tables import metadata
 SITE = Site(nodes=100, clusters=2, users=20)
 SAMPLES = 60
 EVERY = 3  # seconds
-MOST_GROWTH = 1.05
+MAX_GROWTH = 1.05
 _SIZE = {
     "sqlite": "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
     "postgresql": "SELECT pg_database_size(current_database())",
@@ -118,7 +118,7 @@ def report(database: str, samples: list[Sample]) -> bool:
             median(each[name] for each in samples[start : start + quarter])
             for start in (quarter, 3 * quarter)
         )
-        grew = late > early * MOST_GROWTH + (name == "descriptors")  # a connection comes and goes
+        grew = late > early * MAX_GROWTH + (name == "descriptors")  # a connection comes and goes
         steady &= not grew or name.startswith(("rows", "history"))
         if early or late:
             print(f"{name:<26}{early:>16,.1f}{late:>16,.1f}{'  grew' if grew else ''}")

@@ -29,7 +29,7 @@ from muster.store.tables import attempts
 TARGETS = {"singles": 500, "batches": 10_000, "gangs": 5000, "tasks": 1000}
 GANG = 10
 _MEAN_GPUS = 3.75
-_LARGEST_PLUG = 1000
+MAX_PLUG = 1000
 _HEADROOM = 3  # the nodes could take this many times the target
 
 
@@ -45,7 +45,7 @@ class Flow:
 async def plug(service: Service) -> list[str]:
     """Fill every node, with jobs that never end."""
     site = service.site
-    size = min(site.nodes // site.clusters, _LARGEST_PLUG)
+    size = min(site.nodes // site.clusters, MAX_PLUG)
     job = {"command": "hold", "queue": queue_of(0), "replicas": size, "resources": {"gpu": GPUS}}
     ids = await service.submit(0, [job] * (site.nodes // size))
     while (await service.call(0, "GET", "/jobs?state=queued&state=starting&limit=1"))["jobs"]:

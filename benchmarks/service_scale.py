@@ -23,7 +23,7 @@ from sqlalchemy import func, select
 from muster.store.tables import jobs as stored
 
 CLUSTERS = 50
-MOST_MEMORY = 4 * 2**30
+MAX_MEMORY = 4 * 2**30
 TARGET = TARGETS["gangs"]
 
 
@@ -70,7 +70,7 @@ def main() -> int:
         tenth, whole = (asyncio.run(measure(database, part, options)) for part in (10, 1))
         ratios = Costs(*(large / small for large, small in zip(whole, tenth, strict=True)))
         print("ratios:", ", ".join(f"{name} {it:.1f}" for name, it in ratios._asdict().items()))
-        met &= whole.memory < MOST_MEMORY and 1 / whole.start >= TARGET and max(ratios) <= 10
+        met &= whole.memory < MAX_MEMORY and 1 / whole.start >= TARGET and max(ratios) <= 10
     return 0 if met else 1
 
 

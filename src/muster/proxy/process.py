@@ -50,7 +50,7 @@ class Proxy:
         self._stopping = False
 
     async def run(self) -> None:
-        loop, pipe = asyncio.get_running_loop(), open_fifo(self._files.routes.bell)
+        loop, pipe = asyncio.get_running_loop(), open_fifo(self._files.routes.fifo)
         loop.add_reader(pipe, self._on_new_routes, pipe)
         loop.add_signal_handler(signal.SIGTERM, self._stop)
         idle_checks = asyncio.create_task(self._check_idleness())

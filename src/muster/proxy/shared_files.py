@@ -25,12 +25,12 @@ class SharedFile(Generic[T]):
 
     def __init__(self, path: Path, kind: type[T]) -> None:
         self._path = path
-        self.bell = path.with_suffix(".bell")
+        self.fifo = path.with_suffix(".bell")
         self._kind = kind
 
     def write(self, value: T) -> None:
         write_private(self._path, msgspec.json.encode(value))
-        wake_server(str(self.bell), "")
+        wake_server(str(self.fifo), "")
 
     def read(self) -> T:
         try:

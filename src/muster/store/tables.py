@@ -231,7 +231,7 @@ usage_journal = Table(
     "usage_journal",
     metadata,
     Column("seq", _Serial, primary_key=True),
-    Column("charges", LargeBinary, nullable=False),  # of one turn, until they are added to `usage`
+    Column("charges", LargeBinary, nullable=False),  # of one commit, until added to `usage`
     sqlite_autoincrement=True,
 )
 

@@ -81,7 +81,7 @@ class RoutePublisher:
         self._routes = replace(self._routes, jobs=jobs)
         if self._thread is None:
             self.files.create(self.settings.key)
-            self._wakeup = WakeupPipe(self.files.status.bell)
+            self._wakeup = WakeupPipe(self.files.status.fifo)
             self._thread = threading.Thread(target=self._run, name="routes", daemon=True)
             self._thread.start()
         self._wakeup.wake()

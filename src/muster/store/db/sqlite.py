@@ -1,4 +1,4 @@
-"""What is particular to SQLite: the file, its settings, and room kept back for a full disk."""
+"""What is particular to SQLite: the file, its settings, and space held back for a full disk."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _WRITER_SETTINGS = (
     *_SETTINGS,
     "cache_size = -65536",  # in KiB
     "temp_store = MEMORY",  # or each statement of many rows copies the pages it changes to a file
-    "wal_autocheckpoint = 16384",  # pages. A busy turn changes over 1,000, and mostly the same ones
+    "wal_autocheckpoint = 16384",  # pages. A busy commit changes over 1,000, mostly the same ones
 )
 
 

@@ -25,7 +25,7 @@ class LogCursor:
         directory.mkdir(mode=0o700, exist_ok=True)
         self._log = log_files.LogWriter(directory, limit)
         self._mask = masking.mask_of(directory)
-        self._folder = directory
+        self._directory = directory
         second, begins = log_files.bookmark(directory)
         self._second, self._skip = second.encode(), max(self._log.offset - begins, 0)
         self._unread = b""
@@ -74,4 +74,4 @@ class LogCursor:
     def _begin(self, second: bytes) -> None:
         self._second, self._skip = second, 0
         with suppress(OSError):  # a full disk drops output, as it does locally
-            log_files.set_bookmark(self._folder, second.decode(), self._log.offset)
+            log_files.set_bookmark(self._directory, second.decode(), self._log.offset)
