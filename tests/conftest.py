@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 
 import pytest
@@ -8,7 +9,7 @@ from tests.support.installation import Installation
 from tests.support.kubernetes import close_clusters
 from tests.support.postgres import Postgres
 
-_SKIPPED = "muster/skipped"
+_PASSED = "muster/passed"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -19,28 +20,25 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
 
 
 def pytest_addoption(parser):
-    meaning = "run only the tests that skipped in the last run without this option"
-    parser.addoption("--last-skipped", action="store_true", help=meaning)
+    meaning = "leave out the tests that passed in the last run without this option"
+    parser.addoption("--remaining", action="store_true", help=meaning)
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if hasattr(config, "cache") and not config.getoption("last_skipped"):
-        skipped = terminalreporter.stats.get("skipped", ())
-        config.cache.set(_SKIPPED, sorted({_without_group(each.nodeid) for each in skipped}))
+    # Not those that skipped: without its data or its framework, a test may not even be collected.
+    if hasattr(config, "cache") and not config.getoption("remaining"):
+        passed = terminalreporter.stats.get("passed", ())
+        config.cache.set(_PASSED, [_without_group(each.nodeid) for each in passed])
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("last_skipped"):
-        skipped = set(config.cache.get(_SKIPPED, ()))
-
-        def was_skipped(item):  # by itself, or with its whole file or directory
-            return any(_without_group(node.nodeid) in skipped for node in item.listchain())
-
-        items[:] = filter(was_skipped, items)
+    if config.getoption("remaining"):
+        passed = set(config.cache.get(_PASSED, ()))
+        items[:] = [item for item in items if _without_group(item.nodeid) not in passed]
 
 
 def _without_group(name):
-    return name.partition("@")[0]  # pytest-xdist appends it
+    return re.sub(r"@[^\]]*$", "", name)  # pytest-xdist appends it
 
 
 @pytest.hookimpl(wrapper=True)
