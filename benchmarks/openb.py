@@ -24,7 +24,7 @@ from muster.model.queue.spec import QueueConfig
 from muster.model.resources import GPU
 from muster.simulation import Result, simulate
 
-LISTS = ("default", "gpushare60", "gpuspec33")
+LISTS = ("default", "gpushare60", "gpuspec33", "cpu250")
 POINTS = (100, 130)  # demand that has arrived, as a percentage of the GPUs
 
 
@@ -73,7 +73,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--lists", nargs="+", choices=LISTS, default=LISTS)
+    parser.add_argument(
+        "--lists", nargs="+", default=LISTS, help="the NAME of openb_pod_list_NAME.csv"
+    )
     parser.add_argument("--seeds", type=int, choices=range(1, 11), default=10)
     parser.add_argument("--placement", choices=("pack", "best_fit", "spread"))
     options = parser.parse_args()

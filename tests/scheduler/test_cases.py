@@ -112,6 +112,16 @@ def test_c07_small_jobs_do_not_strand_gpus():
     assert story.start("large") == 9
 
 
+def test_c07_tasks_without_gpus_leave_most_gpu_nodes_whole():
+    story = Story(
+        [node(count=4, cpu=96, gpu=8)],
+        job("cpus", count=4, every=1, cpu=16, runs="1h"),
+        job("large", at=5, count=3, cpu=88, gpu=8, runs="1h"),
+    )
+    assert len(set(story.nodes("cpus"))) == 1
+    assert not set(story.nodes("large")) & set(story.nodes("cpus"))
+
+
 def test_c08_a_waiting_job_says_why_with_numbers():
     story = Story(
         [node(count=2, gpu=8), node("hopper", gpu=8, labels={"gpu": "h100"})],

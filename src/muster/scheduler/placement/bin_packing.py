@@ -232,8 +232,8 @@ class CpuPacking(Index):
                 continue
             if best is not None and not best[0] and gpus > best[1]:
                 break
-            positions = range(bisect_left(bucket, lowest), len(bucket))
-            for position in reversed(positions) if gpus else positions:
+            # The fewest CPUs that suffice, so that nodes rich in CPUs stay whole for large tasks.
+            for position in range(bisect_left(bucket, lowest), len(bucket)):
                 node = nodes[bucket[position] & NUMBER]
                 if node.free + probe & guard == guard and (allowed is None or allowed(node)):
                     loss, cpus = 0.0, bucket[position] >> NUMBER_BITS
