@@ -28,10 +28,10 @@ class Postgres:
         self._settings = {"fsync": "on" if durable else "off"} | settings
         self._numbers = itertools.count(1)
         self._process = None
-        self._account = {}
+        self.account = {}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             nobody = pwd.getpwnam("nobody")
-            self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            self.account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
         self.port = reserve_port()
 
     def __enter__(self):
@@ -70,7 +70,7 @@ class Postgres:
                 [self._programs / "postgres", "-D", "data", *options],
                 cwd=self.folder,
                 stderr=log,
-                **self._account,
+                **self.account,
             )
         until(self._answers, "PostgreSQL to start")
 
@@ -88,16 +88,16 @@ class Postgres:
 
     def _create(self):
         (self.folder / "password").write_text(PASSWORD)
-        if self._account:
+        if self.account:
             for path in (self.folder, self.folder / "password"):
-                os.chown(path, self._account["user"], self._account["group"])
+                os.chown(path, self.account["user"], self.account["group"])
         options = "--username=muster --pwfile=password --auth=scram-sha-256 --no-sync"
         subprocess.run(
             [self._programs / "initdb", "data", "--encoding=UTF8", "--no-locale", *options.split()],
             cwd=self.folder,
             stdout=subprocess.DEVNULL,
             check=True,
-            **self._account,
+            **self.account,
         )
 
     def _answers(self):

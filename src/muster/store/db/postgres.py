@@ -1,4 +1,8 @@
-"""What is particular to PostgreSQL: its URL, and never waiting long for a server that has gone."""
+"""What is particular to PostgreSQL: its URL, and never waiting long for a server that has gone.
+
+No setting, lock or prepared statement outlives its transaction. Behind a pooler such as PgBouncer,
+the next transaction gets another session, and someone else gets this one.
+"""
 
 from __future__ import annotations
 
@@ -27,13 +31,10 @@ _DEFAULTS = {  # the URL may override each
     "keepalives_count": 3,
     "tcp_user_timeout": 5000,
 }
-_SESSION = f"""
-    SET statement_timeout = '{_TIMEOUT}s';
-    -- A replica that is paused in a transaction must not keep its locks.
-    SET idle_in_transaction_session_timeout = '5s';
-    SET jit = off;
-    -- An acknowledged job survives a crash. A stricter setting is left as it is.
-    SELECT set_config('synchronous_commit', 'on', false)
+_IDLE_TIMEOUT = 5.0  # a replica that is paused in a transaction must not keep its locks
+# An acknowledged job survives a crash. A stricter setting is left as it is.
+_DURABLE = """
+    SELECT set_config('synchronous_commit', 'on', true)
     WHERE current_setting('synchronous_commit') = 'off'
 """
 _BAD_URL = (
@@ -58,19 +59,14 @@ class Postgres:
     def begin(self, connection: Connection, *, writing: bool, timeout: float | None) -> None:
         driver = connection.connection.driver_connection
         assert isinstance(driver, _TimedConnection)
-        driver.isolation_level = (
-            psycopg.IsolationLevel.READ_COMMITTED
-            if writing
-            else psycopg.IsolationLevel.REPEATABLE_READ
-        )
         driver.timeout = timeout or _TIMEOUT
-        connection.begin()
-        if timeout is not None:
-            limit = 0 if math.isinf(timeout) else math.ceil(timeout * 1000)
-            connection.exec_driver_sql(
-                f"SET LOCAL statement_timeout = {limit}; "
-                f"SET LOCAL idle_in_transaction_session_timeout = {limit}"
-            )
+        connection.exec_driver_sql(
+            f"BEGIN ISOLATION LEVEL {'READ COMMITTED' if writing else 'REPEATABLE READ'}; "
+            f"SET LOCAL statement_timeout = {_milliseconds(timeout or _TIMEOUT)}; "
+            "SET LOCAL idle_in_transaction_session_timeout = "
+            f"{_milliseconds(timeout or _IDLE_TIMEOUT)}; "
+            f"SET LOCAL jit = off; {_DURABLE if writing else ''}"
+        )
 
     def follow_indexes(self, connection: Connection) -> None:
         # The planner takes each lookup for a seek on a disk, though recent rows lie together.
@@ -111,18 +107,14 @@ class Postgres:
 
     def _connect(self, _dialect: object, _record: object, _: object, given: dict[str, Any]) -> Any:
         options: dict[str, Any] = given | self._settings | {"client_encoding": "UTF8"}
-        connection = _TimedConnection.connect(autocommit=True, **options)
-        try:
-            if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
-                raise Unavailable(
-                    f"{self.name} has the encoding {encoding}; "
-                    "create it with ENCODING 'UTF8' TEMPLATE template0"
-                )
-            connection.execute(_SESSION)
-        except BaseException:
+        # With autocommit, `begin` sends BEGIN and its settings in one round trip.
+        connection = _TimedConnection.connect(autocommit=True, prepare_threshold=None, **options)
+        if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
             connection.close()
-            raise
-        connection.autocommit = False
+            raise Unavailable(
+                f"{self.name} has the encoding {encoding}; "
+                "create it with ENCODING 'UTF8' TEMPLATE template0"
+            )
         return connection
 
 
@@ -157,12 +149,14 @@ def _ping(connection: _TimedConnection, *_: object) -> None:
         return
     connection.timeout = 0
     try:
-        connection.autocommit = True
         connection.execute("")
-        connection.autocommit = False
     except psycopg.Error as error:
         raise InvalidatePoolError from error  # the pool then makes all its connections anew
     connection.timeout = _TIMEOUT
+
+
+def _milliseconds(timeout: float) -> int:
+    return 0 if math.isinf(timeout) else math.ceil(timeout * 1000)
 
 
 def _read_url(url: str) -> dict[str, Any]:
