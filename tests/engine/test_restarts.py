@@ -300,3 +300,93 @@ def test_whatever_happens_the_books_agree_and_the_job_can_still_end(reactions, m
             break
     world.run(1000)
     assert (world.jobs["j"].state.finished, in_use(world)) == (True, 0)
+
+
+ELASTIC = {"min": 1, "max": 2}
+
+
+def starts_of(world, task):
+    return [a.started_at for a in world.attempts if (a.job, a.task) == ("j", task)]
+
+
+def second_task_fails(job, attempt):
+    return (0.01, 1) if attempt.index == 1 else None
+
+
+@pytest.mark.parametrize(
+    "rule", [{"on": {"event": "failed", "do": "ignore"}}, {"completion": {"min_failed": 2}}]
+)
+def test_a_failed_elastic_replica_that_the_job_goes_on_without_stays_failed(rule):
+    world = World(3, second_task_fails)
+    world.submit("j", replicas={"min": 1, "max": 3}, **rule)
+    world.run(1)
+    world.restart()
+    world.run(1)
+    assert (starts_of(world, "worker-1"), [*world.live("j")]) == ([0], ["worker-0", "worker-2"])
+
+    world.submit("urgent", replicas=3, priority=1)
+    world.engine.cancel("urgent", "cancelled", world.now)
+    world.run(1)
+    assert len(starts_of(world, "worker-1")) == 2  # a new run has all its tasks again
+
+
+@pytest.mark.parametrize("action", ["restart_task", "restart_role"])
+def test_an_elastic_replica_has_the_pauses_and_the_limit_of_any_task(action):
+    world = World(1, second_task_fails, cpu=2)
+    job = world.submit("j", replicas=ELASTIC, on={"event": "failed", "do": action, "retries": 3})
+    world.run(7)
+    assert (job.state, [*map(round, starts_of(world, "worker-1"))]) == ("failed", [0, 0, 2, 6])
+
+
+@pytest.mark.parametrize(("outcome", "starts"), [(Outcome.LOST, 10), (Outcome.DEFERRED, 13)])
+def test_an_elastic_replica_that_the_platform_fails_returns_after_pauses(outcome, starts):
+    world = World(2)
+    job = world.submit("j", replicas=ELASTIC, on={"event": "lost", "do": "ignore"})
+    for _ in range(12):
+        if "worker-1" in world.live("j"):
+            world.end("j", "worker-1", None, outcome)
+        assert [*world.live("j")] == ["worker-0"]
+        world.run(300)
+    assert (len(starts_of(world, "worker-1")), job.run) == (starts, 1)
+
+
+@pytest.mark.parametrize(
+    ("rule", "ends", "state", "reason"),
+    [
+        ({"event": "failed"}, [1, 1], "failed", "no task succeeded: worker-0 exited with 1"),
+        ({"exit_codes": 3}, [3, 3], "succeeded", "it could do without 2 failed tasks"),
+        ({"event": "lost"}, [None, 0], "succeeded", "it could do without 1 lost task"),
+        ({"event": "lost"}, [None, None], "running", ""),
+    ],
+)
+def test_ignoring_tasks_makes_no_success_out_of_nothing(rule, ends, state, reason):
+    world = World(2)
+    job = world.submit("j", replicas=2, on=rule | {"do": "ignore"})
+    for index, code in enumerate(ends):
+        world.end("j", f"worker-{index}", code, Outcome.LOST if code is None else None)
+    assert (job.state, job.reason) == (state, reason)
+
+
+def test_a_task_that_breaks_off_after_its_peer_was_lost_and_replaced_costs_no_retry():
+    world = World(2)
+    job = world.submit("j", replicas=2, on={"event": "lost", "do": "restart_task"})
+    world.run(10)
+    world.end("j", "worker-1", None, Outcome.LOST)
+    world.end("j", "worker-0", 1, lost_peer=True)
+    world.run(10)
+    assert (job.state, job.run, job.retries_used) == ("running", 2, 0)
+
+    world.end("j", "worker-0", 1, lost_peer=True)  # nothing was lost in this run
+    world.run(10)
+    assert job.state == "failed"
+
+
+def test_one_crashing_task_of_a_large_service_is_replaced_after_growing_pauses():
+    world = World(1, cpu=32)
+    world.submit("j", replicas=20, service={})
+    world.run(100)
+    for _ in range(5):
+        world.end("j", max(world.live("j").values(), key=lambda a: a.number).task, 1)
+        while len(world.live("j")) < 20:
+            world.run(1)
+    assert [attempt.started_at for attempt in world.attempts[20:]] == [100, 102, 106, 114, 130]

@@ -1,5 +1,6 @@
 """The state machine alone, on a made-up clock."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -107,6 +108,38 @@ def test_peers_that_fail_because_a_task_was_lost_cost_no_retry():
     run = Run().begin()
     run.end(0, Outcome.FAILED, 1, lost_peer=True)
     run.end(1, Outcome.LOST)
+    assert (run.job.state, run.job.retries_used) == (JobState.QUEUED, 0)
+
+
+@pytest.mark.parametrize(
+    ("fields", "outcome", "code", "state"),
+    [
+        ({}, Outcome.FAILED, 1, "queued"),
+        ({"on": {"event": "failed", "do": "fail"}}, Outcome.FAILED, 1, "queued"),
+        ({"on": {"event": "lost", "do": "restart_task"}}, Outcome.FAILED, 1, "queued"),
+        ({"on": {"event": "lost", "do": "fail"}}, Outcome.FAILED, 1, "failed"),
+        ({}, Outcome.FAILED, 78, "failed"),
+        ({}, Outcome.OUT_OF_MEMORY, 137, "failed"),
+    ],
+)
+@pytest.mark.parametrize("says_so", [False, True])
+def test_a_loss_that_is_known_minutes_after_a_peer_has_failed_costs_no_retry(
+    fields, outcome, code, state, says_so
+):
+    run = Run(**fields).begin()
+    run.end(0, outcome, code, lost_peer=says_so)
+    run.advance(300).end(1, Outcome.LOST, message="was lost with node n")
+    assert (run.job.state, run.job.retries_used) == (state, 0)
+    if code == 1:
+        assert run.lifecycle.changes.events[-1].message == "worker-1 was lost with node n"
+        assert run.job.first_failure is None
+
+
+def test_a_gang_that_hangs_on_a_lost_task_costs_no_retry():
+    run = Run().begin()
+    run.lifecycle.report_hang(run.job, Outcome.HUNG, "silent", run.now)
+    run.end(0, Outcome.STOPPED)
+    run.advance(300).end(1, Outcome.LOST)
     assert (run.job.state, run.job.retries_used) == (JobState.QUEUED, 0)
 
 

@@ -29,7 +29,7 @@ class SchedulerSync:
         shown, changed, is_new = job, False, job.id not in self._runs
         if job.restart_state or job.owed or job.service_state or job.id in self._sent:
             avoided = (*job.restart_state.avoided_nodes,) if job.restart_state else ()
-            version = job.spec, job.owed, avoided
+            version = job.spec, job.owed, avoided, job.withheld()
             if changed := is_new or version != self._sent.get(job.id):
                 shown, self._sent[job.id] = self._adjust(job, now), version
         if is_new:

@@ -56,10 +56,16 @@ def is_permanent(spec: ResolvedJob, attempt: Attempt) -> bool:
     return attempt.outcome is Outcome.CANNOT_START or declared
 
 
-def is_free(spec: ResolvedJob, attempt: Attempt) -> bool:
+def is_transient(spec: ResolvedJob, attempt: Attempt) -> bool:
+    return attempt.outcome is Outcome.FAILED and attempt.exit_code in spec.exit_codes.transient
+
+
+def is_free(job: Job, attempt: Attempt) -> bool:
     """Whether restarting after it costs no retry: the platform's fault, or a transient one."""
-    declared = attempt.outcome is Outcome.FAILED and attempt.exit_code in spec.exit_codes.transient
-    return attempt.outcome is Outcome.LOST or declared
+    lost_at, started_at = job.restart_state and job.restart_state.lost_at, attempt.started_at
+    saw_loss = lost_at is not None and started_at is not None and started_at <= lost_at
+    by_platform = attempt.outcome is Outcome.LOST or (attempt.lost_peer and saw_loss)
+    return by_platform or is_transient(job.spec, attempt)
 
 
 def completed(job: Job, attempt: Attempt) -> str | None:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from muster.lifecycle import reactions, verdict
+from muster.lifecycle.timers import earliest
 from muster.lifecycle.transitions import Transitions
 from muster.model.job.recovery import ALWAYS
 from muster.model.job.resolved import ResolvedReaction
-from muster.model.state.job import Attempt, Job, Outcome
+from muster.model.state.job import Attempt, Job, Outcome, task_key
 from muster.model.units import round_duration
+
+_BY_PLATFORM = (Outcome.LOST, Outcome.DEFERRED)
 
 
 def react(transitions: Transitions, job: Job, attempt: Attempt, now: float) -> bool:
@@ -37,8 +40,11 @@ def react(transitions: Transitions, job: Job, attempt: Attempt, now: float) -> b
             transitions.end_run(job, Outcome.SUCCEEDED, reason, now)
         return True
     final = action not in ("restart_job", "fail") and attempt.outcome in reactions.OWN_FAILURES
-    if action == "ignore" or (final and reactions.is_tolerated(job, attempt)):
+    refused_growth = attempt.outcome is Outcome.DEFERRED and _is_elastic(job, attempt)
+    if action == "ignore" or refused_growth or (final and reactions.is_tolerated(job, attempt)):
         _tolerate(job, attempt)
+        if _is_elastic(job, attempt):
+            _leave_out(job, attempt, now)
         transitions.note(job, now, "tolerated", f"{verdict.describe_end(attempt)}; the job goes on")
         return True
     if reaction and reaction.then == "restart_job":
@@ -59,7 +65,8 @@ def resize(transitions: Transitions, job: Job, name: str) -> None:
     awaited = job.awaited()
     for index in range(replicas.min):
         before = job.attempts.get((name, index))
-        if (name, index) not in awaited and (before is None or before.left_on_request):
+        vacant = before is None or before.left_on_request or before.outcome in _BY_PLATFORM
+        if vacant and (name, index) not in awaited:
             if before is None or before.outcome is not None:
                 job.owed += ((name, index),)
             else:  # it is still stopping
@@ -68,15 +75,19 @@ def resize(transitions: Transitions, job: Job, name: str) -> None:
 
 def next_due(job: Job) -> float | None:
     """When a pause ends. A role's does not while some of the role is still stopping."""
-    return min(_pauses(job).values(), default=None)
+    left_out = job.restart_state.left_out.values() if job.restart_state else ()
+    return earliest(*_pauses(job).values(), *left_out)
 
 
 def end_pauses(transitions: Transitions, job: Job, now: float) -> None:
+    state = job.ensure_restart_state()
     for task in [task for task, at in _pauses(job).items() if at <= now]:
-        assert job.restart_state is not None
-        del job.restart_state.pausing[task]
-        role, _, index = task.rpartition("-")
-        job.owed += ((role, int(index)),)
+        del state.pausing[task]
+        state.left_out.pop(task, None)
+        job.owed += (task_key(task),)
+        transitions.changes.jobs[job] = None
+    for task in [task for task, at in state.left_out.items() if at is not None and at <= now]:
+        del state.left_out[task]
         transitions.changes.jobs[job] = None
 
 
@@ -95,9 +106,8 @@ def _restart(
     spec, state = job.spec, job.ensure_restart_state()
     whole_role = reaction.do == "restart_role"
     key = attempt.role if whole_role else attempt.task
-    streak = 1 + (state.streaks.get(key, 0) if attempt.length(now) < verdict.SETTLED_RUN else 0)
-    used = state.restarts.get(key, 0)
-    if free := reactions.is_free(spec, attempt):
+    streak, used = _streak(job, key, attempt, now), state.restarts.get(key, 0)
+    if free := reactions.is_free(job, attempt):
         allowed = streak <= verdict.MAX_LOSSES or reaction.retries == ALWAYS
     else:
         forbidden = reactions.is_permanent(spec, attempt) and not reaction.exit_codes
@@ -120,5 +130,27 @@ def _restart(
     return True
 
 
+def _leave_out(job: Job, attempt: Attempt, now: float) -> None:
+    """Growth would refill its index at once. It may later, if the fault was the platform's."""
+    state = job.ensure_restart_state()
+    streak = state.streaks[attempt.task] = _streak(job, attempt.task, attempt, now)
+    lost = attempt.outcome is Outcome.LOST and streak < verdict.MAX_LOSSES
+    returns = lost or attempt.outcome is Outcome.DEFERRED
+    pause = reactions.pause_before(streak + 1)
+    state.left_out[attempt.task] = now + pause if returns else None
+
+
+def _streak(job: Job, key: str, attempt: Attempt, now: float) -> int:
+    settled = attempt.length(now) >= verdict.SETTLED_RUN
+    return 1 if settled else job.ensure_restart_state().streaks.get(key, 0) + 1
+
+
+def _is_elastic(job: Job, attempt: Attempt) -> bool:
+    return attempt.index >= job.spec.roles[attempt.role].replicas.min
+
+
 def _tolerate(job: Job, attempt: Attempt) -> None:
-    job.ensure_restart_state().tolerated[attempt.task] = attempt.number
+    state = job.ensure_restart_state()
+    state.tolerated[attempt.task] = attempt.number
+    if attempt.outcome is Outcome.LOST:
+        state.lost_at = attempt.ended_at

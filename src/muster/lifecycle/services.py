@@ -199,10 +199,11 @@ class Services:
                     return
         since = _replica(job, attempt).healthy_since
         steady = since is not None and (attempt.ended_at or now) - since >= _STEADY
-        role_health.streak = 1 if steady else role_health.streak + 1
         # Tasks that fail together, as with their node, make one round and not a long streak.
-        rounds = -(-role_health.streak // job.spec.roles[attempt.role].replicas.max)
-        if pause := reactions.pause_before(rounds, job.spec.backoff):
+        if steady or attempt.number > role_health.round_of or not role_health.streak:
+            role_health.streak = 1 if steady else role_health.streak + 1
+            role_health.round_of = job.last_attempt
+        if pause := reactions.pause_before(role_health.streak, job.spec.backoff):
             role_health.pauses.append(now + pause)
         when = f" after a pause of {round_duration(pause)}" if pause else ""
         self._note(job, now, "restarting", f"{what}; it is replaced{when}")

@@ -332,7 +332,8 @@ class Lifecycle(Transitions):
         ran = 0.0 if job.run_started_at is None else max(ended_at - job.run_started_at, 0.0)
         job.run_seconds += ran
         job.losses = 0 if ran >= verdict.SETTLED_RUN else job.losses
-        if job.ending is Outcome.FAILED and (failed := verdict.first_failure(job)):
+        own_fault = job.ending is Outcome.FAILED and not verdict.causing_loss(job)
+        if own_fault and (failed := verdict.first_failure(job)):
             job.first_failure = failed.name
 
         result = external.judge(job, job.external) if job.external else verdict.judge(job)
@@ -346,6 +347,8 @@ class Lifecycle(Transitions):
         job.ending = job.stop_at = job.run_placed_at = job.run_started_at = None
         if job.restart_state:
             job.restart_state.tolerated.clear()
+            job.restart_state.left_out.clear()
+            job.restart_state.lost_at = None
         if result.state is JobState.SUSPENDED:
             self._enter_suspended(job, result.reason, now)
             return

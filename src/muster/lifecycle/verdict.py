@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from muster.lifecycle import reactions
 from muster.lifecycle.reactions import OWN_FAILURES, pause_before
 from muster.model.job.resolved import ResolvedReaction
+from muster.model.state import leftovers
 from muster.model.state.job import CANCEL_EXIT_CODE, Attempt, Job, JobState, Outcome
 from muster.model.units import counted, round_duration
 
@@ -42,6 +43,21 @@ def first_failure(job: Job) -> Attempt | None:
     return min(fatal, key=lambda a: (a.lost_peer, a.ended_at), default=None)
 
 
+def causing_loss(job: Job) -> Attempt | None:
+    """The lost attempt that is to blame for a run that failed or hung.
+
+    Its peers notice long before a node is given up, and few say so in words that can be recognised.
+    """
+    if job.ending not in (Outcome.FAILED, Outcome.HUNG) or (lost := _first_loss(job)) is None:
+        return None
+    if job.ending is Outcome.HUNG:
+        return lost
+    failed = first_failure(job)
+    if failed is None or failed.outcome is not Outcome.FAILED:
+        return None
+    return None if reactions.is_permanent(job.spec, failed) else lost
+
+
 def describe_end(attempt: Attempt) -> str:
     return f"{attempt.task} {attempt.message}"
 
@@ -53,7 +69,7 @@ def judge(job: Job) -> Verdict:
     if ending is Outcome.INTERNAL_ERROR:
         return Verdict(JobState.FAILED, job.reason, 1)
     if ending is Outcome.SUCCEEDED:
-        return Verdict(JobState.SUCCEEDED, job.reason, 0)
+        return _succeeded(job, job.reason)
     named = (a for a in job.attempts.values() if a.name == job.first_failure)
     if ending is Outcome.UNHEALTHY:
         codes = (a.exit_code for a in named if not a.stop_cause)
@@ -61,21 +77,37 @@ def judge(job: Job) -> Verdict:
     if ending is None:
         return _judge_natural_end(job)
     if ending is not Outcome.FAILED and _finished_anyway(job):
-        return Verdict(JobState.SUCCEEDED, "all tasks succeeded", 0)
+        return _succeeded(job, "all tasks succeeded")
     if ending is Outcome.TIMED_OUT:
         return Verdict(JobState.FAILED, job.reason, TIMEOUT_EXIT_CODE)
     if ending is Outcome.SUSPENDED:
         return Verdict(JobState.SUSPENDED, job.reason)
     if ending is Outcome.RESIZED:
         return Verdict(JobState.QUEUED, job.reason)
+    if lost := causing_loss(job):
+        reaction = reactions.to_end(job.spec, lost)
+        if reaction and reaction.do == "fail":
+            return Verdict(JobState.FAILED, describe_end(lost), 1)
+        return _restart_for_free(job, describe_end(lost))
     if ending in _JOB_EVENTS:
         return _judge_event(job, reactions.to_event(job.spec, _JOB_EVENTS[ending]))
-    if ending is Outcome.FAILED:
-        failed = first_failure(job) or next(named, None)
-    else:
-        lost = (a for a in job.attempts.values() if a.outcome is Outcome.LOST)
-        failed = next((a for a in lost if not job.tolerates(a)), None)
+    own = ending is Outcome.FAILED
+    failed = (first_failure(job) or next(named, None)) if own else _first_loss(job)
     return _restart_for_free(job, job.reason) if failed is None else _judge_task(job, failed)
+
+
+def _first_loss(job: Job) -> Attempt | None:
+    lost = (a for a in job.attempts.values() if a.outcome is Outcome.LOST)
+    return next((a for a in lost if not job.tolerates(a)), None)
+
+
+def _succeeded(job: Job, reason: str) -> Verdict:
+    """Work that was cut short in the background may be missing from the result."""
+    noted = [(a, note) for a in job.attempts.values() if (note := leftovers.note_in(a.message))]
+    if noted and noted[0][1] not in reason:
+        others = f"; so did {counted(len(noted) - 1, 'other task')}" if noted[1:] else ""
+        reason += f", but {noted[0][0].task} {noted[0][1]}{others}"
+    return Verdict(JobState.SUCCEEDED, reason, 0)
 
 
 def _finished_anyway(job: Job) -> bool:
@@ -88,8 +120,23 @@ def _judge_natural_end(job: Job) -> Verdict:
     failed = [a for a in job.attempts.values() if a.outcome in OWN_FAILURES and job.tolerates(a)]
     if reason := reactions.shortfall(job):
         return Verdict(JobState.FAILED, reason, (failed and failed[0].exit_code) or 1)
-    reason = f"it could do without {counted(len(failed), 'failed task')}"
-    return Verdict(JobState.SUCCEEDED, reason if failed else "all tasks succeeded", 0)
+    lost = [a for a in job.attempts.values() if a.outcome is Outcome.LOST and job.tolerates(a)]
+    if not any(_has_done_its_part(job, attempt) for attempt in job.attempts.values()):
+        if lost:
+            return _restart_for_free(job, describe_end(lost[0]))
+        if failed:
+            reason = f"no task succeeded: {describe_end(failed[0])}"
+            return Verdict(JobState.FAILED, reason, failed[0].exit_code or 1)
+    kinds = (failed, "failed task"), (lost, "lost task")
+    missing = " and ".join(counted(len(some), kind) for some, kind in kinds if some)
+    return _succeeded(job, f"it could do without {missing}" if missing else "all tasks succeeded")
+
+
+def _has_done_its_part(job: Job, attempt: Attempt) -> bool:
+    """An exit code that a rule names in order to ignore it is as good as 0."""
+    reaction = reactions.to_end(job.spec, attempt)
+    excused = reaction is not None and reaction.do == "ignore" and bool(reaction.exit_codes)
+    return excused or attempt.outcome is Outcome.SUCCEEDED
 
 
 def _judge_event(job: Job, reaction: ResolvedReaction | None) -> Verdict:
@@ -115,12 +162,13 @@ def _judge_task(job: Job, failed: Attempt) -> Verdict:
         return Verdict(JobState.FAILED, reason + ", which is permanent" * bool(declared), code)
     if reaction and reaction.do != "restart_job":  # it has used up its own restarts
         return Verdict(JobState.FAILED, f"{reason}, and has no restart left", code)
-    if reactions.is_free(spec, failed):
-        transient = ", which is transient" if failed.outcome is Outcome.FAILED else ""
-        return _restart_for_free(job, reason + transient, code if transient else 1)
+    if reactions.is_transient(spec, failed):
+        return _restart_for_free(job, f"{reason}, which is transient", code)
+    if reactions.is_free(job, failed):
+        return _restart_for_free(job, reason + ", after a peer was lost" * failed.lost_peer)
     allowed = reactions.allowed_restarts(spec, reaction)
     if failed.outcome is Outcome.SUCCEEDED and job.retries_used >= allowed:
-        return Verdict(JobState.SUCCEEDED, reason, 0)
+        return _succeeded(job, reason)
     return _retry(job, reason, allowed, code)
 
 

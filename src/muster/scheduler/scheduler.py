@@ -279,7 +279,7 @@ class Scheduler:
                 if info.ending or attempt.state is AttemptState.STOPPING:
                     task.exit_by = info.exit_deadline(now)
                 state.adopt(info, task)
-        if job.owed:
+        if job.owed or job.restart_state:
             info.note_missing(job)
 
     def _move_of(self, job: str) -> Claim | None:

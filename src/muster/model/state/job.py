@@ -22,6 +22,11 @@ _NO_CAPABILITIES = Capabilities()
 TaskKey = tuple[str, int]  # role and index
 
 
+def task_key(task: str) -> TaskKey:
+    role, _, index = task.rpartition("-")
+    return role, int(index)
+
+
 class JobState(StrEnum):
     QUEUED = "queued"
     STARTING = "starting"
@@ -165,6 +170,9 @@ class RestartState:
     streaks: dict[str, int] = field(default_factory=dict)  # likewise: quick restarts in a row
     avoided_nodes: dict[str, float] = field(default_factory=dict)  # by node: until when to avoid it
     overdue: bool = False  # it has missed its deadline, and that was reported
+    # By elastic replica: until when the job does not grow into its index. None is the run's end.
+    left_out: dict[str, float | None] = field(default_factory=dict)
+    lost_at: float | None = None  # when a task was last lost in this run, which went on
 
 
 @dataclass(slots=True, eq=False)
@@ -237,8 +245,12 @@ class Job:
     def awaited(self) -> set[TaskKey]:
         """The tasks that are to start in this run, now or after a pause."""
         paused = self.restart_state.pausing if self.restart_state else ()
-        keys = (task.rpartition("-") for task in paused)
-        return {*self.owed, *((role, int(index)) for role, _, index in keys)}
+        return {*self.owed, *map(task_key, paused)}
+
+    def withheld(self) -> frozenset[TaskKey]:
+        """The tasks that elastic growth must not start."""
+        state = self.restart_state
+        return frozenset(map(task_key, (*state.pausing, *state.left_out) if state else ()))
 
     def await_nothing(self) -> None:
         self.owed = ()

@@ -22,7 +22,8 @@ class RoleHealth:
     """How a role fares in keeping its tasks."""
 
     has_served: bool = False
-    streak: int = 0  # failures in a row
+    streak: int = 0  # rounds of failures in a row
+    round_of: int = 0  # attempts up to this number were placed before the last round began
     pauses: list[float] = field(default_factory=list)  # until when each failed task's slot is empty
     waiting_since: float | None = None  # for capacity
 

@@ -70,6 +70,7 @@ class JobInfo:
     requests: tuple[PendingRequest, ...] = ()
     external: ExternalWorkload | None = None
     missing_tasks: dict[TaskKey, bool] | None = None  # True for a restart
+    withheld: frozenset[TaskKey] = frozenset()  # it does not grow into these
     task_indexes: dict[str, TaskIndexes] | None = None
     anchor_node: Node | None = None  # one of its nodes; it grows only in that cluster or rack
 
@@ -108,12 +109,14 @@ class JobInfo:
         while (role, task_indexes.full_below) in self.tasks:
             task_indexes.full_below += 1
         free = (i for i in range(task_indexes.full_below, end) if (role, i) not in self.tasks)
+        free = (i for i in free if (role, i) not in self.withheld)
         more = list(islice((index for index in free if index not in indexes), limit))
         return (indexes + more)[:limit]
 
     def note_missing(self, record: Job) -> None:
         missing = (key for key in sorted(record.owed) if key not in self.tasks)
         self.missing_tasks = {key: key in record.attempts for key in missing}
+        self.withheld = record.withheld()
 
     def is_replacement(self, role: str, index: int) -> bool:
         """Whether this task replaces one that has only just ended."""
