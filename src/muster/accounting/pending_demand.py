@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
+
 from muster.model.job.resolved import ResolvedJob
 from muster.model.state.job import Job, JobState
 from muster.model.views.usage import RESOURCES
@@ -18,23 +21,25 @@ def wait_start(job: Job, now: float) -> float:
 
 class PendingDemand:
     def __init__(self) -> None:
-        self._waits: dict[str, dict[str, tuple[float, ResolvedJob]]] = {}  # by queue and job
+        self._waits: dict[str, tuple[str, float, ResolvedJob]] = {}  # by job: queue, since, spec
+        self._jobs: Counter[str] = Counter()  # by queue
         self.needs: dict[str, dict[str, int]] = {}  # by queue, without those below it
 
     def oldest(self) -> dict[str, float]:
         """By queue, when its longest wait began."""
-        return {queue: min(at for at, _ in waits.values()) for queue, waits in self._waits.items()}
+        oldest = dict.fromkeys(self._jobs, math.inf)
+        for queue, since, _ in self._waits.values():
+            if since < oldest[queue]:
+                oldest[queue] = since
+        return oldest
 
     def update(self, job: Job, now: float) -> None:
-        since, counted = self._waits.get(job.queue, {}).pop(job.id, (None, None))
-        if counted:
-            self._count(job.queue, counted, -1)
-            if not self._waits[job.queue]:
-                del self._waits[job.queue], self.needs[job.queue]
+        if counted := self._waits.pop(job.id, None):
+            self._count(counted[0], counted[2], -1)
         if waits_for_capacity(job):
-            spec, since = job.spec, wait_start(job, now) if since is None else since
-            self._waits.setdefault(job.queue, {})[job.id] = since, spec
-            self._count(job.queue, spec, 1)
+            queue, spec = job.queue, job.spec
+            self._waits[job.id] = queue, counted[1] if counted else wait_start(job, now), spec
+            self._count(queue, spec, 1)
 
     def _count(self, queue: str, spec: ResolvedJob, sign: int) -> None:
         needs = self.needs.get(queue) or self.needs.setdefault(queue, dict.fromkeys(RESOURCES, 0))
@@ -42,3 +47,6 @@ class PendingDemand:
             request, tasks = role.request, sign * role.replicas.min
             for name in RESOURCES:
                 needs[name] += tasks * request.get(name, 0)
+        self._jobs[queue] += sign
+        if not self._jobs[queue]:
+            del self._jobs[queue], self.needs[queue]

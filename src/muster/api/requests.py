@@ -4,15 +4,23 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation
 from starlette.exceptions import HTTPException
 
-from muster.model.base import Duration, Spec, Text, Whole, invalid_input
+from muster.model.base import (
+    Duration,
+    PositiveDuration,
+    QueuePath,
+    Spec,
+    Text,
+    Whole,
+    invalid_input,
+)
 from muster.model.errors import InvalidInput, quoted
 from muster.model.job.batch import MAX_BATCH_SIZE
 from muster.model.job.spec import JobSpec, ReplicaCount
@@ -20,6 +28,10 @@ from muster.model.launch import SubmitContext
 from muster.model.units import MIB, round_bytes
 
 MAX_BODY_SIZE = 8 * MIB  # the largest job file, plus environment variables
+
+
+def _or_none(value: object) -> object:
+    return None if value == "none" else value
 
 
 class JobRequest(Spec):
@@ -70,6 +82,20 @@ class ScaleRequest(Spec):
     replicas: ReplicaCount
     role: Text | None = None
     """The default is the only role, or `worker`."""
+
+
+class UpdateRequest(Spec):
+    """A field that is left out stays as it is."""
+
+    timeout: Annotated[PositiveDuration | None, BeforeValidator(_or_none)] = None
+    """The longest that one run may take, from its start, or `none`."""
+    priority: Whole | None = Field(default=None, ge=-(2**31), le=2**31 - 1)
+    queue: QueuePath | None = None
+    """Only for a job that waits or is suspended."""
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self if name in self.model_fields_set}
 
 
 class ExtendRequest(Spec):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import fields
 from datetime import UTC, datetime
 
+from muster.engine.waiting import waiting_tasks
 from muster.model.job.resolve import as_file
 from muster.model.resources import GPU_MEMORY, Resources
 from muster.model.state.job import Attempt, Job, JobState, Usage
@@ -45,7 +46,7 @@ def summary(job: Job, why_waiting: str | None = None) -> JobSummary:
         queue=job.queue,
         priority=job.spec.priority,
         state=job.state,
-        reason=why_waiting or _reason(job),
+        reason=_with_wait(job, why_waiting) if why_waiting else _reason(job),
         exit_code=job.exit_code,
         min_tasks=job.spec.min_tasks,
         max_tasks=job.spec.max_tasks,
@@ -81,9 +82,11 @@ def status(
 ) -> JobStatus:
     """`usage` has the latest samples of live attempts, by name. Only final ones are stored."""
     job = detail.job
-    current = set(job.attempts.values())
+    waiting = waiting_tasks(job)
+    current = set(job.attempts.values()).difference(map(job.attempts.get, waiting))
     ordered = sorted_attempts(job, detail.attempts)
     tasks = [_task(a, usage.get(a.name, a.usage)) for a in ordered if a in current]
+    tasks += (_unplaced(*task, "queued") for task in waiting)
     base = summary(job, why_waiting)
     return JobStatus(
         **{field.name: getattr(base, field.name) for field in fields(base)},
@@ -118,6 +121,10 @@ def failure(first_failure: Attempt, log_tail: bytes) -> Failure:
     )
 
 
+def _with_wait(job: Job, why_waiting: str) -> str:
+    return f"{job.reason}; {why_waiting}" if job.is_active and job.reason else why_waiting
+
+
 def _reason(job: Job) -> str:
     if job.ending is not None:
         return f"stopping: {job.reason}"
@@ -148,7 +155,11 @@ def _task(attempt: Attempt, usage: Usage | None) -> TaskStatus:
 def _pending_tasks(job: Job) -> list[TaskStatus]:
     state = "cancelled" if job.state.finished else "queued"
     return [
-        TaskStatus(name=f"{name}-{index}", role=name, index=index, state=state, ports={})
+        _unplaced(name, index, state)
         for name, role in job.spec.roles.items()
         for index in range(role.replicas.min)
     ]
+
+
+def _unplaced(role: str, index: int, state: str) -> TaskStatus:
+    return TaskStatus(name=f"{role}-{index}", role=role, index=index, state=state, ports={})

@@ -128,6 +128,14 @@ class Backend(LogSource, Protocol):
         """The attempt's end has been stored, so what kept its exit code may go."""
         return
 
+    def check_update(self, job: Job, updated: Job, live: Sequence[Attempt]) -> None:
+        """Raise unless the job and its live tasks can take this timeout, priority and queue."""
+        return
+
+    def set_timeout(self, attempts: Sequence[Attempt], timeout: float | None) -> None:
+        """Replace the timeout that these tasks keep by themselves, for when no server runs."""
+        return
+
     def permit(self, spec: ResolvedJob, queue: str, user: str) -> None:
         """Raise Refused unless this user and this queue may run the job here."""
         return

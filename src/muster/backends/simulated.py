@@ -200,6 +200,14 @@ class SimulatedBackend(Backend):
                 self._unreleased.add(attempt)
                 self._listener(AttemptEnded(*attempt.identity, now, Outcome.STOPPED))
 
+    def set_timeout(self, attempts: Sequence[Attempt], timeout: float | None) -> None:
+        with self._changed:
+            for task in filter(None, map(self._tasks.get, attempts)):
+                if task.timeout != (timeout or math.inf):
+                    task.timeout = timeout or math.inf
+                    self._await_end(task)
+                    self._changed.notify()
+
     def release(self, attempt: Attempt) -> None:
         self._unreleased.discard(attempt)
 
@@ -215,9 +223,12 @@ class SimulatedBackend(Backend):
         task = _Task(job, attempt, script, request, spec.timeout or math.inf, started_at)
         self._tasks[attempt] = task
         self._unreleased.add(attempt)
-        if task.ends_at < math.inf:
-            heapq.heappush(self._ends, (task.ends_at, next(self._numbers), attempt))
+        self._await_end(task)
         return task
+
+    def _await_end(self, task: _Task) -> None:
+        if task.ends_at < math.inf:
+            heapq.heappush(self._ends, (task.ends_at, next(self._numbers), task.attempt))
 
     def _run(self) -> None:
         sweep_at = time.time() + _SWEEP_EVERY
@@ -235,7 +246,7 @@ class SimulatedBackend(Backend):
     def _end_due(self, now: float) -> Iterator[AttemptEnded]:
         while self._ends and self._ends[0][0] <= now:
             at, _, attempt = heapq.heappop(self._ends)
-            if (task := self._tasks.get(attempt)) is None:
+            if (task := self._tasks.get(attempt)) is None or task.ends_at != at:
                 continue
             if task.timeout < task.script.runs:
                 yield self._end(

@@ -153,6 +153,18 @@ class JobCalls(Calls):
         """`replicas` is as in a job file: a number, or `{"min": 2, "max": 8}`."""
         return self._act(job, "scale", JobStatus, {"replicas": replicas, "role": role})
 
+    def update_job(
+        self,
+        job: JobRef,
+        *,
+        timeout: float | str | None = None,
+        priority: int | str | None = None,
+        queue: str | None = None,
+    ) -> JobStatus:
+        """Change what is given. `timeout="none"` removes it. Only a waiting job changes queues."""
+        fields = {"timeout": timeout, "priority": priority, "queue": queue}
+        return self._act(job, "update", JobStatus, fields)
+
     def extend(self, job: JobRef, time: float | str) -> Extension:
         """Ask to stay on draining nodes for this long from now."""
         return self._act(job, "extend", Extension, {"time": time})

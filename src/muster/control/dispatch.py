@@ -66,7 +66,7 @@ def apply_proxy_status(engine: Engine, seen: ProxyStatus, now: float) -> None:
 
 
 def adopt(engine: Engine, backends: BackendRouter, now: float) -> Changes:
-    """Catch up with tasks. Returns the starts and stops that their backends may have missed."""
+    """Catch up with tasks. Returns the starts, stops and timeouts that backends may have missed."""
     live = [a for job in engine.jobs.values() for a in job.attempts.values() if a.outcome is None]
     unfinished = engine.jobs | engine.parents.jobs
     for report in sorted(backends.adopt(unfinished, live), key=lambda report: report.at):
@@ -77,6 +77,8 @@ def adopt(engine: Engine, backends: BackendRouter, now: float) -> Changes:
             attempt.capabilities = backends.of(attempt).capabilities
         if starting := [a for a in job.attempts.values() if a.state is AttemptState.STARTING]:
             unsent.starts.append((job, starting))
+        if job.live:
+            unsent.revised[job] = None
     return unsent
 
 
@@ -101,6 +103,10 @@ def act(backends: BackendRouter, changes: Changes, add_env: Callable[[Launch], L
         if starting := [a for a in attempts if a.state is AttemptState.STARTING]:
             launches = [*map(add_env, frameworks.launches(job, starting))]
             backends.of(starting[0]).start(launches)  # a job's tasks share a backend
+    for job in changes.revised:
+        if job.live and not job.external:
+            live = [attempt for attempt in job.attempts.values() if attempt.outcome is None]
+            backends.of(live[0]).set_timeout(live, job.spec.timeout)
     for attempt in changes.attempts:
         if attempt.outcome is not None:
             backends.of(attempt).release(attempt)

@@ -11,6 +11,7 @@ from muster.engine.parents import ParentController
 from muster.engine.retrying import RetryPolicy
 from muster.engine.scheduler_sync import SchedulerSync
 from muster.engine.services import ServiceCommands
+from muster.engine.waiting import waiting_tasks
 from muster.lifecycle import Changes, Lifecycle, dependencies
 from muster.lifecycle.timers import Timers, earliest
 from muster.model.job.resolved import ResolvedJob
@@ -179,6 +180,20 @@ class Engine:
         self._lifecycle.scale(job, role, in_place=in_place, now=now)
         self._follow(job, now)
 
+    def update(self, job: Job, spec: ResolvedJob, queue: str | None, why: str, now: float) -> None:
+        """The spec has another timeout or priority. Only a job with no task may change queues."""
+        if queue is not None:
+            self._sync.forget(job, now)
+            job.queue = queue
+            if job.progress:
+                job.progress.queues = [queue] * len(spec.parts)
+        if not job.progress:
+            self._sync.expect_changes(job)
+        job.spec = spec
+        self._lifecycle.changes.revised[job] = None
+        self._lifecycle.note(job, now, "updated", why)
+        self._follow(job, now)
+
     def report_hang(self, job_id: str, run: int, finding: Outcome, reason: str, now: float) -> None:
         job = self.jobs.get(job_id)
         if job is not None and job.run == run and job.state is JobState.RUNNING:
@@ -244,10 +259,11 @@ class Engine:
         return earliest(*wakeups)
 
     def explain(self, job_id: str, now: float, *, brief: bool = False) -> Explanation | None:
-        """Why a job waits, or None if it does not."""
-        job = self.find(job_id)
-        if job is None or job.state is not JobState.QUEUED:
+        """Why a job or some of its tasks wait, or None if they do not."""
+        if (job := self.find(job_id)) is None:
             return None
+        if job.state is not JobState.QUEUED:
+            return self._explain_tasks(job, now, brief=brief)
         if job.waits_for:
             reason = dependencies.describe_wait(job, self.find)
             return Explanation(cause="dependency", reason=reason)
@@ -257,6 +273,15 @@ class Engine:
             left = round_duration(job.not_before - now)
             return Explanation(cause="pause", reason=f"{job.reason} ({left} left)")
         return self.scheduler.explain(job_id, now, brief=brief)
+
+    def _explain_tasks(self, job: Job, now: float, *, brief: bool) -> Explanation | None:
+        if not (waiting := len(waiting_tasks(job))):
+            return None
+        why = self.scheduler.explain(job.id, now, brief=brief)
+        if why.cause == "started":
+            return None
+        reason = f"{counted(waiting, 'more task waits', 'more tasks wait')}: {why.reason}"
+        return why.model_copy(update={"reason": reason})
 
     def _fire_timers(self, now: float) -> None:
         self.maintenance.tick(now)

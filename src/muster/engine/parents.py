@@ -100,6 +100,14 @@ class ParentController:
         found = self.jobs.get(parent)
         return members.unmade_member(found, index) if found else None
 
+    def family(self, job: Job) -> list[Job]:
+        """The job, its unfinished members, and theirs."""
+        found = [job]
+        for each in found:
+            if state := self._states.get(each.id):
+                found += state.unfinished.values()
+        return found
+
     def pause(self, job_id: str, reason: str, now: float) -> None:
         """Make no more members. Times that pass meanwhile are not made up for."""
         state = self._unfinished(job_id)
@@ -146,7 +154,7 @@ class ParentController:
         member = min(waiting, key=lambda member: bool(member.waits_for), default=None)
         if member is None:
             return Explanation(cause="schedule", reason=parent.reason)
-        why = of(member.id)
+        why = of(member.id) if member.state is JobState.QUEUED else None
         return why and why.model_copy(update={"reason": f"{member.spec.name}: {why.reason}"})
 
     def _unfinished(self, job_id: str) -> _ParentState:

@@ -149,7 +149,10 @@ class Scheduler:
         """
         info = self._state.jobs[job.id]
         info.note_missing(job)
+        retimed = job.spec.timeout != info.spec.timeout
         self._state.revise(info, job.spec, _copy(job.external))
+        if retimed:
+            self._estimates.note_timeout(info)
 
     def remove_job(self, job: str, now: float, *, ran: float | None = None) -> None:
         """Remove a job that has no tasks left. To be requeued after a run, it is added again.

@@ -14,6 +14,7 @@ from muster.api.context import Context
 from muster.archive.reader import MergedLogs
 from muster.control.admission.submit import Submitted
 from muster.engine import Engine
+from muster.engine.waiting import may_have_waiting_tasks
 from muster.model.auth.permissions import Permissions
 from muster.model.errors import NotFound, Unavailable
 from muster.model.state.job import Attempt, Job, JobState, Usage
@@ -35,6 +36,7 @@ async def status(context: Context, job: str) -> JobStatus:
             detail = await to_thread(context.store.detail, job_id)
     elif detail.job.state is JobState.RUNNING and context.can_query():
         usage = await context.ask(lambda engine, _: _usage(engine, job_id))
+        explanation = await explain(context, job_id) if may_have_waiting_tasks(detail.job) else None
     failure = await to_thread(_failure, context, detail) if detail.job.first_failure else None
     found = views.status(detail, explanation.reason if explanation else None, usage, failure)
     if not advice.is_old_enough(detail.job, time.time()):
@@ -63,7 +65,7 @@ async def final_status(context: Context, job_id: str, timeout: float) -> JobStat
 
 
 async def summaries(context: Context, jobs: Sequence[Job]) -> tuple[JobSummary, ...]:
-    waiting = [job.id for job in jobs if job.state is JobState.QUEUED]
+    waiting = [job.id for job in jobs if _may_wait(job)]
 
     def reasons(engine: Engine, now: float) -> dict[str, str]:
         found = {}
@@ -86,12 +88,13 @@ async def explain(context: Context, job_id: str, *, brief: bool = True) -> Expla
 async def why(context: Context, job_id: str, permissions: Permissions, *, forecast: bool) -> Why:
     explanation = await explain(context, job_id, brief=False)
     job = await to_thread(context.store.find, job_id)
-    if explanation is None or job.state is not JobState.QUEUED:
+    if explanation is None or not _may_wait(job):
         reason = views.summary(job).reason or "it is not waiting"
         return Why(id=job.id, name=job.spec.name, state=job.state, reason=reason)
     ahead = [await to_thread(context.store.find, other) for other in explanation.ahead]
     forecaster = context.require_leader().forecaster
-    expected = await forecaster.forecast(job.id) if forecast and not job.progress else None
+    forecast = forecast and job.state is JobState.QUEUED and not job.progress
+    expected = await forecaster.forecast(job.id) if forecast else None
     return Why(
         id=job.id,
         name=job.spec.name,
@@ -117,6 +120,10 @@ def log_tail(context: Context, attempt: Attempt, size: int) -> bytes:
         return logs_of(context, attempt.job).tail_log(attempt, size)
     except (NotFound, Unavailable):  # `muster logs` tells why
         return b""
+
+
+def _may_wait(job: Job) -> bool:
+    return job.state is JobState.QUEUED or may_have_waiting_tasks(job)
 
 
 def _explain(

@@ -1,4 +1,4 @@
-"""The routes that suspend, resume, scale and extend jobs."""
+"""The routes that suspend, resume, scale, update and extend jobs."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from functools import partial
 from fastapi import APIRouter
 
 from muster.api.auth import audit_middleware
-from muster.api.auth.authorization import ManagedJob, ResumableJob
+from muster.api.auth.authorization import ManagedJob, ResumableJob, SignedIn
 from muster.api.auth.middleware import Caller
 from muster.api.context import ContextDep
 from muster.api.jobs import status
-from muster.api.requests import ExtendRequest, ScaleRequest, StrictRoute
-from muster.control.admission import scale
+from muster.api.requests import ExtendRequest, ScaleRequest, StrictRoute, UpdateRequest
+from muster.control.admission import job_update, scale
+from muster.control.admission.job_update import JobUpdate
 from muster.engine import Engine
+from muster.model.errors import InvalidInput
 from muster.model.job.resolve import resolve_part
 from muster.model.job.resolved import ResolvedReplicas
 from muster.model.state.maintenance import Extension
@@ -52,6 +54,22 @@ async def scale_job(job: ResumableJob, request: ScaleRequest, context: ContextDe
         scale.scale(engine, context.backends, found, request.role, replicas, now)
 
     await context.change(resize)
+    return await status.status(context, job.id)
+
+
+@router.post("/update")
+async def update_job(
+    job: ResumableJob, request: UpdateRequest, context: ContextDep, permissions: SignedIn
+) -> JobStatus:
+    """Change a job's timeout, priority or queue. Its tasks run on.
+
+    For an array, a workflow or a schedule, this changes the unfinished members and those to come.
+    """
+    if not (fields := request.given):
+        raise InvalidInput.at((), "give a `timeout`, a `priority` or a `queue`")
+    audit_middleware.annotate(detail=", ".join(f"{k} to {v}" for k, v in fields.items()))
+    update = JobUpdate(job.id, fields, permissions)
+    await context.change(lambda e, now: job_update.update(e, context.backends, update, now))
     return await status.status(context, job.id)
 
 

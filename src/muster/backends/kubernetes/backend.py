@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import threading
 import zlib
 from collections import deque
@@ -27,7 +28,15 @@ from muster.backends.kubernetes.logs.log_capture import allow_open_files
 from muster.backends.kubernetes.nodes.inventory import Inventory
 from muster.backends.kubernetes.nodes.placeholders import Placeholders
 from muster.backends.kubernetes.nodes.pod_requests import amounts
-from muster.backends.kubernetes.pods import manifest, names, patching, permissions, resolve, service
+from muster.backends.kubernetes.pods import (
+    manifest,
+    names,
+    patching,
+    permissions,
+    resolve,
+    service,
+    timeouts,
+)
 from muster.backends.kubernetes.tasks.task import StartRequest
 from muster.backends.kubernetes.tasks.tracker import TaskTracker
 from muster.backends.kubernetes.view import ClusterView
@@ -240,6 +249,24 @@ class KubernetesBackend(Cluster):
 
     def stop(self, attempt: Attempt) -> None:
         self._soon(self._external.stop if attempt.adopted else self._tasks.stop, attempt)
+
+    def check_update(self, job: Job, updated: Job, live: Sequence[Attempt]) -> None:
+        before, after = self._namespace_of(job), self._namespace_of(updated)
+        if before != after and job.run and self.spec.checkpoints and not job.spec.checkpoint_store:
+            problem = (
+                f"its pods would move to namespace {after}, and its checkpoints are in {before}"
+            )
+            raise Refused.at(("queue",), f"{problem}; choose a queue of that namespace")
+        if (updated.spec.timeout or math.inf) <= (job.spec.timeout or math.inf):
+            return
+        for task in filter(None, (self._tasks.by_name.get(names.pod_name(a)) for a in live)):
+            if task.pod and not timeouts.can_reach(task.pod, self.spec, updated.spec.timeout):
+                problem = f"the pod of {task.attempt.task} has an `activeDeadlineSeconds`"
+                fix = "suspend the job, change its timeout, and resume it"
+                raise Conflict(f"{problem}, which Kubernetes lets nobody raise; {fix}")
+
+    def set_timeout(self, attempts: Sequence[Attempt], timeout: float | None) -> None:
+        self._soon(self._tasks.set_timeout, attempts, timeout)
 
     def release(self, attempt: Attempt) -> None:
         masking.forget(self._home.directory_of(attempt))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import json
 import logging
+import math
 import os
 import shlex
 import shutil
@@ -23,19 +24,19 @@ from muster.backends.local.execute import execute
 from muster.backends.local.host_resources import HostResources, Ports
 from muster.backends.local.launcher import Launcher
 from muster.backends.local.messages import ContainerConfig, TaskConfig
-from muster.backends.local.record import Record
+from muster.backends.local.record import Record, Slot
 from muster.backends.local.watch import Watch
 from muster.backends.pip import with_packages
 from muster.backends.protocol import Backend, BackendServices, Listener, StorageProbe
 from muster.home import write_private
 from muster.model.backend import LOCAL_BACKEND, Capabilities
-from muster.model.errors import NotFound, Problem, Refused, quoted
+from muster.model.errors import Conflict, NotFound, Problem, Refused, quoted
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import is_set_by_muster
 from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
 from muster.model.resources import CPU, MEMORY, Resources
-from muster.model.state.job import Attempt, AttemptSampled, Outcome, Report
+from muster.model.state.job import Attempt, AttemptSampled, Job, Outcome, Report
 from muster.model.units import MILLI
 from muster.model.views.exec import Command, Write
 from muster.staging.plan import Plan, is_url, plan_for
@@ -209,6 +210,21 @@ class LocalBackend(Backend):
             if watch := self._watches.get(attempt.name):
                 watch.stop_requested = True
                 self._report(watch)
+
+    def check_update(self, job: Job, updated: Job, live: Sequence[Attempt]) -> None:
+        if (updated.spec.timeout or math.inf) <= (job.spec.timeout or math.inf):
+            return
+        for attempt in live:
+            with suppress(OSError), Record(self._home.directory_of(attempt)) as record:
+                if (claim := record.read(Slot.CLAIM)) and claim.get("slots", 0) <= Slot.TIMEOUT:
+                    problem = f"{attempt.task} was started by a release that keeps a fixed timeout"
+                    raise Conflict(f"{problem}; suspend the job, change its timeout, and resume it")
+
+    def set_timeout(self, attempts: Sequence[Attempt], timeout: float | None) -> None:
+        for attempt in attempts:
+            # With no record it has ended, or has yet to be started with this timeout.
+            with suppress(OSError), Record(self._home.directory_of(attempt)) as record:
+                record.write(Slot.TIMEOUT, seconds=timeout)
 
     async def execute(self, attempt: Attempt, command: Command, write: Write) -> int:
         attempt_dir = self._home.directory_of(attempt)

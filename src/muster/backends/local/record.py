@@ -19,11 +19,12 @@ _MAX_MESSAGE_LENGTH = 600  # as JSON; what remains of a slot holds the other fie
 
 
 class Slot(IntEnum):
-    CLAIM = 0  # supervisor, boot, user: written before the spawn, so that there is at most one
+    CLAIM = 0  # supervisor, boot, user, slots: written before the spawn, so that there is only one
     START = 1  # pid, created, at; the pid is 0 while its data is fetched
     USAGE = 2  # the fields of `Usage`
     END = 3  # at, outcome, exit_code, message: written once no process is left
-    STOP = 4  # at: the one that a server writes, before it signals the supervisor
+    STOP = 4  # at: written by a server, before it signals the supervisor
+    TIMEOUT = 5  # seconds: written by a server, in place of the timeout that the task began with
 
 
 class Record:

@@ -47,7 +47,8 @@ def supervise(config: TaskConfig) -> None:
             return
         supervisor = _Supervisor(config, record, signals)
         user = config.account and config.account.name
-        record.write(Slot.CLAIM, supervisor=os.getpid(), boot=processes.boot_id(), user=user)
+        boot = processes.boot_id()
+        record.write(Slot.CLAIM, supervisor=os.getpid(), boot=boot, user=user, slots=len(Slot))
         supervisor.run()
         wake_server(config.doorbell, config.attempt)
         record.sync()
@@ -65,7 +66,7 @@ class _Supervisor:
         spec = config.container
         self._container = container.Container(config, spec) if spec else None
         self._started_at = time.time()
-        self._timeout_at = time.monotonic() + (config.timeout or math.inf)
+        self._began, self._timeout = time.monotonic(), config.timeout
         self._main: int | None = None  # the process that we spawned, while it lives
         self._exit: tuple[float, int] | None = None  # the main process's time and status
         self._verdict: Verdict | None = None  # set if we end the task
@@ -74,6 +75,10 @@ class _Supervisor:
         self._sigterm_at: float | None = None  # when something else sent us SIGTERM
         self._last_sample = (time.monotonic(), 0.0)
         self._usage: dict[str, float] = {"cpu": 0.0, "memory": 0, "peak_memory": 0}
+
+    @property
+    def _timeout_at(self) -> float:
+        return self._began + (self._timeout or math.inf)
 
     def run(self) -> None:
         output, task_end = os.pipe()
@@ -231,9 +236,10 @@ class _Supervisor:
     def _reason_to_stop(self, now: float) -> Verdict | None:
         if self._stop_requested:
             return "stopped", "was stopped"
+        if changed := self._record.read(Slot.TIMEOUT):
+            self._timeout = changed["seconds"]
         if now >= self._timeout_at:
-            timeout = round_duration(self._config.timeout or 0)
-            return "timed_out", f"reached its timeout of {timeout}"
+            return "timed_out", f"reached its timeout of {round_duration(self._timeout or 0)}"
         return None
 
     def _copy(self, output: int) -> bool:

@@ -86,6 +86,18 @@ def extend(time: str, job: str | None, as_json: bool) -> None:
     raise SystemExit(not answer.granted)
 
 
+def update_in_place(job: str, fields: dict[str, str | None], as_json: bool) -> None:
+    client = connect()
+    before = client.status(job)
+    with flag_errors():
+        after = client.update_job(before, **fields)
+    if as_json:
+        print_json(after)
+        return
+    changes = [e.message for e in after.events[len(before.events) :] if e.kind == "updated"]
+    echo(f"{after.name} ({after.id}): {changes[-1] if changes else 'it has that already'}")
+
+
 def _show(jobs: list[JobStatus], as_json: bool) -> None:
     if as_json:
         print_json(jobs)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from muster.cli.common import FILE, connect, examples, job_argument, json_flag, optional_job
+from muster.cli.jobs.actions import update_in_place
 from muster.cli.jobs.follow import report_end
 from muster.cli.jobs.job_builder import JobBuilder
 from muster.cli.jobs.job_flags import WithCommand, apply_flags, queue_flag, task_flags
@@ -41,6 +42,7 @@ def services(job: str | None, wait: bool, as_json: bool) -> None:
 @click.command(
     cls=WithCommand,
     epilog=examples(
+        "muster update train --timeout 4h --priority 5",
         "muster update api api.yaml",
         "muster update api --image example.org/api:2",
         "muster update api -- python server.py --threads 8",
@@ -49,6 +51,9 @@ def services(job: str | None, wait: bool, as_json: bool) -> None:
 )
 @job_argument
 @click.argument("file", required=False, type=FILE)
+@click.option("--timeout", metavar="TIME", help="From the start of its run, or `none`.")
+@click.option("--priority", metavar="N", help="Higher goes first.")
+@click.option("--queue", metavar="PATH", help="For a job that waits or is suspended.")
 @_replicas
 @task_flags
 @click.option("--code", is_flag=True, help="Send this directory to the pods, as FILE does.")
@@ -66,11 +71,21 @@ def update(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Roll a service to a new revision, with no request dropped.
+    """Change a job's timeout, priority or queue, or update a service.
 
-    FILE replaces the whole job; flags and COMMAND change one thing each. If the new tasks do not
-    get healthy, the service rolls back by itself and this exits with 1.
+    --timeout, --priority and --queue are for any job, and restart no task.
+
+    The rest rolls a service to a new revision, with no request dropped. FILE replaces the whole
+    job; flags and COMMAND change one thing each. If the new tasks do not get healthy, the service
+    rolls back by itself and this exits with 1.
     """
+    in_place = {name: flags.pop(name) for name in ("timeout", "priority", "queue")}
+    if any(value is not None for value in in_place.values()):
+        if file or command or code or restart or any(flags.values()):
+            problem = "--timeout, --priority and --queue cannot be combined with other changes"
+            raise click.UsageError(f"{problem}; make those in another `muster update`")
+        update_in_place(job, in_place, as_json)
+        return
     builder, client = JobBuilder(file), connect()
     before = client.service(job)
     if file is None:

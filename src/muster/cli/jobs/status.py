@@ -70,6 +70,7 @@ def _print_headline(job: JobStatus) -> None:
         "queue": job.queue,
         "user": job.user,
         "priority": job.priority or None,
+        "timeout": job.spec.get("timeout"),
         "resources": amounts(job.resources),
         "submitted": f"{clock(job.submitted_at)} ({elapsed(job.submitted_at)} ago)",
         "time": elapsed(job.started_at, job.finished_at),
@@ -92,7 +93,7 @@ def _checkpoints(job: JobStatus) -> str | None:
 
 
 def _next_command(job: JobStatus) -> str | None:
-    if job.state is JobState.QUEUED:
+    if job.state is JobState.QUEUED or any(task.state == "queued" for task in job.tasks):
         return f"muster why {job.id}"
     if job.state.finished:
         return None

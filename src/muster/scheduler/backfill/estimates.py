@@ -93,6 +93,18 @@ class Estimates:
             if role_req.kind is not None:
                 self._state.mix.count(role_req.kind, role_req.count)
 
+    def note_timeout(self, job: JobInfo) -> None:
+        """The job's timeout has changed, so the reservations that await it are planned again."""
+        if job.tasks:
+            self._state.running.remove(job)
+        job.length = self._length(job)
+        if job.tasks:
+            self._state.running.add(job)
+        self._state.reclassify(job)
+        for claim in {claim for task in job.tasks.values() for claim in task.awaited_by}:
+            if claim.is_reservation:
+                claim.expires = -math.inf
+
     def note_waiting(self, job: JobInfo) -> None:
         if self.run_times.bound(job.series) == math.inf:
             peers = self._unknown[job.series]

@@ -74,6 +74,7 @@ def _write_jobs(connection: Connection, batch: Commit) -> None:
     if batch.respecified:  # perhaps as a new revision
         revisions = [{"job": job.id, "revision": job.revision} for job in batch.respecified]
         connection.execute(_DROP_SPEC, revisions)
+        bulk.update(connection, jobs, ["id"], rows.write_queues([*batch.respecified]))
         bulk.insert(connection, specs, rows.write_specs([*batch.respecified]))
     if batch.events:
         bulk.insert(connection, events, rows.write_events(batch.events))

@@ -62,6 +62,11 @@ def write_changed_jobs(records: Sequence[Job]) -> Columns:
     return _JOB.write(records, _CHANGING)
 
 
+def write_queues(records: Sequence[Job]) -> Columns:
+    """Apart from the other columns, since setting this one rewrites its indexes."""
+    return _JOB.write(records, ["id", "queue"])
+
+
 def write_changed_attempts(records: Sequence[Attempt]) -> Columns:
     return _ATTEMPT.write(records, _COURSE)
 

@@ -93,6 +93,7 @@ class PodSpec(Part):
     overhead: Quantities | None = None
     resources: Requirements | None = None
     runtime_class_name: str = ""
+    active_deadline_seconds: int | None = None
     scheduling_gates: tuple[Any, ...] = ()
 
 

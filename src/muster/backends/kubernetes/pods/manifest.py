@@ -15,6 +15,7 @@ from muster.backends.kubernetes.pods import (
     names,
     parts,
     service,
+    timeouts,
 )
 from muster.backends.kubernetes.pods.parts import BUSYBOX, STATE_DIR, literal
 from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
@@ -74,6 +75,7 @@ def template(
     spec = job.spec
     pod = merged(_frame(cluster, job, role, namespace, has_code), sized(cluster, spec, role))
     pod = merged(pod, {"metadata": _metadata(installation, job, role, namespace)})
+    pod = timeouts.limited(pod, cluster, spec, role)
     main = parts.main_of(pod)
     pod["spec"].setdefault("automountServiceAccountToken", "serviceAccountName" in pod["spec"])
     has_gpu = any(name.startswith(cluster.gpu_resource) for name in main["resources"]["limits"])
@@ -197,9 +199,6 @@ def _frame(cluster: ClusterSpec, job: Job, role: str, namespace: str, has_code: 
     }
     if spec.max_tasks > 1:  # frameworks send their bare hostnames to each other
         frame["spec"]["dnsConfig"] = {"searches": [_domain(cluster, job, namespace)]}
-    if spec.timeout is not None:  # the server is exact; this is for when none runs
-        deadline = math.ceil(spec.timeout + cluster.start_timeout)
-        frame["spec"]["activeDeadlineSeconds"] = min(deadline, 2**31 - 1)
     if cluster.checkpoints:
         mount = {"mountPath": parts.CHECKPOINT_DIR, "subPath": job.id}
         frame = merged(frame, mounted("muster-checkpoints", cluster.checkpoints, **mount))

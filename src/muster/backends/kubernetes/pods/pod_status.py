@@ -13,6 +13,7 @@ DELETED = "lost its pod, which was deleted from outside Muster"
 
 # What run.sh leaves in the termination message.
 _INTERRUPTED = "muster-interrupted"
+_TIMED_OUT = "muster-interrupted: timeout"
 _REFUSED = "muster-refused: "
 
 _NO_PEER = 69  # how prepare.sh ends when a peer's name never resolves
@@ -163,7 +164,8 @@ def _own_end(main: Terminated, at: float | None) -> Termination:
 def _outside_cause(pod: Pod) -> tuple[Outcome, str]:
     status, node = pod.status, pod.spec.node_name
     disruption = pod.condition("DisruptionTarget")
-    if status.reason == "DeadlineExceeded":
+    main = pod.state_of(names.MAIN).terminated
+    if status.reason == "DeadlineExceeded" or (main and main.message.startswith(_TIMED_OUT)):
         return Outcome.TIMED_OUT, "reached its timeout"
     if status.reason == "Evicted":
         own = disruption is None and _OWN_STORAGE_LIMIT.search(status.message) is not None

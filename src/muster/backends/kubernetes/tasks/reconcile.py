@@ -9,11 +9,12 @@ from http import HTTPStatus
 from pathlib import Path
 
 from muster.backends import masking
+from muster.backends.kubernetes.api.client import MERGE
 from muster.backends.kubernetes.api.errors import ApiError, NotSent, ObjectNotFound
 from muster.backends.kubernetes.api.objects import Pod, pod_path
 from muster.backends.kubernetes.logs.log_capture import Log, LogCapture
 from muster.backends.kubernetes.nodes import convert
-from muster.backends.kubernetes.pods import names, pod_status
+from muster.backends.kubernetes.pods import names, pod_status, timeouts
 from muster.backends.kubernetes.pods.pod_status import StartProblem, Termination
 from muster.backends.kubernetes.tasks import removal
 from muster.backends.kubernetes.tasks.starter import Starter
@@ -64,6 +65,8 @@ class TaskReconciler:
             step = await self._remove(task, pod)
         else:
             self._notice_reclaim(task)
+            if patch := timeouts.patch_for(pod, self._view.spec, task.timeout):
+                await self._view.client.call("PATCH", pod.path, patch, content_type=MERGE)
             step = None if task.has_run else await self._prepare(task, pod)
         return min((wait for wait in (overdue, step) if wait is not None), default=None)
 

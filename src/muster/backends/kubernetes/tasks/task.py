@@ -33,6 +33,7 @@ class Task:
     name: str  # of its pod
     node: str  # as the cluster calls it
     charged: Mapping[str, int]  # in Kubernetes' terms
+    timeout: float | None = None  # its job's, as last committed
     has_run: bool = False
     maybe_created: bool = False  # by this server or an earlier one
     request: StartRequest | None = None  # until its pod has started

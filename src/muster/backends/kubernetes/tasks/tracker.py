@@ -100,6 +100,12 @@ class TaskTracker:
             task.stop_at, task.evict = time.monotonic(), attempt.stop_cause is Outcome.PREEMPTED
             self._reconciler.wake(task.name)
 
+    def set_timeout(self, attempts: Iterable[Attempt], timeout: float | None) -> None:
+        for attempt in attempts:
+            if (task := self.by_name.get(names.pod_name(attempt))) and task.timeout != timeout:
+                task.timeout = timeout
+                self._reconciler.wake(task.name)
+
     def release(self, attempt: Attempt) -> None:
         if task := self.by_name.get(names.pod_name(attempt)):
             self._forget(task)
@@ -154,7 +160,7 @@ class TaskTracker:
         request = job.spec_of(attempt).roles[attempt.role].request
         _, node = split_node_name(attempt.node)
         charged = devices.to_kubernetes(self._view.spec, request)
-        task = Task(job, attempt, names.pod_name(attempt), node, charged)
+        task = Task(job, attempt, names.pod_name(attempt), node, charged, job.spec.timeout)
         self.by_name[task.name] = task
         self._by_job.setdefault(job.id, set()).add(task)
         self._by_node.setdefault(node, set()).add(task)

@@ -5,6 +5,19 @@
 bb() { /muster/busybox "$@"; }
 refuse() { echo "muster: $2"; echo "muster-refused: $2" >/dev/termination-log; exit "$1"; }
 : >/muster/state/supervised
+# A server stops the task on time, so this acts only if none runs. The limit may change or go.
+[ ! -e /muster/timeout/seconds ] || (
+  clock() { read -r _now _rest </proc/uptime; _now=${_now%.*}; }
+  clock; _began=$_now
+  until clock; _limit=$(bb cat /muster/timeout/seconds); [ $((_now - _began)) -ge "$_limit" ]; do
+    bb sleep 2
+  done
+  : >/muster/state/timed-out
+  : >/muster/state/stopping
+  kill -TERM -1
+  bb sleep "$(bb cat /muster/grace)"
+  kill -KILL -1
+) >/dev/null 2>&1 &
 [ ! -e /muster/stage ] || { . /muster/stage; before; }
 case $1 in
   */*) _program=$1 ;;
@@ -26,6 +39,7 @@ else
   while kill -0 -1 && [ $((_ticks -= 1)) -ge 0 ]; do bb sleep 0.1; done
 fi
 [ ! -e /muster/stage ] || after
+[ ! -e /muster/state/timed-out ] || echo muster-interrupted: timeout >/dev/termination-log
 # Some runtimes drop the output that they have not read by the time that a container ends.
 bb sleep 0.2
 exit $_status
