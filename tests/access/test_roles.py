@@ -18,7 +18,11 @@ RESEARCH = {
     "access": {"viewers": {"users": "vic"}, "admins": {"groups": "leads"}},
     "queues": [{"name": "vision", "access": {"submitters": {"groups": "vision"}}}],
 }
-QUEUES = {"queues": [RESEARCH, {"name": "sales", "access": {"submitters": {"users": "eli"}}}]}
+QUEUES = {
+    "queues": [RESEARCH, {"name": "sales", "access": {"submitters": {"users": "eli"}}}],
+    "template": {"max_running": 5},
+    "max_priority": 5,
+}
 VISION = "research.vision"
 PAGE = "python -m http.server --bind 127.0.0.1 $MUSTER_PORT_UI"
 
@@ -178,6 +182,25 @@ def test_the_owner_opens_a_link_until_the_role_is_gone(team):
         former.exec(team.ids["running"], ["true"], write=print)
     with pytest.raises(Refused, match="no queue"):
         former.submit(command="true", queue=VISION)
+
+
+def test_an_update_or_a_rollback_takes_no_priority(team):
+    client = team.dee.client
+    web = {"command": PAGE, "ports": ["ui"], "service": {"port": "ui"}, "grace": 1}
+    job = team.dee.submit(name="hush-web", queue=VISION, priority=5, **web)
+    until(lambda: client.service(job).settled, "the service")
+    team.server.set_queues(QUEUES | {"max_priority": None})
+    try:
+        client.update(job, web | {"priority": 2})
+        for attempt in (
+            lambda: client.update(job, web | {"priority": 3}),
+            lambda: client.rollback(job),
+        ):
+            with pytest.raises(Refused, match="at most 0"):
+                attempt()
+    finally:
+        team.server.set_queues(QUEUES)
+        client.cancel(job)
 
 
 def test_a_followed_log_ends_with_its_token(team):

@@ -104,7 +104,7 @@ def test_volcanos_guarantee_is_never_lent_and_its_flat_names_still_work():
     assert [rule.queue for rule in config.rules] == ["default"]
     config = QueueConfig.parse(config.dump() | {"access": {"submitters": {"users": "*"}}})
     job = m.converted(m.volcano(m.task("a"), queue="vision"))
-    assert Permissions(Submitter("ann"), config).with_queues(job).queue == "lab.vision"
+    assert Permissions(Submitter("ann"), config).authorize(job).queue == "lab.vision"
 
 
 YUNIKORN = """\
@@ -153,7 +153,7 @@ def test_yunikorns_guarantee_is_lent_and_its_limits_rules_and_acls_carry_over():
     assert (config.order, vision.order, people.template.max) == ("priority", "fair", {"cpu": 8000})
     assert (vision.per_user.max_running, vision.groups["interns"].max) == (5, {"gpu": 2000})
     job = m.converted(m.batch())
-    assert Permissions(Submitter("cy", ("staff",)), config).with_queues(job).queue == "people.cy"
+    assert Permissions(Submitter("cy", ("staff",)), config).authorize(job).queue == "people.cy"
     levels = [Permissions(Submitter(*who), config) for who in (("li",), ("x", ("ops",)), ("x",))]
     assert [str(permissions.level("vision")) for permissions in levels] == [
         "submitter",

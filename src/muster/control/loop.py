@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from muster.backends.router import BackendRouter
@@ -243,6 +244,8 @@ class ControlLoop:
         snapshot = Snapshot(
             saved.queues, self._backends.nodes(), saved.jobs, saved.estimates, saved.drain_states
         )
+        if egress := self._backends.services.egress:
+            snapshot = replace(snapshot, operator=egress.operator)
         self._engine = Engine.restore(snapshot, time.time())
         self._fence.check()  # backends remove what no job needs, and this list may be stale
         unsent = dispatch.adopt(self._engine, self._backends, time.time())

@@ -14,6 +14,8 @@ from muster.engine.services import ServiceCommands
 from muster.engine.waiting import waiting_tasks
 from muster.lifecycle import Changes, Lifecycle, dependencies
 from muster.lifecycle.timers import Timers, earliest
+from muster.model.auth.permissions import Permissions
+from muster.model.errors import Forbidden, Refused
 from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
@@ -37,6 +39,7 @@ class Snapshot:
     jobs: Sequence[Job]  # the unfinished ones, oldest first
     estimates: Mapping[str, Any]
     drain_states: Mapping[str, DrainState] = field(default_factory=dict)
+    operator: str | None = None  # of a shared server, whose other users need roles
 
 
 class Engine:
@@ -48,6 +51,7 @@ class Engine:
         self.external_jobs: dict[str, Job] = {}  # the external workloads among them, by origin
         self.nodes: dict[str, Node] = {}
         self.queues = QueueConfig()
+        self.operator: str | None = None
         self._lifecycle = Lifecycle(now)
         self.maintenance = Maintenance(
             self.nodes, self.jobs, self.scheduler, self._lifecycle, self._follow
@@ -57,7 +61,7 @@ class Engine:
         self._sync = SchedulerSync(self.scheduler, self._retries.with_avoided_nodes)
         self._dependents: dict[str, list[Job]] = {}
         self.parents = ParentController(
-            self._lifecycle, self._timers, self._track, self._follow, self.scheduler.admit
+            self._lifecycle, self._timers, self._track, self._follow, self._admit_run
         )
         self.services = ServiceCommands(self._lifecycle, self._follow)
 
@@ -65,6 +69,7 @@ class Engine:
     def restore(cls, snapshot: Snapshot, now: float) -> Self:
         """Takes over the snapshot's jobs, and will change them."""
         engine = cls(now)
+        engine.operator = snapshot.operator
         engine.set_queues(snapshot.queues, now)
         engine.maintenance.restore(snapshot.drain_states, now)
         for node in snapshot.nodes:
@@ -282,6 +287,15 @@ class Engine:
             return None
         reason = f"{counted(waiting, 'more task waits', 'more tasks wait')}: {why.reason}"
         return why.model_copy(update={"reason": reason})
+
+    def _admit_run(self, spec: ResolvedJob, submitter: Submitter, now: float) -> str:
+        """A schedule's run is checked as if its owner had submitted it now."""
+        if self.operator not in (None, submitter.user):
+            try:
+                spec = Permissions(submitter, self.queues).authorize(spec)
+            except Forbidden as error:
+                raise Refused.at(("queue",), str(error)) from None
+        return self.scheduler.admit(spec, submitter, now)
 
     def _fire_timers(self, now: float) -> None:
         self.maintenance.tick(now)

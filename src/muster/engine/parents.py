@@ -256,7 +256,11 @@ class ParentController:
             try:
                 state.progress.queues[position] = self._admit(part, parent.submitter, now)
             except Refused as refusal:  # for capacity it waits, since nodes may come back
-                if (problem := refusal.problems[0]).path in (("queue",), ("priority",)):
+                if (problem := refusal.problems[0]).path in (
+                    ("queue",),
+                    ("priority",),
+                    ("max_wait",),
+                ):
                     return problem.message
         return None
 

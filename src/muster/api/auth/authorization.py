@@ -96,7 +96,7 @@ async def _own(
     audit_middleware.annotate(found.id, _label(found))
     if not permissions.owns(found):
         raise Forbidden(f"{_ownership(found)}, who alone may do this")
-    return _require_submitter(permissions, found)
+    return found if permissions.may_enter(found) else _require_submitter(permissions, found)
 
 
 AnySubmitter = Annotated[Permissions, Depends(_submitter)]
@@ -120,7 +120,7 @@ async def authorize_job(
     """Checks access to the job's queues and dependencies, and resolves them to paths and ids."""
     if permissions.private:
         return spec
-    spec = permissions.with_queues(spec)
+    spec = permissions.authorize(spec)
     ids: dict[str, tuple[str, ...]] = {}
     for path, condition, name in spec.dependencies():
         try:

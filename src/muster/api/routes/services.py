@@ -10,7 +10,6 @@ from fastapi import APIRouter, Query
 
 from muster.api import views
 from muster.api.auth.authorization import OwnJob, SignedIn, ViewedJob
-from muster.api.auth.middleware import Caller
 from muster.api.context import Context, ContextDep
 from muster.api.jobs import preflight, submit
 from muster.api.requests import JobRequest, StrictRoute
@@ -61,7 +60,7 @@ async def update_service(
     job: OwnJob,
     request: JobRequest,
     context: ContextDep,
-    caller: Caller,
+    permissions: SignedIn,
     restart: Annotated[
         bool, Query(description="Replace the tasks even if nothing differs.")
     ] = False,
@@ -70,9 +69,10 @@ async def update_service(
     """Begin a rolling update to the given job spec. Of `shell`, only `code` is used."""
     job_id = _service_id(job)
     spec = resolve_job(request.job)
+    spec = permissions.authorize(spec.replace(queue=spec.queue or job.spec.queue), job.spec)
     await preflight.check_update(context, job, spec, idempotency_key)
     code = request.shell.code if request.shell else None
-    update = Update(job_id, spec, caller.user, code, restart, idempotency_key)
+    update = Update(job_id, spec, permissions.user, code, restart, idempotency_key)
     await wrap_future(context.control.update_service(update))
     return await _read(context, job_id)
 
@@ -81,15 +81,16 @@ async def update_service(
 async def roll_back_service(
     job: OwnJob,
     context: ContextDep,
-    caller: Caller,
+    permissions: SignedIn,
     to: Annotated[int, Query(ge=1, description="One of its `earlier_revisions`.")],
 ) -> ServiceStatus:
     """Begin a rolling update back to a revision that was healthy."""
     job_id = _service_id(job)
 
     def roll_back(engine: Engine, now: float) -> None:
-        found, _ = running_service(engine, job_id)
-        engine.services.roll_back(found, to, f"{caller.user} asked for it", now)
+        found, state = running_service(engine, job_id)
+        permissions.authorize(state.earlier.get(to, found.spec), found.spec)
+        engine.services.roll_back(found, to, f"{permissions.user} asked for it", now)
 
     await context.change(roll_back)
     return await _read(context, job_id)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from muster.control.admission.submit import Admission
 from muster.control.iteration import Iteration
 from muster.engine import Engine
 from muster.model.errors import MusterError
+from muster.model.queue.external_pods import granted_priority
 from muster.model.state.external import DesiredJob, ExternalAnswer, ExternalPodsChanged
 from muster.model.state.job import Job, JobState
 
@@ -41,13 +44,21 @@ def reconcile(iteration: Iteration, event: ExternalPodsChanged, fault: str | Non
 def _queue(
     engine: Engine, admission: Admission, job: Job | None, desired: DesiredJob, now: float
 ) -> Job:
-    known = job and job.spec == desired.spec and job.queue
+    known = job and job.spec == _as_granted(engine, desired, job.queue).spec and job.queue
     queue = known or admission.admit_external(desired, now)
+    desired = _as_granted(engine, desired, queue)
     if job is not None and job.queue == queue:
         engine.revise(job, desired, now)
         return job
     _withdraw(engine, job, f"its pods now belong in queue {queue}", now)
     return admission.submit_external(desired, queue, now)
+
+
+def _as_granted(engine: Engine, desired: DesiredJob, queue: str) -> DesiredJob:
+    if engine.operator is None:
+        return desired
+    priority = granted_priority(engine.queues, queue, desired.spec.priority)
+    return replace(desired, spec=desired.spec.replace(priority=priority))
 
 
 def _withdraw(engine: Engine, job: Job | None, reason: str, now: float) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from muster.backends.protocol import Backend
@@ -26,6 +27,7 @@ from muster.model.job.batch import of_job
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.workflow import each_job
 from muster.model.launch import SubmitContext
+from muster.model.queue import external_pods
 from muster.model.state.external import DesiredJob, cluster_of
 from muster.model.state.job import Event, Job, Submitter
 from muster.model.state.parents import Dependency
@@ -152,14 +154,13 @@ class Admission:
         """Its queue, or InvalidInput. The namespace alone decides: a pod can claim any user."""
         spec, namespace = desired.spec, desired.submitter.namespace or ""
         admit, owner = self._engine.scheduler.admit, Submitter(namespace, namespace=namespace)
-        if spec.queue is None:
-            return admit(spec, owner, now)
-        with suppress(Refused):
-            if admit(spec.replace(queue=None), owner, now) == spec.queue:
-                return spec.queue
-        queue = admit(spec, owner, now)
         cluster = self._backends.cluster(cluster_of(desired.external.origin))
-        if not cluster.is_open_to(namespace, queue):
+        config, is_open = self._engine.queues, partial(cluster.is_open_to, namespace)
+        if spec.queue is None:
+            usual = external_pods.default_queue(config, namespace, is_open)
+            return admit(spec.replace(queue=usual), owner, now)
+        queue = admit(spec, owner, now)
+        if not external_pods.may_name(config, namespace, queue, is_open):
             message = f"{queue} is not open to namespace {namespace}"
             raise Refused.at(("queue",), f"{message}; an operator can add it to `pods.namespaces`")
         return queue

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from itertools import chain
 
-from muster.model.auth.grants import EVERYONE, Access, Level, People
+from muster.model.auth.grants import EVERYONE, Access, Level
 from muster.model.auth.visibility import Visibility, is_within, queues_of
 from muster.model.errors import Forbidden, Refused, quoted, suggestion
 from muster.model.job import workflow
 from muster.model.job.resolved import ResolvedJob
+from muster.model.queue.restrictions import Restrictions
 from muster.model.queue.spec import QueueConfig, QueueSpec
-from muster.model.queue.user_queues import as_queue_name, own_queues
+from muster.model.queue.user_queues import as_queue_name, queues_by_rules
 from muster.model.state.job import Job, Submitter
 
 
@@ -31,16 +32,21 @@ class Permissions:
         self.top = Level.ADMIN if self.operator else _level_from(config.access, submitter)
         self._config = config
         self._usable: set[str] = set()  # the queues that they have been found to submit to
-        self._own = list(dict.fromkeys(own_queues(config, submitter)))
-        self.grants = _grant_index(config).levels_of(submitter)
-        on_demand = self._grants_on_demand(config)
+        index = _grant_index(config)
+        self._restrictions = index.restrictions
+        self._personal = as_queue_name(submitter.user)
+        self._by_rules = list(dict.fromkeys(queues_by_rules(config, submitter)))
+        self._own = [*self._by_rules, *([self._personal] if self._has_personal_queue() else [])]
+        self.grants = index.levels_of(submitter)
+        on_demand = self._grants_on_demand()
         # Two users' names can make one queue's name, so a personal queue shows nobody else's jobs.
-        personal = as_queue_name(submitter.user)
-        shown = [path for path in on_demand if path.rpartition(".")[2] != personal]
+        shown = [path for path in on_demand if path.rpartition(".")[2] != self._personal]
         self.visibility = Visibility(
             submitter.user, (*self.grants, *shown), self.top >= Level.VIEWER
         )
         self.grants |= on_demand
+        if not self._restrictions.assigns_queues:  # then the rules alone say who submits where
+            self.grants |= dict.fromkeys(self._by_rules, Level.SUBMITTER)
 
     @property
     def is_admin(self) -> bool:
@@ -74,16 +80,42 @@ class Permissions:
     def may_manage(self, job: Job) -> bool:
         return self.owns(job) or (self.sees(job) and self.level_in(job) is Level.ADMIN)
 
-    def with_queues(self, spec: ResolvedJob) -> ResolvedJob:
-        """Fills in each queue's full path, so that the job gets the queue that was checked."""
-        if self.operator or (spec.queue in self._usable and not spec.jobs):
+    def may_enter(self, job: Job) -> bool:
+        """A job in a personal queue stays in its owner's reach once such queues are closed."""
+        was_personal = job.queue == self._personal and self._find_queue(job.queue) is None
+        return self.level_in(job) >= Level.SUBMITTER or (was_personal and self.submits_anywhere)
+
+    def authorize(self, spec: ResolvedJob, before: ResolvedJob | None = None) -> ResolvedJob:
+        """Checks the queue and the precedence of a job, or of a change to the job `before`.
+
+        Fills in each queue's full path, so that the job gets the queue that was checked.
+        """
+        plain = spec.priority <= 0 and spec.max_wait is None and not spec.jobs
+        if self.operator or (plain and spec.queue in self._usable):
             return spec
 
         def place(part: ResolvedJob) -> ResolvedJob:
-            return part.replace(queue=self._queue_for(part.queue))
+            queue = self._queue_for(part.queue)
+            if self._restrictions.anywhere and not self.is_admin:
+                held = before if before and before.queue == queue else None
+                self._require_granted(part, queue, held)
+            return part.replace(queue=queue)
 
         parts = tuple(workflow.each_job(spec, place))
         return spec.replace(jobs=parts) if spec.jobs else parts[0]
+
+    def _require_granted(self, spec: ResolvedJob, queue: str, held: ResolvedJob | None) -> None:
+        """Both put a job ahead of other queues' jobs. The scheduler applies stated limits."""
+        raised = spec.priority > max(held.priority if held else 0, 0)
+        if raised and not self._config.states(queue, "max_priority"):
+            problem = f"queue {queue} allows a priority of at most 0, not {spec.priority}"
+            fix = "lower it, or ask an admin to set the queue's `max_priority`"
+            raise Refused.at(("priority",), f"{problem}; {fix}")
+        hurried = spec.max_wait not in (None, held.max_wait if held else None)
+        if hurried and not self._config.states(queue, "max_wait"):
+            problem = f"queue {queue} lets no job go ahead of others after a wait"
+            fix = "leave it out, or ask an admin to set the queue's `max_wait`"
+            raise Refused.at(("max_wait",), f"{problem}; {fix}")
 
     def _queue_for(self, wanted: str | None) -> str:
         """A hidden queue is refused with the same message as one that does not exist."""
@@ -93,6 +125,8 @@ class Permissions:
                 return queue
         leaves = [path for path, _, queue in self._config.walk() if not queue.queues]
         usable = {q for q in (*leaves, *self._own) if self.level(q) >= Level.SUBMITTER}
+        if not wanted and len(usable) == 1:
+            return usable.pop()
         if not usable:
             raise Forbidden(f"{self.user} may submit to no queue; ask an admin for the role")
         if not wanted:
@@ -117,16 +151,29 @@ class Permissions:
             below = found.queues
         return found
 
-    def _grants_on_demand(self, config: QueueConfig) -> dict[str, Level]:
+    def _has_personal_queue(self) -> bool:
+        """Beside queues with quotas or roles it is a way around them, unless the file offers it."""
+        restrictions, template = self._restrictions, self._config.template
+        offered = template and _level_from(template.access, self.submitter) >= Level.SUBMITTER
+        return bool(
+            not restrictions.in_queues
+            or restrictions.caps_own_queues
+            or offered
+            or self.is_admin
+            or self._find_queue(self._personal)
+        )
+
+    def _grants_on_demand(self) -> dict[str, Level]:
         """A template's roles hold only in the queues that the rules give this user."""
-        grants = {}
+        config, grants = self._config, {}
+        open_to_all = not (config.access and config.access.submitters)
         for path in self._own:
             parent = self._find_queue(path.rpartition(".")[0]) or config
             access = parent.template.access if parent.template else None
-            if access is None and parent is config:
-                everyone = People.model_construct(users=(EVERYONE,))
-                access = Access.model_construct(submitters=everyone)
-            if self._find_queue(path) is None and (level := _level_from(access, self.submitter)):
+            level = _level_from(access, self.submitter)
+            if access is None and parent is config and open_to_all:
+                level = Level.SUBMITTER
+            if level and self._find_queue(path) is None:
                 grants[path] = level
         return grants
 
@@ -136,6 +183,7 @@ class _GrantIndex:
 
     def __init__(self, config: QueueConfig) -> None:
         self.config = config
+        self.restrictions = Restrictions.of(config)
         self._by_user: dict[str, list[tuple[str, Access]]] = defaultdict(list)
         self._by_group: dict[str, list[tuple[str, Access]]] = defaultdict(list)
         for path, _, queue in config.walk():

@@ -118,11 +118,13 @@ class Policy(Spec):
     backfill: bool | None = None
     """If false, no job starts while a job ahead of it in its queue waits."""
     share_by: Literal["user", "namespace"] | None = None
-    """What `fair` and `per_user` count as one user. The default is `user`."""
+    """What `fair` and `per_user` count as one user. The default is `user`, but under a `per_user`
+    quota the users that external pods claim count as their namespace."""
     half_life: Duration | None = None
     """The half-life of past usage in fair share. The default, 0, ignores past usage."""
     max_priority: _Priority | None = None
-    """The highest `priority` that a job may ask for. The default is no limit."""
+    """The highest `priority` that a job may ask for. The default is no limit, or 0 on a shared
+    server whose queue file sets a quota or a role."""
     min_runtime: Duration | None = None
     """How long a job is safe from preemption after it starts. The default is 0."""
     max_evictions: _Count | None = None
@@ -253,16 +255,28 @@ class QueueConfig(Policy):
         """The path of the queue with this alias, or else the name as it is."""
         return next((path for path, _, queue in self.walk() if queue.alias == name), name)
 
-    def pod_policy(self, queue: str) -> PodPolicy:
-        """The nearest `pods` at or above a queue, which may be one that is created on demand."""
+    def _policies(self, queue: str) -> list[Policy]:
+        """Those of a queue, which may be created on demand, and of all above it, nearest first."""
         level: QueueConfig | QueueSpec = self
-        policy = self.pods or _default_pod_policy()
+        found: list[Policy] = [self]
         for name in queue.split("."):
             child = next((child for child in level.queues if child.name == name), None)
             if child is None:
-                return (level.template and level.template.pods) or policy
-            level, policy = child, child.pods or policy
-        return policy
+                found += [level.template] if level.template else []
+                break
+            found.append(level := child)
+        return found[::-1]
+
+    def lists(self, queue: str) -> bool:
+        return any(path == queue for path, _, _ in self.walk())
+
+    def states(self, queue: str, field: Literal["max_priority", "max_wait"]) -> bool:
+        """Whether the queue sets or inherits this."""
+        return any(getattr(policy, field) is not None for policy in self._policies(queue))
+
+    def pod_policy(self, queue: str) -> PodPolicy:
+        stated = (policy.pods for policy in self._policies(queue) if policy.pods)
+        return next(stated, _default_pod_policy())
 
 
 @cache

@@ -13,9 +13,13 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 
 def own_queues(config: QueueConfig, submitter: Submitter) -> Iterator[str]:
     """The queues that the rules give this submitter, in order, then the one named after them."""
+    yield from queues_by_rules(config, submitter)
+    yield as_queue_name(submitter.user)
+
+
+def queues_by_rules(config: QueueConfig, submitter: Submitter) -> Iterator[str]:
     for rule in config.rules:
         yield from _queues_by(rule, submitter)
-    yield as_queue_name(submitter.user)
 
 
 def as_queue_name(text: str) -> str:

@@ -22,7 +22,6 @@ _PLAIN = QueueTemplate()
 _DEFAULTS = Policy(
     order=FairShareOrder.name,
     backfill=True,
-    share_by="user",
     half_life=0,
     min_runtime=0,
     max_evictions=5,
@@ -171,9 +170,11 @@ class Queue(Tenant):
         return self.priority + (asked if cap is None else min(asked, cap))
 
     def tenant_name(self, submitter: Submitter) -> str:
-        if submitter.namespace and self.policy.share_by == "namespace":
-            return submitter.namespace
-        return submitter.user
+        namespace, share_by = submitter.namespace, self.policy.share_by
+        if namespace and share_by is None and submitter.user.startswith(f"{namespace}:"):
+            # A pod can claim any name, and each name would get a quota of its own.
+            share_by = "namespace" if any(q.spec.per_user for q in self.ancestry()) else "user"
+        return namespace if namespace and share_by == "namespace" else submitter.user
 
     def limit_for(self, user: str, layout: ResourceLayout) -> QuotaLimit | None:
         if user in self.user_limits:
