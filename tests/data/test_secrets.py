@@ -101,7 +101,7 @@ def test_one_users_secrets_are_not_anothers(tmp_path):
 
 
 @given(
-    st.lists(st.text("ab", min_size=6, max_size=8), min_size=1, max_size=3),
+    st.lists(st.text("ab", min_size=1, max_size=8), min_size=1, max_size=3),
     st.lists(st.text("ab\n", max_size=9).map(str.encode), max_size=12),
 )
 def test_a_stream_is_masked_alike_however_it_is_cut(values, pieces):

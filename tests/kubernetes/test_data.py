@@ -179,6 +179,20 @@ def test_a_secret_is_in_the_task_and_in_no_object_log_or_reply(muster, space):
     until(lambda: not list(muster.home.jobs.glob("*/*/secrets")), "the server's copy to go")
 
 
+def test_a_copied_token_is_in_the_task_and_in_no_object_log_or_reply(muster, space):
+    command = f'printf %s "$HUB_TOKEN" | wc -c; echo "$HUB_TOKEN" $MODE; {HOLD}'
+    env = {"HUB_TOKEN": "8f3a1c", "MODE": "fast"}
+    job = muster.submit(command, env=env, hidden_env=list(env))
+    until(lambda: "fast" in muster.client.logs(job), "the output")
+    pods = space.pods(job)
+
+    space.release(f"{job.id}-worker-0-1")
+    job = muster.wait(job)
+
+    assert muster.client.logs(job) == "6\n*** fast\n"
+    assert "8f3a1c" not in json.dumps(pods) + repr(job)
+
+
 def test_packages_are_built_once_on_the_clusters_storage(unconnected, space):
     folder = space.cluster.bed.folder / space.name  # nodes can write nowhere else
     folder.mkdir()

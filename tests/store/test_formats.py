@@ -31,7 +31,7 @@ def by_state(store):
     found = {}
     for job in store.page(JobFilter(), None, 100)[0]:
         found.setdefault(job.state, set()).add(job.id)
-        assert views.status(store.detail(job.id), None, {}, None).events
+        assert views.status(store.detail(job.id), job.submitter, None, {}, None).events
     return found
 
 

@@ -6,11 +6,14 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import fields
 from datetime import UTC, datetime
+from typing import Any
 
 from muster.engine.waiting import waiting_tasks
+from muster.model.auth.visibility import Visibility
+from muster.model.job.redaction import redacted
 from muster.model.job.resolve import as_file
 from muster.model.resources import GPU_MEMORY, Resources
-from muster.model.state.job import Attempt, Job, JobState, Usage
+from muster.model.state.job import Attempt, Job, JobState, Submitter, Usage
 from muster.model.state.parents import Progress
 from muster.model.units import counted
 from muster.model.views.jobs import (
@@ -78,7 +81,11 @@ def member_counts(parent: Job, progress: Progress) -> MemberCounts:
 
 
 def status(
-    detail: JobDetail, why_waiting: str | None, usage: Mapping[str, Usage], failure: Failure | None
+    detail: JobDetail,
+    caller: Submitter,
+    why_waiting: str | None,
+    usage: Mapping[str, Usage],
+    failure: Failure | None,
 ) -> JobStatus:
     """`usage` has the latest samples of live attempts, by name. Only final ones are stored."""
     job = detail.job
@@ -98,8 +105,12 @@ def status(
         events=tuple(
             JobEvent(at=timestamp(e.at), kind=e.kind, message=e.message) for e in detail.events
         ),
-        spec=as_file(job.spec),
+        spec=spec_file(job, caller),
     )
+
+
+def spec_file(job: Job, caller: Submitter) -> dict[str, Any]:
+    return as_file(redacted(job.spec, for_owner=Visibility(caller.user).owns(job)))
 
 
 def sorted_attempts(job: Job, attempts: list[Attempt]) -> list[Attempt]:

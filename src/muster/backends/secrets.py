@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
@@ -12,6 +11,7 @@ from typing import Protocol
 from muster.home import Home, write_private
 from muster.model.errors import Conflict, InvalidInput, NotFound, Unavailable, closest, quoted
 from muster.model.secrets import MAX_SECRET_SIZE, SecretInfo
+from muster.model.state.job import Job
 from muster.model.units import round_bytes
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
@@ -54,10 +54,11 @@ class Secrets:
             return value
         raise self._missing(user, name)
 
-    def variables(self, user: str, names: Mapping[str, str]) -> dict[str, str]:
-        values = {}
-        for variable, name in names.items():
-            if (value := self._store.read(user, name)) is None:
+    def of_job(self, job: Job) -> dict[str, str]:
+        """By variable."""
+        values = job.spec.env_secrets
+        for variable, name in job.spec.secrets.items():
+            if (value := self._store.read(job.submitter.user, name)) is None:
                 raise NotFound(f"the secret for {variable} has been removed")
             values[variable] = value
         return values

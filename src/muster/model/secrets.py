@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import cached_property
 
 MAX_SECRET_SIZE = 64 * 1024
-_MIN_HIDDEN_LENGTH = 6  # to hide "1" or "true" would garble a log, and give the value away
+_STRUCTURE = re.compile(rb"[][{}(),;-]{0,5}")  # a line such as `},` in a JSON key file
 _MASK = b"***"
 
 
@@ -23,9 +23,8 @@ class Mask:
     """Hides values in a stream. Each line of a value is hidden by itself."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        lines = {line.strip() for value in values for line in value.encode().splitlines()}
-        long_enough = (line for line in lines if len(line) >= _MIN_HIDDEN_LENGTH)
-        self._hidden = sorted(long_enough, key=len, reverse=True)
+        lines = {line for value in values for line in _secret_lines(value)}
+        self._hidden = sorted(lines, key=len, reverse=True)
         self._held = b""
 
     @cached_property
@@ -50,6 +49,11 @@ class Mask:
     def flush(self) -> bytes:
         rest, self._held = self._held, b""
         return self.hide(rest)
+
+
+def _secret_lines(value: str) -> list[bytes]:
+    lines = [line for each in value.encode().splitlines() if (line := each.strip())]
+    return [line for line in lines if not _STRUCTURE.fullmatch(line)] or lines
 
 
 def _unfinished_from(data: bytes, value: bytes) -> int:

@@ -17,7 +17,7 @@ from muster.engine import Engine
 from muster.engine.waiting import may_have_waiting_tasks
 from muster.model.auth.permissions import Permissions
 from muster.model.errors import NotFound, Unavailable
-from muster.model.state.job import Attempt, Job, JobState, Usage
+from muster.model.state.job import Attempt, Job, JobState, Submitter, Usage
 from muster.model.views.jobs import Failure, JobStatus, JobSummary, Why
 from muster.model.views.scheduler import Explanation
 from muster.store import JobDetail
@@ -27,7 +27,7 @@ _LOG_TAIL = 32 * 1024
 logger = logging.getLogger(__name__)
 
 
-async def status(context: Context, job: str) -> JobStatus:
+async def status(context: Context, job: str, caller: Submitter) -> JobStatus:
     detail = await to_thread(context.store.detail, job)
     job_id, explanation, usage = detail.job.id, None, {}
     if detail.job.state is JobState.QUEUED and context.can_query():
@@ -38,21 +38,25 @@ async def status(context: Context, job: str) -> JobStatus:
         usage = await context.ask(lambda engine, _: _usage(engine, job_id))
         explanation = await explain(context, job_id) if may_have_waiting_tasks(detail.job) else None
     failure = await to_thread(_failure, context, detail) if detail.job.first_failure else None
-    found = views.status(detail, explanation.reason if explanation else None, usage, failure)
+    found = views.status(
+        detail, caller, explanation.reason if explanation else None, usage, failure
+    )
     if not advice.is_old_enough(detail.job, time.time()):
         return found
     measured = await to_thread(context.store.measurements.of, job_id)
     return replace(found, advice=advice.advise(detail.job, measured))
 
 
-async def first_status(context: Context, submitted: Submitted) -> JobStatus:
+async def first_status(context: Context, submitted: Submitted, caller: Submitter) -> JobStatus:
     if submitted.detail is None:
-        return await status(context, submitted.id)
+        return await status(context, submitted.id, caller)
     why = _with_notes(context, submitted.why, submitted.detail.job)
-    return views.status(submitted.detail, why.reason if why else None, {}, None)
+    return views.status(submitted.detail, caller, why.reason if why else None, {}, None)
 
 
-async def final_status(context: Context, job_id: str, timeout: float) -> JobStatus:
+async def final_status(
+    context: Context, job_id: str, caller: Submitter, timeout: float
+) -> JobStatus:
     """The status once the job has finished, or as it is when the time is up."""
     deadline = time.monotonic() + timeout
     with context.subscriptions.subscribe(job_id) as subscription:
@@ -61,7 +65,7 @@ async def final_status(context: Context, job_id: str, timeout: float) -> JobStat
                 deadline - time.monotonic()
             ):
                 break
-    return await status(context, job_id)
+    return await status(context, job_id, caller)
 
 
 async def summaries(context: Context, jobs: Sequence[Job]) -> tuple[JobSummary, ...]:

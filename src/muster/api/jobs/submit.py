@@ -22,6 +22,7 @@ from muster.frameworks import resolve_job
 from muster.model.auth.permissions import Permissions
 from muster.model.errors import InvalidInput
 from muster.model.job.batch import of_job
+from muster.model.job.redaction import restored
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.launch import SubmitContext
@@ -74,7 +75,7 @@ async def validate(
     authorized, position = list(specs), 0
     try:
         for position, spec in enumerate(specs):
-            authorized[position] = await authorize_job(context, permissions, spec)
+            authorized[position] = await authorize_job(context, permissions, restored(spec))
         parts = (part for spec in authorized for part in spec.parts)
         await wait_until_connected({b for part in parts for b in context.backends.candidates(part)})
         positions = _needing_preflight(authorized)

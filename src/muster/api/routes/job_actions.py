@@ -30,7 +30,7 @@ async def suspend_job(job: ManagedJob, context: ContextDep, caller: Caller) -> J
     reason = f"suspended by {caller.user}"
     find = partial(scale.changeable_job, job_id=job.id, parents_too=True)
     await context.change(lambda engine, now: engine.suspend(find(engine), reason, now))
-    return await status.status(context, job.id)
+    return await status.status(context, job.id, caller)
 
 
 @router.post("/resume")
@@ -39,11 +39,13 @@ async def resume_job(job: ResumableJob, context: ContextDep, caller: Caller) -> 
     reason = f"resumed by {caller.user}"
     find = partial(scale.changeable_job, job_id=job.id, parents_too=True)
     await context.change(lambda engine, now: engine.resume(find(engine), reason, now))
-    return await status.status(context, job.id)
+    return await status.status(context, job.id, caller)
 
 
 @router.post("/scale")
-async def scale_job(job: ResumableJob, request: ScaleRequest, context: ContextDep) -> JobStatus:
+async def scale_job(
+    job: ResumableJob, request: ScaleRequest, context: ContextDep, caller: Caller
+) -> JobStatus:
     """Change how many tasks a role has."""
     detail = f"{request.role or 'replicas'} to {request.replicas.model_dump()}"
     audit_middleware.annotate(detail=detail)
@@ -54,7 +56,7 @@ async def scale_job(job: ResumableJob, request: ScaleRequest, context: ContextDe
         scale.scale(engine, context.backends, found, request.role, replicas, now)
 
     await context.change(resize)
-    return await status.status(context, job.id)
+    return await status.status(context, job.id, caller)
 
 
 @router.post("/update")
@@ -70,7 +72,7 @@ async def update_job(
     audit_middleware.annotate(detail=", ".join(f"{k} to {v}" for k, v in fields.items()))
     update = JobUpdate(job.id, fields, permissions)
     await context.change(lambda e, now: job_update.update(e, context.backends, update, now))
-    return await status.status(context, job.id)
+    return await status.status(context, job.id, permissions.submitter)
 
 
 @router.post("/extend")

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from fastapi import APIRouter
 from pydantic import Field
 
+from muster.api import views
 from muster.api.auth import audit_middleware
 from muster.api.auth.authorization import AnySubmitter, ViewedJob
+from muster.api.auth.middleware import Caller
 from muster.api.context import ContextDep
 from muster.api.jobs import submit
 from muster.api.requests import JobRequest, StrictRoute
@@ -22,7 +24,6 @@ from muster.formats.parsing.writing import to_yaml
 from muster.model.auth.permissions import Permissions
 from muster.model.base import Spec, Text
 from muster.model.errors import Conflict, InvalidInput
-from muster.model.job.resolve import as_file
 from muster.model.job.spec import JobSpec
 from muster.model.launch import SubmitContext
 from muster.model.views.errors import FieldProblem
@@ -88,11 +89,11 @@ async def check_job_file(
 
 
 @router.get("/jobs/{job}/file")
-async def get_job_file(job: ViewedJob) -> FileText:
+async def get_job_file(job: ViewedJob, caller: Caller) -> FileText:
     """The job as a file that would run it again."""
     if job.fault:
         raise Conflict(f"{job.spec.name} ({job.id}) has no file, since {job.fault}")
-    return FileText(await to_thread(lambda: to_yaml(as_file(job.spec))))
+    return FileText(await to_thread(lambda: to_yaml(views.spec_file(job, caller))))
 
 
 def _submit_context(written: WrittenJob, permissions: Permissions) -> SubmitContext | None:

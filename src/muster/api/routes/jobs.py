@@ -27,6 +27,7 @@ from muster.control import Submissions
 from muster.frameworks import resolve_job
 from muster.model.errors import InvalidInput, Refused, quoted
 from muster.model.job.batch import Accepted, of_job
+from muster.model.job.redaction import redacted
 from muster.model.job.resolve import as_file
 from muster.model.job.resolved import ResolvedJob
 from muster.model.state.job import JobState
@@ -53,7 +54,7 @@ async def submit_job(
     """
     idempotency = IdempotencyRecord(idempotency_key, _digest(request)) if idempotency_key else None
     submitted = await submit.submit(context, permissions, request.job, request.shell, idempotency)
-    return await status.first_status(context, submitted)
+    return await status.first_status(context, submitted, permissions.submitter)
 
 
 @router.post("/check")
@@ -63,7 +64,8 @@ async def check_job(
 ) -> dict[str, Any]:
     """Dry run: validate a job as submitting would, and return it as it would run."""
     [spec] = await submit.validate(context, permissions, [resolve_job(request.job)], request.shell)
-    return as_file(await wrap_future(context.control.admit(spec, permissions.submitter)))
+    admitted = await wrap_future(context.control.admit(spec, permissions.submitter))
+    return as_file(redacted(admitted, for_owner=True))
 
 
 @router.get("")
@@ -104,14 +106,15 @@ async def list_jobs(
 async def get_job(
     job: ViewedJob,
     context: ContextDep,
+    caller: Caller,
     wait: Annotated[
         float, Query(ge=0, le=300, description="Seconds to wait for the job to finish.")
     ] = 0,
 ) -> JobStatus:
     """A job with its tasks and events. `job` is an id or a name."""
     if wait:
-        return await status.final_status(context, job.id, wait)
-    return await status.status(context, job.id)
+        return await status.final_status(context, job.id, caller, wait)
+    return await status.status(context, job.id, caller)
 
 
 @router.get("/{job}/why")
@@ -126,7 +129,7 @@ async def explain_job(
 async def cancel_job(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
     """Cancel a job, without waiting for its tasks to stop. A finished job is left as it is."""
     await context.cancel(job.id, caller.user)
-    return await status.status(context, job.id)
+    return await status.status(context, job.id, caller)
 
 
 @router.post(

@@ -18,6 +18,7 @@ from muster.engine import Engine
 from muster.frameworks import resolve_job
 from muster.lifecycle.role_tasks import RoleTasks
 from muster.model.errors import NotFound
+from muster.model.job.redaction import restored
 from muster.model.proxy_routes import JobProxyStatus
 from muster.model.state.job import Attempt, AttemptState, Job
 from muster.model.views.endpoints import ServiceRole, ServiceStatus, ServiceTask
@@ -68,7 +69,7 @@ async def update_service(
 ) -> ServiceStatus:
     """Begin a rolling update to the given job spec. Of `shell`, only `code` is used."""
     job_id = _service_id(job)
-    spec = resolve_job(request.job)
+    spec = restored(resolve_job(request.job), job.spec)
     spec = permissions.authorize(spec.replace(queue=spec.queue or job.spec.queue), job.spec)
     await preflight.check_update(context, job, spec, idempotency_key)
     code = request.shell.code if request.shell else None

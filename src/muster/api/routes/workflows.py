@@ -20,7 +20,7 @@ from muster.lifecycle import reruns
 from muster.model.errors import Conflict
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.workflow import MAX_JOBS
-from muster.model.state.job import Job, JobState
+from muster.model.state.job import Job, JobState, Submitter
 from muster.model.state.parents import Kind
 from muster.model.views.jobs import JobStatus, ScheduleStatus
 from muster.store import IdempotencyRecord, JobFilter, Store
@@ -52,7 +52,7 @@ async def rerun_job(
     digest = hashlib.sha256(f"rerun {found.id}".encode()).hexdigest()
     idempotency = IdempotencyRecord(idempotency_key, digest) if idempotency_key else None
     submitted = await submit.submit_resolved(context, permissions, spec, request.shell, idempotency)
-    return await status.first_status(context, submitted)
+    return await status.first_status(context, submitted, permissions.submitter)
 
 
 @router.get("/schedules")
@@ -69,32 +69,34 @@ async def list_schedules(context: ContextDep, permissions: SignedIn) -> list[Sch
 @router.post("/schedules/{job}/pause")
 async def pause_schedule(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
     """Start no more runs until the schedule is resumed. Unfinished runs continue."""
-    return await _change(context, job, ParentController.pause, f"paused by {caller.user}")
+    return await _change(context, job, ParentController.pause, "paused", caller)
 
 
 @router.post("/schedules/{job}/resume")
 async def resume_schedule(job: ResumableJob, context: ContextDep, caller: Caller) -> JobStatus:
     """Start runs again, from the next scheduled time."""
-    return await _change(context, job, ParentController.resume, f"resumed by {caller.user}")
+    return await _change(context, job, ParentController.resume, "resumed", caller)
 
 
 @router.delete("/schedules/{job}")
 async def remove_schedule(job: ManagedJob, context: ContextDep, caller: Caller) -> JobStatus:
     """Start no more runs. Unfinished runs continue; cancel the schedule to stop those too."""
-    return await _change(context, job, ParentController.remove, f"removed by {caller.user}")
+    return await _change(context, job, ParentController.remove, "removed", caller)
 
 
 async def _change(
     context: Context,
     found: Job,
     change: Callable[[ParentController, str, str, float], None],
-    reason: str,
+    done: str,
+    caller: Submitter,
 ) -> JobStatus:
     if found.spec.schedule is None:
         named = f"{found.spec.name} ({found.id})"
         raise Conflict(f"{named} is not a schedule; `muster schedules` lists them")
+    reason = f"{done} by {caller.user}"
     await context.change(lambda engine, now: change(engine.parents, found.id, reason, now))
-    return await status.status(context, found.id)
+    return await status.status(context, found.id, caller)
 
 
 def _remainder(store: Store, job: Job) -> ResolvedJob:

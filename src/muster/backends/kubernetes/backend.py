@@ -233,7 +233,7 @@ class KubernetesBackend(Cluster):
             if job.spec.image is None:
                 raise Refused.at(("image",), "a job on Kubernetes needs one")
             self.permit(job.spec, job.queue, job.submitter.user)
-            secrets = self._services.secrets.variables(job.submitter.user, job.spec.secrets)
+            secrets = self._services.secrets.of_job(job)
         except (InvalidInput, NotFound) as error:
             self._soon(self._tasks.refuse, job, [each.attempt for each in launches], str(error))
             return
@@ -311,10 +311,10 @@ class KubernetesBackend(Cluster):
 
     def _recall_secrets(self, job: Job, attempt: Attempt) -> None:
         """Another leader may have given them to the pod, and they must stay out of its log."""
-        directory, secrets = self._home.directory_of(attempt), job.spec_of(attempt).secrets
-        if secrets and not masking.knows(directory):
-            values = []
-            for name in secrets.values():
+        directory, spec = self._home.directory_of(attempt), job.spec_of(attempt)
+        if spec.has_secrets and not masking.knows(directory):
+            values = [*spec.env_secrets.values()]
+            for name in spec.secrets.values():
                 with suppress(NotFound):
                     values.append(self._services.secrets.read(job.submitter.user, name))
             masking.remember(directory, values)

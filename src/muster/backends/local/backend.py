@@ -187,7 +187,7 @@ class LocalBackend(Backend):
         job, account, secrets, refusal = launches[0].job, None, {}, ""
         try:  # either may have gone while the job waited
             account = self._account_of(job.submitter.user)
-            secrets = self._services.secrets.variables(job.submitter.user, job.spec.secrets)
+            secrets = self._services.secrets.of_job(job)
         except (Refused, NotFound) as error:
             refusal = str(error)
         with self._lock:

@@ -86,9 +86,12 @@ class JobBuilder:
         if not equals and name not in os.environ:
             message = f"{quoted(name)} is not set in this shell; write NAME=VALUE"
             raise InvalidInput(Problem(message, source="--env"))
-        self.set_field(
-            ("env", name), value if equals else os.environ[name], f"--env {quoted(name)}"
-        )
+        flag = f"--env {quoted(name)}"
+        self.set_field(("env", name), value if equals else os.environ[name], flag)
+        hidden = self.fields.get("hidden_env") or []
+        if not equals and isinstance(hidden, list) and name not in hidden:
+            self.fields["hidden_env"] = [*hidden, name]
+            self._flags["hidden_env", len(hidden)] = flag
 
     @contextmanager
     def locating(self) -> Iterator[None]:

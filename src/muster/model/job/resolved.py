@@ -18,6 +18,7 @@ from cronsim import CronSim
 
 from muster.model.errors import FieldPath
 from muster.model.job.array import read_ranges
+from muster.model.job.credentials import is_credential
 from muster.model.job.dialects import ENTRYPOINT
 from muster.model.job.schedule import NICKNAMES
 from muster.model.resources import CPU, Resources
@@ -277,6 +278,7 @@ class ResolvedJob(ResolvedPlacement, frozen=True, kw_only=True):
     container: str | None = None
     pod: ResolvedJobPod | None = None
     env: dict[str, str] = _EMPTY
+    hidden_env: tuple[str, ...] = ()
     secrets: dict[str, str] = _EMPTY
     pip: tuple[str, ...] = ()
     inputs: dict[str, str] = _EMPTY
@@ -343,7 +345,26 @@ class ResolvedJob(ResolvedPlacement, frozen=True, kw_only=True):
 
     @property
     def needs_provisions(self) -> bool:
-        return bool(self.stages_data or self.pip or self.secrets or self.container)
+        return bool(self.stages_data or self.pip or self.has_secrets or self.container)
+
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self.secrets or self.env_secrets)
+
+    @property
+    def env_secrets(self) -> dict[str, str]:
+        """The credentials in `hidden_env`, which tasks get as they get `secrets`.
+
+        That takes a shell to export them, and one value for all roles.
+        """
+        roles = self.roles.values()
+        return {
+            name: value
+            for name in self.hidden_env
+            if name.isidentifier()
+            and is_credential(name, value := self.env.get(name, ""))
+            and not any(role.runs_entrypoint or name in role.env for role in roles)
+        }
 
     def locations(self) -> Iterator[tuple[FieldPath, str]]:
         """Each place that is read or written, with the field that names it."""

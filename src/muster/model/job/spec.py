@@ -241,6 +241,8 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
     """Volumes, secrets and other settings for Kubernetes."""
     env: _Environment = Field(default_factory=dict)
     """Environment variables for every task."""
+    hidden_env: tuple[_Variable, ...] = Field(default=(), max_length=1000)
+    """Names in `env` whose values no reply shows. `--env NAME` adds one."""
     retries: Whole = Field(default=0, ge=0, le=10_000)
     """How often the job restarts after a failure of its own."""
     timeout: PositiveDuration | None = None

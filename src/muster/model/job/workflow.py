@@ -92,6 +92,9 @@ def with_defaults(job: object, defaults: Mapping[str, Any]) -> object:
     merged = {**defaults, **{key: value for key, value in job.items() if value is not None}}
     if isinstance(defaults.get("env"), Mapping) and isinstance(job.get("env"), Mapping):
         merged["env"] = {**defaults["env"], **job["env"]}
+    hidden = defaults.get("hidden_env"), job.get("hidden_env")
+    if isinstance(hidden[0], list | tuple) and isinstance(hidden[1], list | tuple):
+        merged["hidden_env"] = [*hidden[0], *(name for name in hidden[1] if name not in hidden[0])]
     return merged
 
 

@@ -53,7 +53,7 @@ def sidecar(cluster: ClusterSpec, spec: ResolvedJob) -> Manifest:
 
 def storage(cluster: ClusterSpec, job: Job) -> Manifest:
     part: Manifest = {}
-    if job.spec.secrets:
+    if job.spec.has_secrets:
         part = in_main(volumeMounts=[_SECRETS_MOUNT])
         part["spec"]["volumes"] = [{"name": "muster-secrets", "emptyDir": {"medium": "Memory"}}]
     if job.spec.pip and cluster.checkpoints:
@@ -76,7 +76,7 @@ def completed(pod: Manifest, launch: Launch) -> Manifest:
         marked = with_packages(replace(launch, argv=()), _PIP_CACHE, "/dev/termination-log")
         command = [*main["command"][:own], *map(literal, marked), *main["command"][own:]]
         main = main | {"command": command}
-    if job.secrets:
+    if job.has_secrets:
         waiting = {"env": env_list({"WAIT_FOR_SECRETS": "1"}), "volumeMounts": [_SECRETS_MOUNT]}
         inits[names.HELPER] = merged(inits[names.HELPER], waiting)
     if job.stages_data:

@@ -101,6 +101,8 @@ def pod(
     attempt = launch.attempt
     stated = shared.main.get("env", [])
     variables = {**shared.defaults, **launch.env}
+    for name in launch.job.spec.env_secrets:  # they are delivered once the pod exists
+        del variables[name]
     variables |= {"MUSTER_ATTEMPT_ID": attempt.name, "MUSTER_CHECKPOINT_DIR": parts.CHECKPOINT_DIR}
     for variable in stated:
         variables.pop(variable.get("name"), None)

@@ -157,7 +157,7 @@ class TaskReconciler:
             up = task.node in self._view.nodes.objects and self._view.down_for(task.node) is None
             await self._capture.finish(task.log, reachable=up)
         ending = task.verdict or pod_status.ending(pod, task.stop_at is not None)
-        if not task.job.spec.secrets:
+        if not task.job.spec.has_secrets:
             return ending
         mask = masking.mask_of(self._directory_of(task.attempt))
         return replace(ending, message=mask.hide(ending.message.encode()).decode())
