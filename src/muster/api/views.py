@@ -106,6 +106,16 @@ def status(
             JobEvent(at=timestamp(e.at), kind=e.kind, message=e.message) for e in detail.events
         ),
         spec=spec_file(job, caller),
+        warnings=_warnings(job),
+    )
+
+
+def _warnings(job: Job) -> tuple[str, ...]:
+    images = dict.fromkeys(part.image for part in job.spec.parts if part.image_unused)
+    return tuple(
+        f"the image {image} is not used: with no cluster, tasks run as plain processes on the "
+        "server's machine; to run them in it, set `container` (--container auto)"
+        for image in images
     )
 
 

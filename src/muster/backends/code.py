@@ -11,11 +11,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from muster.home import Home, open_private
+from muster.home import Home, open_private, write_private
 from muster.model.errors import InvalidInput
 from muster.model.state.job import Job
 
 _KEEP_UNUSED = 3600.0  # so that a series of jobs from one directory uploads it once
+_TAKEN = "@taken"  # ends the name of code that a local task took, and of a schedule's mark
 
 
 class CodeSnapshotStore(Protocol):
@@ -64,6 +65,14 @@ class CodeStore:
         finally:
             draft.unlink(missing_ok=True)
 
+    def put(self, snapshot: bytes) -> str:
+        """Returns its digest."""
+        digest = hashlib.sha256(snapshot).hexdigest()
+        with self.receiving(digest) as file:
+            file.write(snapshot)
+        self.share(digest)
+        return digest
+
     def share(self, digest: str) -> None:
         """Put a snapshot that has been received in the shared store. This may take seconds."""
         if self._shared:
@@ -84,8 +93,25 @@ class CodeStore:
             self._link(holder, digest)
         return path if (path := self._jobs / holder).exists() else None
 
-    def revise(self, job: Job, revision: int, digest: str | None) -> bool:
-        """Give a service's next revision this snapshot, or else the current one. True if new."""
+    def for_local_tasks(self, job: Job) -> tuple[Path | None, Path | None]:
+        """Its snapshot, and where its first task is to keep the code if it has no use for that.
+
+        No client is there when a schedule's run is due, and one that updates a service may be
+        anywhere. Only a task can then read the directory, with its owner's rights.
+        """
+        if job.member_of and (self._jobs / (job.root + _TAKEN)).exists():
+            snapshot, holder = None, "-".join(job.id.split("-")[:2])  # the run, which all share
+        elif job.service_state:
+            snapshot, holder = self.of(job), f"{job.id}@{job.revision}"
+        else:
+            return self.of(job), None
+        return snapshot, self._taken(holder)
+
+    def take_at_each_run(self, schedule: str) -> None:
+        write_private(self._taken(schedule), b"")
+
+    def revise(self, job: Job, revision: int, digest: str | None, inherit: bool = True) -> bool:
+        """Give a service's next revision this snapshot, or the current one. True if it is new."""
         current, holder = self.of(job), f"{job.id}@{revision}"
         (self._jobs / holder).unlink(missing_ok=True)  # from an update that failed
         if self._shared and self._shared_holds.get(job.id, {}).pop(holder, None):
@@ -93,6 +119,8 @@ class CodeStore:
         if digest is not None:
             self.hold(holder, digest)
             return current is None or not current.samefile(self._jobs / holder)
+        if not inherit:
+            return False
         if same := self._digest(_holder(job)):
             self.hold(holder, same)
         elif current is not None:
@@ -114,9 +142,14 @@ class CodeStore:
                 path.unlink(missing_ok=True)
                 continue
             held = self._file_for(path.name)
-            if self._shared:
+            if self._shared and _TAKEN not in path.name:
                 self._reconcile(held)
         self._drop_unused()
+
+    def _taken(self, holder: str) -> Path:
+        self._jobs.parent.mkdir(mode=0o700, exist_ok=True)
+        self._jobs.mkdir(exist_ok=True)
+        return self._file_for(holder + _TAKEN)
 
     def _file_for(self, holder: str) -> Path:
         """Indexes the holder, so that releasing a job does not scan every job's files."""

@@ -76,6 +76,9 @@ class BackendRouter:
 
     def admit(self, spec: ResolvedJob) -> ResolvedJob:
         if candidates := self.candidates(spec):
+            is_plain = candidates[0].capabilities.shares_directory and not spec.container
+            if spec.image_unused != (unused := is_plain and spec.image is not None):
+                spec = spec.replace(image_unused=unused)
             return candidates[0].admit(spec, candidates)
         fix = "add one with `muster clusters add`, or start the server with --local"
         raise Unavailable(f"this server has no cluster yet, and runs no local tasks; {fix}")
@@ -97,8 +100,10 @@ class BackendRouter:
         backends = {backend for part in spec.parts for backend in self.candidates(part)}
         for backend in backends:
             backend.stage(job, context)
-        if context and context.code and any(each.capabilities.ships_code for each in backends):
+        if context and context.code:
             self.services.code.hold(job, context.code)
+        if spec.schedule and any(each.capabilities.shares_directory for each in backends):
+            self.services.code.take_at_each_run(job)
 
     def unstage(self, job: str) -> None:
         self.services.code.release(job)

@@ -29,6 +29,7 @@ def notebook_job() -> dict[str, Any]:
         "links": {"lab": {"path": "/lab", "app": "jupyter"}},
         "idle": "1h",
         "preemptible": False,
+        "live_code": True,
     }
 
 
@@ -42,6 +43,7 @@ def tensorboard_job(jobs: Sequence[JobSummary], logdir: str | None = None) -> di
         "resources": {"cpu": "0.25"},
         "ports": ["board"],
         "links": ["board"],
+        "live_code": True,
         "idle": "1h",
         "checkpoints_of": {} if logdir else directories or {"LOGS_OF": "*"},
     }

@@ -37,7 +37,8 @@ class JobCalls(Calls):
     ) -> JobStatus:
         """Queue a job, given as a job file's fields. It is stored by the time this returns.
 
-        Local tasks get this process's environment, and run in `directory` or the current one.
+        Local tasks get this process's environment, and run in `directory` or the current one,
+        with its code as it is now.
         Tasks in pods get a copy of that directory, and none of the environment.
         Submitting again with the same `key` returns the first job instead of making another.
         """
@@ -255,9 +256,17 @@ class JobCalls(Calls):
         parts = [part for job in jobs for part in submit_context.parts(job)]
         in_pods = [part for part in parts if submit_context.wants_pods(part)]
         if not (in_pods and self.clusters()):
-            return own
+            return own | self._local_code(parts, own["directory"])
         shipped = submit_context.for_pods(self._connection, in_pods, own["directory"])
-        return shipped if len(in_pods) == len(parts) else own | shipped
+        if len(in_pods) == len(parts):
+            return shipped
+        return own | (shipped if shipped["code"] else self._local_code(parts, own["directory"]))
+
+    def _local_code(self, jobs: Iterable[Mapping[str, Any]], directory: str) -> dict[str, str]:
+        from muster.client.local_code import upload
+
+        digest = upload(self._connection, jobs, directory)
+        return {"code": digest} if digest else {}
 
     def _body_without_env(
         self, written: Mapping[str, Any], directory: str | os.PathLike[str] | None
@@ -267,6 +276,16 @@ class JobCalls(Calls):
             return {"job": written}
         path = submit_context.of_this_process(directory)["directory"]
         return {"job": written, "shell": submit_context.for_pods(self._connection, [written], path)}
+
+    def _body_of_update(
+        self, written: Mapping[str, Any], directory: str | os.PathLike[str] | None
+    ) -> dict[str, Any]:
+        """Local tasks too get the code of `directory`, if that is where they run."""
+        body = self._body_without_env(written, directory)
+        if directory is None or "shell" in body:
+            return body
+        path = submit_context.of_this_process(directory)["directory"]
+        return body | {"shell": {"directory": path} | self._local_code([written], path)}
 
     def _act(self, job: JobRef, action: str, kind: type[T], body: object = None) -> T:
         job = self.status(job) if isinstance(job, str) else job  # a retry must mean the same job

@@ -56,11 +56,12 @@ class ServiceCalls(JobCalls):
         """Begin a rolling update: to `spec`, or else to the current job with these `fields`.
 
         Tasks in pods get a copy of `directory` if one is given, and otherwise keep their code.
+        Local tasks of a new revision run the code as it is now.
         With `restart`, the tasks are replaced even if nothing has changed.
         """
         current = self.status(self.service(job).id)
         written = with_fields(current.spec if spec is None else spec, fields)
-        body = self._body_without_env(written, directory)
+        body = self._body_of_update(written, directory)
         query, headers = {"restart": restart}, {"Idempotency-Key": uuid.uuid4().hex}
         return self._service_call(current, "PUT", query=query, body=body, headers=headers)
 

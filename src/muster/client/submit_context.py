@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import threading
 from collections.abc import Iterable, Mapping
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from muster.client.connection import Connection
-from muster.model.errors import InvalidInput, NotFound, Problem
+from muster.model.errors import InvalidInput, Problem
 
 _FALSE = ("false", "no", "off", "f", "n", "0")  # what the server reads as false
 _umask_lock = threading.Lock()
@@ -53,16 +52,9 @@ def _ships_code(job: Mapping[str, Any]) -> bool:
 
 def _upload(connection: Connection, directory: str) -> str:
     """Returns the snapshot's digest."""
-    from muster.client import snapshot
+    from muster.client import local_code, snapshot
 
-    archive = snapshot.pack(Path(directory))
-    digest = hashlib.sha256(archive).hexdigest()
-    try:
-        connection.request("GET", f"/code/{digest}")
-    except NotFound:
-        headers = {"Content-Type": "application/gzip"}
-        connection.request("PUT", f"/code/{digest}", body=archive, headers=headers)
-    return digest
+    return local_code.send(connection, snapshot.pack(Path(directory)))
 
 
 def _umask() -> int:

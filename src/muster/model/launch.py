@@ -22,7 +22,7 @@ class SubmitContext(Spec):
     env: dict[str, str] = Field(default_factory=dict, repr=False)
     umask: Whole = Field(default=0o022, ge=0, le=0o777)
     code: str | None = Field(default=None, pattern=DIGEST)
-    """The SHA-256 of an uploaded snapshot of `directory`, for tasks that run in pods."""
+    """The SHA-256 of an uploaded snapshot of `directory`, or of its code for local tasks."""
 
     @model_validator(mode="after")
     def _usable(self) -> Self:

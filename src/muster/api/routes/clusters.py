@@ -114,7 +114,7 @@ async def find_code(digest: _Digest, context: ContextDep, _: AnySubmitter) -> No
 async def upload_code(
     digest: _Digest, request: Request, context: ContextDep, _: AnySubmitter
 ) -> None:
-    """Upload a code snapshot, as a gzipped tar archive, for jobs that name it in `shell.code`."""
+    """Upload a code snapshot, such as a gzipped tar archive, for jobs to name in `shell.code`."""
     received = 0
     with context.backends.services.code.receiving(digest) as file:
         async for chunk in request.stream():

@@ -13,7 +13,7 @@ from muster.api import views
 from muster.api.auth import audit_middleware
 from muster.api.auth.authorization import AnySubmitter, ViewedJob
 from muster.api.auth.middleware import Caller
-from muster.api.context import ContextDep
+from muster.api.context import Context, ContextDep
 from muster.api.jobs import submit
 from muster.api.requests import JobRequest, StrictRoute
 from muster.api.routes import jobs
@@ -21,6 +21,7 @@ from muster.formats.files import parse
 from muster.formats.parsed_file import ParsedFile
 from muster.formats.parsing.document import MAX_FILE_SIZE
 from muster.formats.parsing.writing import to_yaml
+from muster.local_code import archive, search
 from muster.model.auth.permissions import Permissions
 from muster.model.base import Spec, Text
 from muster.model.errors import Conflict, InvalidInput
@@ -68,6 +69,8 @@ async def submit_job_file(
     document = (await to_thread(written.read)).only_job()
     with document.locating():
         job = await to_thread(JobSpec.parse, document.data)
+        if submit_context and not (job.schedule or all(part.live_code for part in job.parts)):
+            submit_context = await to_thread(_with_code, context, job, submit_context)
         request = JobRequest(job=job, shell=submit_context)
         return await jobs.submit_job(request, context, permissions, idempotency_key)
 
@@ -94,6 +97,15 @@ async def get_job_file(job: ViewedJob, caller: Caller) -> FileText:
     if job.fault:
         raise Conflict(f"{job.spec.name} ({job.id}) has no file, since {job.fault}")
     return FileText(await to_thread(lambda: to_yaml(views.spec_file(job, caller))))
+
+
+def _with_code(context: Context, job: JobSpec, shell: SubmitContext) -> SubmitContext:
+    """A browser cannot read the directory, but a private server is its user."""
+    if context.backends.runs_images and any(part.image for part in job.parts):
+        return shell
+    code = search.find(shell.directory, [part.dump() for part in job.parts], shell.env)
+    digest = context.backends.services.code.put(archive.pack(code))
+    return shell.model_copy(update={"code": digest})
 
 
 def _submit_context(written: WrittenJob, permissions: Permissions) -> SubmitContext | None:

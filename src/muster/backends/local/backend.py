@@ -23,8 +23,8 @@ from muster.backends.local.container import find_engine
 from muster.backends.local.execute import execute
 from muster.backends.local.host_resources import HostResources, Ports
 from muster.backends.local.launcher import Launcher
-from muster.backends.local.messages import ContainerConfig, TaskConfig
 from muster.backends.local.record import Record, Slot
+from muster.backends.local.messages import CodeConfig, ContainerConfig, TaskConfig
 from muster.backends.local.watch import Watch
 from muster.backends.pip import with_packages
 from muster.backends.protocol import Backend, BackendServices, Listener, StorageProbe
@@ -306,6 +306,7 @@ class LocalBackend(Backend):
             log_limit=self._services.log_limit,
             secrets=secrets,
             account=account,
+            code=self._code(launch),
         )
         if refusal:
             return replace(config, refusal=refusal)
@@ -313,6 +314,21 @@ class LocalBackend(Backend):
         if account or launch.job.member_of:  # a parent has no task that would make it
             make_task_dir(self._empty_directory(launch.job.root), account)
         return self._provision(config, launch, devices) if spec.needs_provisions else config
+
+    def _code(self, launch: Launch) -> CodeConfig | None:
+        job, attempt, store = launch.job, launch.attempt, self._services.code
+        if job.spec.live_code:
+            return None
+        snapshot, taken = store.for_local_tasks(job)
+        if not (snapshot or taken):
+            return None
+        command = job.spec.roles[attempt.role].command or ()
+        return CodeConfig(
+            snapshot=str(snapshot) if snapshot else None,
+            taken=str(taken) if taken else None,
+            overlay=str(self._home.work_directory_of(job.id) / f"code-{attempt.name}"),
+            words=len(("sh", "-c", command) if isinstance(command, str) else command),
+        )
 
     def _provision(self, config: TaskConfig, launch: Launch, gpus: list[int]) -> TaskConfig:
         """Add the job's data, packages and container."""

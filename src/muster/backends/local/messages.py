@@ -24,6 +24,14 @@ class ContainerConfig:
 
 
 @dataclass(frozen=True, slots=True)
+class CodeConfig:
+    snapshot: str | None  # of the code that was submitted
+    taken: str | None  # failing that, where the first task to start keeps the code that it finds
+    overlay: str  # a directory to make, if the code has changed since
+    words: int  # how many at the end of `argv` are the user's command
+
+
+@dataclass(frozen=True, slots=True)
 class TaskConfig:
     """One task to run. It is sent as JSON, maybe by an older server, so fields keep their names."""
 
@@ -43,12 +51,14 @@ class TaskConfig:
     work: str = ""  # a directory for the task, if it has data, packages or a container
     account: UnixAccount | None = None  # None is the server's own
     refusal: str = ""  # why it cannot start, unless an earlier message has started it
+    code: CodeConfig | None = None  # None runs whatever is on disk
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
         container, account = fields["container"], fields["account"]
         nested: dict[str, Any] = {
             "container": container and ContainerConfig(**container),
+            "code": (code := fields.get("code")) and CodeConfig(**code),
             "account": account and UnixAccount(**account),
         }
         return cls(**fields | nested)

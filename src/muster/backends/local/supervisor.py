@@ -22,6 +22,7 @@ from muster.backends.local import accounts, container, exit_reasons, processes
 from muster.backends.local.exit_reasons import End, Verdict
 from muster.backends.local.messages import STOP_SIGNAL, TaskConfig, wake_server
 from muster.backends.local.record import Record, Slot
+from muster.backends.local.submitted_code import SubmittedCode
 from muster.log_files import LogWriter
 from muster.model.secrets import Mask
 from muster.model.units import round_bytes, round_duration
@@ -63,8 +64,8 @@ class _Supervisor:
         self._signals = signals
         self._earlier_cpu_seconds = _reaped_cpu_seconds()  # of the attempts before this one
         self._stager: _Stager | None = None
-        spec = config.container
-        self._container = container.Container(config, spec) if spec else None
+        self._code = SubmittedCode(config, self._log_line)
+        self._container: container.Container | None = None
         self._started_at = time.time()
         self._began, self._timeout = time.monotonic(), config.timeout
         self._main: int | None = None  # the process that we spawned, while it lives
@@ -90,6 +91,7 @@ class _Supervisor:
                 self._stager.close()
             if self._container:
                 container.remove(Path(self._config.folder))
+        self._code.close()
         self._log.write(self._mask.flush())
         self._log.close()
         message = self._mask.hide(end.message.encode(errors="backslashreplace")).decode()
@@ -164,14 +166,15 @@ class _Supervisor:
         return stager.problem and exit_reasons.of_staging(time.time(), *stager.problem)
 
     def _spawn(self, context: dict[str, Any], output: int) -> subprocess.Popen[bytes]:
-        config, directory, umask = self._config, context["directory"], context["umask"]
+        config, directory, umask = self._code.apply(context), context["directory"], context["umask"]
         argv, env = config.argv, context["env"] | {"PWD": directory}
         secrets = {name: config.env[name] for name in _OWN_SECRETS & config.env.keys()}
         secrets |= config.secrets
         with accounts.acting_as(config.account):
             os.chdir(directory)
         accounts.chown_fd(output, config.account)
-        if self._container:
+        if config.container:
+            self._container = container.Container(config, config.container)
             self._tree: processes.Descendants = self._container
             argv = self._container.command(env, directory, umask, secrets)
         else:

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, NoReturn
 
 from muster.cli.common import INTERRUPTED
-from muster.cli.output import echo_err, elapsed, print_json
+from muster.cli.output import echo_err, elapsed, print_json, warn_of
 from muster.model.state.parents import Kind
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ _SECOND_INTERRUPT_WINDOW = 2.0
 
 def follow_and_exit(client: Client, job: JobStatus, *, detach: bool, as_json: bool) -> NoReturn:
     """Follow a job that has just been submitted, and exit as it does."""
+    warn_of(job.warnings)
     if job.kind is Kind.SCHEDULE:  # it has no end to wait for
         echo_err(f"scheduled {job.name} ({job.id}): {job.reason}")
         detach = True

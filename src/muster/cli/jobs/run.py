@@ -58,6 +58,7 @@ class _RunCommand(WithCommand):
 @click.option("--framework", metavar="NAME", help="Such as pytorch, mpi, ray or spark.")
 @click.option("--image", metavar="REF", help="Run in pods of this image, if there is a cluster.")
 @click.option("--no-code", is_flag=True, help="Do not send this directory to the pods.")
+@click.option("--live-code", is_flag=True, help="Run the code as it is when each task starts.")
 @env_flag
 @setup_flags
 @click.option("--retries", metavar="N", help="Restarts after a failure. Default: 0.")
@@ -85,6 +86,7 @@ def run(
     grid: tuple[str, ...],
     key: str | None,
     no_code: bool,
+    live_code: bool,
     detach: bool,
     dry_run: bool,
     as_json: bool,
@@ -93,9 +95,9 @@ def run(
     """Run a job, show its output, and exit with its exit code.
 
     FILE is a job file, or - for standard input; flags override it. Local tasks run in this
-    directory, with your environment variables; pods get a copy of the directory. Ctrl-C leaves
-    the job running; press it twice to cancel the job. With --json, the job's status is printed
-    instead of its output.
+    directory, with your environment variables and the code as it is now; pods get a copy of the
+    directory. Ctrl-C leaves the job running; press it twice to cancel the job. With --json, the
+    job's status is printed instead of its output.
     """
     builder = JobBuilder(_only_file(files, command))
     apply_flags(builder, flags)
@@ -105,6 +107,8 @@ def run(
         builder.add_links(link)
     if no_code:
         builder.ship_no_code()
+    if live_code:
+        builder.override("--live-code", True)
     if command:
         builder.set_command(command)
         _warn_of_unexpanded(command, grid)

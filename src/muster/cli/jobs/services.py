@@ -11,7 +11,7 @@ from muster.cli.jobs.actions import update_in_place
 from muster.cli.jobs.follow import report_end
 from muster.cli.jobs.job_builder import JobBuilder
 from muster.cli.jobs.job_flags import WithCommand, apply_flags, queue_flag, task_flags
-from muster.cli.output import echo, echo_err, print_json, print_table
+from muster.cli.output import echo, echo_err, print_json, print_table, warn_of
 from muster.model.errors import WaitTimeout
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def services(job: str | None, wait: bool, as_json: bool) -> None:
 @click.option("--queue", metavar="PATH", help="For a job that waits or is suspended.")
 @_replicas
 @task_flags
-@click.option("--code", is_flag=True, help="Send this directory to the pods, as FILE does.")
+@click.option("--code", is_flag=True, help="Roll to this directory's code, as FILE does.")
 @click.option("--restart", is_flag=True, help="Replace the tasks even if nothing has changed.")
 @_detach
 @json_flag
@@ -155,6 +155,7 @@ def serve(
 
 
 def _follow(client: Client, begun: ServiceStatus, detach: bool, as_json: bool) -> None:
+    warn_of(client.status(begun.id).warnings)
     service = begun if detach else _settled(client, begun)
     if as_json:
         print_json(service)

@@ -45,6 +45,8 @@ def status(job: str | None, everything: bool, as_json: bool) -> None:
         print_json(found)
         return
     _print_headline(found)
+    for line in found.warnings:
+        echo(f"Warning: {line}.")
     if found.failure:
         failure = found.failure
         echo(f"\n{failure.task} failed first, in attempt {failure.attempt}: it {failure.reason}.")

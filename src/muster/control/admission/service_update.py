@@ -24,7 +24,7 @@ class Update:
     job: str
     spec: ResolvedJob
     user: str
-    code: str | None = None  # the digest of a new snapshot, for backends that ship code
+    code: str | None = None  # the digest of a new snapshot
     restart: bool = False
     key: str | None = None
 
@@ -50,7 +50,8 @@ def update(iteration: Iteration, request: Update) -> None:
     spec, _ = iteration.admission.admit_part(spec, (), job.submitter, now)
     ships_code = any(backend.capabilities.ships_code for backend in backends.candidates(spec))
     with writing_files():
-        new_code = ships_code and backends.services.code.revise(job, state.latest + 1, request.code)
+        code, revision = backends.services.code, state.latest + 1
+        new_code = code.revise(job, revision, request.code, inherit=ships_code)
     state.request_key = request.key
     if request.restart or new_code or _what_runs(spec) != _what_runs(job.spec):
         engine.services.update(job, spec, f"by {request.user}", now)

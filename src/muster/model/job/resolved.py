@@ -275,7 +275,9 @@ class ResolvedJob(ResolvedPlacement, frozen=True, kw_only=True):
     framework: str | None = None
     dialect: str | None = None
     image: str | None = None
+    image_unused: bool = False  # it was admitted to run as plain processes
     container: str | None = None
+    live_code: bool = False
     pod: ResolvedJobPod | None = None
     env: dict[str, str] = _EMPTY
     hidden_env: tuple[str, ...] = ()

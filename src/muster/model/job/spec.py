@@ -243,6 +243,8 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
     """Environment variables for every task."""
     hidden_env: tuple[_Variable, ...] = Field(default=(), max_length=1000)
     """Names in `env` whose values no reply shows. `--env NAME` adds one."""
+    live_code: bool = False
+    """Local tasks run their code as it is on disk when they start, not as it was submitted."""
     retries: Whole = Field(default=0, ge=0, le=10_000)
     """How often the job restarts after a failure of its own."""
     timeout: PositiveDuration | None = None

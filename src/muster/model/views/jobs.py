@@ -115,6 +115,7 @@ class JobStatus(JobSummary):
     events: tuple[JobEvent, ...]
     spec: dict[str, Any]  # as a job file
     advice: tuple[str, ...] = ()  # on requests that are far above what was used
+    warnings: tuple[str, ...] = ()  # on what the job asks for and does not get
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

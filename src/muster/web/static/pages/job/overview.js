@@ -29,6 +29,7 @@ export function overviewTab(job) {
       "div.stack",
       standing(job),
       job.failure && failure(job),
+      job.warnings.map((text) => callout("paused", "Not as asked", h("p", sentence(text)))),
       job.advice.map((text) =>
         callout("paused", "It asks for more than it uses", h("p", sentence(text))),
       ),

@@ -1,0 +1,187 @@
+"""Makes this Python read the submitted copy of each module and script that has changed since.
+
+Paths stay as they were, so `__file__` still leads to the data beside a module. A task's own Python
+runs this, from PYTHONPATH. So it imports nothing of Muster's, and keeps to what Python 3.8 has.
+"""
+
+# ruff: noqa: PTH, since pathlib would slow down the start of every Python
+
+from __future__ import annotations
+
+import _io
+import builtins
+import errno
+import io
+import os
+import sys
+from importlib import machinery
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any
+
+_HOOK = os.path.dirname(os.path.abspath(__file__))
+_FILES = os.path.join(os.path.dirname(_HOOK), "files")
+_LOADERS = (
+    (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
+    (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
+    (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
+)
+
+_copies: dict[str, str] = {}  # by the real path of the file that each stands for
+_stems: set[str] = set()  # their names up to the first dot, which rules most files out quickly
+_gone: set[str] = set()  # those that have been deleted, and the directories above them
+
+
+class _Open:
+    """Not a function, which would become a method in a class that has `open` as an attribute."""
+
+    def __init__(self, original: Callable[..., Any]) -> None:
+        self.__wrapped__ = original
+        self.__name__ = self.__qualname__ = original.__name__
+        self.__module__ = "io"
+
+    def __call__(self, file: Any, *arguments: Any, **options: Any) -> Any:
+        if isinstance(file, (str, os.PathLike)):
+            file = _redirected(file, arguments[0] if arguments else options.get("mode", "r"))
+        return self.__wrapped__(file, *arguments, **options)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def _redirected(file: Any, mode: str) -> Any:
+    directory, name = os.path.split(os.fsdecode(file))
+    stem = name.partition(".")[0]
+    if stem not in _stems:
+        return file
+    if name.endswith(".pyc") and os.path.basename(directory) == "__pycache__":
+        if os.path.realpath(os.path.join(os.path.dirname(directory), f"{stem}.py")) in _copies:
+            raise FileNotFoundError(errno.ENOENT, "it is of another version of the source", file)
+        return file
+    path = os.path.realpath(os.fsdecode(file))
+    if set(str(mode)) & set("wax+"):  # what the task writes is what it reads back
+        _copies.pop(path, None)
+    return _copies.get(path, file)
+
+
+class _Finder(machinery.FileFinder):
+    """Also finds the modules that have been deleted."""
+
+    def find_spec(self, name: str, target: ModuleType | None = None) -> Any:
+        base = os.path.join(self.path, name.rpartition(".")[2])
+        for path, package in (os.path.join(base, "__init__.py"), [base]), (f"{base}.py", None):
+            if os.path.realpath(path) in _gone:
+                spec = _spec(name, machinery.SourceFileLoader(name, path), path, package)
+                spec.has_location = True
+                return spec
+        found = super().find_spec(name, target)
+        if found is None and os.path.realpath(base) in _gone:
+            return _spec(name, None, None, [base])  # part of a namespace package
+        return found
+
+
+def _spec(name: str, loader: Any, path: str | None, package: list[str] | None) -> Any:
+    spec = machinery.ModuleSpec(name, loader, origin=path)
+    spec.submodule_search_locations = package
+    return spec
+
+
+class _Script:
+    """Python asks whether its script is something to import `__main__` from, like a zip file."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def find_spec(self, name: str, target: ModuleType | None = None) -> Any:
+        return _spec(name, self, self._path, None) if name == "__main__" else None
+
+    def get_code(self, name: str) -> Any:
+        return compile("__loader__.run()", "<muster>", "exec")
+
+    def run(self) -> None:
+        del sys.path[0]
+        _run_script(self._path)
+
+
+def _run_script(path: str) -> None:
+    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+        sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    path, main = os.path.abspath(path), vars(sys.modules["__main__"])
+    loader = machinery.SourceFileLoader("__main__", path)
+    main.update(__file__=path, __spec__=None, __package__=None, __cached__=None, __loader__=loader)
+    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), main)
+
+
+def _path_hook(entry: str) -> Any:
+    path = os.path.realpath(entry)
+    if path in _copies:
+        return _Script(entry)
+    if path in _gone:
+        return _Finder(entry, *_LOADERS)
+    raise ImportError
+
+
+def _install() -> None:
+    with open(os.path.join(_HOOK, "changed"), "rb") as file:
+        job, *changed = os.fsdecode(file.read()).split("\0")
+    if not changed or os.environ.get("MUSTER_JOB", job) != job:  # or this job submitted that one
+        return
+    for path in changed:
+        real = os.path.realpath(path)
+        _copies[real] = _FILES + path
+        _stems.update(os.path.basename(each).partition(".")[0] for each in (path, real))
+        if not os.path.isfile(real):
+            while real not in _gone:
+                _gone.add(real)
+                real = os.path.dirname(real)
+    sys.dont_write_bytecode = True  # it would pass for that of the file on disk
+    opens, opens_code = _Open(io.open), _Open(io.open_code)
+    for module in builtins, io:
+        vars(module)["open"] = opens
+    for module in io, _io:
+        vars(module)["open_code"] = opens_code
+    if "tokenize" in sys.modules:  # which reads the source for tracebacks and `inspect`
+        vars(sys.modules["tokenize"])["_builtin_open"] = opens
+    sys.path_hooks.insert(0, _path_hook)
+    sys.path_importer_cache.clear()
+
+
+def _give_way() -> None:
+    """Run the `sitecustomize` that this one hides, if there is one."""
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HOOK]
+    own = sys.modules.pop(__name__)
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault(__name__, own)
+
+
+def _main() -> None:
+    """For a Python that ignores PYTHONPATH. The arguments are a script's, or `-m` and a module."""
+    import runpy
+
+    kept = sys.modules["_muster_hook"] = sys.modules["__main__"]
+    sys.modules["__main__"] = type(kept)("__main__")
+    sys.path[:] = [entry for entry in sys.path if entry != os.path.realpath(_HOOK)]
+    del sys.argv[0]
+    if sys.argv[0] != "-m":
+        _run_script(sys.argv[0])
+        return
+    if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
+        sys.path.insert(0, os.getcwd())
+    del sys.argv[0]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+
+
+if __name__ == "sitecustomize":
+    _install()
+    _give_way()
+elif __name__ == "__main__":
+    _install()
+    _main()
