@@ -5,18 +5,26 @@ from __future__ import annotations
 import fcntl
 import json
 import os
+import re
 import stat
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, fields
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields
+from functools import cache
 from pathlib import Path
 from typing import Self
+from urllib.parse import quote
 
 from muster.model.errors import Conflict, Unavailable
 from muster.model.state.job import Attempt
 
 _RECORD_SIZE = 4096
 _LOCK_TIMEOUT = 2.0
+_NETWORK_TYPES = re.compile(
+    r"nfs.*|lustre|gpfs|cifs|smb.*|beegfs|ceph|panfs|afs|9p|pvfs2|wekafs|virtiofs|gfs2|ocfs2"
+    r"|fuse\.(sshfs|glusterfs|ceph.*|juicefs|beegfs|daos|quobyte|mfs|rclone|s3fs|gcsfuse)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +37,13 @@ class ServerRecord:
     resources: str = ""  # the MUSTER_LOCAL_RESOURCES that it started with
     port: int = 0  # handed from server to server, so that the address is stable across restarts
     replica: str = ""  # its id, if it is one
+    host: str = field(default_factory=lambda: os.uname().nodename)
 
 
 class Home:
     def __init__(self, path: Path, work_root: Path | None = None) -> None:
         self.path = path.expanduser().absolute()
+        self.common = self.path  # what all hosts share, where each has a directory of its own
         self.work_root = work_root or self.path  # the root of what local tasks write
         self.database = self.path / "muster.db"
         self.jobs = self.path / "jobs"
@@ -42,18 +52,37 @@ class Home:
         self.start_lock = self.path / "start.lock"  # held by a client while it starts a server
         self._replicas_mark = self.path / "used-by-replicas"
         self._shared_mark = self.path / "shared"
+        self._host = self.path / "host"
         self._token = self.path / "token"
         self._server_lock = self.path / "server.lock"
 
     @classmethod
     def from_environment(cls) -> Self:
-        return cls(Path(os.environ.get("MUSTER_HOME") or "~/.muster"))
+        return cls.of_this_host(Path(os.environ.get("MUSTER_HOME") or "~/.muster"))
+
+    @classmethod
+    def of_this_host(cls, path: Path) -> Self:
+        """The first host to use a directory on a network disk keeps it. Others get one within it.
+
+        SQLite, locks and process ids each work on one machine only.
+        """
+        home = cls(path)
+        own = cls(home.path / "hosts" / quote(os.uname().nodename, safe=""))
+        own.common = home.path
+        with suppress(OSError):
+            if not home._shared_mark.exists() and (own.path.exists() or home._is_another_hosts()):
+                return own
+        return home
 
     def create(self) -> None:
         """Make the directory, or check that no other account could swap the files in it."""
         try:
-            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for directory in (self.common, self.path):
+                directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             status = self.path.stat()
+            if _is_on_network(self.path):
+                with suppress(FileExistsError):
+                    self._host.symlink_to(os.uname().nodename)  # atomic, with its content
         except OSError as error:
             raise Unavailable(
                 f"cannot create {self.path}: {error.strerror}; set MUSTER_HOME to another path"
@@ -82,7 +111,11 @@ class Home:
             )
 
     def token(self) -> str:
-        return self._token.read_text().strip()
+        try:
+            return self._token.read_text().strip()
+        except OSError as error:
+            fix = "run `muster server stop`; the next one makes a new token. Jobs keep running"
+            raise Unavailable(f"cannot read {self._token}: {error.strerror}; {fix}") from None
 
     def ensure_token(self) -> str:
         with open(self.path / "token.lock", "ab", opener=open_private) as lock:
@@ -97,6 +130,18 @@ class Home:
         record, is_alive = self._last_server()
         return record if is_alive else None
 
+    def is_served_by(self, pid: int) -> bool:
+        """Whether that process of this machine has the lock. Only Linux can tell that it has not."""
+        if not Path("/proc/self/fd").exists():
+            return True
+        with suppress(OSError):
+            lock = self._server_lock.stat()
+            for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+                with suppress(OSError):
+                    if os.path.samestat(descriptor.stat(), lock):
+                        return True
+        return False
+
     def dead_server(self) -> ServerRecord | None:
         """The last server here, if its process has certainly ended."""
         record, is_alive = self._last_server()
@@ -109,13 +154,15 @@ class Home:
     def mark_for_replicas(self) -> None:
         self._replicas_mark.touch(0o600)
 
-    def lock(self) -> HomeLock:
+    def lock(self, *, shared: bool = False) -> HomeLock:
         """Become this directory's one server, until the process ends."""
         if self.is_for_replicas:  # it would take their jobs' files for leftovers
             raise Conflict(
                 f"{self.path} belongs to servers that use PostgreSQL; set MUSTER_URL or "
                 f"MUSTER_DATABASE, or else delete {self._replicas_mark} once their jobs have ended"
             )
+        if self._is_claimed_by_another() and not shared:
+            raise Conflict(f"{self._host.readlink()} has just begun to use {self.path}; try again")
         return self._lock(_LOCK_TIMEOUT)
 
     def lock_as_replica(self) -> ReplicaHomeLock:
@@ -127,6 +174,19 @@ class Home:
             )
         self.mark_for_replicas()
         return ReplicaHomeLock(lambda: self._lock(0))
+
+    def _is_claimed_by_another(self) -> bool:
+        claimed = self._host.is_symlink() and str(self._host.readlink()) != os.uname().nodename
+        return claimed and _is_on_network(self.path)
+
+    def _is_another_hosts(self) -> bool:
+        """On a local disk, a new host name is a renamed laptop or a new container."""
+        if self._is_claimed_by_another():
+            return True
+        record = self.running_server()
+        if record is None or not record.pid or record.host == os.uname().nodename:
+            return False
+        return not self.is_served_by(record.pid) and record == self.running_server()
 
     def _last_server(self) -> tuple[ServerRecord | None, bool]:
         """The last server's record, and whether that server still holds the lock."""
@@ -207,10 +267,33 @@ class ReplicaHomeLock:
 def _read_record(fd: int) -> ServerRecord:
     try:
         written = json.loads(os.pread(fd, _RECORD_SIZE, 0))
-        known = (field.name for field in fields(ServerRecord))
+        known = (each.name for each in fields(ServerRecord))
+        written = {"host": ""} | written
         return ServerRecord(**{name: written[name] for name in known if name in written})
     except (ValueError, TypeError):
         return ServerRecord()
+
+
+def _is_on_network(path: Path) -> bool:
+    """By the type of the nearest mount, which only Linux lists here."""
+    with suppress(OSError):
+        lines = Path("/proc/self/mounts").read_text(errors="replace").splitlines()
+        types = {Path(at.replace("\\040", " ")): kind for _, at, kind, *_ in map(str.split, lines)}
+        real = path.resolve()
+        nearest = next((types[each] for each in (real, *real.parents) if each in types), "")
+        return _NETWORK_TYPES.fullmatch(nearest) is not None
+    return False
+
+
+@cache
+def boot_id() -> str:
+    """Changes when the machine restarts, after which a recorded process id means nothing."""
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        import psutil
+
+        return str(psutil.boot_time())
 
 
 def open_private(path: str, flags: int) -> int:

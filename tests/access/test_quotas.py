@@ -1,6 +1,5 @@
 """Once the queue file sets quotas or roles, no way of submitting gets around them."""
 
-
 import pytest
 
 from muster.model.auth.permissions import Permissions

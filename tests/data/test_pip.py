@@ -1,6 +1,8 @@
 """`pip` requirements, installed by the real pip from wheels that the tests make."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -26,6 +28,39 @@ def test_many_tasks_build_once_over_their_own_python_and_later_jobs_not_at_all(m
     assert output.count("building the environment ") == 1
     assert output.count("\n1.0\nhello") + output.startswith("1.0\nhello") == 4
     assert muster.client.logs(later) == "1.0\n"
+
+
+PROJECT = """
+    [project]
+    name = "mine"
+    version = "1"
+    requires-python = ">=3.9"
+    dependencies = ["greeting", "elsewhere ; sys_platform == 'win32'"]
+"""
+
+
+def test_a_project_file_gives_its_dependencies_and_a_lock_its_versions(muster, index, tmp_path):
+    make_wheel(tmp_path / "wheels", "elsewhere", "1.0")
+    muster.write("pyproject.toml", PROJECT)
+    lock = "lock", "--no-index", "--no-cache", "--find-links", str(tmp_path / "wheels")
+    subprocess.run([sys.executable, "-m", "uv", *lock], cwd=muster.directory, check=True)
+    make_wheel(tmp_path / "wheels", "greeting", "3.0")
+    for file, version in (("pyproject.toml", "3.0"), ("uv.lock", "2.0")):
+        log = muster.client.logs(muster.finish(SHOW, pip=file, env=index))
+        assert log.endswith(f"\n{version}\n")
+        assert "installed elsewhere" not in log
+
+
+def test_a_name_that_is_a_file_is_never_looked_up(muster, index):
+    for file in ("environment.yml", "Pipfile", "poetry.lock", "setup.py"):
+        assert (
+            "give a requirements file"
+            in muster.run("run", "--pip", file, "--", "true", code=2).stderr
+        )
+    muster.write("greeting", "")
+    job = muster.finish(SHOW, pip="greeting", env=index)
+    (muster.directory / "greeting").unlink()
+    assert "greeting is a file" in job.reason
 
 
 def test_a_change_in_an_included_file_makes_a_new_environment(muster, index):

@@ -83,7 +83,7 @@ def test_a_job_whose_outputs_cannot_be_stored_fails_and_keeps_them(muster):
 
     assert (job.state, job.exit_code) == ("failed", 74)
     assert f"cannot store output b in {muster.directory}/out" in job.reason
-    assert (muster.home.jobs / job.id / "worker-0.1/work/outputs/b/f").read_text() == "1\n"
+    assert (muster.home.jobs / job.id / "data/outputs/worker-0.1/b/f").read_text() == "1\n"
 
 
 def test_outputs_are_stored_while_no_server_runs(install, s3):

@@ -49,12 +49,16 @@ def s3(cluster, tmp_path_factory):
         yield server
 
 
+def staging():
+    patch = with_python("initContainers", "muster-stage")
+    patch["spec"]["initContainers"][0]["securityContext"] = {"runAsUser": 0}  # Python is in /root
+    return {"image": IMAGE, "patch": patch}
+
+
 @pytest.fixture
 def keys(unconnected, space, s3):
     """Connects a cluster that can move data, and returns the job fields that let it."""
-    patch = with_python("initContainers", "muster-stage")
-    patch["spec"]["initContainers"][0]["securityContext"] = {"runAsUser": 0}  # Python is in /root
-    unconnected.client.apply_cluster(space.settings(staging={"image": IMAGE, "patch": patch}))
+    unconnected.client.apply_cluster(space.settings(staging=staging()))
     unconnected.client.set_secret("s3", KEY)
     env = {k: v for k, v in variables(f"http://{HUB}:{s3.port}").items() if v != KEY}
     return {"env": env, "secrets": {"AWS_SECRET_ACCESS_KEY": "s3"}}
@@ -100,12 +104,59 @@ def test_an_evicted_task_resumes_from_what_it_saved_when_told_to_stop(unconnecte
     command = """cd $MUSTER_CHECKPOINT_DIR; [ ! -e state ] || exec cat state
         trap 'echo last >state; exit' TERM; echo first >state; while :; do sleep 0.1; done"""
     job = muster.submit(command, checkpoint_store=url, checkpoints=1, grace=60, **keys)
-    until(lambda: s3.files(url) == {"state": b"first\n"}, "the first save")
+    until(lambda: s3.files(url).get("state") == b"first\n", "the first save")
 
     space.delete("pods", space.pods(job)[0]["metadata"]["name"])
 
     assert muster.wait(job).state == "succeeded"
     assert muster.client.logs(job, attempt=2).endswith("\nlast\n")
+
+
+@pytest.mark.parametrize("kept", ["in the store", "on the cluster", "nowhere else"])
+def test_outputs_of_an_evicted_attempt_and_of_a_task_that_is_no_longer_needed_arrive(
+    unconnected, keys, s3, space, kept
+):
+    muster, url = unconnected, s3.folder()
+    if kept == "on the cluster":
+        storage = {"host_path": f"/tmp/kept-{url[-8:]}"}
+        muster.client.apply_cluster(space.settings(staging=staging(), checkpoints=storage))
+    write = "echo $MUSTER_ATTEMPT >>$MUSTER_OUTPUT_OUT/$MUSTER_ROLE; echo wrote$MUSTER_ATTEMPT"
+    roles = {"worker": f"{write}; {HOLD}", "ps": f"{write}; sleep 600"}
+    job = muster.submit(
+        roles={name: {"command": text, "resources": SMALL} for name, text in roles.items()},
+        completion={"roles": ["worker"]},
+        outputs={"out": url},
+        checkpoint_store=s3.folder() if kept == "in the store" else None,
+        grace=60,
+        **keys,
+    )
+    until(lambda: muster.client.logs(job).count("wrote1") == 2, "the first attempts")
+    space.delete("pods", f"{job.id}-worker-0-1")
+    until(lambda: muster.client.logs(job).count("wrote2") == 2, "the second attempts")
+    space.release(f"{job.id}-worker-0-2")
+
+    assert muster.wait(job).state == "succeeded"
+    assert s3.files(url) == {"worker": b"1\n2\n", "ps": b"1\n2\n"}
+
+
+def test_ranks_with_no_disk_in_common_get_what_rank_0_saves(unconnected, keys, s3):
+    command = """cd $MUSTER_CHECKPOINT_DIR
+        if [ $MUSTER_RANK = 0 ]; then mkdir step; echo weights >step/w; ln -s step latest; fi
+        until cat latest/w 2>/dev/null; do sleep 0.2; done"""
+    job = unconnected.submit(command, replicas=2, checkpoint_store=s3.folder(), **keys)
+    assert unconnected.client.logs(unconnected.wait(job)).count("weights") == 2
+
+
+def test_work_that_would_end_with_its_pod_is_refused(muster):
+    with pytest.raises(Refused, match="checkpoints would be deleted with the pod"):
+        muster.submit("true", checkpoints="5m")
+    with pytest.raises(Refused, match="files would be deleted with the pod"):
+        muster.client.notebook(image=IMAGE, directory=muster.directory)
+
+
+def test_the_reason_tells_of_background_processes_that_were_killed(muster):
+    job = muster.wait(muster.submit("sleep 600 &", timeout="1h"))
+    assert job.reason.endswith("left 1 background process to be killed: sleep")
 
 
 def test_code_comes_from_object_storage_or_else_through_the_api_server(

@@ -160,8 +160,8 @@ class Backend(LogSource, Protocol):
         """What `stage` kept of the submit context."""
         return None
 
-    def unstage(self, job: str) -> None:
-        """The job has finished. Its logs and checkpoints stay."""
+    def unstage(self, job: str, *, may_rerun: bool = False) -> None:
+        """The job has finished. Its logs and checkpoints stay, and what a rerun would need."""
         return
 
     def is_connecting(self) -> bool:

@@ -105,10 +105,13 @@ class BackendRouter:
         if spec.schedule and any(each.capabilities.shares_directory for each in backends):
             self.services.code.take_at_each_run(job)
 
-    def unstage(self, job: str) -> None:
+    def staged(self, job: str) -> SubmitContext | None:
+        return next(filter(None, (backend.staged(job) for backend in self)), None)
+
+    def unstage(self, job: str, *, may_rerun: bool = False) -> None:
         self.services.code.release(job)
         for backend in self:
-            backend.unstage(job)
+            backend.unstage(job, may_rerun=may_rerun)
 
     def read_log(self, attempt: Attempt, offset: int, limit: int) -> tuple[int, bytes]:
         return self.of(attempt).read_log(attempt, offset, limit)

@@ -27,7 +27,9 @@ def connect() -> Client:
 
     if not logins.current(home := Home.from_environment()):
         warn_of_stale_server(home)
-    return Client()
+    client = Client()
+    client.report_stalls(lambda problem: echo_err(problem, "yellow"))
+    return client
 
 
 def warn_of_stale_server(home: Home) -> None:

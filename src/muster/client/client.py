@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -38,7 +39,7 @@ class Client(AccessCalls, InteractiveCalls, AdminCalls, ServiceCalls, UsageCalls
         patience: float = 60.0,
         ca_file: str | None = None,
     ) -> None:
-        local = Home.from_environment() if home is None else Home(Path(home))
+        local = Home.from_environment() if home is None else Home.of_this_host(Path(home))
         if (url or home is None) and (login := logins.current(local, url, token)):
             ca_file = ca_file or login.ca_file
             self._connection = Connection(login.url, login.token, local, patience, ca_file)
@@ -50,6 +51,10 @@ class Client(AccessCalls, InteractiveCalls, AdminCalls, ServiceCalls, UsageCalls
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def report_stalls(self, say: Callable[[str], None]) -> None:
+        """Have `say` told, from another thread, when a call waits for a server that has stalled."""
+        self._connection.report_stalls(say)
 
     def close(self) -> None:
         """Jobs and the server keep running."""

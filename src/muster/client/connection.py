@@ -7,8 +7,8 @@ import os
 import random
 import ssl
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Any
 
 import httpx
@@ -16,6 +16,7 @@ import msgspec
 
 from muster import trust
 from muster.client import private_server
+from muster.client.stall_watch import StallWatch
 from muster.home import Home
 from muster.model.errors import InvalidInput, MusterError, Problem, Unavailable, quoted
 from muster.model.views.errors import ErrorReply
@@ -25,6 +26,7 @@ MAX_POLL = 30.0
 _TIMEOUT = httpx.Timeout(MAX_POLL + 60, connect=5)
 _SILENCE_TIMEOUT = 2.5 * HEARTBEAT_EVERY  # for a stream, or when there is another replica to try
 _FIRST_CONTACT_TIMEOUT = 1.0  # a server that never answered is more likely a wrong address
+_STALL_TIMEOUT = 2.0
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -64,6 +66,7 @@ class Connection:
         self.retry_timeout = retry_timeout
         self._token = None if token is None else _checked_token(token)
         self._has_answered = self.url is None
+        self._waiting: AbstractContextManager[None] = nullcontext()
         remote = httpx.URL(self.url or "http://localhost")
         if any(httpx.URL(other).scheme != remote.scheme for other in self._urls):
             raise InvalidInput(Problem("mixes http and https", source="MUSTER_URL"))
@@ -78,6 +81,9 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
+    def report_stalls(self, say: Callable[[str], None]) -> None:
+        self._waiting = StallWatch(self._diagnose, say)
+
     def address(self) -> str:
         return self._locate()[0]
 
@@ -90,11 +96,15 @@ class Connection:
         query: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        return self._send(method, path, body, query or {}, headers or {}, stream=False).content
+        with self._waiting:
+            return self._send(method, path, body, query or {}, headers or {}, stream=False).content
 
     def lines(self, path: str, body: object) -> Iterator[bytes]:
         """The whole lines of a streamed reply. If the connection is cut, they just stop."""
-        with closing(self._send("POST", path, body, {}, {}, stream=True)) as response:
+        with (
+            self._waiting,
+            closing(self._send("POST", path, body, {}, {}, stream=True)) as response,
+        ):
             unfinished = b""
             try:
                 for chunk in response.iter_bytes():
@@ -161,6 +171,25 @@ class Connection:
             if response.is_server_error:
                 self._fail_over(url)
             backoff.wait(api_error or problem, pause or 0)
+
+    def _diagnose(self) -> str | None:
+        url, token, server, fix = self.url, self._token, f"the server at {self.url}", ""
+        with suppress(MusterError, httpx.HTTPError, RuntimeError):  # the last once it is closed
+            if url is None:
+                if not (record := self.home.running_server()) or not record.url:
+                    return None
+                url, token, server = (
+                    record.url,
+                    self.home.token(),
+                    f"the server (process {record.pid})",
+                )
+                fix = "; `muster server stop` replaces it, and jobs keep running"
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            try:
+                self._http.get(f"{url}/healthz", headers=headers, timeout=_STALL_TIMEOUT)
+            except httpx.TimeoutException:
+                return f"still waiting: {server} does not answer{fix}"
+        return None
 
     def _timeout(self, query: Mapping[str, Any], stream: bool) -> httpx.Timeout:
         if stream or len(self._urls) > 1:

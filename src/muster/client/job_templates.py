@@ -14,6 +14,13 @@ _JUPYTER = """\
 command -v jupyter-lab >/dev/null || {
   echo "JupyterLab is missing; pip install jupyterlab, or give an image that has it"; exit 127
 }
+if [ -e /muster/run ]; then  # a pod's own disk ends with it
+  root=${JUPYTER_ROOT_DIR:-$MUSTER_CHECKPOINT_DIR}
+  for from in "$EARLIER_NOTEBOOK" /muster/code; do
+    [ -z "$from" ] || [ -n "$JUPYTER_ROOT_DIR" ] || cp -Rn "$from/." "$root"
+  done
+  cd "$root" || exit
+fi
 export JUPYTER_TOKEN="$MUSTER_LINK_SECRET" JUPYTER_RUNTIME_DIR="$(mktemp -d /tmp/lab-XXXXXX)"
 trap 'rm -rf "$JUPYTER_RUNTIME_DIR"' EXIT; trap : TERM
 jupyter-lab --no-browser --allow-root --ip=127.0.0.1 --port="$MUSTER_PORT_LAB" --port-retries=0 \\

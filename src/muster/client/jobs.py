@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from muster.client import batches, streams, submit_context
+from muster.client import batches, private_server, streams, submit_context
 from muster.client.calls import Calls, JobRef, job_path, long_polls, with_fields
 from muster.model.errors import InvalidInput, MusterError, WaitTimeout, quoted
 from muster.model.job.batch import MAX_BATCH_SIZE, Accepted
@@ -77,7 +77,8 @@ class JobCalls(Calls):
     ) -> JobStatus:
         """Submit, as a new job, the part of a finished one that did not succeed.
 
-        It gets this process's environment and `directory`, as with `submit`.
+        It gets this process's environment and `directory`, as with `submit`, and any variable of
+        the first run that this process lacks. The result's `warnings` name those that differ.
         """
         job = self.status(job)
         return self._create(f"{job_path(job)}/rerun", {}, job.spec, key, directory)
@@ -253,6 +254,8 @@ class JobCalls(Calls):
         self, jobs: Iterable[Mapping[str, Any]], directory: str | os.PathLike[str] | None
     ) -> dict[str, Any]:
         own = submit_context.of_this_process(directory)
+        if self._connection.url is None:
+            private_server.restart_if_confined(self._connection.home)
         parts = [part for job in jobs for part in submit_context.parts(job)]
         in_pods = [part for part in parts if submit_context.wants_pods(part)]
         if not (in_pods and self.clusters()):

@@ -35,7 +35,7 @@ def current(home: Home, url: str | None = None, token: str | None = None) -> Log
 
 
 def load(home: Home) -> Login | None:
-    path = home.path / _FILE
+    path = home.common / _FILE
     try:
         fields = json.loads(path.read_bytes())
         login = Login(fields["url"], fields["token"], fields.get("ca_file"))
@@ -50,8 +50,8 @@ def load(home: Home) -> Login | None:
 
 def save(home: Home, login: Login) -> None:
     home.create()
-    write_private(home.path / _FILE, json.dumps(asdict(login)).encode())
+    write_private(home.common / _FILE, json.dumps(asdict(login)).encode())
 
 
 def delete(home: Home) -> None:
-    (home.path / _FILE).unlink(missing_ok=True)
+    (home.common / _FILE).unlink(missing_ok=True)

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import fcntl
+import math
+import operator
 import os
+import resource
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
+from muster.client.submit_context import LIMITS
 from muster.home import Home, ServerRecord, open_private
 from muster.model.errors import InvalidInput, Problem, Unavailable
 
@@ -40,14 +45,51 @@ def stop(home: Home) -> ServerRecord | None:
     record = home.running_server()
     if record is None or not record.pid:
         return None
+    if not home.is_served_by(record.pid) and home.running_server() == record:
+        where = f"on {record.host}" if record.host else "on another machine"
+        raise Unavailable(f"the server runs {where}, or in another container; stop it there")
     for number in (signal.SIGTERM, signal.SIGKILL):
         with suppress(ProcessLookupError):
             os.kill(record.pid, number)
+            os.kill(record.pid, signal.SIGCONT)
         if _wait_until(
             lambda: not (c := home.running_server()) or c.pid != record.pid, _STOP_TIMEOUT
         ):
             return record
     raise Unavailable(f"the server (process {record.pid}) does not stop")
+
+
+def restart_if_confined(home: Home) -> None:
+    """A server that a more confined shell has started could not give tasks what this one has.
+
+    It starts again with the settings that it had. Jobs do not notice.
+    """
+    if sys.platform != "linux" or not (record := _serving(home)) or _inside_task_of(home):
+        return
+    with suppress(OSError):
+        if not (_is_more_confined(record.pid) and home.is_served_by(record.pid)):
+            return
+        process = Path(f"/proc/{record.pid}")
+        if b"muster.server" not in (process / "cmdline").read_bytes().split(b"\0"):
+            return  # someone runs it in the foreground
+        entries = os.fsdecode((process / "environ").read_bytes()).split("\0")
+        env = dict(entry.split("=", 1) for entry in entries if "=" in entry)
+        with _start_lock(home):
+            if _serving(home) == record:
+                stop(home)
+                _spawn(home, 0, env)
+
+
+def _is_more_confined(pid: int) -> bool:
+    """In every way, or two shells would take turns at restarting it."""
+
+    def freedoms(of: int) -> list[float]:
+        hard = (resource.prlimit(of, kind)[1] for kind in LIMITS.values())
+        cpus, nice = len(os.sched_getaffinity(of)), os.getpriority(os.PRIO_PROCESS, of)
+        return [cpus, -nice, *(math.inf if n == resource.RLIM_INFINITY else n for n in hard)]
+
+    theirs, ours = freedoms(pid), freedoms(0)
+    return theirs != ours and all(map(operator.le, theirs, ours))
 
 
 def _serving(home: Home) -> ServerRecord | None:
@@ -72,14 +114,14 @@ def _start_lock(home: Home) -> Iterator[None]:
         raise Unavailable(f"cannot start a server in {home.path}: {error.strerror}") from None
 
 
-def _spawn(home: Home, port: int) -> None:
+def _spawn(home: Home, port: int, env: Mapping[str, str] | None = None) -> None:
     # The server runs elsewhere, so a relative entry would mean another directory.
     path = os.pathsep.join(os.path.abspath(entry) for entry in _python_path())  # noqa: PTH100
     with open(home.server_log, "ab", opener=open_private) as log:
         try:
             answer = subprocess.run(
                 [sys.executable, "-P", "-m", "muster.server", str(port)],
-                env=os.environ | {"MUSTER_HOME": str(home.path), "PYTHONPATH": path},
+                env=env or os.environ | {"MUSTER_HOME": str(home.path), "PYTHONPATH": path},
                 cwd=home.path,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,

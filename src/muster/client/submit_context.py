@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import os
+import resource
 import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from muster.client.connection import Connection
 from muster.model.errors import InvalidInput, Problem
 
+if TYPE_CHECKING:
+    from muster.client.connection import Connection
+
 _FALSE = ("false", "no", "off", "f", "n", "0")  # what the server reads as false
+LIMITS = {
+    name: getattr(resource, f"RLIMIT_{name}")
+    for name in ("AS", "CORE", "CPU", "DATA", "FSIZE", "MEMLOCK", "NOFILE", "NPROC", "RSS", "STACK")
+}
 _umask_lock = threading.Lock()
 
 
@@ -21,7 +28,16 @@ def of_this_process(directory: str | os.PathLike[str] | None) -> dict[str, Any]:
     except FileNotFoundError:
         raise InvalidInput(Problem("the current directory has been deleted; change it")) from None
     env = {name: value for name, value in os.environ.items() if name and "=" not in name}
-    return {"directory": str(path), "env": env, "umask": _umask()}
+    return {"directory": str(path), "env": env, "umask": _umask(), "process": process_settings()}
+
+
+def process_settings() -> dict[str, Any]:
+    return {
+        "host": os.uname().nodename,
+        "limits": {name: resource.getrlimit(kind) for name, kind in LIMITS.items()},
+        "nice": os.getpriority(os.PRIO_PROCESS, 0),
+        "cpus": sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [],
+    }
 
 
 def parts(job: Mapping[str, Any]) -> list[Mapping[str, Any]]:

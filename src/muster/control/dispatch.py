@@ -19,7 +19,7 @@ from muster.model.reports import (
     AttemptReclaimed,
     NodesChanged,
 )
-from muster.model.state.job import AttemptEnded, AttemptSampled, AttemptState, Outcome
+from muster.model.state.job import AttemptEnded, AttemptSampled, AttemptState, JobState, Outcome
 from muster.model.units import round_duration
 
 _LOG_TAIL = 8192  # bytes; a Python traceback from inside a framework is this long
@@ -75,6 +75,7 @@ def adopt(engine: Engine, backends: BackendRouter, now: float) -> Changes:
     for job in engine.jobs.values():
         for attempt in job.attempts.values():
             attempt.capabilities = backends.of(attempt).capabilities
+            attempt.wraps_up = job.wraps_up(attempt)
         if starting := [a for a in job.attempts.values() if a.state is AttemptState.STARTING]:
             unsent.starts.append((job, starting))
         if job.live:
@@ -112,4 +113,4 @@ def act(backends: BackendRouter, changes: Changes, add_env: Callable[[Launch], L
             backends.of(attempt).release(attempt)
     for job in changes.jobs:
         if job.state.finished:
-            backends.unstage(job.id)
+            backends.unstage(job.id, may_rerun=job.state is not JobState.SUCCEEDED)

@@ -20,6 +20,7 @@ from muster.backends.router import BackendRouter
 from muster.control import dispatch, faults
 from muster.control.admission import external, service_update
 from muster.control.admission.submit import Submission, Submissions, Submitted
+from muster.control.clock_steps import ClockSteps
 from muster.control.clusters.changes import ClusterChanges
 from muster.control.clusters.selection import WeightedRoundRobin
 from muster.control.faults import JobFaults
@@ -30,6 +31,7 @@ from muster.control.proxy.publisher import RoutePublisher
 from muster.control.workers.log_archiver import LogArchiver
 from muster.control.workers.workers import BackgroundWorkers
 from muster.engine import Engine, Snapshot
+from muster.lifecycle import clock
 from muster.model.errors import Busy, MusterError, Refused, Unavailable
 from muster.model.job.resolved import ResolvedJob
 from muster.model.proxy_routes import ProxyStatus
@@ -37,14 +39,14 @@ from muster.model.queue.spec import QueueConfig
 from muster.model.reports import BackendEvent, NodesChanged
 from muster.model.server_settings import Settings
 from muster.model.state.external import ExternalPodsChanged
-from muster.model.state.job import Submitter
+from muster.model.state.job import Job, Submitter
 from muster.monitoring import metrics
 from muster.monitoring.jobs import JobMeter
-from muster.store import Store
+from muster.store import Commit, Store
 
 _RETRY_AFTER = 1.0
 _MAX_RECOVERY = 30.0  # of finding faulty jobs, before those who wait are told that it goes on
-_MAX_SLEEP = 30.0  # with a timer set: a suspended laptop's sleeps do not count its time away
+_MAX_SLEEP = 5.0  # with a timer set: a sleep knows nothing of a suspend, or of the clock being set
 
 _STARTING: Exception = Busy("it is still starting; try again")
 
@@ -90,6 +92,8 @@ class ControlLoop:
         self._faults = JobFaults()
         self._unstored: dict[str, Future[Any]] = {}  # uncommitted new jobs, with their replies
         self._round_robin = WeightedRoundRobin()
+        # Between two terms of a replica, the times that are stored are by another's clock.
+        self._clock = ClockSteps(None if store.is_shared else backends.services.home.path / "clock")
 
     def start(self) -> None:
         """Return once the store shows what tasks did while no server ran, if it can be written."""
@@ -183,6 +187,8 @@ class ControlLoop:
     def _run(self) -> None:
         while (messages := self._inbox.take(self._sleep())) is not None:
             changes = [message for message in messages if message.phase < Phase.QUESTION]
+            if self._clock.pending:
+                self._retry_at = time.time()
             due = self._retry_at is None or time.time() >= self._retry_at
             if due or any(message.reply for message in changes):
                 self._try_iteration(changes)
@@ -240,6 +246,8 @@ class ControlLoop:
         self._unstored = {}
         saved = self._store.load()
         self._faults.mark(saved.jobs)
+        if step := self._clock.pending:
+            self._follow_clock(saved.jobs, step)
         self._backends.restore(saved.installation, saved.queues, saved.clusters)
         snapshot = Snapshot(
             saved.queues, self._backends.nodes(), saved.jobs, saved.estimates, saved.drain_states
@@ -255,6 +263,15 @@ class ControlLoop:
         self._iterate([])
         dispatch.act(self._backends, unsent, self.publisher.add_proxy_env)
         self._workers.resumed(self._engine.jobs.values())
+
+    def _follow_clock(self, jobs: Sequence[Job], step: float) -> None:
+        logger.warning("the clock was set by %+.0f s; timeouts keep their lengths", step)
+        begun = [job for job in jobs if (job.run or job.progress) and not job.fault]
+        for job in begun:
+            clock.shift(job, step, time.time())
+        attempts = [attempt for job in begun for attempt in job.attempts.values()]
+        self._store.commit(Commit(jobs=begun, attempts=attempts))
+        self._clock.take(step)
 
     def _iterate(self, messages: list[Message]) -> None:
         accepted: list[_Result] = []

@@ -62,7 +62,8 @@ def is_transient(spec: ResolvedJob, attempt: Attempt) -> bool:
 
 def is_free(job: Job, attempt: Attempt) -> bool:
     """Whether restarting after it costs no retry: the platform's fault, or a transient one."""
-    lost_at, started_at = job.restart_state and job.restart_state.lost_at, attempt.started_at
+    lost_at = job.restart_state.lost_at if job.restart_state else None
+    started_at = attempt.started_at
     saw_loss = lost_at is not None and started_at is not None and started_at <= lost_at
     by_platform = attempt.outcome is Outcome.LOST or (attempt.lost_peer and saw_loss)
     return by_platform or is_transient(job.spec, attempt)

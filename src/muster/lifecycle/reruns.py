@@ -17,11 +17,13 @@ def with_open_dependencies(spec: ResolvedJob, job: Job) -> ResolvedJob:
     return spec if job.started_at is None else spec.replace(**NO_DEPENDENCIES)
 
 
-def rest_of_array(spec: ResolvedJob, succeeded: Collection[int]) -> ResolvedJob:
+def rest_of_array(job: Job, succeeded: Collection[int]) -> ResolvedJob:
     """Members keep their indices and their values."""
-    assert spec.array is not None
-    only = write_ranges(index for index in spec.array.indices() if index not in succeeded)
-    return spec.replace(array=spec.array.replace(only=only))
+    array = job.spec.array
+    assert array is not None
+    only = write_ranges(index for index in array.indices() if index not in succeeded)
+    since = array.first_submitted_at or job.submitted_at
+    return job.spec.replace(array=array.replace(only=only, first_submitted_at=since))
 
 
 def rest_of_workflow(workflow: Job, unfinished: Mapping[int, ResolvedJob]) -> ResolvedJob:

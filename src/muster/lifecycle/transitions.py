@@ -66,6 +66,7 @@ class Transitions:
     def stop(self, job: Job, attempt: Attempt, cause: Outcome) -> None:
         if attempt.state in (AttemptState.STARTING, AttemptState.RUNNING):
             attempt.stop_cause = cause
+            attempt.wraps_up = job.wraps_up(attempt)
             self.set_state(job, attempt, AttemptState.STOPPING)
             self.changes.stops.append(attempt)
 

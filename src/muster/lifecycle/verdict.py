@@ -15,6 +15,7 @@ MAX_LOSSES = 10
 SETTLED_RUN = 600.0  # a run that lasts this long ends a streak of restarts that cost nothing
 TIMEOUT_EXIT_CODE = 124  # as `timeout` gives it
 
+STORAGE_EXIT_CODE = 74  # of a task whose outputs could not be stored
 _JOB_EVENTS = {Outcome.PREEMPTED: "preempted", Outcome.HUNG: "hung", Outcome.IDLE: "idle_gpu"}
 
 
@@ -103,6 +104,10 @@ def _first_loss(job: Job) -> Attempt | None:
 
 def _succeeded(job: Job, reason: str) -> Verdict:
     """Work that was cut short in the background may be missing from the result."""
+    for attempt in job.attempts.values() if job.spec.outputs else ():
+        unstored = attempt.outcome is Outcome.FAILED and attempt.exit_code == STORAGE_EXIT_CODE
+        if unstored and attempt.stop_cause not in (None, Outcome.PREEMPTED):
+            return Verdict(JobState.FAILED, describe_end(attempt), STORAGE_EXIT_CODE)
     noted = [(a, note) for a in job.attempts.values() if (note := leftovers.note_in(a.message))]
     if noted and noted[0][1] not in reason:
         others = f"; so did {counted(len(noted) - 1, 'other task')}" if noted[1:] else ""

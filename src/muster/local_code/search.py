@@ -45,7 +45,8 @@ def find(directory: str, jobs: Iterable[Mapping[str, Any]], env: Mapping[str, st
     """
     search = _Search(root := Path(os.path.realpath(directory)))
     search.add(root, always=True)
-    words, import_paths = {}, dict.fromkeys(env.get("PYTHONPATH", "").split(os.pathsep))
+    words: dict[str, None] = {}
+    import_paths = dict.fromkeys(env.get("PYTHONPATH", "").split(os.pathsep))
     for role in _roles(jobs):
         words |= dict.fromkeys(_words(role.get("command")))
         if isinstance(stated := role.get("env"), Mapping):
@@ -139,7 +140,9 @@ class _Search:
         for entry in below[: _MAX_WASTE // 4]:
             path = Path(os.path.realpath(entry) if entry.is_symlink() else entry)
             is_package = os.path.lexists(f"{path}/__init__.py")
-            if (is_package or directory not in self._crowded) and not self._ignores(f"{entry.path}/"):
+            if (is_package or directory not in self._crowded) and not self._ignores(
+                f"{entry.path}/"
+            ):
                 self.add(path, distance + (0 if is_package else len(below)))
 
     def _take(self, path: Path, limit: int) -> None:

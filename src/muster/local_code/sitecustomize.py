@@ -4,8 +4,6 @@ Paths stay as they were, so `__file__` still leads to the data beside a module. 
 runs this, from PYTHONPATH. So it imports nothing of Muster's, and keeps to what Python 3.8 has.
 """
 
-# ruff: noqa: PTH, since pathlib would slow down the start of every Python
-
 from __future__ import annotations
 
 import _io

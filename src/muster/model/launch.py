@@ -15,12 +15,23 @@ from muster.model.resources import Resources
 from muster.model.state.job import Attempt, Job
 
 
+class ProcessSettings(Spec):
+    """What a child process would inherit from the submitter."""
+
+    host: str = Field(max_length=255)
+    limits: dict[str, tuple[int, int]] = Field(max_length=64)
+    """The soft and the hard limit, by a name such as `NOFILE`."""
+    nice: int = Field(ge=-20, le=20)
+    cpus: tuple[int, ...] = Field(default=(), max_length=8192)
+
+
 class SubmitContext(Spec):
     """Where a job was submitted from. Local tasks run there; it is never sent back."""
 
     directory: str
     env: dict[str, str] = Field(default_factory=dict, repr=False)
     umask: Whole = Field(default=0o022, ge=0, le=0o777)
+    process: ProcessSettings | None = None
     code: str | None = Field(default=None, pattern=DIGEST)
     """The SHA-256 of an uploaded snapshot of `directory`, or of its code for local tasks."""
 

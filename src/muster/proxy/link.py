@@ -7,7 +7,6 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 import aiohttp
@@ -25,11 +24,12 @@ class ActiveLink:
     credentials: Mapping[str, str]  # headers that authenticate the proxy to the task
     upstream: Upstream | None
     ready: bool = False
-    used_at: float | None = None
+    used_at: float | None = None  # by the monotonic clock
+    last_activity: str = ""  # as Jupyter last gave it
     probe: asyncio.Task[None] | None = None  # runs `wait_until_ready`
 
     def touch(self) -> None:
-        self.used_at = time.time()
+        self.used_at = time.monotonic()
 
     async def wait_until_ready(self, upstream: Upstream) -> None:
         """Any response will do: it only shows that the task's server is up."""
@@ -58,15 +58,17 @@ async def is_idle(links: Sequence[ActiveLink], idle_timeout: float) -> bool:
 
 def _unused_for(links: Sequence[ActiveLink], seconds: float) -> bool:
     uses = [link.used_at for link in links if link.used_at is not None]
-    return bool(uses) and time.time() - max(uses) >= seconds
+    return bool(uses) and time.monotonic() - max(uses) >= seconds
 
 
 async def _jupyter_last_activity(link: ActiveLink) -> float:
     """Kernels and terminals go on working after the browser has disconnected."""
     if any(kernel["execution_state"] == "busy" for kernel in await _jupyter_get(link, "kernels")):
-        return time.time()
+        return time.monotonic()
     status = await _jupyter_get(link, "status")
-    return datetime.fromisoformat(status["last_activity"]).timestamp()
+    # Its clock may be another machine's, or be set, so only a change counts.
+    before, link.last_activity = link.last_activity, status["last_activity"]
+    return time.monotonic() if link.last_activity != before else 0.0
 
 
 async def _jupyter_get(link: ActiveLink, resource: str) -> Any:

@@ -63,7 +63,7 @@ async def run(
     async with AsyncExitStack() as stack:
         if replicated:  # first, so that a wrong address leaves the home as it was
             store = stack.enter_context(closing(Store(replicated.database)))
-        home_lock = home.lock_as_replica() if replicated else home.lock()
+        home_lock = home.lock_as_replica() if replicated else home.lock(shared=bool(shared))
         home.check_sharing(shared=bool(shared))
         listener = stack.enter_context(http.listen(host, port, home_lock.previous_port))
         port = listener.getsockname()[1]

@@ -19,10 +19,10 @@ from muster.staging.plan import Plan
 from muster.staging.protocol import LocationUse, Request
 
 
-def _serve(plan: Plan, requests: TextIO, replies: TextIO) -> None:
+def _serve(plan: Plan, requests: TextIO, replies: TextIO, task_file: Path | None = None) -> None:
     from muster.staging.stager import Stager
 
-    stager, waiting = Stager(plan, replies), SimpleQueue[Request]()
+    stager, waiting = Stager(plan, replies, task_file), SimpleQueue[Request]()
 
     def work() -> None:
         try:
@@ -64,7 +64,7 @@ def _pod(directory: str, plan: str) -> None:
                 os.mkfifo(pipe)
         ends = requests.open(), replies.open("w", errors="backslashreplace")
         served.touch()
-        _serve(Plan.from_fields(json.loads(plan)), *ends)
+        _serve(Plan.from_fields(json.loads(plan)), *ends, Path(directory, "supervised"))
     signal.pause()  # Kubernetes would restart a sidecar that exits
 
 

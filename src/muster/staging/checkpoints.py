@@ -1,82 +1,91 @@
-"""Keeps a copy of a task's checkpoint directory in storage that outlives its node."""
+"""Keeps a checkpoint directory in its store. All the tasks that can see it share it."""
 
 from __future__ import annotations
 
-import os
-import time
-from pathlib import Path
+import fcntl
+import json
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
-from muster.staging import directories
-from muster.staging.plan import Copy
-from muster.staging.progress import Progress, Say
-from muster.staging.protocol import Fault
-from muster.staging.storage import Location, SourceChanged, StorageError
+from muster.staging.entries import Entry
+from muster.staging.mirror import Mirror
+from muster.staging.progress import Say, silence
 
-_QUIET_PERIOD = 0.5
+_SUBJECT = "checkpoints"
 
 
 class Checkpoints:
-    """It touches only the files that this task wrote or deleted, so ranks can share a store."""
+    """The tasks' stagers take turns, and pass on what they know in a file beside the directory.
 
-    def __init__(self, copy: Copy, say: Say) -> None:
-        self._location = copy.location
-        self._directory = Path(copy.path)
-        self._place = Location(copy.location)
+    The first restores the directory, and the last removes it.
+    """
+
+    def __init__(self, mirror: Mirror, task: str, run: int, say: Say) -> None:
+        self._mirror = mirror
+        self._task, self._run = task, run
         self._say = say
-        self._stored: dict[str, tuple[int, int, int]] = {}
+        self._tasks: set[str] = set()
+        self._killed = mirror.directory.with_suffix(".killed")
 
     def restore(self) -> None:
-        self._directory.mkdir(parents=True, exist_ok=True)
-        self._place.require_writable()
-        try:
-            sizes = self._place.sizes()
-        except FileNotFoundError:
-            return
-        if "" in sizes:
-            raise StorageError(Fault.UNUSABLE, "it is a file, and must be a directory")
-        if sizes:
-            progress = Progress(self._say, "checkpoints", sizes.values())
-            progress.begin(f"restoring from {self._location}")
-            directories.fetch(self._place, sizes, self._directory, progress)
-            progress.end("restored")
-        files = directories.files_in(self._directory)
-        self._stored = {name: _version(status) for name, status in files.items()}
+        self._mirror.directory.parent.mkdir(parents=True, exist_ok=True)
+        self._mirror.place.require_writable()
+        with self._turn():
+            if not self._tasks - {self._task}:
+                self._discard()
+                self._mirror.restore(self._say, _SUBJECT)
+            self._tasks.add(self._task)
 
-    def save(self, *, running: bool) -> None:
-        """Oldest first, so that a file such as `latest` is stored after the file that it names."""
-        files = directories.files_in(self._directory)
-        new = [name for name in files if _version(files[name]) != self._stored.get(name)]
-        new.sort(key=lambda name: files[name].st_mtime_ns)
-        # Routine saves stay out of the program's own output.
-        say = self._say if new and not running else lambda _: None
-        progress = Progress(say, "checkpoints", [files[name].st_size for name in new])
-        if new and running:
-            time.sleep(_QUIET_PERIOD)
-        progress.begin(f"saving to {self._location}")
-        complete = [self._store(name, files[name], progress) for name in new]
-        if all(complete):  # an old checkpoint goes only once the one that replaces it is safe
-            for name in self._stored.keys() - files.keys():
-                self._place.remove(name)
-                del self._stored[name]
-        progress.end("saved")
+    def save(self, first: Callable[[], None]) -> None:
+        """`first` saves what the checkpoints that are found will take for done."""
+        with self._turn():
+            self._save(first, silence, running=True)  # routine saves stay out of the log
 
-    def _store(self, name: str, seen: os.stat_result, progress: Progress) -> bool:
-        """False for a file that is being written. One that was replaced by renaming is whole."""
-        try:
-            source = (self._directory / name).open("rb")
-        except FileNotFoundError:
-            return False
-        with source:
-            status = os.fstat(source.fileno())
-            if status.st_ino == seen.st_ino and _version(status) != _version(seen):
-                return False
+    def leave(self, first: Callable[[], None], *, succeeded: bool) -> None:
+        with self._turn():
+            self._tasks.discard(self._task)
+            if succeeded and not self._tasks:
+                self._killed.unlink(missing_ok=True)
+            self._save(first, self._say, running=bool(self._tasks))
+            if not self._tasks:
+                self._discard()
+
+    def note_kill(self) -> None:
+        """The task may have left half a file. Nothing is saved until the others write again."""
+        self._killed.touch()
+
+    def pull(self, task: str) -> None:
+        with self._turn():
+            self._mirror.pull(task)
+
+    def _save(self, first: Callable[[], None], say: Say, *, running: bool) -> None:
+        entries = self._mirror.unsaved(running=running)
+        with suppress(FileNotFoundError):
+            killed_at = self._killed.stat().st_mtime_ns
+            if entries and all(entry.mtime_ns <= killed_at for entry in entries.values()):
+                entries = None
+        if entries is not None:
+            first()
+            self._mirror.save(entries, say, _SUBJECT)
+
+    def _discard(self) -> None:
+        shutil.rmtree(self._mirror.directory, ignore_errors=True)
+        self._killed.unlink(missing_ok=True)
+        self._mirror.stored = {}
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._mirror.directory.with_suffix(".state").open("a+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.seek(0)
+            with suppress(ValueError):  # there is none yet, or its writer was killed
+                state = json.loads(file.read())
+                self._tasks = set(state["tasks"] if state["run"] == self._run else ())
+                self._mirror.stored = {n: Entry(*fields) for n, fields in state["stored"].items()}
             try:
-                self._place.store(name, source, progress.advance)
-            except SourceChanged:
-                return False
-        self._stored[name] = _version(status)
-        return True
-
-
-def _version(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+                yield
+            finally:
+                state = {"run": self._run, "tasks": [*self._tasks], "stored": self._mirror.stored}
+                file.truncate(0)
+                file.write(json.dumps(state))

@@ -1,17 +1,17 @@
-"""Copies whole directories in and out."""
+"""Fetches whole directories from storage."""
 
 from __future__ import annotations
 
 import fcntl
 import os
 import shutil
-import stat
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 from muster.model.units import round_bytes
+from muster.staging.entries import DRAFT_SUFFIX, Entries
 from muster.staging.plan import Copy
 from muster.staging.progress import Progress, Say
 from muster.staging.protocol import Fault
@@ -37,61 +37,56 @@ def fetch_input(copy: Copy, say: Say) -> None:
             return
         partial = target.parent.with_suffix(".draft")
         shutil.rmtree(partial, ignore_errors=True)
-        sizes = place.sizes()
-        progress = Progress(say, subject, sizes.values())
+        entries = place.entries()
+        progress = Progress(say, subject, sizes(entries))
         progress.begin(f"fetching {copy.location}")
-        fetch(place, sizes, partial / target.name, progress)
+        fetch(place, entries, partial / target.name, progress)
         (partial / target.name).rename(target)
         partial.rmdir()
         progress.end("fetched")
 
 
-def fetch(place: Location, sizes: dict[str, int], target: Path, progress: Progress) -> None:
-    directory = target.parent if "" in sizes else target
+def fetch(
+    place: Location, entries: Entries, target: Path, progress: Progress, *, for_all: bool = False
+) -> None:
+    """With `for_all`, every user gets the owner's rights, since the task runs as another."""
+    directory = target.parent if "" in entries else target
     directory.mkdir(parents=True, exist_ok=True)
-    if (needed := sum(sizes.values())) > (free := shutil.disk_usage(directory).free):
+    if (needed := sum(sizes(entries))) > (free := shutil.disk_usage(directory).free):
         message = f"it takes {round_bytes(needed)}, and {directory} has {round_bytes(free)} free"
         raise StorageError(Fault.TRANSIENT, message)
-    _each(lambda name: place.fetch(name, target / name, progress.advance), sizes)
+
+    def fetch_one(name: str) -> None:
+        entry, path = entries[name], target / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{threading.get_native_id()}{DRAFT_SUFFIX}")
+        if entry.kind == "directory":
+            (draft := path).mkdir(exist_ok=True)
+        elif entry.kind == "link":
+            draft.symlink_to(entry.target)
+        else:
+            place.fetch(name, draft, progress.advance)
+        if entry.mode is not None:
+            draft.chmod((entry.mode >> 6) * 0o111 if for_all else entry.mode)
+        if entry.mtime_ns:  # programs take the newest file for the last checkpoint
+            os.utime(draft, ns=(entry.mtime_ns, entry.mtime_ns), follow_symlinks=False)
+        draft.replace(path)
+
+    for_each(fetch_one, of_kind(entries, "file"))
+    # Links come last and from the deepest up, so that nothing is written through one.
+    for name in (*of_kind(entries, "directory")[::-1], *of_kind(entries, "link")[::-1]):
+        fetch_one(name)
 
 
-def store_output(copy: Copy, say: Say) -> None:
-    """Adds to what is there, since other tasks may store their parts in the same place."""
-    directory, place = Path(copy.path), Location(copy.location)
-    files = files_in(directory)
-    for link in (path for path in directory.rglob("*") if path.is_symlink() and not path.is_file()):
-        name = link.relative_to(directory)
-        if not link.exists():  # as in a pod, where the stager does not see the task's image
-            raise StorageError(Fault.UNUSABLE, f"{name} links to nothing in reach; copy the file")
-        say(f"output {copy.name}: leaving out {name}, which is a link to a directory")
-    progress = Progress(say, f"output {copy.name}", [file.st_size for file in files.values()])
-
-    def store(name: str) -> None:
-        with (directory / name).open("rb") as source:
-            place.store(name, source, progress.advance)
-
-    progress.begin(f"storing in {copy.location}")
-    _each(store, files)
-    progress.end("stored")
+def of_kind(entries: Entries, kind: str) -> list[str]:
+    return sorted(name for name, entry in entries.items() if entry.kind == kind)
 
 
-def files_in(directory: Path) -> dict[str, os.stat_result]:
-    """By relative path. Links to files are followed, and links to directories are not."""
-
-    def unless_gone(error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):
-            raise error
-
-    found = {}
-    for parent, _, names in os.walk(directory, onerror=unless_gone):
-        for path in (Path(parent, name) for name in names):
-            with suppress(FileNotFoundError):
-                if stat.S_ISREG((status := path.stat()).st_mode):
-                    found[path.relative_to(directory).as_posix()] = status
-    return found
+def sizes(entries: Entries) -> list[int]:
+    return [entry.size for entry in entries.values() if entry.kind == "file"]
 
 
-def _each(copy: Callable[[str], None], names: Iterable[str]) -> None:
+def for_each(copy: Callable[[str], None], names: Iterable[str]) -> None:
     pool = ThreadPoolExecutor(_FILES_AT_ONCE)
     try:
         list(pool.map(copy, names))

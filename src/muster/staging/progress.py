@@ -14,6 +14,10 @@ _FIRST_PAUSE = 2.0
 _MAX_PAUSE = 30.0
 
 
+def silence(_: str) -> None:
+    return
+
+
 class Progress:
     """May be advanced from any thread."""
 

@@ -15,7 +15,8 @@ FAILURE_CODE = 74  # EX_IOERR: a task's exit code when its data could not be mov
 class Request(StrEnum):
     PREPARE = "prepare"  # before the command: fetch the inputs and the checkpoints
     SAVE = "save"  # while it runs: copy the checkpoints that are not being written
-    LEAVE = "leave"  # it failed or was stopped: copy the checkpoints
+    LEAVE = "leave"  # it failed or was stopped: copy the checkpoints, and keep the outputs
+    ABANDON = "abandon"  # it was killed, maybe in the midst of a checkpoint: keep the outputs
     FINISH = "finish"  # it succeeded: copy the checkpoints and store the outputs
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from asyncio import to_thread
 from collections.abc import Callable
+from dataclasses import replace
 
 from fastapi import APIRouter
 
@@ -20,6 +21,7 @@ from muster.lifecycle import reruns
 from muster.model.errors import Conflict
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.workflow import MAX_JOBS
+from muster.model.reruns import with_first_variables
 from muster.model.state.job import Job, JobState, Submitter
 from muster.model.state.parents import Kind
 from muster.model.views.jobs import JobStatus, ScheduleStatus
@@ -51,8 +53,12 @@ async def rerun_job(
         raise Conflict(f"what did not succeed of {named} runs only after a failure")
     digest = hashlib.sha256(f"rerun {found.id}".encode()).hexdigest()
     idempotency = IdempotencyRecord(idempotency_key, digest) if idempotency_key else None
-    submitted = await submit.submit_resolved(context, permissions, spec, request.shell, idempotency)
-    return await status.first_status(context, submitted, permissions.submitter)
+    shell, notes = request.shell, tuple[str, ...]()
+    if first := await to_thread(context.backends.staged, found.root):
+        shell, notes = with_first_variables(first, shell)
+    submitted = await submit.submit_resolved(context, permissions, spec, shell, idempotency)
+    new = await status.first_status(context, submitted, permissions.submitter)
+    return replace(new, warnings=(*new.warnings, *notes))
 
 
 @router.get("/schedules")
@@ -101,7 +107,7 @@ async def _change(
 
 def _remainder(store: Store, job: Job) -> ResolvedJob:
     if job.spec.kind is Kind.ARRAY:
-        return reruns.rest_of_array(job.spec, store.succeeded_members(job.id))
+        return reruns.rest_of_array(job, store.succeeded_members(job.id))
     if job.spec.kind is not Kind.WORKFLOW:
         return job.spec
     unfinished = dict(enumerate(job.spec.jobs))

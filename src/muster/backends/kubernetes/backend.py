@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import threading
+import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
@@ -155,6 +156,7 @@ class KubernetesBackend(Cluster):
         if not view.current or not self._inventory.complete:
             state = "unreachable" if view.problem else "connecting"
         lost_at = view.lost_at if view.problem else None
+        lost_at = lost_at and lost_at + time.time() - time.monotonic()
         return ClusterStatus(
             name=self.spec.name,
             state=state,
@@ -213,7 +215,7 @@ class KubernetesBackend(Cluster):
         policy = self._queues.pod_policy(queue)
         return permissions.may_use_namespace(policy, namespace, self.spec.namespace)
 
-    def unstage(self, job: str) -> None:
+    def unstage(self, job: str, *, may_rerun: bool = False) -> None:
         self._soon(self._tasks.finish_job, job)
         self._soon(self._external.finish_job, job)
 

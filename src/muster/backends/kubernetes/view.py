@@ -36,7 +36,7 @@ class ClusterView:
         self.version = ""
         self.current = False  # nodes and pods are as the API server has them
         self.problem: str | None = None
-        self.lost_at: float | None = time.time()  # since when it has not been current
+        self.lost_at: float | None = time.monotonic()  # since when it has not been current
         self.on_node: list[Callable[[KubeNode | None, KubeNode | None], None]] = []
         self.on_pod: list[Callable[[Pod | None, Pod | None], None]] = []
         self.on_health: list[Callable[[], None]] = []
@@ -97,7 +97,7 @@ class ClusterView:
             self._down_since = dict.fromkeys(self._down_since, time.monotonic())
             logger.info("cluster %s is ready", self.spec.name)
         elif self.current:
-            self.lost_at = time.time()
+            self.lost_at = time.monotonic()
         if problem and problem != self.problem:
             logger.warning("cluster %s is unreachable: %s", self.spec.name, problem)
         self.problem, self.current = problem, current

@@ -17,14 +17,14 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from muster.backends.local import processes
+from muster.backends.local import inheritance, processes
 from muster.backends.local.accounts import UnixAccount, UnixAccounts, helper_options, make_task_dir
 from muster.backends.local.container import find_engine
 from muster.backends.local.execute import execute
 from muster.backends.local.host_resources import HostResources, Ports
 from muster.backends.local.launcher import Launcher
-from muster.backends.local.record import Record, Slot
 from muster.backends.local.messages import CodeConfig, ContainerConfig, TaskConfig
+from muster.backends.local.record import Record, Slot
 from muster.backends.local.watch import Watch
 from muster.backends.pip import with_packages
 from muster.backends.protocol import Backend, BackendServices, Listener, StorageProbe
@@ -33,7 +33,7 @@ from muster.model.backend import LOCAL_BACKEND, Capabilities
 from muster.model.errors import Conflict, NotFound, Problem, Refused, quoted
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import is_set_by_muster
-from muster.model.launch import Launch, SubmitContext
+from muster.model.launch import Launch, ProcessSettings, SubmitContext
 from muster.model.node import Node
 from muster.model.resources import CPU, MEMORY, Resources
 from muster.model.state.job import Attempt, AttemptSampled, Job, Outcome, Report
@@ -94,7 +94,7 @@ class LocalBackend(Backend):
     def adopt(self, jobs: Collection[str], attempts: Sequence[Attempt]) -> list[Report]:
         for path in self._contexts.iterdir():
             if path.name not in jobs:
-                self.unstage(path.name)
+                self.unstage(path.name, may_rerun=(self._home.jobs / path.name).exists())
         with self._lock:
             self._watches.clear()
             self._ports = Ports()
@@ -163,18 +163,25 @@ class LocalBackend(Backend):
         if context is None:
             directory = str(self._empty_directory(job))
             context = SubmitContext(directory=directory, env=self._inherited(None))
-        # A job that a task submits must not pass for that task.
-        env = {name: value for name, value in context.env.items() if not is_set_by_muster(name)}
+        inherited = inheritance.without_identity(context.env).items()
+        env = {name: value for name, value in inherited if not is_set_by_muster(name)}
         stored = {"directory": context.directory, "env": env, "umask": context.umask}
+        stored["process"] = context.process and context.process.model_dump()
         write_private(self._contexts / job, json.dumps(stored).encode())
 
     def staged(self, job: str) -> SubmitContext | None:
-        try:
-            return SubmitContext.model_construct(**json.loads((self._contexts / job).read_bytes()))
-        except FileNotFoundError:
-            return None
+        for path in (self._contexts / job, self._context_for_rerun(job)):
+            with suppress(FileNotFoundError):
+                stored = json.loads(path.read_bytes())
+                process = stored.get("process") and ProcessSettings(**stored["process"])
+                return SubmitContext.model_construct(**stored | {"process": process})
+        return None
 
-    def unstage(self, job: str) -> None:
+    def unstage(self, job: str, *, may_rerun: bool = False) -> None:
+        if may_rerun and (self._contexts / job).exists():
+            with suppress(OSError):
+                self._context_for_rerun(job).parent.mkdir(exist_ok=True)
+                (self._contexts / job).replace(self._context_for_rerun(job))
         (self._contexts / job).unlink(missing_ok=True)
         if (inputs := self._inputs(job)).exists():  # in the background: it may be millions of files
             threading.Thread(target=shutil.rmtree, args=(inputs, True)).start()
@@ -245,6 +252,9 @@ class LocalBackend(Backend):
             for watch in watches:
                 archive.watch(watch.attempt_dir)
 
+    def _context_for_rerun(self, job: str) -> Path:
+        return self._home.jobs / job / "shell"
+
     def _inputs(self, job: str) -> Path:
         return self._home.work_directory_of(job) / "inputs"
 
@@ -293,6 +303,9 @@ class LocalBackend(Backend):
             processes.MARKER: attempt.name,
         }
         fixed |= {name: str(self._checkpoints(job)) for name, job in spec.checkpoints_of.items()}
+        stated = spec.env.keys() | spec.roles[attempt.role].env.keys()
+        own = [name for name in launch.env if name not in stated and not is_set_by_muster(name)]
+        fixed |= {inheritance.OWN_VARIABLES: " ".join(own)} if own else {}
         config = TaskConfig(
             attempt=attempt.name,
             folder=str(self._home.directory_of(attempt)),
@@ -341,10 +354,13 @@ class LocalBackend(Backend):
         if spec.stages_data:
             directory = json.loads(Path(config.shell_file).read_bytes())["directory"]
             inputs = make_task_dir(self._inputs(attempt.job), account)
-            plan = plan_for(launch, directory, str(inputs), config.work)
+            kept = make_task_dir(self._home.work_directory_of(attempt.job) / "data", account)
+            own = f"{kept}/{attempt.task}"
+            plan = plan_for(launch, directory, str(inputs), own, str(kept), in_pod=False)
             config = replace(config, env=config.env | plan.variables, plan=asdict(plan))
         if spec.container and spec.image:
-            writable = [config.work, config.env["MUSTER_CHECKPOINT_DIR"]]
+            writable = [config.work, *filter(None, [plan.kept])]
+            writable += [] if plan.checkpoints else [config.env["MUSTER_CHECKPOINT_DIR"]]
             writable += [str(cache)] if spec.pip else []
             if "MUSTER_FOLDER" in config.env:
                 writable.append("/tmp")  # where a framework's tasks meet

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from muster.backends.local import container
+from muster.backends.local import container, guests, processes
 from muster.backends.local.accounts import UnixAccounts, chown_fd, popen_options
 from muster.backends.local.record import Record, Slot
 from muster.model.errors import Conflict
@@ -36,7 +36,7 @@ async def execute(
     write: Write,
     accounts: UnixAccounts | None,
 ) -> int:
-    directory, env, user = _task_context(attempt, attempt_dir)
+    task, directory, env, user = _task_context(attempt, attempt_dir)
     account = await asyncio.to_thread(accounts.of, user) if accounts else None
     with ExitStack() as ours:
         with ExitStack() as theirs:
@@ -72,6 +72,7 @@ async def execute(
                 start_new_session=bool(account) or not command.tty,
                 **popen_options(account),
             )
+        _join(process.pid, task, attempt_dir)
         feeding = asyncio.create_task(_feed(feed, command.stdin, feeder.close))
         try:
             await asyncio.gather(*(_copy(fd, stream, write) for stream, fd in outputs.items()))
@@ -85,13 +86,26 @@ async def execute(
     return status if status >= 0 else 128 - status
 
 
-def _task_context(attempt: Attempt, attempt_dir: Path) -> tuple[str, dict[str, str], str]:
-    """The task's working directory and environment, and its account's name if it has one."""
+def _join(pid: int, task: psutil.Process, attempt_dir: Path) -> None:
+    """Hand the command over to the task's supervisor, or end it if it comes too late for that."""
+    with suppress(OSError):
+        guests.register(attempt_dir, pid)
+        if processes.is_alive(task):
+            return
+    with suppress(psutil.Error):
+        processes.send(processes.with_descendants([psutil.Process(pid)]), signal.SIGKILL)
+
+
+def _task_context(
+    attempt: Attempt, attempt_dir: Path
+) -> tuple[psutil.Process, str, dict[str, str], str]:
+    """The task's process, working directory and environment, and its account if it has one."""
     with suppress(OSError, psutil.Error), Record(attempt_dir) as record:
         if (start := record.read(Slot.START)) and not record.read(Slot.END):
             task = psutil.Process(start["pid"])
             if task.create_time() == start["created"]:
-                return task.cwd(), task.environ(), (record.read(Slot.CLAIM) or {}).get("user") or ""
+                user = (record.read(Slot.CLAIM) or {}).get("user") or ""
+                return task, task.cwd(), task.environ() | {processes.MARKER: attempt.name}, user
     raise Conflict(f"{attempt.task} is not running")
 
 

@@ -21,9 +21,9 @@ from collections import deque
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from muster.backends.local import processes
 from muster.backends.local.messages import TaskConfig
 from muster.backends.local.supervisor import supervise
+from muster.home import boot_id
 
 _OFFER_LIFETIME = 0.5
 _MAX_OFFERS = 64
@@ -103,6 +103,6 @@ class _Forker:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # the system reaps supervisors for us
-    processes.boot_id()  # once for all supervisors
+    boot_id()  # once for all supervisors
     gc.freeze()  # so that collections in supervisors do not copy the pages they share
     _Forker().serve()

@@ -8,23 +8,15 @@ import signal
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import psutil
 
+from muster.backends.local.guests import Guests
+
 MARKER = "MUSTER_ATTEMPT_ID"  # in each task's environment, by which its orphans can be found
 _PR_SET_CHILD_SUBREAPER = 36
 _libc = ctypes.CDLL(None)
-
-
-@cache
-def boot_id() -> str:
-    """Changes when the machine restarts, after which a recorded process id means nothing."""
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    except OSError:
-        return str(psutil.boot_time())
 
 
 def become_reaper() -> bool:
@@ -70,7 +62,8 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
 class Descendants:
     """The processes below the calling one."""
 
-    def __init__(self, attempt: str, *, reaps_orphans: bool) -> None:
+    def __init__(self, attempt: str, *, reaps_orphans: bool, guests: Guests | None = None) -> None:
+        self._guests = guests
         self._attempt = attempt
         self._reaps_orphans = reaps_orphans
         self._known: dict[int, psutil.Process] = {}
@@ -83,19 +76,28 @@ class Descendants:
         else:
             children = psutil.Process().children()
             found = with_descendants({*children, *self._known.values(), *marked(self._attempt)})
-        return set(filter(is_alive, found))
+        return set(filter(is_alive, found)) | self._live_guests()
+
+    def leftovers(self) -> list[str]:
+        """The names of the task's own processes."""
+        names = []
+        for process in self.find_all() - self._live_guests():
+            with suppress(psutil.Error):
+                names.append(process.name())
+        return names
 
     def terminate(self, main: int | None) -> None:
         """`main` is the process that was spawned, unless it has been reaped."""
         processes = self.find_all()
         send(processes, signal.SIGTERM)
+        send(self._live_guests(), signal.SIGHUP)  # an interactive shell ignores SIGTERM
         send(processes, signal.SIGCONT)
 
     def kill(self, main: int | None) -> None:
         send(self.find_all(), signal.SIGKILL)
 
     def any_left(self, *, has_children: bool) -> bool:
-        return has_children or (not self._reaps_orphans and bool(self.find_all()))
+        return has_children or bool(self._live_guests() if self._reaps_orphans else self.find_all())
 
     def measure(self) -> tuple[float, int]:
         """The CPU seconds and resident bytes of the live processes."""
@@ -111,6 +113,9 @@ class Descendants:
         """Slower than `measure`, but counts a shared page once and a mapped file not at all."""
         return sum(map(_own_memory, self._known.values()))
 
+    def _live_guests(self) -> set[psutil.Process]:
+        return set(filter(is_alive, self._guests.find())) if self._guests else set()
+
     def _roots(self) -> list[int]:
         return [os.getpid(), *self._known]
 
@@ -118,6 +123,7 @@ class Descendants:
         # Only new processes are looked at, or a machine with many tasks would do little else.
         pids = set(psutil.pids())
         self._known = {pid: p for pid, p in self._known.items() if pid in pids}
+        self._known |= {guest.pid: guest for guest in self._live_guests()}
         children: dict[int, list[psutil.Process]] = {}
         for pid in pids - self._seen:
             with suppress(psutil.Error):

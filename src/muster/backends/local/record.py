@@ -23,7 +23,7 @@ class Slot(IntEnum):
     START = 1  # pid, created, at; the pid is 0 while its data is fetched
     USAGE = 2  # the fields of `Usage`
     END = 3  # at, outcome, exit_code, message: written once no process is left
-    STOP = 4  # at: written by a server, before it signals the supervisor
+    STOP = 4  # at, wraps_up: written by a server, before it signals the supervisor
     TIMEOUT = 5  # seconds: written by a server, in place of the timeout that the task began with
 
 

@@ -18,19 +18,23 @@ from typing import Any
 
 import psutil
 
-from muster.backends.local import accounts, container, exit_reasons, processes
+from muster.backends.local import accounts, container, exit_reasons, inheritance, processes
 from muster.backends.local.exit_reasons import End, Verdict
+from muster.backends.local.guests import Guests
 from muster.backends.local.messages import STOP_SIGNAL, TaskConfig, wake_server
 from muster.backends.local.record import Record, Slot
 from muster.backends.local.submitted_code import SubmittedCode
+from muster.home import boot_id
 from muster.log_files import LogWriter
 from muster.model.secrets import Mask
+from muster.model.state import leftovers
 from muster.model.units import round_bytes, round_duration
 from muster.staging.protocol import Reply, Request
 
 _SAMPLE_EVERY = 1.0
 _SAMPLE_EVERY_WITH_LIMIT = 0.2
 _REPEAT_KILL_EVERY = 0.1  # a process can be born between the search and the signal
+_LEFTOVERS_WAIT = 0.3  # for the likes of `tee`, which end by themselves just after the command
 _MAX_WAIT = 3600.0
 _READ_SIZE = 1 << 16
 _OWN_SECRETS = {"MUSTER_PEER_KEY", "MUSTER_LINK_SECRET"}
@@ -48,7 +52,7 @@ def supervise(config: TaskConfig) -> None:
             return
         supervisor = _Supervisor(config, record, signals)
         user = config.account and config.account.name
-        boot = processes.boot_id()
+        boot = boot_id()
         record.write(Slot.CLAIM, supervisor=os.getpid(), boot=boot, user=user, slots=len(Slot))
         supervisor.run()
         wake_server(config.doorbell, config.attempt)
@@ -72,6 +76,7 @@ class _Supervisor:
         self._exit: tuple[float, int] | None = None  # the main process's time and status
         self._verdict: Verdict | None = None  # set if we end the task
         self._kill_at: float | None = None
+        self._leftovers: list[str] = []
         self._stop_requested = False
         self._sigterm_at: float | None = None  # when something else sent us SIGTERM
         self._last_sample = (time.monotonic(), 0.0)
@@ -124,7 +129,9 @@ class _Supervisor:
         (at, status), verdict = self._exit, self._verdict
         if verdict is None and status:
             verdict = exit_reasons.wrapper_failure(self._config, self._container)
-        return self._store_results(exit_reasons.of_exit(at, status, verdict, self._sigterm_at))
+        end = self._store_results(exit_reasons.of_exit(at, status, verdict, self._sigterm_at))
+        cut_short = self._leftovers if end.outcome == "succeeded" else []
+        return end._replace(message=leftovers.with_note(end.message, cut_short))
 
     def _prepare(self, plan: Mapping[str, Any], context: dict[str, Any]) -> End | None:
         """Fetch the task's data. It counts as started, since this can outlast a start timeout."""
@@ -138,12 +145,14 @@ class _Supervisor:
 
     def _store_results(self, end: End) -> End:
         """Store what the command left. It has succeeded only once that is done."""
-        if self._stager is None or end.exit_code == 128 + signal.SIGKILL:
-            return end  # one that was killed may have left half a checkpoint
-        if end.outcome == "succeeded":
-            failure = self._stage(self._stager, Request.FINISH, self._config.grace)
+        if self._stager is None:
+            return end
+        stop, grace = self._record.read(Slot.STOP) or {}, self._config.grace
+        if end.outcome == "succeeded" or stop.get("wraps_up"):
+            failure = self._stage(self._stager, Request.FINISH, grace)
             return failure or end._replace(at=time.time())
-        self._stage(self._stager, Request.LEAVE, self._config.grace)
+        killed = end.exit_code == 128 + signal.SIGKILL
+        self._stage(self._stager, Request.ABANDON if killed else Request.LEAVE, grace)
         return end._replace(at=time.time())
 
     def _stage(self, stager: _Stager, request: Request, grace: float) -> End | None:
@@ -152,12 +161,15 @@ class _Supervisor:
         give_up_at = math.inf
         while stager.pending:
             now = time.monotonic()
-            if verdict := self._reason_to_stop(now):
+            stop = self._record.read(Slot.STOP) or {}
+            unhurried = request is Request.FINISH and stop.get("wraps_up")
+            if verdict := None if unhurried else self._reason_to_stop(now):
                 give_up_at = min(give_up_at, now + grace)
                 if now >= give_up_at:
                     self._log_line("the task has to stop, so the copying of its data is cut short")
                     return End(time.time(), verdict[0], None, verdict[1])
-            wait = min((give_up_at if verdict else self._timeout_at) - now, _MAX_WAIT)
+            until = math.inf if unhurried else give_up_at if verdict else self._timeout_at
+            wait = min(until - now, _MAX_WAIT)
             ready = select.select([self._signals, stager.fileno()], [], [], wait)[0]
             if self._signals in ready:
                 self._read_signals()
@@ -179,7 +191,10 @@ class _Supervisor:
             argv = self._container.command(env, directory, umask, secrets)
         else:
             reaps_orphans = processes.become_reaper()
-            self._tree = processes.Descendants(config.attempt, reaps_orphans=reaps_orphans)
+            guests = Guests(Path(config.folder), (processes.MARKER, config.attempt))
+            self._tree = processes.Descendants(
+                config.attempt, reaps_orphans=reaps_orphans, guests=guests
+            )
             env |= config.env
         return subprocess.Popen(
             argv,
@@ -189,6 +204,7 @@ class _Supervisor:
             stdout=output,
             stderr=output,
             start_new_session=True,
+            preexec_fn=inheritance.adjustment(context.get("process"), shared=bool(config.account)),
             **accounts.popen_options(config.account),
         )
 
@@ -202,9 +218,10 @@ class _Supervisor:
         sample_at = started + _SAMPLE_EVERY_WITH_LIMIT
         save_every = config.plan["save_every"] if config.plan else math.inf
         save_at = started + save_every
-        watched = [self._signals, output]
+        watched, settled_at = [self._signals, output], math.inf
         while True:
             wake_at = min(sample_at, self._timeout_at if self._kill_at is None else self._kill_at)
+            wake_at = min(wake_at, time.monotonic() + _REPEAT_KILL_EVERY) if self._exit else wake_at
             replies = [stager.fileno()] if stager and not stager.exited else []
             ready = select.select(watched + replies, [], [], max(wake_at - time.monotonic(), 0))[0]
             if output in ready and not self._copy(output):
@@ -218,8 +235,11 @@ class _Supervisor:
                 break
 
             now = time.monotonic()
-            if self._exit:
-                self._terminate(None)  # it left processes behind
+            if self._exit:  # it left processes behind
+                settled_at = min(settled_at, now + _LEFTOVERS_WAIT)
+                if now >= settled_at and self._kill_at is None:
+                    self._leftovers = [] if self._container else self._tree.leftovers()
+                    self._terminate(None)
             elif verdict := self._reason_to_stop(now):
                 self._terminate(verdict)
             elif stager and stager.exited and stager.problem:  # its work could not be kept

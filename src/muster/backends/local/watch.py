@@ -15,6 +15,7 @@ from muster.backends.local import container, processes
 from muster.backends.local.host_resources import Gpu, measure_gpus
 from muster.backends.local.messages import STOP_SIGNAL, TaskConfig
 from muster.backends.local.record import Record, Slot
+from muster.home import boot_id
 from muster.model.state.job import Attempt, AttemptEnded, AttemptStarted, Outcome, Report, Usage
 
 _USAGE_FIELDS = {field.name for field in fields(Usage)}
@@ -70,7 +71,7 @@ class Watch:
         if end:
             outcome = Outcome(end["outcome"])
             reports.append(self.end(outcome, end["message"], end["exit_code"], end["at"]))
-        elif claim and unsupervised and claim["boot"] != processes.boot_id():
+        elif claim and unsupervised and claim["boot"] != boot_id():
             container.remove(self.attempt_dir)
             reports.append(self.end(Outcome.LOST, "was lost when this machine restarted"))
         elif unsupervised and (claim or self.attempt.started_at is not None):
@@ -81,7 +82,7 @@ class Watch:
             )  # so that no supervisor starts it later
             reports.append(self.end(Outcome.STOPPED))
         elif self.stop_requested and claim:
-            record.write(Slot.STOP, at=time.time())
+            record.write(Slot.STOP, at=time.time(), wraps_up=self.attempt.wraps_up)
             with suppress(psutil.Error):
                 psutil.Process(claim["supervisor"]).send_signal(STOP_SIGNAL)
         return reports

@@ -23,10 +23,12 @@ import time
 import venv
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 _SOURCES = ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_CONSTRAINT")
 _INCLUDE = re.compile(r"\s*(?:-[rc]\s*|--(?:requirement|constraint)[\s=]+)(\S.*?)\s*(\s#.*)?$")
 _LOCAL = re.compile(r"\s*(?:-e\s+|\S+\s*@\s*)?(?:file://)?([./][^\s\[;]*|\S+\.(?:whl|tar\.gz|zip))")
+_IDENTIFYING = ("name", "version", "source")  # of a package in uv.lock
 _KEEP_UNUSED = 30 * 86400
 
 
@@ -42,6 +44,111 @@ def _base_paths() -> list[Path]:
     """Where this Python's packages are. They stay visible, so PyTorch is not installed twice."""
     own = [site.getusersitepackages()] if sys.prefix == sys.base_prefix else []
     return [path for path in map(Path, own + site.getsitepackages()) if path.is_dir()]
+
+
+def _expanded(requirements: list[str]) -> Iterator[str]:
+    """The lines, with a project's files replaced by what they ask for. No file goes to an index."""
+    for line in requirements:
+        include = _INCLUDE.match(line)
+        path = Path(shlex.split(include[1])[0] if include else line)
+        if path.name == "pyproject.toml":
+            yield from _of_project(path)
+        elif path.name == "uv.lock":
+            yield from _of_uv_lock(path, alone=len(requirements) == 1)
+        elif not (include or _LOCAL.match(line)) and os.path.isfile(line):  # noqa: PTH113
+            fix = f"if it lists requirements, write `-r {line}`; for a package, add a version"
+            raise BuildError(f"{line} is a file, and not one that Muster knows; {fix}")
+        else:
+            yield line
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    name = "tomllib" if importlib.util.find_spec("tomllib") else "pip._vendor.tomli"
+    try:
+        return dict(importlib.import_module(name).loads(path.read_text(encoding="utf-8-sig")))
+    except (ValueError, ImportError) as error:
+        raise BuildError(f"cannot read {path}: {error}") from None
+
+
+def _of_project(path: Path) -> list[str]:
+    """Its dependencies. Where only its build system knows them, the project itself."""
+    document = _read_toml(path)
+    project, tools = document.get("project"), document.get("tool", {})
+    if tools.get("uv", {}).get("sources"):  # pip would take packages of those names from its index
+        raise BuildError(f"{path} has `tool.uv.sources`, which pip ignores; give uv.lock")
+    if project is not None and "dependencies" not in project.get("dynamic", ()):
+        return list(project.get("dependencies", ()))
+    if project is None and "build-system" not in document:
+        raise BuildError(f"{path} has no [project] table; give a requirements file")
+    return [str(path.parent.resolve())]
+
+
+def _of_uv_lock(path: Path, *, alone: bool) -> list[str]:
+    """The locked packages that the project needs here, each from where it was locked."""
+    packages = _read_toml(path).get("package", [])
+    roots = [each for each in packages if "." in each["source"].values()]
+    if not roots:
+        raise BuildError(f"{path} has no project at its top; give what `uv export` writes")
+    needs: dict[int, set[frozenset[str]]] = {}  # by position: any of these sets of markers
+    always: frozenset[str] = frozenset()
+    pending = [(each, always) for each in roots[0].get("dependencies", ())]
+    seen = set()
+    while pending:
+        wanted, markers = pending.pop()
+        markers |= {wanted["marker"]} if "marker" in wanted else set()
+        for position, package in enumerate(packages):
+            if all(wanted.get(key, package.get(key)) == package.get(key) for key in _IDENTIFYING):
+                extras = tuple(wanted.get("extra", ()))
+                if any(
+                    (position, extras, m) in seen for m in needs.get(position, ()) if m <= markers
+                ):
+                    continue
+                seen.add((position, extras, markers))
+                needs.setdefault(position, set()).add(markers)
+                optional = package.get("optional-dependencies", {})
+                for group in (
+                    package.get("dependencies", ()),
+                    *(optional.get(e, ()) for e in extras),
+                ):
+                    pending += [(each, markers) for each in group]
+    lines = []
+    # pip checks hashes only if every requirement has some.
+    hashes = {position: _hashes(packages[position]) for position in needs}
+    checked = alone and all(hashes.values())
+    for position, options in sorted(needs.items()):
+        either = sorted(" and ".join(f"({marker})" for marker in sorted(each)) for each in options)
+        marker = "" if "" in either else " ; " + " or ".join(f"({each})" for each in either)
+        marker += hashes[position] if checked else ""
+        lines += [
+            line + marker * (not line.startswith("-")) for line in _locked(packages[position], path)
+        ]
+    return lines
+
+
+def _hashes(package: dict[str, Any]) -> str:
+    files = [*package.get("wheels", ()), package.get("sdist", {})]
+    return "".join(f" --hash={each['hash']}" for each in files if "hash" in each)
+
+
+def _locked(package: dict[str, Any], lock: Path) -> list[str]:
+    name, source = package["name"], package["source"]
+    if index := source.get("registry"):
+        pinned = f"{name}=={package['version']}"
+        if index.rstrip("/") == "https://pypi.org/simple":
+            return [pinned]
+        files = [*package.get("wheels", ()), *filter(None, [package.get("sdist")])]
+        if not all("url" in each for each in files):
+            return [f"--find-links {(lock.parent / index).resolve().as_uri()}", pinned]
+        return [f"--extra-index-url {index}", pinned]
+    if repository := source.get("git"):
+        address, _, commit = repository.partition("#")
+        address, _, query = address.partition("?")
+        inner = re.search(r"subdirectory=[^&]+", query)
+        return [f"{name} @ git+{address}@{commit}" + (f"#{inner[0]}" if inner else "")]
+    if "url" in source or "virtual" in source:
+        return [f"{name} @ {source['url']}"] if "url" in source else []
+    local = source.get("editable") or source.get("directory") or source["path"]
+    return [f"{name} @ {(lock.parent / local).resolve().as_uri()}"]
 
 
 def _key_parts(lines: list[str], directory: Path, seen: set[Path]) -> Iterator[str]:
@@ -166,11 +273,12 @@ def _main(wanted: str, cause_file: str, *command: str) -> int:
 
     job = json.loads(wanted)
     try:
-        directory = Path(job["cache"], _key(job["requirements"], job["image"]))
+        requirements = list(_expanded(job["requirements"]))
+        directory = Path(job["cache"], _key(requirements, job["image"]))
         directory.parent.mkdir(parents=True, exist_ok=True)
         _hold(directory)
-        _ensure(directory, job["requirements"])
-    except (BuildError, OSError, ValueError, subprocess.CalledProcessError) as error:
+        _ensure(directory, requirements)
+    except (BuildError, OSError, ValueError, LookupError, subprocess.CalledProcessError) as error:
         return fail(1, f"cannot install the `pip` requirements: {error}")
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)

@@ -84,10 +84,15 @@ def open(
 @_idle
 @click.option("--timeout", metavar="TIME", help="End it after this long, used or not.")
 @click.option("--preemptible", is_flag=True, default=None, help="Let other jobs preempt it.")
+@click.option(
+    "--from", "earlier", metavar="JOB", help="In a pod: begin with that notebook's files."
+)
 @detach_flag
 @no_browser_flag
 @json_flag
-def notebook(*, detach: bool, no_browser: bool, as_json: bool, **flags: Any) -> None:
+def notebook(
+    *, earlier: str | None, detach: bool, no_browser: bool, as_json: bool, **flags: Any
+) -> None:
     """Run JupyterLab as a job, and open it.
 
     It starts in this directory, or in a pod with a copy of it. It is idle while nobody uses its
@@ -95,6 +100,8 @@ def notebook(*, detach: bool, no_browser: bool, as_json: bool, **flags: Any) -> 
     """
     client, builder = connect(), JobBuilder(None)
     apply_flags(builder, flags)
+    if earlier:
+        builder.set_field(("checkpoints_of", "EARLIER_NOTEBOOK"), earlier, "--from")
     with builder.locating():
         job = client.notebook(**builder.fields)
     _announce(client, job, detach, no_browser, as_json)

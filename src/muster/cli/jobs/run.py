@@ -162,7 +162,7 @@ def rerun(job: str, key: str | None, detach: bool, as_json: bool) -> None:
 
     For an array, that is the members that did not succeed. For a workflow, it is those jobs and
     the jobs that depend on them. The result is a new job. As with `run`, it gets this directory
-    and your environment variables.
+    and your environment variables, and also those of the first run that this shell lacks.
     """
     client = connect()
     follow_and_exit(client, client.rerun(job, key=key), detach=detach, as_json=as_json)

@@ -30,7 +30,8 @@ class WeightedRoundRobin:
 
 def tied_to_checkpoints(spec: ResolvedJob, cluster: ClusterSpec) -> ResolvedJob | None:
     """For a job that has started on this cluster, unless it needs no change."""
-    if spec.checkpoints is None or cluster.storage is None or CHECKPOINTS_LABEL in spec.select:
+    is_tied = spec.select.get(CHECKPOINTS_LABEL, "*") != "*"
+    if spec.checkpoints is None or cluster.storage is None or is_tied:
         return None
     return spec.replace(select=spec.select | {CHECKPOINTS_LABEL: cluster.storage})
 
@@ -38,7 +39,7 @@ def tied_to_checkpoints(spec: ResolvedJob, cluster: ClusterSpec) -> ResolvedJob 
 def untied(spec: ResolvedJob, storages: Collection[str | None]) -> ResolvedJob | None:
     """For a job whose checkpoints are on none of the storages that are left."""
     wanted = spec.select.get(CHECKPOINTS_LABEL)
-    if not isinstance(wanted, str) or wanted in storages:
+    if not isinstance(wanted, str) or wanted in storages or (wanted == "*" and any(storages)):
         return None
     select = {key: value for key, value in spec.select.items() if key != CHECKPOINTS_LABEL}
     return spec.replace(select=select)
@@ -51,7 +52,7 @@ def _may_use(spec: ResolvedJob, cluster: ClusterSpec) -> bool:
             return False
         if key in spec.avoid and _matches(value, spec.avoid[key]):
             return False
-    return not cluster.drained
+    return not cluster.drained and bool(cluster.storage or CHECKPOINTS_LABEL not in spec.select)
 
 
 def _matches(value: str, wanted: str | tuple[str, ...]) -> bool:

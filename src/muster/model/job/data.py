@@ -12,7 +12,12 @@ from muster.model.base import FieldError, Name, Spec, matching, one_or_many, par
 from muster.model.errors import quoted
 
 _MAX_LINE_LENGTH = 4096
-_REQUIREMENTS_FILE = re.compile(r"(?!-)[^@]*\.(txt|in|lock)")
+_REQUIREMENTS_FILE = re.compile(r"(?!-)([^@]*\.(txt|in|lock)|([^@]*/)?pyproject\.toml)")
+# An index would take these for packages, and strangers have registered some.
+_OTHER_FILE = re.compile(
+    r"(?!-)([^@]*/)?(Pipfile(\.lock)?|(poetry|pdm|pixi|conda)\.lock|setup\.(py|cfg)"
+    r"|(environment|conda|env)[\w.-]*\.ya?ml|[\w.-]+\.yml|(pylock|pixi|uv)(\.[\w-]+)?\.toml)"
+)
 
 
 def _line(value: object) -> str:
@@ -39,6 +44,10 @@ def _location(value: object) -> str:
     return rest if scheme.lower() == "file" else f"{scheme.lower()}://{rest}"
 
 
+def within(location: str, folder: str) -> str:
+    return f"{location.rstrip('/')}/{folder}"
+
+
 def _named(value: object) -> object:
     if not isinstance(value, Mapping):
         raise ValueError(f"expected names with locations, such as {{data: {quoted(value)}}}")
@@ -52,6 +61,9 @@ def _named(value: object) -> object:
 def _requirement(value: object) -> str:
     """A line of a requirements file. A file's name is short for the line that includes it."""
     text = _line(value)
+    if _OTHER_FILE.fullmatch(text):
+        fix = "give a requirements file, pyproject.toml, uv.lock, or a project's directory as ./"
+        raise ValueError(f"{quoted(text)} is not a file that Muster installs from; {fix}")
     if _REQUIREMENTS_FILE.fullmatch(text):
         return f'-r "{text}"' if " " in text else f"-r {text}"
     return text
@@ -88,7 +100,7 @@ class JobData(Spec):
     inputs: _Locations = Field(default_factory=dict)
     """Paths or URLs of the data that each task finds at MUSTER_INPUT_<NAME>."""
     outputs: _Locations = Field(default_factory=dict)
-    """Where the directory MUSTER_OUTPUT_<NAME> is stored once a task has succeeded."""
+    """Where the directory MUSTER_OUTPUT_<NAME> is stored once its task has succeeded."""
     checkpoint_store: _Location | None = None
     """Where MUSTER_CHECKPOINT_DIR is copied to while a task runs, and restored from."""
     pip: Annotated[

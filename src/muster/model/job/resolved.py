@@ -172,6 +172,7 @@ class ResolvedArray(Resolved, frozen=True):
     list: tuple[dict[str, str], ...] | None = None
     parallel: int | None = None
     only: str | None = None
+    first_submitted_at: float | None = None  # if this reruns the rest of an array
 
     @property
     def size(self) -> int:
@@ -192,6 +193,15 @@ class ResolvedArray(Resolved, frozen=True):
             index, position = divmod(index, len(options))
             chosen[name] = options[position]
         return dict(reversed(chosen.items()))
+
+
+class OutputSharing(Resolved, frozen=True):
+    """Other members store outputs at the same locations as this one."""
+
+    outputs: tuple[str, ...]
+    folder: str  # for the files that must not lie beside theirs
+    since: float  # an older file is none of theirs
+    marks: tuple[str, ...] = ()  # in a sweep, only files named by one of these lie beside theirs
 
 
 class ResolvedSchedule(Resolved, frozen=True):
@@ -285,6 +295,7 @@ class ResolvedJob(ResolvedPlacement, frozen=True, kw_only=True):
     pip: tuple[str, ...] = ()
     inputs: dict[str, str] = _EMPTY
     outputs: dict[str, str] = _EMPTY
+    output_sharing: OutputSharing | None = None
     checkpoints: Seconds | None = None
     checkpoint_store: str | None = None
     checkpoints_of: dict[str, str] = _EMPTY

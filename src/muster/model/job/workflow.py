@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from muster.model.base import FieldError, Name, Spec, one_or_many
 from muster.model.errors import FieldPath, InvalidInput, quoted, suggestion
 from muster.model.job.array import Array, array_shorthand
+from muster.model.job.data import within
 from muster.model.job.schedule import Schedule, schedule_shorthand
 from muster.model.state.parents import Dependency
 
@@ -92,10 +93,23 @@ def with_defaults(job: object, defaults: Mapping[str, Any]) -> object:
     merged = {**defaults, **{key: value for key, value in job.items() if value is not None}}
     if isinstance(defaults.get("env"), Mapping) and isinstance(job.get("env"), Mapping):
         merged["env"] = {**defaults["env"], **job["env"]}
+    if "checkpoint_store" in defaults and job.get("checkpoint_store") is None:
+        merged["checkpoint_store"] = _inherited(defaults["checkpoint_store"], job)
+    if isinstance(outputs := defaults.get("outputs"), Mapping) and job.get("outputs") is None:
+        merged["outputs"] = {name: _inherited(location, job) for name, location in outputs.items()}
     hidden = defaults.get("hidden_env"), job.get("hidden_env")
     if isinstance(hidden[0], list | tuple) and isinstance(hidden[1], list | tuple):
         merged["hidden_env"] = [*hidden[0], *(name for name in hidden[1] if name not in hidden[0])]
     return merged
+
+
+def _inherited(location: object, job: Mapping[str, Any]) -> object:
+    """Each job gets a folder of its own, unless the location already depends on the job."""
+    own = job["env"] if isinstance(job.get("env"), Mapping) else ()
+    names = "MUSTER_JOB", "MUSTER_JOB_NAME", *own
+    if not isinstance(location, str) or any(f"${{{name}}}" in location for name in names):
+        return location
+    return within(location.strip(), job["name"]) if "name" in job else location
 
 
 def check_written(jobs: object) -> None:

@@ -119,6 +119,7 @@ class Attempt:
     usage: Usage | None = None
     backend: str = LOCAL_BACKEND  # its node's
     capabilities: Capabilities = _NO_CAPABILITIES  # its backend's; not stored
+    wraps_up: bool = False  # see `Job.wraps_up`; not stored
 
     @property
     def task(self) -> str:
@@ -233,6 +234,11 @@ class Job:
         if self.service_state is None or attempt.revision == self.revision:
             return self.spec
         return self.service_state.earlier[attempt.revision]
+
+    def wraps_up(self, attempt: Attempt) -> bool:
+        """Whether it is stopped as no longer needed, so that its outputs count as finished."""
+        scaled_away = self.ending is None and attempt.stop_cause is Outcome.RESIZED
+        return bool(self.spec.outputs) and (scaled_away or self.ending is Outcome.SUCCEEDED)
 
     def ensure_restart_state(self) -> RestartState:
         self.restart_state = self.restart_state or RestartState()

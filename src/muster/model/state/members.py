@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from muster.model.job.resolved import ResolvedJob
+from muster.model.state import locations
 from muster.model.state.job import CANCEL_EXIT_CODE, Job, JobState
 from muster.model.state.parents import NO_DEPENDENCIES, Kind, Progress, member_id, split_member
 
@@ -37,7 +38,10 @@ def array_member(parent: Job, index: int) -> Job:
     assert array is not None
     values = array.values(index)
     env = values | {"MUSTER_ARRAY_INDEX": str(index), "MUSTER_ARRAY_SIZE": str(array.size)}
-    spec = _copy(parent.spec, index, env, array=None)
+    since = array.first_submitted_at or parent.submitted_at
+    spec = locations.for_array_member(
+        _copy(parent.spec, index, env, array=None), array, index, since
+    )
     member = _member(parent, index, spec, parent.submitted_at)
     member.values = values
     return member
@@ -45,6 +49,7 @@ def array_member(parent: Job, index: int) -> Job:
 
 def workflow_job(parent: Job, position: int) -> Job:
     spec = with_sibling_ids(parent.spec.jobs[position], parent)
+    spec = locations.for_workflow_job(spec, parent.spec.jobs, parent.submitted_at)
     return _member(parent, position, spec, parent.submitted_at)
 
 

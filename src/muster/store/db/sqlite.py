@@ -15,6 +15,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, Table, create_engine
 from sqlalchemy.exc import DBAPIError
 
+from muster.model.errors import Unavailable
 from muster.model.units import MIB
 
 COMPANIONS = ("-wal", "-shm", "-journal")  # the endings of the files beside a database
@@ -43,11 +44,13 @@ class Sqlite:
         self.name = str(path)
         self._path = path
         self._ballast = Path(f"{path}.ballast")
+        self._log = Path(f"{path}-wal")
         self._read_only = read_only
         self.engine = self._pool(_SETTINGS, pool_use_lifo=True)
         # Writers queue for one connection, where SQLite would have them sleep and try again. Its
         # cache stays valid too, since only another connection's write empties one.
         self._writer = self._pool(_WRITER_SETTINGS, pool_size=1, max_overflow=0)
+        self._file: os.stat_result | None = None  # the one that was opened
         self._checkpoint: threading.Thread | None = None
         self._changes = 0  # how many rows had been changed when it began
 
@@ -60,6 +63,9 @@ class Sqlite:
         # The driver would leave reads and schema changes outside any transaction. And a writer
         # that began as a reader would fail, rather than wait, if another had written meanwhile.
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+        self._file = _same_file(self._path, self._file)
+        if writing:
+            connection.info["log"] = _same_file(self._log, connection.info.get("log"))
 
     def follow_indexes(self, connection: Connection) -> None:
         """It always does."""
@@ -119,7 +125,9 @@ class Sqlite:
 
     def _open(self, settings: Sequence[str]) -> sqlite3.Connection:
         # Closing a file that is open already would drop SQLite's locks on it.
-        if not (self._read_only or self._path.exists()):
+        if self._file:
+            _same_file(self._path, self._file)
+        elif not (self._read_only or self._path.exists()):
             self._path.touch(0o600)  # SQLite's other files copy this mode
         uri = f"{self._path.absolute().as_uri()}?mode={'ro' if self._read_only else 'rw'}"
         connection = sqlite3.connect(
@@ -132,6 +140,18 @@ class Sqlite:
             connection.close()
             raise
         return connection
+
+
+def _same_file(path: Path, opened: os.stat_result | None) -> os.stat_result | None:
+    """SQLite would go on writing to a file that has been deleted, and nobody would find that."""
+    with suppress(FileNotFoundError):
+        found = path.stat()
+        if opened is None or os.path.samestat(found, opened):
+            return found
+    if opened is None:
+        return None
+    fix = "run `muster server stop`, and `muster db restore` if you have a backup"
+    raise Unavailable(f"{path} was deleted or replaced while the server ran; {fix}")
 
 
 def _apply(connection: sqlite3.Connection, setting: str) -> None:

@@ -23,6 +23,7 @@ from muster.staging.plan import Plan, plan_for
 
 SECRETS_FILE = f"{OWN_DIRECTORY}/secrets/variables"
 _DATA = f"{OWN_DIRECTORY}/data"
+_KEPT = f"{OWN_DIRECTORY}/kept"
 _PIP_CACHE = f"{OWN_DIRECTORY}/pip"
 _SECRETS_MOUNT = {"name": "muster-secrets", "mountPath": f"{OWN_DIRECTORY}/secrets"}
 _FETCH, _STAGE = literal(parts.script("fetch.sh")), literal(parts.script("stage.sh"))
@@ -56,6 +57,9 @@ def storage(cluster: ClusterSpec, job: Job) -> Manifest:
     if job.spec.has_secrets:
         part = in_main(volumeMounts=[_SECRETS_MOUNT])
         part["spec"]["volumes"] = [{"name": "muster-secrets", "emptyDir": {"medium": "Memory"}}]
+    if (job.spec.outputs or job.spec.checkpoint_store) and cluster.checkpoints:
+        kept = {"mountPath": _KEPT, "subPath": f"{job.id}.data"}
+        part = merged(part, mounted("muster-checkpoints", cluster.checkpoints, **kept))
     if job.spec.pip and cluster.checkpoints:
         # A directory for each user, or one could plant code in the packages of another.
         directory = f"pip-{hashlib.sha256(job.submitter.user.encode()).hexdigest()[:16]}"
@@ -81,7 +85,8 @@ def completed(pod: Manifest, launch: Launch) -> Manifest:
         inits[names.HELPER] = merged(inits[names.HELPER], waiting)
     if job.stages_data:
         directory = main.get("workingDir", parts.CODE_DIR)
-        plan = plan_for(launch, directory, f"{_DATA}/inputs", _DATA)
+        kept = _KEPT * any(mount["mountPath"] == _KEPT for mount in main["volumeMounts"])
+        plan = plan_for(launch, directory, f"{_DATA}/inputs", _DATA, kept, in_pod=True)
         main = merged(main, {"env": env_list(plan.variables)})
         stage = [{"name": "STAGE", "value": _stage_script(plan)}]
         inits[names.HELPER] = merged(inits[names.HELPER], {"env": stage})
@@ -107,7 +112,7 @@ def secrets_script(variables: Mapping[str, str]) -> bytes:
 
 def _stage_script(plan: Plan) -> str:
     stores = "1" if plan.outputs or plan.checkpoints else ""
-    return f"_stores={stores} _save_every={math.ceil(plan.save_every)}\n{_STAGE}"
+    return f"_stores={stores} _save_every={math.ceil(plan.ask_every)}\n{_STAGE}"
 
 
 def _stager(stated: Manifest, main: Manifest, plan: Plan) -> Manifest:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from muster.backends.kubernetes.api.objects import ContainerStatus, Pod, Terminated
 from muster.backends.kubernetes.pods import names
+from muster.model.state import leftovers
 from muster.model.state.job import Outcome
 
 DELETED = "lost its pod, which was deleted from outside Muster"
@@ -15,6 +16,7 @@ DELETED = "lost its pod, which was deleted from outside Muster"
 _INTERRUPTED = "muster-interrupted"
 _TIMED_OUT = "muster-interrupted: timeout"
 _REFUSED = "muster-refused: "
+_LEFT = "muster-left: "
 
 _NO_PEER = 69  # how prepare.sh ends when a peer's name never resolves
 
@@ -151,7 +153,10 @@ def _interrupted(pod: Pod, main: Terminated) -> bool:
 def _own_end(main: Terminated, at: float | None) -> Termination:
     code = main.exit_code
     if code == 0:
-        return Termination(Outcome.SUCCEEDED, "exited with code 0", 0, at)
+        left = main.message.partition(_LEFT)[2].splitlines()
+        return Termination(
+            Outcome.SUCCEEDED, leftovers.with_note("exited with code 0", left), 0, at
+        )
     if main.reason == "OOMKilled":
         return Termination(Outcome.OUT_OF_MEMORY, "was killed: it ran out of memory", code, at)
     if main.reason == "StartError" or main.message.startswith(_REFUSED):

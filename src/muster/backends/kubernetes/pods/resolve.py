@@ -14,7 +14,7 @@ from muster.backends.kubernetes.nodes.pod_requests import Amounts, add, excess, 
 from muster.backends.kubernetes.pods import devices, manifest
 from muster.backends.kubernetes.pods.parts import main_of
 from muster.backends.protocol import StorageProbe
-from muster.model.cluster import ClusterSpec
+from muster.model.cluster import CHECKPOINTS_LABEL, ClusterSpec
 from muster.model.errors import Refused
 from muster.model.job.resolved import ResolvedJob, ResolvedRole
 from muster.model.resources import CPU, GPU, GPU_MEMORY, MEMORY, Resources
@@ -52,7 +52,31 @@ def admit(spec: ResolvedJob, clusters: _Clusters) -> ResolvedJob:
         raise Refused.at(("roles", largest, "replicas"), f"{limit}, not {spec.max_tasks:,}")
     roles = {name: _complete(spec, name, clusters) for name in spec.roles}
     tolerate = (*spec.tolerate, NEEDS_IMAGE, *([SPOT] if spec.preemptible else []))
-    return spec.replace(roles=roles, tolerate=tuple(dict.fromkeys(tolerate)))
+    spec = spec.replace(roles=roles, tolerate=tuple(dict.fromkeys(tolerate)))
+    return _with_lasting_storage(spec, [cluster for cluster, _ in clusters])
+
+
+def _with_lasting_storage(spec: ResolvedJob, clusters: Sequence[ClusterSpec]) -> ResolvedJob:
+    """A notebook, or a job that states `checkpoints`, runs only where its files outlive a pod."""
+    is_notebook = any(link.app == "jupyter" for link in spec.links.values())
+    if spec.checkpoint_store or not (spec.checkpoints or is_notebook):
+        return spec
+    if all(cluster.checkpoints for cluster in clusters):
+        return spec
+    for pod in filter(None, (spec.pod, *(role.pod for role in spec.roles.values()))):
+        for directory, volume in pod.volumes.items():
+            if (volume.claim or volume.host_path) and not volume.read_only:
+                root = {"JUPYTER_ROOT_DIR": directory} if is_notebook else {}
+                return spec.replace(env=root | spec.env)
+    if any(cluster.checkpoints for cluster in clusters):
+        return spec.replace(select={CHECKPOINTS_LABEL: "*"} | spec.select)
+    lost = "the notebook's files" if is_notebook else "its checkpoints"
+    fix = "give a `checkpoint_store` or a claim in `pod.volumes`"
+    raise Refused.at(
+        ("image",) if is_notebook else ("checkpoints",),
+        f"{lost} would be deleted with the pod, since no cluster has `checkpoints` storage; "
+        f"{fix}, or ask an operator for that storage",
+    )
 
 
 def check_staging(spec: ResolvedJob, cluster: ClusterSpec) -> None:

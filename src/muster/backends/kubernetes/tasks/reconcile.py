@@ -82,7 +82,7 @@ class TaskReconciler:
             self._delay(task, f"waits for {where}")
         if view.spec.loss_timeout is None or not _replaceable(task):
             return None
-        left = view.lost_at + view.spec.loss_timeout - time.time()
+        left = view.lost_at + view.spec.loss_timeout - time.monotonic()
         return left if left > 0 else Termination(Outcome.LOST, f"was lost with {where}")
 
     async def _without_pod(self, task: Task) -> Next:
@@ -175,6 +175,9 @@ class TaskReconciler:
             await self._capture.until_connected(task.log)
         if task.deleted_at is not None:
             return None
+        wraps_up = task.attempt.wraps_up and task.has_run and not task.verdict
+        if wraps_up and await removal.wrap_up(self._view, pod):
+            return _ASK_BUDGET_EVERY
         asks_budget = task.evict and task.has_run and not task.reclaim_reported
         if kept := await removal.delete_or_evict(
             self._view, pod, task.stop_at if asks_budget else None

@@ -9,12 +9,20 @@ from http import HTTPStatus
 
 from muster.backends.kubernetes.api.client import STRATEGIC_MERGE, Client
 from muster.backends.kubernetes.api.errors import ApiError, ObjectNotFound
+from muster.backends.kubernetes.api.exec import output_of
 from muster.backends.kubernetes.api.objects import Object, Pod, services_path
 from muster.backends.kubernetes.pods import names
+from muster.backends.kubernetes.pods.parts import BUSYBOX, STATE_DIR
 from muster.backends.kubernetes.reconciler import Reconciler
 from muster.backends.kubernetes.view import ClusterView
 from muster.model.units import round_duration
 
+_NOT_BEGUN = 3
+_WRAP_UP = f"""cd {STATE_DIR}; [ -e running ] || exit {_NOT_BEGUN}
+read -r now _ </proc/uptime; now=${{now%.*}}
+if [ ! -e wrapping-up ]; then echo $now >wrapping-up; [ -e exited ] || kill -TERM -1
+elif [ $((now - $(cat wrapping-up))) -ge $(cat ../grace) ]; then [ -e exited ] || kill -KILL -1
+fi"""
 _WITHOUT_FINALIZER = {"metadata": {"$deleteFromPrimitiveList/finalizers": [names.FINALIZER]}}
 
 
@@ -26,6 +34,21 @@ async def delete_or_evict(view: ClusterView, pod: Pod, preempted_at: float | Non
         return None
     objection = await _evict(view.client, pod)
     return objection and f"is kept for up to {round_duration(limit)}: {objection}"
+
+
+async def wrap_up(view: ClusterView, pod: Pod) -> bool:
+    """Stop the command but not the pod, which may then take its time to store the outputs.
+
+    It is repeated until the pod ends. False if the command has not begun.
+    """
+    argv = BUSYBOX, "sh", "-c", _WRAP_UP
+    try:
+        code, _ = await output_of(view.client, pod.path, names.MAIN, argv, timeout=30)
+    except ApiError as error:
+        if error.transient:
+            raise
+        return False  # its container has ended
+    return code != _NOT_BEGUN
 
 
 async def _evict(client: Client, pod: Pod) -> str | None:

@@ -185,6 +185,7 @@ async def _upload(store: str, code: Path) -> CodeLink | str:
 
 def _put(store: str, snapshot: BinaryIO) -> CodeLink:
     """Uploads it unless it is there. Raises StorageError."""
+    from muster.staging.entries import Entry
     from muster.staging.storage import Location, storage_errors  # fsspec is slow to import
 
     digest = hashlib.file_digest(snapshot, "sha256").hexdigest()  # type: ignore[call-overload]
@@ -192,7 +193,7 @@ def _put(store: str, snapshot: BinaryIO) -> CodeLink:
     with storage_errors(f"put code in {store}"):
         place = Location(f"{store.rstrip('/')}/{digest}.tgz", config_kwargs=_SIGNING)
         try:
-            is_there = place.sizes() == {"": size}
+            is_there = place.entries() == {"": Entry("file", size)}
         except (FileNotFoundError, PermissionError):  # S3 says the second to who may not list
             is_there = False
         if not is_there:

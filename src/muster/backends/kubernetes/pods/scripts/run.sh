@@ -28,12 +28,22 @@ esac
 shift
 # This shell's own remarks, such as "Terminated", are no part of the task's output.
 exec 2>/dev/null
+: >/muster/state/running
 [ ! -e /muster/state/stopping ] && (exec "$_program" "$@" 2>&1 8>&- 9<&-)
 _status=$?
+: >/muster/state/exited
 if [ -e /muster/state/stopping ]; then
   echo muster-interrupted >/dev/termination-log
   while kill -0 -1; do bb sleep 0.1; done
 else
+  # Muster's own helpers are all busybox. The likes of `tee` get a moment to end by themselves.
+  left() {
+    for _process in /proc/[0-9]*; do
+      _exe=$(bb readlink $_process/exe) && [ "$_exe" != /muster/busybox ] && bb cat $_process/comm
+    done
+  }
+  [ $_status != 0 ] || [ -z "$(left)" ] || { bb sleep 0.3; _left=$(left); }
+  [ -z "$_left" ] || printf 'muster-left: %s' "$_left" >/dev/termination-log
   kill -TERM -1
   _ticks=$(($(bb cat /muster/grace) * 10))
   while kill -0 -1 && [ $((_ticks -= 1)) -ge 0 ]; do bb sleep 0.1; done

@@ -4,8 +4,9 @@ exec 8>/muster/state/requests 9</muster/state/replies
 _report() { echo "muster: $1"; echo "$2$1" >/dev/termination-log; }
 _ask() {
   # The stager may run as another user. `chmod -R` would not enter a directory of that user's.
-  bb find /muster/data/outputs /muster/data/checkpoints ! -type l ! -perm -005 \
-    -exec /muster/busybox chmod a+rX {} + 2>/dev/null
+  [ -O /muster/state/replies ] || [ "$1" = prepare ] ||
+    bb find /muster/data/outputs/ "$MUSTER_CHECKPOINT_DIR" ! -type l ! -perm -005 \
+      -exec /muster/busybox chmod a+rX {} + 2>/dev/null
   echo "$1" >&8 2>/dev/null
   while read -r _reply _text <&9; do
     case $_reply:${_text%% *} in
@@ -27,14 +28,16 @@ before() {
   (trap '' PIPE; while bb sleep "$_save_every" && _ask save; do :; done; kill -TERM -1) &
 }
 after() {
-  # One that was killed may have left half a checkpoint.
-  [ "$_prepared" ] && [ "$_status" != 137 ] || return 0
+  [ "$_prepared" ] || return 0
+  [ "$_status" = 137 ] && _leave=abandon || _leave=leave
   if [ -e /muster/state/stopping ]; then
-    _ask leave
+    _ask $_leave
     echo muster-interrupted >/dev/termination-log
+  elif [ -e /muster/state/wrapping-up ]; then
+    _ask finish && echo muster-interrupted >/dev/termination-log || _status=74
   elif [ "$_status" = 0 ]; then
     _ask finish || _status=74
   else
-    _ask leave
+    _ask $_leave
   fi
 }
