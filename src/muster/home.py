@@ -114,7 +114,7 @@ class Home:
         try:
             return self._token.read_text().strip()
         except OSError as error:
-            fix = "run `muster server stop`; the next one makes a new token. Jobs keep running"
+            fix = "run `muster server stop` to get a new one; jobs keep running"
             raise Unavailable(f"cannot read {self._token}: {error.strerror}; {fix}") from None
 
     def ensure_token(self) -> str:
@@ -131,7 +131,7 @@ class Home:
         return record if is_alive else None
 
     def is_served_by(self, pid: int) -> bool:
-        """Whether that process of this machine has the lock. Only Linux can tell that it has not."""
+        """Whether that process of this machine has the lock. Only Linux can tell."""
         if not Path("/proc/self/fd").exists():
             return True
         with suppress(OSError):

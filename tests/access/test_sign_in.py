@@ -3,6 +3,7 @@
 import stat
 import subprocess
 import time
+from contextlib import nullcontext
 
 import pytest
 from joserfc import jwt
@@ -153,6 +154,29 @@ def test_an_id_token_counts_only_if_all_about_it_is_right():
     ):
         with pytest.raises(Unauthorized):
             verify(*attempt)
+
+
+GOOGLE = {"iss": "https://accounts.google.com"}
+
+
+@pytest.mark.parametrize(
+    ("claims", "complaint"),
+    [
+        ({"email_verified": None}, "does not say that it verified"),
+        ({"email_verified": "false"}, "has not verified"),
+        ({"email_verified": None, "xms_edov": True}, None),
+        (GOOGLE, "personal Google account"),
+        (GOOGLE | {"hd": "other.org"}, "not one that example.org manages"),
+        (GOOGLE | {"hd": "example.org"}, None),
+        ({"_claim_names": {"groups": "src1"}}, "left out your groups"),
+        ({"hasgroups": True}, "left out your groups"),
+    ],
+)
+def test_an_address_must_be_vouched_for_and_groups_be_complete(claims, complaint):
+    claims = {"email": "ann@example.org", "email_verified": True} | claims
+    given = {name: value for name, value in claims.items() if value is not None}
+    with pytest.raises(Forbidden, match=complaint) if complaint else nullcontext():
+        assert submitter_from(given, OidcSettings("", "", "", domain="example.org")).user == "ann"
 
 
 def test_claims_may_be_nested_or_named_by_a_url():

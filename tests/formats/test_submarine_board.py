@@ -1,5 +1,6 @@
 """`muster job run --tensorboard`, with real TensorBoard and real PyTorch."""
 
+import httpx
 import pytest
 
 from tests.support.browsing import Visitor
@@ -42,6 +43,8 @@ def test_tensorboard_shows_what_the_master_writes_and_ends_with_it(muster):
     job = start(muster, *workers(1, f"python train.py %checkpoint_path%; {HOLD}"))
 
     assert losses(muster, job) == {"logs": 0.5}
+    [port] = muster.client.status(job).tasks[-1].ports.values()
+    assert httpx.get(f"http://127.0.0.1:{port}", trust_env=False).status_code == 403
     muster.release()
     job = muster.wait(job)
     assert {task.role: task.state for task in job.tasks} == {

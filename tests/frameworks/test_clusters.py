@@ -106,6 +106,8 @@ def test_spark_jobs_use_their_workers_and_one_history_server_shows_them_all(exam
     assert PRIMES in muster.client.logs(second, task="driver")
     assert sorted(busy) == [1, 2]
     assert not listening_beyond_loopback(muster, server)
+    direct = f"http://127.0.0.1:{server.tasks[0].ports['history']}/api/v1/applications"
+    assert httpx.get(direct, timeout=60, trust_env=False).status_code == 403
 
 
 def test_a_spark_session_outlives_its_executors(example):
@@ -115,10 +117,12 @@ def test_a_spark_session_outlives_its_executors(example):
     until(lambda: "Spark Connect server started" in muster.client.logs(job), "the session", 300)
     job = muster.client.status(job)
     ports = task_of(job, "driver").ports
+    as_proxy = {"Muster-Link-Secret": muster.task_processes(job)[0].environ()["MUSTER_LINK_SECRET"]}
 
     def executors():
         url = f"http://127.0.0.1:{ports['spark-master-ui']}/json/"
-        return httpx.get(url, timeout=60, trust_env=False).json()["coresused"]
+        assert httpx.get(url, timeout=60, trust_env=False).status_code == 403
+        return httpx.get(url, headers=as_proxy, timeout=60, trust_env=False).json()["coresused"]
 
     def query(text):
         program = "import sys; from pyspark.sql import SparkSession as S; "
@@ -152,11 +156,15 @@ def test_flink_runs_a_job_on_both_workers_on_loopback(example):
     job = muster.submit(f"python digits.py{THEN_HOLD}", framework="flink", replicas=2)
     job = wait_until_done(muster, job)
     exposed = listening_beyond_loopback(muster, job)
-    url = f"http://127.0.0.1:{task_of(job, 'jobmanager').ports['ui']}/jobs"
-    with httpx.Client(timeout=60, trust_env=False) as http:
-        (ran,) = http.get(url).json()["jobs"]
-        source = http.get(f"{url}/{ran['id']}").json()["vertices"][0]
-        subtasks = http.get(f"{url}/{ran['id']}/vertices/{source['id']}").text
+    browser = Visitor.signed_in(muster.client.open(job).url)
+    (ran,) = browser.get("/jobs").json()["jobs"]
+    source = browser.get(f"/jobs/{ran['id']}").json()["vertices"][0]
+    subtasks = browser.get(f"/jobs/{ran['id']}/vertices/{source['id']}").text
+    direct = f"127.0.0.1:{task_of(job, 'jobmanager').ports['ui']}/jobs"
+    with pytest.raises(httpx.TransportError):
+        httpx.get(f"https://{direct}", timeout=60, trust_env=False, verify=False)
+    with suppress(httpx.TransportError):
+        assert not httpx.get(f"http://{direct}", timeout=60, trust_env=False).is_success
     muster.release()
 
     assert muster.wait(job).state == "succeeded"

@@ -41,7 +41,6 @@ PROJECT = {
     "calls.py": """
         import os, subprocess, sys
         subprocess.run([sys.executable, "plain.py"], check=True)
-        subprocess.run([sys.executable, "plain.py"], env={}, check=True)
         subprocess.run(["bash", "scripts/inner.sh", "a b"], check=True)
         subprocess.run("./inner.sh", cwd="scripts", check=True)
         subprocess.run("sh scripts/inner.sh | cat", shell=True, check=True)

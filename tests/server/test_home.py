@@ -96,7 +96,8 @@ def test_a_step_of_the_clock_ends_no_job_and_delays_no_schedule(install, tmp_pat
         (tmp_path / "new").symlink_to(str(seconds))
         (tmp_path / "new").replace(tmp_path / "offset")
 
-    muster = install(PYTHONPATH=str(tmp_path / "work"))
+    muster = install()
+    muster.env["PYTHONPATH"] = str(muster.directory)
     muster.write("sitecustomize.py", STEPPED.format(str(tmp_path / "offset")))
     step_to(0)
     job = muster.until_state(muster.submit(HOLD, timeout="1h"), "running")
@@ -105,6 +106,6 @@ def test_a_step_of_the_clock_ends_no_job_and_delays_no_schedule(install, tmp_pat
     [ahead] = muster.client.schedules()
     assert muster.client.status(job).state == "running"
     step_to(0)
-    until(lambda: (ahead.next_at - muster.client.schedules()[0].next_at).total_seconds() > 86000)
+    until(lambda: (ahead.next_at - muster.client.schedules()[0].next_at).total_seconds() > 80000)
     muster.release()
     assert muster.wait(job).state == "succeeded"

@@ -1,8 +1,10 @@
 """Services as real processes behind the real proxy, under load."""
 
 import json
+import os
 import shutil
 import socket
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -37,6 +39,38 @@ def start(muster, replicas=2, name="api", **service):
 
 def post(address, path="/", content="x"):
     return httpx.post(address + path, content=content, timeout=240, trust_env=False, verify=False)
+
+
+def test_another_account_needs_the_key_unless_the_service_is_public(muster):
+    if os.geteuid() or not shutil.which("curl"):
+        pytest.skip("needs root, to act as another account, and curl")
+
+    def as_nobody(address, *flags):
+        curl = "curl", "-s", "--noproxy", "*", "-o", "/dev/null", "-w", "%{http_code}", "-d", "x"
+        done = subprocess.run([*curl, *flags, address], user="nobody", capture_output=True, cwd="/")
+        return done.stdout.decode()
+
+    address, tcp = start(muster, 1).address, start(muster, 1, "raw", protocol="tcp").address
+    key, tcp = muster.run("services", "api", "--key").stdout.strip(), tcp.replace("tcp", "http")
+    assert (post(address).status_code, post(tcp).status_code) == (200, 200)
+    assert (as_nobody(address), as_nobody(tcp)) == ("401", "000")
+    assert as_nobody(address, "-H", f"Authorization: Bearer {key}") == "200"
+    assert as_nobody(start(muster, 1, "open", public=True).address) == "200"
+    foreign = {"Origin": "https://example.org"}
+    assert httpx.post(address, headers=foreign, trust_env=False).status_code == 401
+
+
+def test_a_rollback_serves_the_code_of_that_revision(muster):
+    shutil.copy(COMMAND[1], app := muster.directory / "served.py")
+    fields = {"ports": ["http"], "env": {"VERSION": "one"}, "service": {"health": {"every": 0.2}}}
+    address = muster.client.settle(
+        muster.submit([COMMAND[0], app.name], name="api", **fields)
+    ).address
+    app.write_text(app.read_text().replace('os.environ["VERSION"]', '"edited"'))
+    muster.run("update", "api", "--code")
+    assert "edited" in post(address).text
+    muster.run("rollback", "api")
+    assert "one" in post(address).text
 
 
 def test_updates_and_rollbacks_drop_no_request(muster):

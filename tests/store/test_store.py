@@ -57,6 +57,7 @@ def test_every_field_of_a_job_and_an_attempt_survives(store):
         last_attempt=3, retries_used=1, preemptions=4, losses=5, run_seconds=6.5, started_at=7.5,
         run_placed_at=8.5, run_started_at=9.5, finished_at=10.5, ending=Outcome.FAILED,
         stop_at=11.5, exit_code=12, first_failure="j-z-0-3", attempts={("z", 0): attempt},
+        revoked_at=14.5,
     )  # fmt: skip
     store.commit(Commit(new_jobs=[NewJob(job)], new_attempts=[attempt]))
     [loaded] = store.load().jobs

@@ -53,7 +53,7 @@ class Provider:
         }
 
     def set_user(self, subject, **claims):
-        self._ask("PUT", f"/users/{subject}", claims)
+        self._ask("PUT", f"/users/{subject}", {"email_verified": True} | claims)
 
     def close(self):
         self._server.shutdown()

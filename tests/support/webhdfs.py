@@ -5,8 +5,10 @@ answers `false`, and a stranger is refused.
 """
 
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 USER = "ann"
@@ -60,7 +62,8 @@ class _Handler(BaseHTTPRequestHandler):
             case "MKDIRS":
                 path.mkdir(parents=True, exist_ok=True)
             case "DELETE":
-                path.unlink()
+                remove = shutil.rmtree if query.get("recursive") == "true" else Path.rmdir
+                remove(path) if path.is_dir() else path.unlink()
             case "RENAME":
                 target = self.server.root / query["destination"].lstrip("/")
                 return 200, {"boolean": not target.exists() and bool(path.rename(target))}

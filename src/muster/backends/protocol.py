@@ -164,6 +164,10 @@ class Backend(LogSource, Protocol):
         """The job has finished. Its logs and checkpoints stay, and what a rerun would need."""
         return
 
+    def uid_of(self, user: str) -> int | None:
+        """The account on the server's machine that the user's tasks run under, if it is theirs."""
+        return None
+
     def is_connecting(self) -> bool:
         """It has neither listed its nodes yet, nor failed to."""
         return False

@@ -42,7 +42,7 @@ def notebook_job() -> dict[str, Any]:
 
 def tensorboard_job(jobs: Sequence[JobSummary], logdir: str | None = None) -> dict[str, Any]:
     """It shows `logdir`, or the checkpoints of `jobs`, or else those of all the user's jobs."""
-    program = (files(__package__) / "tensorboard_task.py").read_text()
+    program = (files("muster") / "tensorboard_task.py").read_text()
     directories = {re.sub(r"\W", "_", f"LOGS_OF_{job.name}_{job.id}"): job.id for job in jobs}
     return {
         "name": "tensorboard",

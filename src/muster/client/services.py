@@ -32,6 +32,10 @@ class ServiceCalls(JobCalls):
     def service(self, job: ServiceRef) -> ServiceStatus:
         return self._service_call(job, "GET")
 
+    def service_key(self, job: JobRef) -> str:
+        """The bearer token that a service's address takes, unless it is `public`."""
+        return self._job_call(job, "GET", "/service/key", str)
+
     def settle(self, job: ServiceRef, timeout: float | None = None) -> ServiceStatus:
         """Return once a service is `settled` or has finished, or raise WaitTimeout.
 

@@ -37,6 +37,7 @@ class ClockSteps:
     def _save(self) -> None:
         with suppress(OSError):
             if self._file:
+                self._file.touch(0o600)
                 self._file.write_text(f"{boot_id()} {self._offset}")
 
 

@@ -235,6 +235,17 @@ class Engine:
             self._sync.forget(job, now)
             self._follow(job, now)
 
+    def revoke(self, user: str, reason: str, now: float) -> None:
+        """Pause the user's schedules, and close what they have opened of their jobs."""
+        for job in [*self.jobs.values(), *self.parents.jobs.values()]:
+            if job.submitter.user != user:
+                continue
+            if job.spec.schedule:
+                self.parents.pause(job.id, reason, now)
+            elif job.spec.links or job.service_state:
+                job.revoked_at = now
+                self.notice(job, reason, now)
+
     def notice(self, job: Job, message: str, now: float) -> None:
         """Add a line to a job's history."""
         self._lifecycle.note(job, now, "notice", message)

@@ -24,13 +24,30 @@ export FLINK_CONF_DIR="$MUSTER_FOLDER/conf" FLINK_LOG_DIR="$MUSTER_FOLDER"
 export FLINK_PID_DIR="$MUSTER_FOLDER"
 cp -RL "$own" "$FLINK_CONF_DIR" && chmod -R u+w "$FLINK_CONF_DIR" || exit
 """
+# Whoever reaches its REST or RPC port can run code, and mutual TLS is the only lock that Flink has.
+_TLS = """\
+if [ -n "$MUSTER_LINK_KEYSTORE" ]; then
+  printf %s "$MUSTER_LINK_KEYSTORE" | base64 -d >"$MUSTER_FOLDER/job.p12" || exit
+  for part in internal rest; do
+    echo "security.ssl.$part.enabled: true"
+    echo "security.ssl.$part.key-password: '$MUSTER_LINK_SECRET'"
+    for store in keystore truststore; do
+      echo "security.ssl.$part.$store: $MUSTER_FOLDER/job.p12"
+      echo "security.ssl.$part.$store-password: '$MUSTER_LINK_SECRET'"
+    done
+  done
+  echo "security.ssl.rest.authentication-enabled: true"
+  echo "security.ssl.verify-hostname: false"
+  echo "security.ssl.algorithms: TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"
+fi >>"$MUSTER_FOLDER/settings"
+"""
 _QUIET = ("env", "JVM_ARGS=-Dconsole.log.level=WARN")
 
 
 class Flink(LeadAndWorkers):
     lead = "jobmanager"
     lead_ports = (_RPC,)
-    page = _REST
+    page, page_app = _REST, "flink"
 
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:
         if task.role != self.lead:
@@ -84,10 +101,11 @@ def _configure(gang: Gang, task: Attempt, manager: Attempt, own: Mapping[str, ob
         "io.tmp.dirs": scripts.directory_of(gang.job, task),
         **own,
     }
-    replaced = "|".join(settings)
+    replaced = "|".join([*settings, r"security\.ssl\..*"])
     return (
         _FIND_FLINK
         + scripts.write("settings", "\n".join(f"{key}: {each}" for key, each in settings.items()))
+        + _TLS
         + f"grep -Ev '^({replaced}):' \"$own/config.yaml\" |\n"
         + '  cat - "$MUSTER_FOLDER/settings" >"$FLINK_CONF_DIR/config.yaml"\n'
     )

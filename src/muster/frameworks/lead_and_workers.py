@@ -15,11 +15,12 @@ _FOR_THE_LEAD = ("command", "ports", "on", "completion")
 _FOR_BOTH = ("env", "pod")
 
 
-def with_page(spec: JobSpec, role: str, port: str) -> JobSpec:
+def with_page(spec: JobSpec, role: str, port: str, app: str | None = None) -> JobSpec:
     """Gives the role a port, and the job a link of the same name."""
     fields = spec.dump()
     fields["roles"][role].setdefault("ports", {}).setdefault(port, 0)
     fields.setdefault("links", {}).setdefault(port, {"port": port, "role": role})
+    fields["links"][port] |= {"app": app} if app else {}
     return JobSpec.parse(fields)
 
 
@@ -31,6 +32,7 @@ class LeadAndWorkers(Framework, ABC):
     lead_ports: ClassVar[tuple[str, ...]] = ()
     page: ClassVar[str | None] = None
     """The name of a port of the lead's that `muster open` should show."""
+    page_app: ClassVar[str | None] = None
     lead_resources: ClassVar[dict[str, str]] = {}
     replaces_workers: ClassVar[bool] = True
     """Whether the framework carries on when a worker is lost and another joins."""
@@ -59,7 +61,7 @@ class LeadAndWorkers(Framework, ABC):
             if self.replaces_workers and "command" not in role_fields and "on" not in fields:
                 role_fields.setdefault("on", [{"event": "lost", "do": "restart_task"}])
         spec = JobSpec.parse({"completion": {"roles": [self.lead]}} | fields)
-        return with_page(spec, self.lead, self.page) if self.page else spec
+        return with_page(spec, self.lead, self.page, self.page_app) if self.page else spec
 
     def has_command_for(self, role: str) -> bool:
         return role != self.lead

@@ -55,7 +55,48 @@ logs=${MUSTER_CHECKPOINT_DIR%/jobs/*}/spark-events
 """
 _MAKE_EVENTS = 'case $SPARK_EVENTS in /*) mkdir -p "$SPARK_EVENTS" || exit ;; esac\n'
 _AUTHENTICATE = 'put spark.authenticate true\nput spark.authenticate.secret "$MUSTER_PEER_KEY"\n'
-_SET_UP_DAEMON = _FIND_SPARK + _AUTHENTICATE + _LEAN_DAEMON
+# Spark's pages show logs and settings, and stop jobs. It has no filter for them that needs no
+# library, but it has a Java compiler.
+_GUARD_PAGES = (
+    scripts.write(
+        "MusterFilter.txt",
+        """\
+import jakarta.servlet.*;
+import jakarta.servlet.http.*;
+public class MusterFilter implements Filter {
+  public void init(FilterConfig config) {}
+  public void destroy() {}
+  public void doFilter(ServletRequest request, ServletResponse response, FilterChain chain)
+      throws java.io.IOException, ServletException {
+    String given = "" + ((HttpServletRequest) request).getHeader("Muster-Link-Secret");
+    byte[] secret = System.getenv("MUSTER_LINK_SECRET").getBytes();
+    if (java.security.MessageDigest.isEqual(given.getBytes(), secret)) {
+      chain.doFilter(request, response);
+    } else {
+      ((HttpServletResponse) response).sendError(403, "open this with `muster open`");
+    }
+  }
+}""",
+    )
+    + """\
+jars=${SPARK_HOME:-$(dirname "$(command -v spark-class)")/..}/jars
+[ -d "$jars" ] || jars=$(find_spark_home.py)/jars
+mkdir "$MUSTER_FOLDER/filter"
+for package in jakarta javax none; do
+  [ $package != none ] || give_up "cannot guard Spark's pages: $said"
+  sed s/jakarta/$package/ "$MUSTER_FOLDER/MusterFilter.txt" >"$MUSTER_FOLDER/MusterFilter.java"
+  said=$("${JAVA_HOME:+$JAVA_HOME/bin/}java" -XX:TieredStopAtLevel=1 -cp "$jars/*" \\
+    org.codehaus.commons.compiler.samples.CompilerDemo -d "$MUSTER_FOLDER/filter" \\
+    -classpath "$(printf %s: "$jars"/*servlet*.jar)" "$MUSTER_FOLDER/MusterFilter.java" 2>&1) &&
+    break
+done
+printf '\\nSPARK_DIST_CLASSPATH="%s${SPARK_DIST_CLASSPATH:+:$SPARK_DIST_CLASSPATH}"\\n' \\
+  "$MUSTER_FOLDER/filter" >>"$SPARK_CONF_DIR/spark-env.sh"
+grep -qs '^spark.ui.filters' "$SPARK_CONF_DIR/spark-defaults.conf" ||
+  put spark.ui.filters MusterFilter
+"""
+)
+_SET_UP_DAEMON = _FIND_SPARK + _AUTHENTICATE + _GUARD_PAGES + _LEAN_DAEMON
 _LOG_EVENTS = """\
 if [ -n "$SPARK_EVENTS" ]; then
   put spark.eventLog.enabled true
@@ -142,7 +183,7 @@ class SparkHistory(Framework):
         return _own_address(task)
 
     def script(self, gang: Gang, task: Attempt) -> str:
-        return _FIND_SPARK + _find_events(task) + _SERVE_HISTORY
+        return _FIND_SPARK + _GUARD_PAGES + _find_events(task) + _SERVE_HISTORY
 
 
 def _own_address(task: Attempt) -> dict[str, str]:

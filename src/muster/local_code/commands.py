@@ -112,8 +112,7 @@ class Rewriter:
 
     def _is_script(self, word: str) -> bool:
         _, slash, name = word.rpartition("/")
-        is_pattern = "*" in word or "?" in word  # of a `case`
-        return bool(slash) and name in self.names and not (is_pattern or _ASSIGNMENT.match(word))
+        return bool(slash) and name in self.names and not _ASSIGNMENT.match(word)
 
 
 def _is_interpreter(word: str) -> bool:
@@ -144,14 +143,20 @@ def _simple_commands(text: str) -> Iterator[list[re.Match[str]]]:
     """The words of each, without comments, redirections and here-documents."""
     words: list[re.Match[str]] = []
     heredocs: list[str] = []
-    position, is_target = 0, False
+    position, cases, is_target, in_pattern = 0, 0, False, False
     while token := _TOKEN.search(text, position):
         position = token.end()
+        cases -= token[0] == "esac" and cases > 0
         if token["heredoc"]:
             heredocs.append(token["heredoc"])
+        elif in_pattern:  # of a `case`
+            in_pattern = token[0] not in (")", "esac")
         elif token["word"] and not is_target:
             words.append(token)
+            if token[0] == "in" and len(words) > 2 and words[-3][0] == "case":
+                words, in_pattern, cases = [], True, cases + 1
         elif token["end"]:
+            in_pattern = cases > 0 and text.startswith((";;", ";&"), token.start())
             yield words
             words = []
             while token["end"] == "\n" and heredocs:

@@ -57,9 +57,11 @@ class Overlay:
         names = {Path(path).name for path in (*in_python, *scripts, *others)}
         self._rewriter = Rewriter(str(directory / "run"), str(self.hook), names)
 
+        only_python = len(in_python) == len(changed)
+        started = {f"!{Path(path).name}" for path in (*scripts, *others) if not only_python}
         _write(directory / "run", _RUNNER)
         _write(self.hook / "sitecustomize.py", _HOOK)
-        _write(self.hook / "changed", os.fsencode("\0".join([job, *in_python])))
+        _write(self.hook / "changed", os.fsencode("\0".join([job, *in_python, *started])))
         for path in scripts:  # all of them, since any may start one that has changed
             text = self._rewriter.file(path, os.fsdecode(code.files[path]))
             _write(directory / f"shell{path}", os.fsencode(text))

@@ -107,7 +107,7 @@ class _Script:
 def _run_script(path: str) -> None:
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
         sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
-    path, main = os.path.abspath(path), vars(sys.modules["__main__"])
+    path, main = os.path.join(os.getcwd(), path), vars(sys.modules["__main__"])
     loader = machinery.SourceFileLoader("__main__", path)
     main.update(__file__=path, __spec__=None, __package__=None, __cached__=None, __loader__=loader)
     exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), main)
@@ -115,17 +115,50 @@ def _run_script(path: str) -> None:
 
 def _path_hook(entry: str) -> Any:
     path = os.path.realpath(entry)
-    if path in _copies:
+    if path in _copies and sys._getframe().f_back is None:  # or it is `runpy` that asks
         return _Script(entry)
     if path in _gone:
         return _Finder(entry, *_LOADERS)
     raise ImportError
 
 
+def _redirect_commands(scripts: list[str]) -> None:
+    """Put `run.sh` before each command of `subprocess` and `os.system` that names a script."""
+    import re
+    import shlex
+    import subprocess
+
+    runner = os.path.join(os.path.dirname(_HOOK), "run")
+    names = "|".join(map(re.escape, scripts))
+    starts = re.compile(rf"(^|[;&|(\n])(?=\s*(\S*sh\s+(-\S+\s+)*\S*|[^\s=]*/)({names})(\s|;|$))")
+
+    def in_shell(text: Any) -> Any:
+        quoted = shlex.quote(runner)
+        return starts.sub(lambda at: f"{at[0]}{quoted} ", text) if isinstance(text, str) else text
+
+    def start(self: Any, args: Any, *more: Any, **options: Any) -> None:
+        words = [args] if isinstance(args, (str, bytes, os.PathLike)) else list(args)
+        if options.get("shell"):
+            words[:1] = map(in_shell, words[:1])
+        elif not options.get("executable"):
+            named = (os.path.basename(os.fsdecode(word)) for word in words)
+            words = [runner, *words] if set(named) & set(scripts) else words
+        popen(self, words, *more, **options)
+        self.args = args
+
+    popen, system = subprocess.Popen.__init__, os.system
+    type.__setattr__(subprocess.Popen, "__init__", start)
+    vars(os)["system"] = lambda command: system(in_shell(command))
+
+
 def _install() -> None:
     with open(os.path.join(_HOOK, "changed"), "rb") as file:
         job, *changed = os.fsdecode(file.read()).split("\0")
-    if not changed or os.environ.get("MUSTER_JOB", job) != job:  # or this job submitted that one
+    if os.environ.get("MUSTER_JOB", job) != job:  # that job has submitted this one
+        return
+    if scripts := [path[1:] for path in changed if path.startswith("!")]:
+        _redirect_commands(scripts)
+    if not (changed := [path for path in changed if path.startswith("/")]):
         return
     for path in changed:
         real = os.path.realpath(path)

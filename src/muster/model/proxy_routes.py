@@ -8,6 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+VERSION = 2  # the first knew nothing of `revoked_at`, `public` or `flink`
+
 
 @dataclass(frozen=True, slots=True)
 class PodAddress:
@@ -32,6 +34,7 @@ class LinkRoute:
     path: str
     app: str | None
     target: Target | None  # None while its task is not running
+    revoked_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,9 @@ class ServiceRoute:
     host: str
     port: int  # 0 lets the proxy choose, once
     members: tuple[ServiceEndpoint, ...]
+    public: bool = True
+    owner: int | None = None  # the Unix account that needs no key
+    revoked_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +72,11 @@ class JobRoutes:
     links: tuple[LinkRoute, ...] = ()
     idle: float | None = None
     services: dict[str, ServiceRoute] = field(default_factory=dict)  # by role
+
+    @property
+    def suits_first_version(self) -> bool:
+        plain_links = not any(link.revoked_at or link.app == "flink" for link in self.links)
+        return plain_links and all(service.public for service in self.services.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,3 +117,4 @@ class ProxyStatus:
     pid: int = 0
     links: Listening = Listening(0)
     jobs: dict[str, JobProxyStatus] = field(default_factory=dict)
+    version: int = 1

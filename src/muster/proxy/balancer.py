@@ -13,6 +13,7 @@ from muster.model.proxy_routes import ServiceRoute
 from muster.proxy.frontend import Exchange, http_server, text_response
 from muster.proxy.health import CheckedTask
 from muster.proxy.relay import UpstreamError
+from muster.proxy.service_auth import ServiceAuth
 from muster.proxy.tcp import Listener, splice
 from muster.proxy.upstream import Upstream
 
@@ -21,8 +22,11 @@ _RETRY_INTERVAL = 0.25
 
 
 class Balancer:
-    def __init__(self, route: ServiceRoute, port: int, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, route: ServiceRoute, port: int, auth: ServiceAuth, on_change: Callable[[], None]
+    ) -> None:
         self.route = route
+        self._auth = auth
         self.tasks: dict[str, CheckedTask] = {}  # by attempt; least recently chosen first
         self._on_change = on_change
         self._changed = asyncio.Event()
@@ -75,7 +79,10 @@ class Balancer:
             self._on_change()
 
     async def _handle_http(self, request: web.BaseRequest) -> web.StreamResponse:
+        if not self._auth.admits(self.route, request):
+            return text_response(401, self._auth.refusal, WWW_Authenticate="Bearer")
         exchange = await Exchange.begin(request)
+        self._auth.prepare(self.route, exchange.outgoing.headers)
         deadline, failed = time.monotonic() + _QUEUE_TIMEOUT, set[CheckedTask]()
         while task := await self._wait_for_task(failed, deadline):
             try:
@@ -97,6 +104,8 @@ class Balancer:
     async def _handle_tcp(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         deadline, failed = time.monotonic() + _QUEUE_TIMEOUT, set[CheckedTask]()
         with closing(writer):
+            if not self._auth.admits_connection(self.route, writer.transport):
+                return
             while task := await self._wait_for_task(failed, deadline):
                 try:
                     with task.upstream.busy():

@@ -31,23 +31,24 @@ class LinkAuth:
         if _is_cross_origin(request):
             return text_response(403, "another site's page may not use this link")
         hint = f"run `muster open {link.job} {link.route.name}`"
+        since = link.route.revoked_at or 0
         signed_in = any(
-            self._tokens.issued_at(value, LinkTokenKind.COOKIE, label, time.time())
+            (self._tokens.issued_at(value, LinkTokenKind.COOKIE, label, time.time()) or 0) > since
             for name, value in _cookies(request)
             if name == _COOKIE
         )
         if request.path == SIGN_IN_PATH:
-            if self._redeem(request.query.get("ticket", ""), label) or signed_in:
+            if self._redeem(request.query.get("ticket", ""), label, since) or signed_in:
                 return self._sign_in(request, label, link)
             return text_response(401, f"this address has been used, or is too old; {hint}")
         if not signed_in:
             return text_response(401, f"this browser has not signed in; {hint}")
         return await _forward(request, link)
 
-    def _redeem(self, ticket: str, label: str) -> bool:
+    def _redeem(self, ticket: str, label: str, since: float) -> bool:
         now = time.time()
         issued = self._tokens.issued_at(ticket, LinkTokenKind.TICKET, label, now)
-        if issued is None or issued < self._started_at or ticket in self._redeemed:
+        if issued is None or issued < max(self._started_at, since) or ticket in self._redeemed:
             return False
         self._redeemed = {
             t: at for t, at in self._redeemed.items() if now < at + LinkTokenKind.TICKET.value

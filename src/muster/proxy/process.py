@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from muster.model.proxy_routes import (
+    VERSION,
     JobProxyStatus,
     JobRoutes,
     LinkRoute,
@@ -22,6 +23,7 @@ from muster.proxy.balancer import Balancer
 from muster.proxy.frontend import http_server
 from muster.proxy.link import ActiveLink, is_idle
 from muster.proxy.link_auth import LinkAuth
+from muster.proxy.service_auth import ServiceAuth
 from muster.proxy.shared_files import ProxyFiles
 from muster.proxy.signed_tokens import SignedTokens
 from muster.proxy.tcp import LOOPBACK, Listener
@@ -97,7 +99,12 @@ class Proxy:
         credentials = {"Muster-Link-Secret": secret}
         if route.app == "jupyter":
             credentials["Authorization"] = f"token {secret}"
-        upstream = await Upstream.open(route.target) if route.target else None
+        tls = None
+        if route.app == "flink":
+            from muster.proxy.job_certificate import client_context  # slow to import
+
+            tls = client_context(secret)
+        upstream = await Upstream.open(route.target, tls) if route.target else None
         link = ActiveLink(job, route, credentials, upstream)
         if upstream:
             link.probe = asyncio.create_task(link.wait_until_ready(upstream))
@@ -116,8 +123,8 @@ class Proxy:
         for role, route in new.services.items():
             if (job, role) not in self._balancers:
                 previous = self._inherited.jobs.get(job, JobProxyStatus()).addresses
-                port = previous.get(role, Listening(0)).port
-                self._balancers[job, role] = Balancer(route, port, self._wakeup.set)
+                port, auth = previous.get(role, Listening(0)).port, ServiceAuth(self._tokens, job)
+                self._balancers[job, role] = Balancer(route, port, auth, self._wakeup.set)
             await self._balancers[job, role].update(route)
 
     async def _open_listeners(self) -> None:
@@ -154,7 +161,7 @@ class Proxy:
         links = self._link_listener.state
         links = links if links.port else replace(links, port=self._inherited.links.port)
         jobs = {job: self._job_status(job) for job in self._routes.jobs}
-        status = ProxyStatus(os.getpid(), links, jobs)
+        status = ProxyStatus(os.getpid(), links, jobs, VERSION)
         if status != self._reported:
             try:
                 self._files.status.write(status)

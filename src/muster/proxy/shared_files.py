@@ -7,6 +7,7 @@ import os
 import secrets
 import subprocess
 import sys
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -15,7 +16,7 @@ import msgspec
 
 from muster.backends.local.messages import wake_server
 from muster.home import Home, open_private, write_private
-from muster.model.proxy_routes import ProxyStatus, Routes
+from muster.model.proxy_routes import VERSION, ProxyStatus, Routes
 
 T = TypeVar("T")
 
@@ -81,6 +82,16 @@ class ProxyFiles:
         """Clears the routes, which makes the proxy exit."""
         if self.routes.read().jobs:
             self.routes.write(Routes())
+
+    def end_outdated_proxy(self) -> None:
+        """One that outlived an upgrade would let in those whom the routes keep out."""
+        import psutil
+
+        with suppress(psutil.Error):
+            if (seen := self.status.read()).pid and seen.version < VERSION:
+                process = psutil.Process(seen.pid)
+                if {"muster.proxy", str(self._home.path)} <= {*process.cmdline()}:
+                    process.kill()
 
     def ensure_proxy(self) -> None:
         """Start one unless one runs. It inherits the lock, so there is never a second."""

@@ -32,6 +32,9 @@ class SignedTokens:
         """Lets a job's tasks tell the proxy from anyone else who finds their port."""
         return self._sign("secret", job)
 
+    def service_key(self, job: str, revoked_at: float | None) -> str:
+        return self._sign("service", job, repr(revoked_at))
+
     def issue(self, kind: LinkTokenKind, label: str, now: float) -> str:
         stamp = f"{int(now * 1000)}.{secrets.token_hex(8)}"
         return f"{stamp}.{self._sign(kind.name, label, stamp)}"

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from ssl import SSLContext
 from typing import TYPE_CHECKING, Self
 
 import aiohttp
@@ -12,7 +15,7 @@ from yarl import URL
 
 from muster.model.proxy_routes import Target
 from muster.proxy.relay import new_session
-from muster.proxy.tcp import LOOPBACK, Connection
+from muster.proxy.tcp import LOOPBACK, Connection, splice
 
 if TYPE_CHECKING:
     from muster.proxy.tunnel import Tunnel
@@ -22,29 +25,45 @@ _KEEPALIVE_TIMEOUT = 1.0
 _CONNECT_TIMEOUT = 5.0
 
 
+async def _relay_to(
+    tunnel: Tunnel, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    with closing(writer), suppress(OSError):
+        await splice((reader, writer), await asyncio.open_unix_connection(tunnel.path))
+
+
 class Upstream:
-    def __init__(self, target: Target, tunnel: Tunnel | None, stack: AsyncExitStack) -> None:
+    def __init__(
+        self, target: Target, tunnel: Tunnel | None, stack: AsyncExitStack, tls: SSLContext | None
+    ) -> None:
         self.target = target
-        self.origin = f"http://{LOOPBACK}:{target.port}"
+        self.origin = f"{'https' if tls else 'http'}://{LOOPBACK}:{target.port}"
         self.in_flight = 0  # requests and connections
         self._tunnel = tunnel
         self._stack = stack
         connector = (
             aiohttp.UnixConnector(tunnel.path, limit=0, keepalive_timeout=_KEEPALIVE_TIMEOUT)
             if tunnel
-            else aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEPALIVE_TIMEOUT)
+            else aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_KEEPALIVE_TIMEOUT, ssl=tls or True
+            )
         )
         self.session = new_session(connector, _CONNECT_TIMEOUT)
         stack.push_async_callback(self.session.close)
 
     @classmethod
-    async def open(cls, target: Target) -> Self:
+    async def open(cls, target: Target, tls: SSLContext | None = None) -> Self:
         stack, tunnel = AsyncExitStack(), None
         if target.pod:
             from muster.proxy.tunnel import tunnel_to  # needs the `kubernetes` extra
 
             tunnel = await stack.enter_async_context(tunnel_to(target.pod, target.port))
-        return cls(target, tunnel, stack)
+        if tunnel and tls:  # aiohttp speaks no TLS over a Unix socket
+            relay = partial(_relay_to, tunnel)
+            server = await asyncio.start_server(relay, LOOPBACK, 0)
+            stack.callback(server.close)
+            target, tunnel = replace(target, port=server.sockets[0].getsockname()[1]), None
+        return cls(target, tunnel, stack, tls)
 
     async def close(self) -> None:
         await self._stack.aclose()

@@ -78,8 +78,7 @@ class Outputs:
         done = {note[:4] for note in notes if note.state == "done"}
         for note in latest.values():
             if note[:4] not in done:
-                with suppress(FileNotFoundError):  # another task took itself for the last too
-                    self._publish_for(note)
+                self._publish_for(note)
         self._ledger.remove(notes)
 
     def _publish(self, copy: Copy) -> dict[str, str]:
@@ -91,10 +90,12 @@ class Outputs:
 
     def _publish_for(self, note: Note) -> None:
         """What a replica wrote before the job went on without it."""
-        content, kept = self._ledger.read(note), self._directories(note.task)
+        try:
+            content, kept = self._ledger.read(note), self._directories(note.task)
+        except FileNotFoundError:  # another task took itself for the last too
+            return
         for fields in content["outputs"]:
-            parent = Path(self._plan.outputs[0].path).parent
-            with TemporaryDirectory(dir=parent) as draft:
+            with TemporaryDirectory(dir=Path(self._plan.outputs[0].path).parents[1]) as draft:
                 name, location = fields["name"], content["mirrors"].get(fields["name"])
                 copy = Copy(
                     name, fields["location"], f"{kept[max(kept)]}/{name}" if kept else draft

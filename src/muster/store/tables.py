@@ -71,6 +71,7 @@ jobs = Table(
     Column("preemptions", Integer, nullable=False),
     Column("losses", Integer, nullable=False),
     Column("run_seconds", Double, nullable=False),
+    Column("revoked_at", Double),
     Column("started_at", Double),
     Column("run_placed_at", Double),
     Column("run_started_at", Double),

@@ -58,7 +58,8 @@ class OidcProvider:
         keys = self._request("GET", metadata["jwks_uri"])  # never cached, as keys rotate
         expected = metadata["issuer"], settings.client_id, nonce
         claims = verified_claims(str(granted.get("id_token")), keys, *expected)
-        complete = settings.user_claim in claims and _claim(claims, settings.groups_claim)
+        wanted = settings.user_claim, settings.groups_claim, "email_verified"
+        complete = all(_claim(claims, name) for name in wanted)
         if not complete and (url := metadata.get("userinfo_endpoint")):
             bearer = {"Authorization": f"Bearer {granted.get('access_token')}"}
             more = self._request("GET", url, headers=bearer)
@@ -137,16 +138,36 @@ def submitter_from(claims: Mapping[str, Any], settings: OidcSettings) -> Submitt
         missing = f"the identity provider gave no claim {quoted(settings.user_claim)}"
         raise Forbidden(f"{missing}; an operator can set MUSTER_OIDC_USER_CLAIM or _SCOPES")
     if settings.user_claim == "email":
-        if str(claims.get("email_verified", True)).lower() != "true":
-            raise Forbidden(f"the identity provider has not verified {quoted(user)}")
+        _require_verified(claims, user, settings)
         user = user.lower() if user.isascii() else user
     if settings.domain:
         user, _, domain = user.rpartition("@")
         if not user or domain.lower() != settings.domain.lower():
             raise Forbidden(f"only people of {settings.domain} may sign in here")
+        if str(claims.get("hd", domain)).lower() != domain.lower():
+            raise Forbidden(f"this account is not one that {settings.domain} manages")
     groups = _claim(claims, settings.groups_claim)
+    elsewhere = claims.get("_claim_names")
+    is_overage = isinstance(elsewhere, dict) and settings.groups_claim in elsewhere
+    if groups is None and (is_overage or claims.get("hasgroups")):
+        fix = "an operator can have it send only the groups that are assigned to the application"
+        raise Forbidden(f"the identity provider left out your groups, as too many; {fix}")
     listed = groups if isinstance(groups, list) else [groups]
     return Submitter(user, tuple(g for g in listed if isinstance(g, str) and g.isprintable()))
+
+
+def _require_verified(claims: Mapping[str, Any], email: str, settings: OidcSettings) -> None:
+    """Some providers let anyone type in any address. Entra says `xms_edov` for the usual claim."""
+    verified = claims.get("email_verified", claims.get("xms_edov"))
+    if verified is None and not settings.trust_email:
+        fix = "if users cannot choose their own, an operator can set MUSTER_OIDC_TRUST_EMAIL=true"
+        raise Forbidden(f"the identity provider does not say that it verified your address; {fix}")
+    if verified is not None and str(verified).lower() not in ("true", "1"):
+        raise Forbidden(f"the identity provider has not verified {quoted(email)}")
+    # A personal Google account keeps an address that it once had, as after leaving a company.
+    is_google = str(claims.get("iss", settings.issuer)).rstrip("/").endswith("accounts.google.com")
+    if is_google and not (claims.get("hd") or email.lower().endswith("@gmail.com")):
+        raise Forbidden(f"{quoted(email)} is a personal Google account; use your organisation's")
 
 
 def _claim(claims: Mapping[str, Any], name: str) -> Any:

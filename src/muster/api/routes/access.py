@@ -121,12 +121,18 @@ async def revoke_token(
 
 @router.delete("/tokens")
 async def revoke_tokens_of_user(
-    user: Annotated[str, Query(min_length=1)], context: ContextDep, _: Admin, auth: AuthDep
+    user: Annotated[str, Query(min_length=1)], context: ContextDep, admin: Admin, auth: AuthDep
 ) -> int:
-    """Revoke all of a user's tokens, logins and sessions. Returns how many there were."""
+    """Revoke all of a user's tokens, logins and sessions. Returns how many there were.
+
+    It also pauses their schedules, signs them out of links, and changes their services' keys.
+    """
     audit_middleware.annotate(user)
+    context.require_leader()
     revoked = await to_thread(context.store.tokens.revoke, user=user)
     auth.authenticator.clear_cache()
+    reason = f"{admin.user} revoked the access of {user}"
+    await context.change(lambda engine, now: engine.revoke(user, reason, now))
     return revoked
 
 

@@ -56,6 +56,14 @@ async def get_service(
                 return status
 
 
+@router.get("/jobs/{job}/service/key")
+async def get_service_key(job: OwnJob, context: ContextDep) -> str:
+    """The bearer token for a service's address."""
+    if job.state.finished:
+        raise NotFound(f"{job.spec.name} ({job.id}) has ended")
+    return context.proxy.tokens.service_key(_service_id(job), job.revoked_at)
+
+
 @router.put("/jobs/{job}/service")
 async def update_service(
     job: OwnJob,

@@ -237,6 +237,11 @@ class LocalBackend(Backend):
         attempt_dir = self._home.directory_of(attempt)
         return await execute(attempt, attempt_dir, command, write, self._accounts)
 
+    def uid_of(self, user: str) -> int | None:
+        with suppress(Refused):
+            return account.uid if (account := self._account_of(user)) else None
+        return None
+
     def _account_of(self, user: str) -> UnixAccount | None:
         return self._accounts.of(user) if self._accounts else None
 

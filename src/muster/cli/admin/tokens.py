@@ -63,7 +63,10 @@ def create(
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @click.option("--user", metavar="NAME", help="All of this user's, for an admin.")
 def revoke(ids: tuple[str, ...], user: str | None) -> None:
-    """Revoke tokens, and those that were created with them. Jobs keep running."""
+    """Revoke tokens, and those that were created with them. Jobs keep running.
+
+    --user also pauses that user's schedules, and closes their links and services to them.
+    """
     if not (ids or user):
         raise InvalidInput(Problem("give a token's id, or --user; `muster tokens` lists them"))
     client = connect()

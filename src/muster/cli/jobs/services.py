@@ -26,17 +26,21 @@ _detach = click.option("-d", "--detach", is_flag=True, help="Return without wait
 @click.command(epilog=examples("muster services", "muster services api --wait --json"))
 @optional_job
 @click.option("--wait", is_flag=True, help="First wait until all of JOB's tasks are healthy.")
+@click.option("--key", is_flag=True, help="Print the bearer token for JOB's address.")
 @json_flag
-def services(job: str | None, wait: bool, as_json: bool) -> None:
+def services(job: str | None, wait: bool, key: bool, as_json: bool) -> None:
     """List services, or show one with its tasks."""
-    if wait and job is None:
-        raise click.UsageError("--wait needs a JOB")
+    if (wait or key) and job is None:
+        raise click.UsageError(f"{'--wait' if wait else '--key'} needs a JOB")
     client = connect()
     if job is None:
         print_json(client.services()) if as_json else _print_roles(client.services())
         return
     found = _settled(client, client.service(job)) if wait else client.service(job)
-    print_json(found) if as_json else _print_service(found)
+    if key:
+        print(client.service_key(found.id))
+    else:
+        print_json(found) if as_json else _print_service(found)
 
 
 @click.command(
@@ -125,6 +129,7 @@ def rollback(job: str, to: int | None, detach: bool, as_json: bool) -> None:
 @_replicas
 @task_flags
 @click.option("--listen", metavar="PORT", help="The port of its address. Default: a free one.")
+@click.option("--public", is_flag=True, help="Let anyone who reaches its address use it.")
 @click.option("--health", metavar="PATH", help="What to GET as a health check.")
 @_detach
 @json_flag
@@ -133,6 +138,7 @@ def serve(
     job: str,
     command: list[str],
     listen: str | None,
+    public: bool,
     health: str | None,
     detach: bool,
     as_json: bool,
@@ -147,6 +153,8 @@ def serve(
     apply_flags(builder, flags)
     if listen is not None:
         builder.set_field(("service", "listen"), listen, "--listen")
+    if public:
+        builder.set_field(("service", "public"), True, "--public")
     if health is not None:
         builder.set_field(("service", "health", "path"), health, "--health")
     with builder.locating():

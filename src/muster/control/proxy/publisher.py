@@ -6,6 +6,7 @@ Until there is such a job, it starts no thread and no process, and touches no fi
 from __future__ import annotations
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -17,8 +18,8 @@ from muster.home import Home
 from muster.model.job.links import SECRET_VARIABLE
 from muster.model.job.service import HOST_VARIABLE
 from muster.model.launch import Launch
-from muster.model.proxy_routes import JobRoutes, ProxyStatus, Routes
-from muster.model.state.job import Job
+from muster.model.proxy_routes import JobRoutes, PodAddress, ProxyStatus, Routes
+from muster.model.state.job import Attempt, Job
 from muster.proxy.settings import LinkSettings
 from muster.proxy.shared_files import ProxyFiles
 from muster.proxy.signed_tokens import SignedTokens
@@ -58,8 +59,12 @@ class RoutePublisher:
 
     def add_proxy_env(self, launch: Launch) -> Launch:
         job, env = launch.job, {}
-        if job.spec.links:
+        if job.spec.links or job.service_state:
             env[SECRET_VARIABLE] = self.tokens.secret(job.id)
+        if any(link.app == "flink" for link in job.spec.links.values()):
+            from muster.proxy.job_certificate import keystore  # slow to import
+
+            env["MUSTER_LINK_KEYSTORE"] = keystore(env[SECRET_VARIABLE])
         if job.service_state:
             env[HOST_VARIABLE] = bind_address(launch.attempt)
         return replace(launch, env={**launch.env, **env}) if env else launch
@@ -92,6 +97,8 @@ class RoutePublisher:
             routes = self._routes
             try:
                 if routes is not written:
+                    if not all(each.suits_first_version for each in routes.jobs.values()):
+                        self.files.end_outdated_proxy()
                     self.files.routes.write(routes)
                     written = routes
                 if routes.jobs:
@@ -108,4 +115,13 @@ class RoutePublisher:
             self._wakeup.wait(_POLL_INTERVAL if routes.jobs or routes is not written else None)
 
     def _routes_of(self, job: Job) -> JobRoutes | None:
-        return routes_of(job, lambda task: self._backends.of(task).tunnel_address(job, task))
+        def locate(task: Attempt) -> PodAddress | None:
+            return self._backends.of(task).tunnel_address(job, task)
+
+        return routes_of(job, locate, self._uid_of)
+
+    def _uid_of(self, job: Job) -> int | None:
+        if self._backends.services.egress is None:  # a private server
+            return os.getuid()
+        accounts = (each.uid_of(job.submitter.user) for each in self._backends)
+        return next(filter(None, accounts), None)

@@ -18,7 +18,9 @@ from muster.model.proxy_routes import (
 from muster.model.state.job import Attempt, AttemptState, Job
 
 
-def routes_of(job: Job, locate: Callable[[Attempt], PodAddress | None]) -> JobRoutes | None:
+def routes_of(
+    job: Job, locate: Callable[[Attempt], PodAddress | None], uid_of: Callable[[Job], int | None]
+) -> JobRoutes | None:
     if not (job.spec.links or job.service_state):
         return None
 
@@ -29,7 +31,7 @@ def routes_of(job: Job, locate: Callable[[Attempt], PodAddress | None]) -> JobRo
     for name, link in job.spec.links.items():
         task = linked_task(job, link)
         upstream = target(task, link.port) if task else None
-        links.append(LinkRoute(name, link.path, link.app, upstream))
+        links.append(LinkRoute(name, link.path, link.app, upstream, job.revoked_at))
     services = {}
     state = job.service_state
     for tasks in [RoleTasks(job, state, role) for role in job.spec.roles] if state else ():
@@ -38,7 +40,8 @@ def routes_of(job: Job, locate: Callable[[Attempt], PodAddress | None]) -> JobRo
             endpoints = tuple(_endpoint(job, tasks, a, target(a, port)) for a in started)
             name, service = f"{job.spec.name}/{tasks.role}", tasks.service
             address = service.protocol, service.host, service.listen
-            services[tasks.role] = ServiceRoute(name, *address, endpoints)
+            access = service.public, None if job.revoked_at else uid_of(job), job.revoked_at
+            services[tasks.role] = ServiceRoute(name, *address, endpoints, *access)
     return JobRoutes(tuple(links), job.spec.idle, services) if links or services else None
 
 

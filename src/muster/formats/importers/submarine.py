@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Mapping
+from importlib.resources import files
 from typing import Any
 
 from muster.formats.importers import metadata
@@ -20,8 +21,6 @@ _NAMES = {"vcores": "cpu", "yarn.io/gpu": "gpu", "memory-mb": "memory", "yarn.io
 _AMOUNT = re.compile(r"([A-Za-z][\w./-]*)\s*=\s*([0-9]{1,12})\s*([MmGg]?)(?:i?[Bb]?)")
 _QUICKLINK = re.compile(r"([^=]+)=https?://([a-z]+)-([0-9]{1,6}):([0-9]{1,5})/?")
 _TENSORBOARD = "tensorboard"
-# `checkpoints_of` sets one variable per job. TensorBoard's own directory covers a user with no job.
-_ALL_JOBS = rf"""own:{_CHECKPOINTS}$(env | sed -n 's/^JOB_DIR_\([^=]*\)=/,\1:/p' | tr -d '\n')"""
 
 
 def is_job_file(root: Field) -> bool:
@@ -154,16 +153,15 @@ def _resources(field: Field, default: str = "") -> Fields:
 def _tensorboard(root: Field, job: Fields, *, alone: bool) -> Fields:
     board, checkpoint_path = root["tensorBoard"], root["configs"]["checkpoint_path"].text()
     board.skip()
-    logdir = "--logdir " + (
-        shlex.quote(checkpoint_path) if checkpoint_path else f'"{_CHECKPOINTS}"'
-    )
+    logdir = shlex.quote(checkpoint_path) if checkpoint_path else f'"{_CHECKPOINTS}"'
     if alone and not checkpoint_path:  # one TensorBoard for all the user's jobs
-        job["checkpoints_of"], logdir = {"JOB_DIR": "*"}, f'--logdir_spec "{_ALL_JOBS}"'
+        job["checkpoints_of"], logdir = {"LOGS_OF": "*"}, ""
     job["links"] = {_TENSORBOARD: {"role": _TENSORBOARD}}
-    listen = '--host "$MUSTER_LISTEN_HOST" --port "$MUSTER_PORT_TENSORBOARD"'
+    # Plain `tensorboard` would show the logs to every account on the machine.
+    program = shlex.quote((files("muster") / "tensorboard_task.py").read_text())
     return {
         "image": (board["docker_image"] or root["configs"]["docker_image"]).text(),
-        "command": f"tensorboard {logdir} {listen}",
+        "command": f"python3 -c {program} {logdir}",
         "resources": _resources(board["resources"], "memory=4G,vcores=1"),
         "ports": {_TENSORBOARD: 0},
     }

@@ -26,9 +26,8 @@ class OidcSettings:
     scopes: str = "openid profile email"
     user_claim: str = "email"
     groups_claim: str = "groups"
-    domain: str | None = (
-        None  # only names that end in @ and this sign in, and that suffix is removed
-    )
+    domain: str | None = None  # only NAME@DOMAIN may sign in, as NAME
+    trust_email: bool = False  # also where the provider does not say that it has verified it
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +64,7 @@ class AccessSettings:
                 required("OIDC_CLIENT_ID", str),
                 required("PUBLIC_URL", secure_url).rstrip("/"),
                 **{name: value for name, value in given.items() if value},
+                trust_email=setting("OIDC_TRUST_EMAIL", _true_or_false, False),
             )
         return cls(
             oidc,
@@ -84,6 +84,12 @@ def secure_url(url: str) -> str:
     if not (on_loopback or (parts.scheme == "https" and parts.hostname)):
         raise ValueError(f"{quoted(url)} is not an https:// address; only loopback may use http://")
     return url
+
+
+def _true_or_false(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise ValueError("must be true or false")
+    return text.lower() == "true"
 
 
 def _period(text: str) -> float:

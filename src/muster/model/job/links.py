@@ -57,7 +57,7 @@ class Link(Spec):
     """Which of the role's tasks."""
     path: UrlPath = "/"
     """Where the browser lands."""
-    app: Literal["jupyter"] | None = None
+    app: Literal["jupyter", "flink"] | None = None
     """With `jupyter`, the proxy signs in with MUSTER_LINK_SECRET, and a busy kernel is not idle."""
 
 

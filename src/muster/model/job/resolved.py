@@ -133,7 +133,7 @@ class ResolvedLink(Resolved, frozen=True, kw_only=True):
     role: str | None = None
     index: int = 0
     path: str
-    app: Literal["jupyter"] | None = None
+    app: Literal["jupyter", "flink"] | None = None
 
     def role_in(self, roles: Mapping[str, ResolvedRole]) -> str:
         return self.role or next(name for name, role in roles.items() if self.port in role.ports)
@@ -152,6 +152,7 @@ class ResolvedService(Resolved, frozen=True, kw_only=True):
     protocol: Literal["http", "tcp"]
     listen: int = 0
     host: str
+    public: bool = False
     health: ResolvedHealthCheck
     min_available: int | None = None
     surge: int

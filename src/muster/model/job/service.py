@@ -53,6 +53,8 @@ class Service(Spec):
     """The port of the stable address. The default is a free one, which it then keeps."""
     host: Annotated[str, BeforeValidator(_host)] = "127.0.0.1"
     """Where the stable address listens, on the server's machine."""
+    public: bool = False
+    """Lets anyone who reaches the stable address use it, with no key."""
     health: Annotated[
         HealthCheck, BeforeValidator(_health, json_schema_input_type=str | HealthCheck)
     ] = HealthCheck.model_construct()

@@ -203,6 +203,7 @@ class Job:
     exit_code: int | None = None
     first_failure: str | None = None  # the attempt that failed first, in the last failed run
     peer_key: str = field(default="", repr=False)  # by which its tasks know each other
+    revoked_at: float | None = None  # its links' cookies and its service's key from before are void
     external: ExternalWorkload | None = None
     conditions: dict[str, Dependency] = field(default_factory=dict)  # for `waits_for`; else success
     skipped: bool = False  # it was cancelled as not needed, which is no failure of its workflow

@@ -30,7 +30,7 @@ _BYTES |= {unit: 1000**power for power, unit in enumerate("KMGTP", 1)}
 _BYTES |= {f"{unit}i": 1024**power for power, unit in enumerate("KMGTP", 1)}
 _EXIT_CODES = {"transient": [75], "permanent": [78]}
 _SCHEDULE = {"timezone": "UTC", "overlap": "skip", "missed": "latest"}
-_SERVICE = {"protocol": "http", "host": "127.0.0.1", "surge": 1, "drain": "30s"}
+_SERVICE = {"protocol": "http", "host": "127.0.0.1", "public": True, "surge": 1, "drain": "30s"}
 _HEALTH = {"every": "5s", "timeout": "5s", "failures": 3, "start": "10m"}
 _JOB_POD = {"ship_code": True, "replace_when_silent": True}
 
@@ -44,6 +44,7 @@ def upgrade() -> None:
     _rewrite("jobs", ["seq"], "restart_state", sa.JSON(), _restart_state)
     _rewrite("jobs", ["seq"], "service_state", sa.JSON(), _service_state)
     _name_backends()
+    op.add_column("jobs", sa.Column("revoked_at", sa.Double))
 
 
 def _name_backends() -> None:

@@ -37,8 +37,8 @@ def main() -> None:
                 Path(together, name.removeprefix("LOGS_OF_")).symlink_to(directory)
         board.configure(
             logdir=sys.argv[1] if len(sys.argv) > 1 else together,
-            host="127.0.0.1",
-            port=int(os.environ["MUSTER_PORT_BOARD"]),
+            host=os.environ.get("MUSTER_LISTEN_HOST", "127.0.0.1"),
+            port=int(os.environ.get("MUSTER_PORT_BOARD") or os.environ["MUSTER_PORT_TENSORBOARD"]),
             load_fast="false",  # the fast loader opens a port of its own, to anyone
         )
         sys.exit(board.main())
