@@ -11,8 +11,8 @@ SERVE = '/usr/bin/python3 -m http.server --bind 127.0.0.1 "$MUSTER_PORT_HTTP"'
 
 @pytest.mark.xdist_group("accounts")
 def test_revoking_pauses_schedules_and_closes_links_and_services(local_server, machine):
-    user = "eve"
-    client, place = local_server.as_user(user), {"directory": machine.root}
+    user = "eli"
+    client, place = local_server.as_user(user), {"directory": machine.home(user)}
     fields = {"ports": ["http"], "links": ["http"], "service": {}, "env": {"PATH": "/usr/bin:/bin"}}
     job = client.submit(command=SERVE, **fields, **place)
     schedule = client.submit(command="true", name="nightly", schedule="0 3 * * *", **place)
