@@ -139,7 +139,7 @@ def test_c08_a_waiting_job_says_why_with_numbers():
 
 def test_c08_an_hour_of_waiting_adds_no_events():
     bench = Bench(node(gpu=8))
-    bench.submit("held", gpu=5)
+    bench.submit("held", gpu=5, timeout="2h")
     bench.submit("waits", gpu=4)
     reason = bench.why("waits").reason
     bench.engine.decide(0)

@@ -30,13 +30,13 @@ def test_what_finished_jobs_leave_behind_is_dropped_without_losing_a_waiting_one
 
 
 def test_a_large_reclaim_goes_on_over_several_cycles_and_the_state_can_be_pickled():
-    bench = Bench(node(count=200, gpu=1))
-    submit_many(bench, "ann", 200, resources={"gpu": 1}, checkpoints=60)
-    submit_many(bench, "bob", 200, resources={"gpu": 1}, checkpoints=60)
+    bench = Bench(node(count=600, gpu=1))
+    submit_many(bench, "ann", 600, resources={"gpu": 1}, checkpoints=60)
+    submit_many(bench, "bob", 600, resources={"gpu": 1}, checkpoints=60)
     bench = pickle.loads(pickle.dumps(bench))
     cycles = 1
     while bench.engine.next_wakeup() <= 5:
         bench.settle(bench.engine.next_wakeup())
         cycles += 1
     assert cycles > 1
-    assert sum(job.ending is not None for job in bench.engine.jobs.values()) == 100
+    assert sum(job.ending is not None for job in bench.engine.jobs.values()) == 300

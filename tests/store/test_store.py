@@ -58,6 +58,7 @@ def test_every_field_of_a_job_and_an_attempt_survives(store):
         run_placed_at=8.5, run_started_at=9.5, finished_at=10.5, ending=Outcome.FAILED,
         stop_at=11.5, exit_code=12, first_failure="j-z-0-3", attempts={("z", 0): attempt},
         revoked_at=14.5,
+        lost_seconds=13.5,
     )  # fmt: skip
     store.commit(Commit(new_jobs=[NewJob(job)], new_attempts=[attempt]))
     [loaded] = store.load().jobs

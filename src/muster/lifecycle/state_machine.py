@@ -207,6 +207,9 @@ class Lifecycle(Transitions):
         if job.ending is not None:
             return
         if tasks is None:
+            since = job.run_placed_at if job.run_started_at is None else job.run_started_at
+            ran = max(now - (since or 0.0), 0.0)
+            job.lost_seconds += ran % job.spec.checkpoints if job.spec.checkpoints else ran
             self._interrupt(job, Outcome.PREEMPTED, reason, now)
             return
         attempts = [job.attempts[task] for task in tasks]

@@ -109,6 +109,7 @@ class Cycle:
             self._note_backfill(request, tasks, claim, on_nodes=claim in backfilled)
         self._decisions.start(request, tasks, firm=False)
         state.start(request, tasks, now)
+        self._preemptor.note_start()
 
     def _backfill(self, request: PendingRequest, claims: list[Claim]) -> list[Allocation] | None:
         """Use capacity that is free only for a while: reserved, or on a draining node."""
@@ -132,7 +133,7 @@ class Cycle:
     def _serve_claims(self) -> None:
         state, now = self._state, self._now
         for claim in sorted(state.claims, key=attrgetter("is_reservation")):
-            expired = now >= claim.expires
+            expired = now >= claim.expires or now >= claim.lapses
             if claim.is_move:
                 if expired:
                     state.remove_claim(claim)
@@ -159,7 +160,7 @@ class Cycle:
         with ignoring([claim, *crossed] if due else [claim]):
             if not due and quota.reserved_shortfall(state, request, self._now):
                 return False
-            tasks = None if request.gang.has_affinity else _take_as_planned(claim)
+            tasks = state.placer.take(request.gang, request.job, claim.tasks)
             tasks = tasks or state.placer.place(request.gang, request.job)
         if tasks:
             self._decisions.start(request, tasks, firm=True)
@@ -178,14 +179,3 @@ class Cycle:
 
 def _claims_idle(claim: Claim) -> bool:
     return any(node.claimed for node in claim.planned)
-
-
-def _take_as_planned(claim: Claim) -> list[Allocation] | None:
-    tasks: list[Allocation] = []
-    for planned in claim.tasks:
-        if not planned.node.fits_as_placed(planned):
-            deallocate(tasks)
-            return None
-        tasks.append(planned)
-        planned.node.allocate(planned)
-    return tasks

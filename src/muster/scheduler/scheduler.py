@@ -111,6 +111,7 @@ class Scheduler:
             job.id, spec, submitter, job.submitted_at, self._added, since, job.run_seconds,
             job.preemptions, assoc, gang, series_of(submitter.user, spec.name),
         )  # fmt: skip
+        info.lost_seconds = job.lost_seconds
         if job.external is not None:
             info.external = _copy(job.external)
         if job.attempts:
@@ -163,6 +164,8 @@ class Scheduler:
         self._state.remove_job(info)
         self._aging.forget(job)
         self._estimates.note_departure(info, ran)
+        if ran is not None and not info.ending:
+            self._state.recent_runs.add(ran)
         if ran is None and info.started is not None:
             self._left[job] = info
         elif info.evicted and (claim := self._move_of(job)):
@@ -210,7 +213,7 @@ class Scheduler:
             self._preemptor.next_wakeup(),
             self._aging.next_deadline(),
             state.reserved_quota.next_change,
-            *(claim.expires for claim in state.claims if not claim.is_reservation),
+            *(claim.lapses if claim.is_reservation else claim.expires for claim in state.claims),
         )
         return None if wakeup == math.inf else max(wakeup, self._now)
 
@@ -263,6 +266,11 @@ class Scheduler:
         for claim in node.claims if worse else ():
             claim.expires = -math.inf
         state.pending.resized |= resized
+        if worse:
+            state.affinity_index.recount()
+            state.classes.retry_affinity(named_too=True)
+        if resized:
+            state.cluster.forget_slots()
 
     def _adopt(self, info: JobInfo, job: Job, now: float) -> None:
         state = self._state

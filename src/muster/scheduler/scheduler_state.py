@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from muster.model.job.resolved import ResolvedJob
+from muster.model.node import NODE_LABEL
 from muster.model.queue.spec import QueueConfig
 from muster.model.state.job import ExternalWorkload, TaskKey
 from muster.scheduler.placement.bin_packing import WorkloadMix
@@ -20,8 +21,8 @@ from muster.scheduler.resources import ONE_JOB, ZERO, ResourceLayout, ResourceVe
 from muster.scheduler.state.claims import Claim
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
 from muster.scheduler.state.nodes import Allocation, NodeState, charge_of
-from muster.scheduler.state.queue_tree import PastUsage, QueueTree, Tenant
-from muster.scheduler.state.running import AffinityIndex, RunningJobs
+from muster.scheduler.state.queue_tree import SMALL_TENANT, PastUsage, QueueTree, Tenant
+from muster.scheduler.state.running import AffinityIndex, RecentRuns, RunningJobs
 
 _MIN_GC_THRESHOLD = 2000
 _CHECK_INTERVAL = 16  # cycles between checks for garbage
@@ -37,6 +38,7 @@ class SchedulerState:
         self.affinity_index = AffinityIndex(self.jobs)
         self.placer = Placer(self.cluster, self.affinity_index)
         self.past = PastUsage()
+        self.recent_runs = RecentRuns()
         self.claims: dict[Claim, None] = {}
         self.reservations: list[Claim] = []
         self.terminating: dict[JobInfo, None] = {}
@@ -60,12 +62,14 @@ class SchedulerState:
         self.classes = ClassIndex(self.cluster)
         self.pending = PendingQueue(self.tree, self.classes, self.cluster, self.past)
         self.affinity_index.clear()
-        self.running = RunningJobs(self.tree.assocs, self.affinity_index)
+        self.running = RunningJobs(self.affinity_index)
+        self.cluster.forget_slots()
+        self.hopeless = NO_CLASSES  # none of their requests can preempt, until they are retried
         self._note_global_change()
         for job in self.jobs.values():
             job.assoc = assoc = self.tree.assoc(job.assoc.queue.name, job.submitter)
             job.gang = self.gang_cache.gang(job.spec, assoc.queue, job.submitter.user)
-            job.requests = ()
+            job.requests, job.excluded = (), ()
             self.add_job(job)
         for claim in claims:
             job, role = claim.request.job, claim.request.role
@@ -86,6 +90,7 @@ class SchedulerState:
                 stopping = (task for task in job.tasks.values() if task.exit_by is not None)
                 self._add_delta(job, -charge_of(stopping))
             self.running.add(job)
+            self.affinity_index.recount()
             self.classes.retry_affinity()
             self._note_change(job, job.tasks.values())
         if job.started is not None:
@@ -127,6 +132,8 @@ class SchedulerState:
         if queue.state == "closed":
             return
         self._enqueued += 1
+        if self.hopeless:  # its tenant may be better placed than those that have tried
+            self.hopeless &= ~request.req_class.bit
         if request.role is not None:
             tier, rank = 1, self.cluster.share(job.gang.charge) * len(job.tasks)
         else:
@@ -160,7 +167,7 @@ class SchedulerState:
     def reclassify_if_excluded(self, request: PendingRequest) -> bool:
         """A job that is named in another's anti-affinity cannot share a class with other names."""
         job = request.job
-        if request.gang.named or not self.affinity_index.anti_affine_jobs(job):
+        if request.gang.named or not self.affinity_index.is_excluded(job):
             return False
         job.gang = self.gang_cache.named(job.gang, job.submitter.user, job.spec.name)
         self.reclassify(job)
@@ -186,8 +193,14 @@ class SchedulerState:
             if task.node.overcommitted:
                 self.overcommitted[task.node] = None
         self._charge(job, charge)
-        if self.classes.has_affinity:
-            self.classes.retry_affinity()
+        if job.excluded or self.affinity_index.lists_all:
+            for task in tasks:
+                self.affinity_index.note_task(job, task, 1)
+        if self.classes.attracted:
+            self.classes.unschedulable &= ~self.classes.attracted
+        if self.running.checkpointing and len(job.assoc.running) <= SMALL_TENANT + 1:
+            for other in job.assoc.running:  # with a larger share, its tenant can spare more
+                _touch(other.tasks.values())
         self._note_change(job, tasks)
         if request.role is not None or job.elastic:
             self.request_growth(job)
@@ -230,6 +243,9 @@ class SchedulerState:
         """Roles may be added or resized, but what a live task asked for does not change."""
         if job.tasks:
             self.running.remove(job)
+            _touch(job.tasks.values())
+        if spec is not job.spec:
+            self.affinity_index.recount()
         before, job.spec, job.external = job.spec, spec, external
         if spec is not before:
             gang = self.gang_cache.gang(spec, job.assoc.queue, job.submitter.user)
@@ -257,6 +273,11 @@ class SchedulerState:
         node, charge = task.node, task.resreq.charge
         node.deallocate(task)
         self.classes.note_freed(node)
+        if job.excluded or self.affinity_index.lists_all:
+            self.affinity_index.note_task(job, task, -1)
+            rules = job.gang.roles[task.role].rules if task.role in job.gang.roles else ()
+            if any(rule.per != NODE_LABEL for rule in rules):
+                self.classes.retry_affinity(named_too=True)
         if not job.tasks:
             charge += ONE_JOB
             self.running.remove(job)
@@ -283,8 +304,7 @@ class SchedulerState:
                 job.terminating += 1
                 self.terminating[job] = None
                 self._add_delta(job, -task.resreq.charge)
-                if task.node.oversubscribes:
-                    task.node.recount()
+                task.node.recount() if task.node.oversubscribes else task.node.touch()
         self._note_change(job, job.tasks.values())
 
     def add_claim(self, claim: Claim, awaited: Iterable[Allocation]) -> None:
@@ -292,6 +312,7 @@ class SchedulerState:
         request, job = claim.request, claim.request.job
         self.claims[claim] = None
         claim.apply(awaited)
+        self.affinity_index.note_exclusions(job, 1)
         if claim.is_move:
             return
         if request.rank is not None:
@@ -309,6 +330,7 @@ class SchedulerState:
         request, job = claim.request, claim.request.job
         del self.claims[claim]
         claim.withdraw()
+        self.affinity_index.note_exclusions(job, -1)
         for node in claim.planned:
             self.classes.note_freed(node)
         self._note_change(job, claim.tasks)
@@ -403,6 +425,12 @@ class SchedulerState:
 
 def _without(requests: Iterable[PendingRequest], gone: object) -> tuple[PendingRequest, ...]:
     return tuple(request for request in requests if request is not gone)
+
+
+def _touch(tasks: Iterable[Allocation]) -> None:
+    for task in tasks:
+        if task.node.watchers:
+            task.node.touch()
 
 
 def _job_charge(job: JobInfo) -> ResourceVector:

@@ -72,6 +72,7 @@ jobs = Table(
     Column("losses", Integer, nullable=False),
     Column("run_seconds", Double, nullable=False),
     Column("revoked_at", Double),
+    Column("lost_seconds", Double, nullable=False, server_default="0"),
     Column("started_at", Double),
     Column("run_placed_at", Double),
     Column("run_started_at", Double),

@@ -194,6 +194,7 @@ class Job:
     preemptions: int = 0
     losses: int = 0  # runs in a row that the platform lost soon after their start
     run_seconds: float = 0.0  # seconds spent in earlier runs
+    lost_seconds: float = 0.0  # of work that preemptions undid, since no checkpoint covered it
     started_at: float | None = None  # of the first run
     run_placed_at: float | None = None
     run_started_at: float | None = None

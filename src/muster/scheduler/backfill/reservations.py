@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from muster.scheduler import quota
-from muster.scheduler.preemption.planner import Cost, Planner, Taken, Victim
+from muster.scheduler.preemption.planner import Cost, Planner, Taken, Victim, emptiest_domains
 from muster.scheduler.requests.classes import NO_CLASSES, URGENT, ClassSet
-from muster.scheduler.requests.filters import Filter
+from muster.scheduler.requests.filters import Terms
+from muster.scheduler.requests.gangs import RoleRequest
 from muster.scheduler.resources import ONE_JOB, ResourceVector, restrict
 from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.claims import Claim
@@ -30,6 +31,7 @@ _MAX_DEBT = 8000  # nodes and jobs examined; half is only for jobs that have wai
 _REPAYMENT = 16  # per start, which bounds the average cost of planning
 _MIN_UNKNOWN_LENGTH = 3600.0  # the least that a job without an estimate is assumed to run on
 _SERVICE_FACTOR = 10  # a job that cannot be preempted is probably a service
+_PATIENCE, _SERVICE_PATIENCE = 3600.0, 1800.0  # for how long a job's unknown end is in sight
 _SLACK = 0.1  # backfill may delay a job by this fraction of its unestimated blockers' age
 
 
@@ -38,6 +40,23 @@ def known_end(job: JobInfo, now: float) -> float | None:
         return now
     end = (job.started or 0.0) + job.length
     return end if now <= end < math.inf else None
+
+
+def in_sight_until(
+    state: SchedulerState, job: JobInfo, request: PendingRequest, now: float
+) -> float:
+    """Until when the request may count on the job's end.
+
+    The longer a job of unknown length has run, the less is its end worth idle capacity. But the
+    request grows more patient as it waits, so it outlasts any jobs that do end.
+    """
+    if known_end(job, now) is not None:
+        return math.inf
+    if job.spec.is_service:
+        return -math.inf
+    usual = max(_PATIENCE, 2 * state.recent_runs.long) if job.preemptible else _SERVICE_PATIENCE
+    started = job.started or 0.0
+    return max(started + usual, 2 * started - request.job.since)
 
 
 def estimate_start(jobs: Iterable[JobInfo], now: float) -> tuple[float, bool]:
@@ -68,18 +87,27 @@ def backfillable(state: SchedulerState, request: PendingRequest, now: float) -> 
 class ReservationPolicy:
     """A `VictimPolicy` under which every job ends by itself, and the cost is when."""
 
-    def __init__(self, state: SchedulerState, request: PendingRequest, now: float) -> None:
+    def __init__(
+        self, state: SchedulerState, request: PendingRequest, now: float, *, any_end: bool = False
+    ) -> None:
+        """With `any_end`, it also counts on the jobs that have no end in sight."""
         self._state = state
-        self._size = request.gang.size
+        self._request = request
         self._now = now
+        self._any_end = any_end
         self._victims: dict[JobInfo, list[Victim]] = {}
 
-    def nodes(self, wanted: Filter) -> Iterable[NodeState]:
-        return self._state.cluster.node_set(wanted).emptiest_first(4 * self._size + 256)
+    def domains(self, labels: tuple[str, ...]) -> Iterable[Terms]:
+        return emptiest_domains(self._state, self._request.gang, labels)
+
+    def nodes(self, role_req: RoleRequest, domain: Terms) -> Iterable[NodeState]:
+        node_set = self._state.cluster.node_set(role_req.filter.narrowed(domain))
+        return node_set.emptiest_first(4 * self._request.gang.size + 256)
 
     def victims(self, job: JobInfo) -> Sequence[Victim]:
         if job not in self._victims:
-            tasks = list(job.tasks.values())
+            in_sight = self._now < in_sight_until(self._state, job, self._request, self._now)
+            tasks = list(job.tasks.values()) if in_sight or self._any_end else []
             charge = ONE_JOB + charge_of(tasks)
             cost = Cost(worst=self._likely_end(job), loss=1)
             self._victims[job] = [Victim(job, tasks, charge, cost, "ends")] if tasks else []
@@ -138,6 +166,10 @@ def reserve(
         state.classes.back_off(request.req_class, min(reserve_after, now + _RETRY))
         return False
     claim = Claim(request, True, plan.tasks, start, now + term, term=term)
+    for victim in plan.victims:  # one that outruns its estimate has an unknown end from then on
+        end = known_end(victim.job, now)
+        lapses = in_sight_until(state, victim.job, request, math.inf)
+        claim.lapses = min(claim.lapses, lapses if end is None else max(lapses, end + _RETRY))
     state.add_claim(claim, (task for victim in plan.victims for task in victim.tasks))
     return True
 

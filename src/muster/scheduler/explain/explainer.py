@@ -8,7 +8,12 @@ from itertools import islice
 from muster.model.units import counted
 from muster.model.views.scheduler import Explanation
 from muster.scheduler import quota
-from muster.scheduler.backfill.reservations import ReservationPolicy, backfillable, would_lose
+from muster.scheduler.backfill.reservations import (
+    ReservationPolicy,
+    backfillable,
+    in_sight_until,
+    would_lose,
+)
 from muster.scheduler.decisions import Decisions
 from muster.scheduler.explain import blockers, wording
 from muster.scheduler.explain.blockers import Finding, Remedy
@@ -24,6 +29,7 @@ from muster.scheduler.state.jobs import JobInfo, PendingRequest
 from muster.scheduler.state.nodes import as_if_schedulable, deallocate
 
 _AHEAD = 5
+_LONG_WAIT = 1.0  # a job that has only just arrived is explained without a search
 _SAMPLE = 16  # nodes
 _CONTENDED = ("room", "topology", "affinity", "ports")  # other jobs' ends may clear these
 _UNTRIED = ("reserved", "kept", "no_node")  # their remedies cannot be tested by a trial placement
@@ -69,6 +75,11 @@ class Explainer:
             reason += self._guarantee_note(request, ignored, now)
         if claim:
             reason += "; capacity is reserved for it as it comes free"
+        elif cause in _CONTENDED and request.role is None and now >= job.since + _LONG_WAIT:
+            blocking = self._blocking(request, ignored, now)
+            if ids := [j.id for j in blocking if in_sight_until(state, j, request, now) <= now]:
+                reason += f"; nothing is reserved for it, since no end of {wording.listed(ids)}"
+                reason += " is in sight"
         if brief:
             return Explanation(cause=cause, reason=reason)
         if findings:
@@ -111,7 +122,9 @@ class Explainer:
         state, key = self._state, request.claim or request.req_class
         if key not in self._blockers:
             with ignoring(ignored):
-                planner = Planner(state, request, ReservationPolicy(state, request, now))
+                planner = Planner(
+                    state, request, ReservationPolicy(state, request, now, any_end=True)
+                )
                 plan = planner.plan(quota.deficits(state, request, now))
             jobs = [victim.job for victim in plan.victims] if plan else []
             self._blockers[key] = sorted(jobs, key=lambda job: job.id)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 
 from muster.scheduler.requests.gangs import AffinityRule, RoleRequest
 from muster.scheduler.state.jobs import JobInfo
@@ -22,13 +23,9 @@ class AffinityCheck:
         self._name = job.spec.name if job else None
         self._placed: list[Allocation] = []
         self._counts: dict[_Subject, Counter[str | None]] = {}
-        self._caps: dict[tuple[AffinityRule, str | None], None] = {}  # other jobs' rules, by domain
-        for other in affinity_index.anti_affine_jobs(job) if affinity_index and job else ():
-            for task in other.tasks.values() if other is not job else ():
-                for rule in other.gang.roles[task.role].rules:
-                    if rule.job == self._name and rule.excludes:
-                        self._caps[rule, task.node.spec.label(rule.per)] = None
-        self._imposed = list(dict.fromkeys(rule for rule, _ in self._caps))
+        self._running: dict[_Subject, Mapping[str | None, int]] = {}
+        # Other jobs' rules, with the domains in which they have tasks.
+        self._imposed = affinity_index.rules_against(job) if affinity_index and job else {}
 
     def add(self, task: Allocation) -> None:
         self._placed.append(task)
@@ -43,32 +40,51 @@ class AffinityCheck:
         for rule in role_req.rules:
             if (rule.required or soft) and not self._satisfies(rule, role_req, node):
                 return rule
-        for rule in self._imposed:
+        for rule, domains in self._imposed.items():
             domain = node.spec.label(rule.per)
-            applies = rule.role in (None, role_req.role) and (rule, domain) in self._caps
-            if applies and self._matching(rule)[domain] >= (rule.at_most or 0):
+            applies = rule.role in (None, role_req.role) and domain in domains
+            if applies and self._count(rule, domain) >= (rule.at_most or 0):
                 return rule
+        return self._against_claims(role_req, node) if node.claims else None
+
+    def _against_claims(self, role_req: RoleRequest, node: NodeState) -> AffinityRule | None:
+        """A task must not keep a job from the node that is set aside for it."""
+        for claim in node.claims if self._job else ():
+            other = claim.request.job
+            if claim.ignored or other is self._job or self._job is None:
+                continue
+            is_own = other.submitter.user == self._job.submitter.user
+            for role in {task.role for task in claim.planned[node]}:
+                theirs = other.gang.roles[role].rules if is_own else ()
+                sides = (role_req.rules, other.spec.name, role), (theirs, self._name, role_req.role)
+                for rules, name, target in sides:
+                    for rule in rules:
+                        if rule.excludes and rule.job == name and rule.role in (None, target):
+                            return rule
         return None
 
     def _satisfies(self, rule: AffinityRule, role_req: RoleRequest, node: NodeState) -> bool:
         if rule.job is not None and self._affinity_index is None:
             return True
-        domain, counts = node.spec.label(rule.per), self._matching(rule)
+        count = self._count(rule, domain := node.spec.label(rule.per))
         if rule.at_most is not None:
             # Nodes without the label form one domain, so that they cannot evade a cap.
-            return counts[domain] <= rule.at_most
+            return count <= rule.at_most
+        key = rule.job, rule.role, rule.per
         matches_itself = rule.job in (None, self._name) and rule.role in (None, role_req.role)
-        return domain is not None and (counts[domain] > 0 or (matches_itself and not counts))
+        is_first = matches_itself and not (self._counts[key] or self._running[key])
+        return domain is not None and (count > 0 or is_first)
 
-    def _matching(self, rule: AffinityRule) -> Counter[str | None]:
-        key = (rule.job, rule.role, rule.per)
+    def _count(self, rule: AffinityRule, domain: str | None) -> int:
+        key = rule.job, rule.role, rule.per
         if key not in self._counts:
-            jobs = [self._job] if self._job else []
+            tasks = list(self._placed) if rule.job in (None, self._name) else []
             if rule.job is not None and self._affinity_index is not None:
-                jobs = self._affinity_index.named(rule.job)
-            tasks = [task for job in jobs for task in job.tasks.values()]
-            tasks += self._placed if rule.job in (None, self._name) else ()
+                self._running[key] = self._affinity_index.counts(rule.job, rule.role, rule.per)
+            else:
+                self._running[key] = {}
+                tasks += self._job.tasks.values() if self._job else ()
             self._counts[key] = Counter(
                 task.node.spec.label(rule.per) for task in tasks if rule.role in (None, task.role)
             )
-        return self._counts[key]
+        return self._running[key].get(domain, 0) + self._counts[key].get(domain, 0)

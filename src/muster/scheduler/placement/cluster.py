@@ -108,6 +108,14 @@ class Cluster:
             self._by_domain[domain] = self.node_set(Filter(domain, tolerate=(ANY,)))
         return self._by_domain[domain]
 
+    def labelled(self, label: str, value: str) -> list[NodeState]:
+        return [self.by_number[number] for number in self._by_value_of(label).get(value, ())]
+
+    def forget_slots(self) -> None:
+        """Jobs' priorities or shares may have changed, with no change to their nodes."""
+        for node_set in self.node_sets.values():
+            node_set.forget_slots()
+
     def keep_node_sets(self, wanted: Collection[Filter]) -> None:
         self._by_domain, self._labelled = {}, {}
         for unwanted in [known for known in self.node_sets if known not in wanted]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import islice
 from typing import TypeVar
@@ -10,17 +10,23 @@ from typing import TypeVar
 from muster.scheduler.placement.bin_packing import CpuPacking, GpuPacking, WorkloadMix
 from muster.scheduler.placement.free_capacity import FreeCapacityIndex, IdleCapacity
 from muster.scheduler.placement.indexes import RANKINGS, Allowed, Candidate, Index, Ranking, Watcher
+from muster.scheduler.placement.slots import SlotIndex, leading_need
 from muster.scheduler.requests.filters import Terms, label_of
 from muster.scheduler.requests.gangs import TaskRequest
-from muster.scheduler.resources import ResourceVector
+from muster.scheduler.resources import FIELD, ResourceVector
 from muster.scheduler.state.nodes import NodeState
 
 _Watcher = TypeVar("_Watcher", bound=Watcher)
+_MAX_SLOT_INDEXES = 128
 _PACKINGS: dict[str, Callable[[Sequence[NodeState], WorkloadMix], Index]] = {
     "gpus": GpuPacking,
     "cpus": partial(CpuPacking, beside_gpus=False),
     "cpus beside gpus": partial(CpuPacking, beside_gpus=True),
 }
+
+
+def _idle_slots(at: int, need: int, node: NodeState) -> int:
+    return (node.free + node.claimed >> at & FIELD) // need
 
 
 class NodeSet:
@@ -33,6 +39,7 @@ class NodeSet:
         self._domains: dict[tuple[str, ...], list[Terms]] = {}
         self._watchers: list[Watcher] = []
         self._indexes: dict[str, Index] = {}
+        self._slots: dict[Hashable, SlotIndex] = {}  # the least recently read first
         self._idle: IdleCapacity | None = None
         self._free_capacity: FreeCapacityIndex | None = None
 
@@ -68,6 +75,26 @@ class NodeSet:
         if self._idle is None:
             self._idle = self._watched_by(IdleCapacity())
         return self._idle.total()
+
+    def slot_index(
+        self, key: Hashable, labels: tuple[str, ...], slots_of: Callable[[NodeState], int]
+    ) -> SlotIndex:
+        """Up to date. `key` stands for `slots_of`."""
+        if (index := self._slots.pop((key, labels), None)) is None:
+            if len(self._slots) == _MAX_SLOT_INDEXES:
+                self._watchers.remove(self._slots.pop(next(iter(self._slots))))
+            index = self._watched_by(SlotIndex(slots_of, labels))
+        self._slots[key, labels] = index
+        index.refresh()
+        return index
+
+    def free_slots(self, resreq: TaskRequest, labels: tuple[str, ...]) -> SlotIndex:
+        at, need = key = leading_need(resreq)
+        return self.slot_index(key, labels, partial(_idle_slots, at, need))
+
+    def forget_slots(self) -> None:
+        while self._slots:
+            self._watchers.remove(self._slots.popitem()[1])
 
     def free_capacity(self) -> FreeCapacityIndex:
         if self._free_capacity is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ FreeUp = Callable[[RoleRequest, Terms, Allowed], Choice | None]
 """Called when a task fits on no node of the domain, to free one by choosing victims."""
 
 _MAX_ANCHORS = 32  # nodes tried for the first task, when others have affinity to it
+_FEW_DOMAINS = 8  # up to this many are compared one by one
+_FEW_TASKS = 8  # a larger gang takes the nodes that its rules have closed out of the indexes
 _SPREADING = ("spread", "load", "spare")
 
 
@@ -34,7 +36,7 @@ class Placer:
 
     def place(self, gang: Gang, job: JobInfo | None) -> list[Allocation] | None:
         if gang.size == 1 and not gang.elastic:
-            if gang.has_affinity or gang.together:
+            if self.has_rules(gang, job):
                 return self.fill(gang, job, ())
             return self._place_one(gang.role_reqs[0], job)
         required = self.required_labels(gang)
@@ -45,6 +47,30 @@ class Placer:
                 if tasks := self.fill(gang, job, domain):
                     return tasks
         return None
+
+    def take(self, gang: Gang, job: JobInfo, planned: list[Allocation]) -> list[Allocation] | None:
+        """Allocate tasks where they were planned, if they fit and no rule is against that now."""
+        check = AffinityCheck(job, self._affinity_index) if self.has_rules(gang, job) else None
+        tasks: list[Allocation] = []
+        for task in planned:
+            role_req = gang.roles[task.role]
+            if not task.node.fits_as_placed(task) or (
+                check and check.violated(role_req, task.node)
+            ):
+                deallocate(tasks)
+                return None
+            tasks.append(task)
+            task.node.allocate(task)
+            if check:
+                check.add(task)
+        return tasks
+
+    def has_rules(self, gang: Gang, job: JobInfo | None) -> bool:
+        """Whether its place depends on other tasks, by its own rules or by another job's."""
+        if gang.has_affinity or gang.together:
+            return True
+        index = self._affinity_index
+        return bool(index and index.anti_affine and job and index.is_excluded(job))
 
     def would_fit(self, gang: Gang, job: JobInfo | None) -> bool:
         tasks = self.place(gang, job)
@@ -63,7 +89,7 @@ class Placer:
         self, gang: Gang, job: JobInfo | None, domain: Terms, free_up: FreeUp | None = None
     ) -> list[Allocation] | None:
         """Place the gang in one domain. This is greedy, so it retries with other strategies."""
-        if gang.has_affinity or gang.together:
+        if self.has_rules(gang, job):
             return self._fill_with_rules(gang, job, domain, free_up)
         tasks = self._fill_without_rules(gang, job, domain, free_up, None)
         if tasks is None and len(gang.role_reqs) > 1 and free_up is None:
@@ -81,12 +107,20 @@ class Placer:
                 return [task]
         return None
 
-    def _domains_with_capacity(self, gang: Gang, labels: tuple[str, ...]) -> list[Terms]:
+    def _domains_with_capacity(self, gang: Gang, labels: tuple[str, ...]) -> Iterable[Terms]:
         """Those with a preferred node first, then the fullest, to keep large domains free."""
+        first, domains = gang.role_reqs[0], self.domains(gang, labels)
+        if len(domains) > _FEW_DOMAINS:
+            index = self._cluster.node_set(first.filter).free_slots(first.resreq, labels)
+            spreads = first.options[0].strategy in _SPREADING
+            found = (index.emptiest_first if spreads else index.fullest_first)(first.count)
+            if len(first.options) == 1:
+                return found
+            domains = list(found)
         (best, *others), ranked = gang.role_reqs[0].options, []
         guard = guard_of(gang.amounts)
         probe = guard - gang.amounts
-        for domain in self.domains(gang, labels):
+        for domain in domains:
             if (idle := self._cluster.nodes_in(domain).idle()) + probe & guard == guard:
                 preferred = not others or self._choose((best,), domain, None) is not None
                 free = self._cluster.share(idle) * (-1 if best.strategy in _SPREADING else 1)
@@ -156,7 +190,10 @@ class Placer:
             spread = attempt > 0 or (anchored and free_up is not None)
             affinity = AffinityCheck(job, self._affinity_index)
             left = gang.amounts
+            closed: list[NodeState] = []
             for role_req, index in _sequence(gang, mixed=not attempt):
+                if closed and role_req.role != tasks[-1].role:
+                    _reopen(closed)
                 search = _Search(role_req, domain, affinity, tasks, avoided if not tasks else set())
                 choice = self._next_node(search, gang, left, spread and not tasks)
                 choice = choice or (free_up(role_req, domain, search.allows) if free_up else None)
@@ -167,7 +204,10 @@ class Placer:
                 task.node.allocate(task)
                 affinity.add(task)
                 left -= role_req.resreq.amounts
-            else:
+                if role_req.count > _FEW_TASKS and not gang.together:
+                    closed += self._close_if_capped(task.node, role_req, affinity)
+            _reopen(closed)
+            if len(tasks) == gang.size:
                 return tasks
             deallocate(tasks)
             if not tasks:
@@ -175,6 +215,20 @@ class Placer:
             if attempt:
                 avoided.add(tasks[0].node)
         return None
+
+    def _close_if_capped(
+        self, node: NodeState, role_req: RoleRequest, affinity: AffinityCheck
+    ) -> list[NodeState]:
+        """A cap that is reached stays so, and every later search would pass those nodes again."""
+        rule = affinity.violated(role_req, node)
+        if rule is None or rule.at_most is None:
+            return []
+        value = node.spec.label(rule.per)
+        nodes = [node] if value is None else self._cluster.labelled(rule.per, value)
+        nodes = [each for each in nodes if each.schedulable]
+        for each in nodes:
+            each.update(each.spec, each.capacity, schedulable=False)
+        return nodes
 
     def _next_node(
         self, search: _Search, gang: Gang, left: ResourceVector, spread: bool
@@ -211,6 +265,12 @@ class _Search(NamedTuple):
 
     def prefers(self, node: NodeState) -> bool:
         return node not in self.avoided and not self.affinity.violated(self.role_req, node, True)
+
+
+def _reopen(nodes: list[NodeState]) -> None:
+    while nodes:
+        node = nodes.pop()
+        node.update(node.spec, node.capacity, schedulable=True)
 
 
 def _sequence(gang: Gang, *, mixed: bool) -> list[tuple[RoleRequest, int]]:

@@ -9,23 +9,25 @@ from __future__ import annotations
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from operator import attrgetter
 from typing import NamedTuple, Protocol
 
 from muster.scheduler.placement.indexes import Allowed
 from muster.scheduler.placement.placer import Choice
 from muster.scheduler.quota import Deficit
-from muster.scheduler.requests.filters import Filter, Terms
-from muster.scheduler.requests.gangs import RoleRequest, TaskRequest
+from muster.scheduler.requests.filters import Terms
+from muster.scheduler.requests.gangs import Gang, RoleRequest, TaskRequest
 from muster.scheduler.resources import FIELD, ZERO, ResourceVector, covers, guard_of, subtract
 from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
 from muster.scheduler.state.nodes import Allocation, NodeState, charge_of, deallocate, restore
 from muster.scheduler.state.queue_tree import Tenant
 
-_MAX_CANDIDATES = 48  # nodes compared for each task
-_MAX_DOMAINS = 8  # racks or clusters compared for each gang
+_MAX_CANDIDATES = 16  # nodes compared for each task
+_MAX_DOMAINS = 2  # racks or clusters compared for each gang
+
+_COST = attrgetter("cost")
 
 Taken = dict[Tenant, ResourceVector]
 
@@ -70,13 +72,24 @@ _Finish = Callable[[PreemptionPlan], bool] | None
 class VictimPolicy(Protocol):
     """Says which tasks may be victims, and at what cost."""
 
-    def nodes(self, wanted: Filter) -> Iterable[NodeState]:
+    def domains(self, labels: tuple[str, ...]) -> Iterable[Terms]:
+        """The racks or clusters to try, best first."""
+
+    def nodes(self, role_req: RoleRequest, domain: Terms) -> Iterable[NodeState]:
         """Where to look, best first. May repeat nodes, and include some outside the filter."""
 
     def victims(self, job: JobInfo) -> Sequence[Victim]: ...
 
     def permits(self, victim: Victim, charge: ResourceVector, taken: Taken) -> bool:
         """Whether the victim's tenants may lose `charge`, on top of what is already taken."""
+
+
+def emptiest_domains(state: SchedulerState, gang: Gang, labels: tuple[str, ...]) -> Iterator[Terms]:
+    """All that the gang may use, from the one with the most that is idle."""
+    first = gang.role_reqs[0]
+    index = state.cluster.node_set(first.filter).free_slots(first.resreq.in_units(), labels)
+    yield from (with_idle := [*islice(index.emptiest_first(1), 4 * _MAX_DOMAINS)])
+    yield from (domain for domain in state.placer.domains(gang, labels) if domain not in with_idle)
 
 
 def total_cost(victims: Iterable[Victim]) -> Cost:
@@ -105,7 +118,7 @@ class Planner:
         placer, gang = self._state.placer, self._request.gang
         labels = placer.required_labels(gang) if gang.size > 1 else ()
         plans = []
-        for domain in placer.domains(gang, labels) if labels else [()]:
+        for domain in self._policy.domains(labels) if labels else [()]:
             if plan := self._plan_in(domain, deficits, finish):
                 plans.append(plan)
                 if len(plans) == _MAX_DOMAINS:
@@ -155,12 +168,16 @@ class Planner:
         if role_req.role not in self._heaps:
             wanted = role_req.filter.narrowed(domain)
             numbers = self._state.cluster.node_set(wanted).numbers
-            nodes = (n for n in self._policy.nodes(wanted) if n.number in numbers and n.schedulable)
+            nodes = (
+                n
+                for n in self._policy.nodes(role_req, domain)
+                if n.number in numbers and n.schedulable
+            )
             self._heaps[role_req.role] = _NodeHeap(nodes)
         candidates = self._heaps[role_req.role]
         while len(candidates.heap) < _MAX_CANDIDATES and (node := candidates.next_node()):
-            if (victims := self._victims_on(node, role_req)) is not None:
-                candidates.push(total_cost(victims), node)
+            if (estimate := self._estimate(node, role_req)) is not None:
+                candidates.push(estimate, node)
         # Choosing victims changes the cost of other nodes, so the best one is costed again.
         while node := candidates.pop() or candidates.next_node():
             victims = self._victims_on(node, role_req) if allowed is None or allowed(node) else None
@@ -175,6 +192,32 @@ class Planner:
                 resreq = role_req.resreq_on(node.spec)
                 return node, resreq, node.pick_devices(resreq)
         return None
+
+    def _estimate(self, node: NodeState, role_req: RoleRequest) -> Cost | None:
+        """About what `_victims_on` would cost. It only adds up amounts, and so is far quicker."""
+        resreq, jobs, victims_of = role_req.resreq, self._state.jobs, self._policy.victims
+        if node.oversubscribes:
+            return total_cost(found) if (found := self._victims_on(node, role_req)) else None
+        self.work += 1
+        frees: dict[Victim, ResourceVector] = {}
+        for task in node.tasks:
+            for victim in victims_of(jobs[task.job]):
+                if victim.whole_job or task in victim.tasks:
+                    frees[victim] = frees.get(victim, ZERO) + task.resreq.amounts
+                    break
+        have, guard, chosen = node.free + node.claimed + resreq.probe, resreq.guard, []
+        for victim in sorted(frees, key=_COST) if len(frees) > 1 else frees:
+            have += frees[victim]
+            chosen.append(victim)
+            if have & guard == guard:
+                break
+        else:
+            return None
+        for victim in chosen[-2::-1]:
+            if have - frees[victim] & guard == guard:
+                have -= frees[victim]
+                chosen.remove(victim)
+        return total_cost(chosen)
 
     def _victims_on(self, node: NodeState, role_req: RoleRequest) -> list[Victim] | None:
         """The cheapest victims that free capacity for one task on this node."""

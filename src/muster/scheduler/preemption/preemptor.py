@@ -10,7 +10,9 @@ import math
 
 from muster.scheduler import quota
 from muster.scheduler.decisions import Decisions
+from muster.scheduler.preemption import prospects
 from muster.scheduler.preemption.planner import Planner, PreemptionPlan, Victim
+from muster.scheduler.preemption.prospects import EVERY_PRIORITY
 from muster.scheduler.preemption.victims import (
     TERMINATING,
     Defragmentation,
@@ -24,7 +26,8 @@ from muster.scheduler.requests.classes import (
     ClassSet,
     RequestClass,
 )
-from muster.scheduler.resources import covers
+from muster.scheduler.requests.gangs import Gang
+from muster.scheduler.resources import ZERO, ResourceVector, covers
 from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.claims import Claim, ignoring
 from muster.scheduler.state.jobs import EXIT_MARGIN, JobInfo, PendingRequest
@@ -34,6 +37,11 @@ _BUDGET = 4000  # nodes and jobs examined in one cycle
 _OVERHEAD = 10  # of one attempt, in the same unit
 _PAUSE = 1.0  # seconds, after a cycle has spent its budget without preempting
 _MAX_SWEEP = 60.0
+# Among equals a search often finds nothing. Such searches are paid for from a credit, in the same
+# unit, so that they add no more than a fixed cost to each start.
+_MAX_CREDIT, _USEFUL_CREDIT = 4000.0, 200.0
+_CREDIT_PER_START, _CREDIT_PER_SECOND = 16, 4.0
+_MOVE_AGAIN = 60.0  # seconds after a failure, unless more has become idle
 _NO_PREEMPTORS = NO_CLASSES, NO_CLASSES
 
 
@@ -44,15 +52,25 @@ class Preemptor:
         self._resume_at = math.inf  # set while a sweep is unfinished
         self._began = -math.inf
         self._budget = _BUDGET
+        self._credit, self._is_in_debt = _MAX_CREDIT, False
+        self._unmoved: dict[Gang, tuple[float, ResourceVector]] = {}  # when, and what was idle
         self._evicted = False
         self._now, self._decisions = 0.0, Decisions()  # of the current cycle
 
     def next_wakeup(self) -> float:
         if self._resume_at < math.inf:
             return self._resume_at
+        if self._is_in_debt and self._state.running.cheap_to_preempt:
+            return self._now + (_USEFUL_CREDIT + 1 - self._credit) / _CREDIT_PER_SECOND
         return min((at for c, at in self._retries.items() if c.requests), default=math.inf)
 
+    def note_start(self) -> None:
+        self._credit += _CREDIT_PER_START
+
     def begin_cycle(self, now: float, decisions: Decisions) -> None:
+        earned = max(now - self._now, 0.0) * _CREDIT_PER_SECOND
+        self._credit = min(self._credit + earned, _MAX_CREDIT)
+        self._is_in_debt &= self._credit < _USEFUL_CREDIT
         self._now, self._decisions, self._evicted = now, decisions, False
         self._budget = _BUDGET if self._resume_at == math.inf or now >= self._resume_at else 0
         if self._retries:
@@ -70,7 +88,7 @@ class Preemptor:
     def preemptor_classes(self) -> tuple[ClassSet, ClassSet]:
         """The classes that may have a victim: in any queue, and if within a guarantee."""
         state, running = self._state, self._state.running
-        if running.cheap_to_preempt or running.lowest == MIN_PRIORITY:
+        if (running.cheap_to_preempt and not self._is_in_debt) or running.lowest == MIN_PRIORITY:
             preempting = ALL_CLASSES
         elif running.lowest < state.classes.top_priority:
             preempting = state.classes.above_priority(running.lowest)
@@ -79,18 +97,23 @@ class Preemptor:
         else:
             return _NO_PREEMPTORS
         reclaiming = ALL_CLASSES if state.tree.has_guarantees else NO_CLASSES
-        return (preempting, reclaiming) if self._budget > 0 else _NO_PREEMPTORS
+        return (preempting & ~state.hopeless, reclaiming) if self._budget > 0 else _NO_PREEMPTORS
 
     def begin_sweep(self, now: float, *, finished: bool) -> ClassSet:
         """Begin a sweep if one is due, and return its classes. `finished`: the last is over."""
         state = self._state
-        if self.preemptor_classes() == _NO_PREEMPTORS:
+        state.hopeless &= ~state.retry_classes
+        preempting, reclaiming = self.preemptor_classes()
+        if not (able := preempting | reclaiming):
             return NO_CLASSES
-        classes = state.retry_classes & state.waiting_classes()
+        classes = state.retry_classes & state.waiting_classes() & able
         due = finished or self._resume_at == math.inf or now > self._began + _MAX_SWEEP
         if not (classes and due):
             return NO_CLASSES
-        state.retry_classes, self._began = NO_CLASSES, now
+        state.retry_classes, self._began = (
+            state.retry_classes & state.waiting_classes() & ~able,
+            now,
+        )
         self._retries = {c: at for c, at in self._retries.items() if not classes >> c.index & 1}
         state.pending.refresh(now)
         state.pending.retry_preemption(classes)
@@ -99,8 +122,12 @@ class Preemptor:
     def try_preempt(self, request: PendingRequest) -> None:
         """Preempt for a request, pending or with a reservation, if that lets it start."""
         state = self._state
+        plain = request.claim is None and not state.tree.has_guarantees
+        if plain and not (self._prospects(request) or self._may_move(request)):
+            state.hopeless |= request.req_class.bit
+            return
         policy = PreemptionPolicy(state, request, self._now, self._decisions)
-        level = request.req_class.level
+        level, budget = request.req_class.level, self._budget
         outranked = [
             claim
             for claim in state.reservations
@@ -109,8 +136,13 @@ class Preemptor:
         with ignoring(outranked):
             plan = self._plan(request, policy)
         if plan is None or not _is_worth_claiming(plan):
+            if not policy.is_thorough:
+                self._credit -= budget - self._budget
+                self._is_in_debt |= self._credit <= 0
             if request.rank is not None:
                 state.pending.mark_tried(request)
+            if plain and self._fails_for_all(request):
+                state.hopeless |= request.req_class.bit
             return
         self._evicted = True
         nodes = {task.node for task in plan.tasks}
@@ -139,24 +171,51 @@ class Preemptor:
         limit = quota.exceeded_limit(request)
         if limit and any(claim.is_reservation and not claim.ignored for claim in limit.claims):
             return None
-        deficits = quota.deficits(state, request, self._now)
-        planner = Planner(state, request, policy)
-        plan = planner.plan(deficits)
-        self._record(request, planner, policy)
-        may_move = plan is None and request.role is None and not deficits
-        if may_move and state.running.cheap_to_preempt and _is_only_fragmented(state, request):
+        deficits, plan = quota.deficits(state, request, self._now), None
+        is_owed = policy.is_entitled or _waits_only_for_borrowers(request.claim)
+        policy.is_thorough = is_owed or state.running.lowest < request.job.priority
+        priority = EVERY_PRIORITY if is_owed else request.job.priority
+        if found := prospects.find(state, request.gang, priority):
+            policy.prospects, planner = found, Planner(state, request, policy)
+            plan = planner.plan(deficits)
+            self._record(request, planner, policy)
+        if plan is None and not deficits and self._may_move(request):
             mover = Defragmentation(state, request, self._now, self._decisions)
             planner = Planner(state, request, mover)
-            plan = planner.plan((), mover.finish)
+            if (plan := planner.plan((), mover.finish)) is None:
+                self._unmoved[request.gang] = self._now, state.cluster.all_nodes.idle()
             self._record(request, planner, mover)
         return plan
+
+    def _prospects(self, request: PendingRequest) -> bool:
+        return prospects.find(self._state, request.gang, request.job.priority) is not None
+
+    def _may_move(self, request: PendingRequest) -> bool:
+        state = self._state
+        if request.role is not None or not state.running.checkpointing:
+            return False
+        at, idle = self._unmoved.get(request.gang, (-math.inf, ZERO))
+        if self._now < at + _MOVE_AGAIN and covers(idle, state.cluster.all_nodes.idle()):
+            self._retry(request.req_class, at + _MOVE_AGAIN if at < self._now else math.inf)
+            return False
+        self._unmoved.pop(request.gang, None)
+        return _is_only_fragmented(state, request)
+
+    def _fails_for_all(self, request: PendingRequest) -> bool:
+        """Users try in the order of their shares, so a later one would have even fewer victims."""
+        state, job = self._state, request.job
+        alike = state.tree.is_flat and job.assoc.queue.order.fair_share and not job.urgent
+        return alike and not (state.running.elastic or request.gang.has_affinity or job.limits)
+
+    def _retry(self, req_class: RequestClass, at: float) -> None:
+        if at < self._retries.get(req_class, math.inf):
+            self._retries[req_class] = at
 
     def _record(self, request: PendingRequest, planner: Planner, policy: PreemptionPolicy) -> None:
         """Record what the attempt cost, and what could change its outcome."""
         req_class = request.req_class
-        self._budget -= planner.work + policy.work
-        if policy.retry_at < self._retries.get(req_class, math.inf):
-            self._retries[req_class] = policy.retry_at
+        self._budget -= planner.work
+        self._retry(req_class, policy.retry_at)
         for tenant in policy.weighed_tenants():
             tenant.preemptor_classes |= req_class.bit
 
@@ -198,6 +257,12 @@ class Preemptor:
         job.ending = job.evicted = job.ending or tasks is None
         self._state.mark_terminating(job, tasks or list(job.tasks.values()), self._now)
         self._decisions.evict(job.id, tasks, reason)
+
+
+def _waits_only_for_borrowers(claim: Claim | None) -> bool:
+    if claim is None or not claim.borrowers:
+        return False
+    return all(task.job in claim.borrowers or task.exit_by is not None for task in claim.awaited)
 
 
 def _is_only_fragmented(state: SchedulerState, request: PendingRequest) -> bool:

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 from muster.scheduler.decisions import Decisions
-from muster.scheduler.preemption.planner import Cost, PreemptionPlan, Taken, Victim
+from muster.scheduler.preemption.planner import (
+    Cost,
+    PreemptionPlan,
+    Taken,
+    Victim,
+    emptiest_domains,
+)
+from muster.scheduler.preemption.progress import evictable_at
+from muster.scheduler.preemption.prospects import Prospects
 from muster.scheduler.requests.classes import MIN_PRIORITY
-from muster.scheduler.requests.filters import Filter
+from muster.scheduler.requests.filters import Terms
+from muster.scheduler.requests.gangs import RoleRequest
 from muster.scheduler.resources import ONE_JOB, ZERO, ResourceVector, covers
 from muster.scheduler.scheduler_state import SchedulerState
 from muster.scheduler.state.jobs import JobInfo, PendingRequest
@@ -22,6 +32,9 @@ GUARANTEE, PRIORITY = "guarantee", "priority"
 PARTLY_BORROWED = "partly_borrowed"  # reclaims a guarantee, though the victim's queue loses some
 BORROWED, ELASTIC, FAIR, SHORTER, MOVE = "borrowed", "elastic", "fair", "shorter", "move"
 
+_AMONG_EQUALS = (FAIR, MOVE)  # `shortest` has a rule of its own, by which each run is longer
+
+_FEW_NODES, _FEW_DOMAINS = 24, 4
 _MAX_MOVES = 4
 _RESTART = 30.0  # seconds that any preemption loses, so that fewer victims are better
 _MIN_RUN = 1.0  # so that a chain of preemptions cannot end a run at the instant of its start
@@ -47,7 +60,8 @@ class PreemptionPolicy:
         self, state: SchedulerState, request: PendingRequest, now: float, decisions: Decisions
     ) -> None:
         self.retry_at = math.inf  # when the first protected job loses its protection
-        self.work = 0
+        self.prospects: Prospects = {}  # set before planning
+        self.is_thorough = True  # or it looks at only a few nodes
         self._state = state
         self._request = request
         self._job = request.job
@@ -64,6 +78,7 @@ class PreemptionPolicy:
         self._affine_jobs = {rule.job for rule in rules if rule.at_most is None}  # never victims
         self._branches: dict[Association, _Branches] = {}
         self._victims: dict[JobInfo, list[Victim]] = {}
+        self._shares: dict[Tenant, float] = {}  # weighted, and with this request
 
     @property
     def is_entitled(self) -> bool:
@@ -82,20 +97,29 @@ class PreemptionPolicy:
         """The tenants whose usage could change the outcome."""
         return {branches.theirs for branches in self._branches.values()}
 
-    def nodes(self, wanted: Filter) -> Iterator[NodeState]:
-        node_set = self._state.cluster.node_set(wanted)
-        if 4 * len(node_set.numbers) <= len(self._state.tree.assocs):  # cheaper than by user
-            yield from node_set.nodes()
-            return
-        for job in self._candidates():
-            self.work += 1
-            for victim in self.victims(job):
-                yield from (task.node for task in victim.tasks)
+    def domains(self, labels: tuple[str, ...]) -> Iterable[Terms]:
+        first = self._request.gang.role_reqs[0]
+        found = self.prospects[first.role].latest_first(first.count)
+        return found if self.is_thorough else islice(found, _FEW_DOMAINS)
+
+    def nodes(self, role_req: RoleRequest, domain: Terms) -> Iterable[NodeState]:
+        """Those that changed last come first, since their tasks are the youngest."""
+        slots, claim = self.prospects[role_req.role].slots, self._request.claim
+        found: Iterable[NodeState] = reversed(slots)
+        if domain:
+            within = self._state.cluster.node_set(role_req.filter.narrowed(domain))
+            if len(within.numbers) < min(len(slots), _FEW_NODES):
+                found = [node for node in within.nodes() if node in slots]
+            else:
+                found = (node for node in found if node.number in within.numbers)
+        terminating = (t.node for job in self._state.terminating for t in job.tasks.values())
+        found = found if self.is_thorough else islice(found, _FEW_NODES + 4 * role_req.count)
+        return chain(terminating, claim.planned if claim and claim.borrowers else (), found)
 
     def victims(self, job: JobInfo) -> Sequence[Victim]:
-        if job not in self._victims:
-            self._victims[job] = [] if job is self._job else list(self._find_victims(job))
-        return self._victims[job]
+        if (found := self._victims.get(job)) is None:
+            found = self._victims[job] = [] if job is self._job else self._find_victims(job)
+        return found
 
     def permits(self, victim: Victim, charge: ResourceVector, taken: Taken) -> bool:
         return self._may_take(victim.job, victim.ground, charge, taken)
@@ -118,66 +142,53 @@ class PreemptionPolicy:
             return self._share(mine) <= self._share(_size(job) - charge) + _TOLERANCE
         return True
 
-    def _candidates(self) -> Iterator[JobInfo]:
-        """Jobs that may yield victims: by low priority, then by large share, newest first."""
-        state = self._state
-        yield from state.terminating
-        yield from (state.jobs[job] for job in sorted(self._borrowers) if job in state.jobs)
-        yield from state.running.below(self._job.priority)
-        if state.running.cheap_to_preempt or self._entitled:
-            assocs = [assoc for assoc in state.tree.assocs if assoc.running]
-            self.work += len(assocs)
-            assocs = [assoc for assoc in assocs if self._may_yield(assoc)]
-            for assoc in sorted(assocs, key=self._weighted_share, reverse=True):
-                yield from reversed(assoc.running)
-
-    def _may_yield(self, assoc: Association) -> bool:
-        branches = self._branches_with(assoc)
-        if branches.entitled or not branches.shares_fairly:
-            return True
-        return self._evens_out(branches, ZERO) or self._has_no_share(branches)
-
     def _weighted_share(self, assoc: Association) -> float:
         theirs = self._branches_with(assoc).theirs
         return self._share(theirs.settled) / theirs.weight
 
-    def _find_victims(self, job: JobInfo) -> Iterator[Victim]:
-        if self._job.spec.best_effort or not job.tasks:
-            return
-        now, tasks = self._now, list(job.tasks.values())
+    def _find_victims(self, job: JobInfo) -> list[Victim]:
+        is_safe = job.priority >= self._job.priority and not (job.is_yielding or self._entitled)
+        if self._job.spec.best_effort or not job.tasks or (is_safe and not job.terminating):
+            return []
+        now, tasks, found = self._now, list(job.tasks.values()), []
         if job.terminating:
             if stopping := [t for t in tasks if t.exit_by is not None and t.exit_by > now]:
                 charge = charge_of(stopping) + ONE_JOB * job.ending
-                yield Victim(job, stopping, charge, Cost(), TERMINATING)
+                found.append(Victim(job, stopping, charge, Cost(), TERMINATING))
             tasks = [task for task in tasks if task.exit_by is None]
         if not tasks or not job.preemptible or job.spec.name in self._affine_jobs:
-            return
+            return found
         # A job gets one decision per cycle, so one that has just grown loses only its new tasks.
         singles = self._decisions.started.get(job.id, tasks)
         victims = list(self._single_victims(job, singles)) if job.elastic else []
-        victims += self._whole_victim(job, tasks)
-        if victims and not self._is_protected(job):
-            yield from victims
+        if whole := self._whole_victim(job, tasks):
+            victims.append(whole)
+        return found + victims if victims and not self._is_protected(job) else found
 
     def _single_victims(self, job: JobInfo, tasks: list[Allocation]) -> Iterator[Victim]:
-        grounds = {tier: self._ground(job, tier) for tier in (_ELASTIC_TIER, _LOOSE_TIER)}
-        for task in tasks:
+        known: dict[tuple[int, ResourceVector], tuple[Cost, str] | None] = {}
+        for task in filter(job.can_lose, tasks):
             tier = _ELASTIC_TIER if job.is_elastic_task(task) else _LOOSE_TIER
-            ground = grounds[tier] if job.can_lose(task) else None
-            if ground and self._may_take(job, ground, task.resreq.charge, {}):
-                cost = self._cost(job, ground, tier, task.resreq.charge, 0.0)
-                yield Victim(job, [task], task.resreq.charge, cost, ground)
+            if (key := (tier, charge := task.resreq.charge)) not in known:
+                known[key] = None
+                if (ground := self._ground(job, tier)) and self._may_take(job, ground, charge, {}):
+                    known[key] = self._cost(job, ground, tier, charge, 0.0), ground
+            if terms := known[key]:
+                yield Victim(job, [task], charge, *terms)
 
-    def _whole_victim(self, job: JobInfo, tasks: list[Allocation]) -> Iterator[Victim]:
-        exempt = job.preemptions >= (job.assoc.queue.policy.max_evictions or 0)
-        if (job.external and job.external.loose) or (exempt and not job.is_cheap_to_preempt):
-            return
-        ground, charge = self._ground(job, _WHOLE_TIER), charge_of(tasks)
+    def _whole_victim(self, job: JobInfo, tasks: list[Allocation]) -> Victim | None:
+        if (job.external and job.external.loose) or not (ground := self._ground(job, _WHOLE_TIER)):
+            return None
+        charge, now = charge_of(tasks), self._now
         if ground == GUARANTEE and self.is_partly_guaranteed(job):
             ground = PARTLY_BORROWED if job.assoc.queue.policy.evict_partly_guaranteed else None
-        if ground and self._may_take(job, ground, charge, {}):
-            cost = self._cost(job, ground, _WHOLE_TIER, charge, job.unsaved(self._now))
-            yield Victim(job, tasks, charge + ONE_JOB, cost, ground, whole_job=True)
+        if not (ground and self._may_take(job, ground, charge, {})):
+            return None
+        if (at := evictable_at(job, now, among_equals=ground in _AMONG_EQUALS)) > now:
+            self.retry_at = min(self.retry_at, at)
+            return None
+        cost = self._cost(job, ground, _WHOLE_TIER, charge, job.unsaved(now))
+        return Victim(job, tasks, charge + ONE_JOB, cost, ground, whole_job=True)
 
     def _ground(self, job: JobInfo, tier: int) -> str | None:
         mine, branches = self._job, self._branches_with(job.assoc)
@@ -233,12 +244,14 @@ class PreemptionPolicy:
 
     def _evens_out(self, branches: _Branches, taken: ResourceVector) -> bool:
         """The preemptor must not end up with the larger share, or the victim could preempt back."""
-        mine = self._share(branches.mine.settled + self._request.gang.charge)
-        theirs = self._share(branches.theirs.settled - taken)
-        weight, their_weight = branches.mine.weight, branches.theirs.weight
-        past = branches.mine.past_share(self._now) / weight
-        lead = max(past - branches.theirs.past_share(self._now) / their_weight, 0.0)
-        return mine / weight + lead <= theirs / their_weight + _TOLERANCE
+        mine, theirs = branches.mine, branches.theirs
+        if (after := self._shares.get(mine)) is None:
+            after = self._share(mine.settled + self._request.gang.charge) / mine.weight
+            self._shares[mine] = after
+        if mine.half_life:
+            past = mine.past_share(self._now) / mine.weight
+            after += max(past - theirs.past_share(self._now) / theirs.weight, 0.0)
+        return after <= self._share(theirs.settled - taken) / theirs.weight + _TOLERANCE
 
     def _has_no_share(self, branches: _Branches) -> bool:
         return not self._share(branches.mine.settled)
@@ -273,20 +286,23 @@ class Defragmentation(PreemptionPolicy):
             deallocate(tasks)
         return len(plan.moves) == len(movers)
 
-    def _candidates(self) -> Iterator[JobInfo]:
+    def domains(self, labels: tuple[str, ...]) -> Iterable[Terms]:
+        return islice(emptiest_domains(self._state, self._request.gang, labels), _FEW_DOMAINS)
+
+    def nodes(self, role_req: RoleRequest, domain: Terms) -> Iterable[NodeState]:
         """Only nodes that are already partly free are worth clearing."""
-        node_set = self._state.cluster.node_set(self._request.gang.role_reqs[0].filter)
-        for node in node_set.emptiest_first(8 * self._request.gang.size + 24):
-            yield from (self._state.jobs[job] for job in sorted({task.job for task in node.tasks}))
+        node_set = self._state.cluster.node_set(role_req.filter.narrowed(domain))
+        return node_set.emptiest_first(2 * self._request.gang.size + 8)
 
     def _ground(self, job: JobInfo, tier: int) -> str | None:
         gang, whole = job.gang, tier == _WHOLE_TIER
         movable = whole and job.spec.checkpoints and not (gang.has_affinity or job.urgent)
+        # A move must take nothing from its job, which could otherwise win that back as its share.
+        if not movable or len(job.tasks) > gang.size or job.priority > self._job.priority:
+            return None
         largest = max(self._share(r.resreq.charge) for r in self._request.gang.role_reqs)
-        smaller = self._share(gang.charge) < largest
-        if movable and smaller and job.priority <= self._job.priority:
-            return MOVE if covers(self._state.cluster.all_nodes.idle(), gang.amounts) else None
-        return None
+        fits = covers(self._state.cluster.all_nodes.idle(), gang.amounts)
+        return MOVE if fits and self._share(gang.charge) < largest else None
 
 
 def _size(job: JobInfo) -> ResourceVector:

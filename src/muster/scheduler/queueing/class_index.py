@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from functools import reduce
 from operator import or_
 
+from muster.model.node import NODE_LABEL
 from muster.scheduler.placement.cluster import Cluster
 from muster.scheduler.requests.classes import (
     ALL_CLASSES,
@@ -44,7 +45,9 @@ class ClassIndex:
         self.top_priority = MIN_PRIORITY  # no class has a higher one
         self.unschedulable = NO_CLASSES
         self.non_preemptible = NO_CLASSES
-        self.has_affinity = NO_CLASSES
+        self.has_affinity = NO_CLASSES  # a change on one node may let them fit on another
+        self.attracted = NO_CLASSES  # so may a task's start
+        self.named = NO_CLASSES  # other jobs' rules may hold them back
         self.backed_off = NO_CLASSES  # no reservation is planned for them before `backoff_until`
         self.backoff_until = math.inf
         # Each with its last free capacity, and the classes that fit in it.
@@ -68,6 +71,7 @@ class ClassIndex:
         queue, preemptible = job.assoc.queue, job.preemptible
         if role is None:
             urgent, cheap, length = job.urgent, job.spec.checkpoints is not None, job.length
+            cheap = cheap and job.preemptions < (queue.policy.max_evictions or 0)
         else:
             index, length = job.next_indexes(role, 1)[0], math.inf
             urgent, cheap = job.is_replacement(role, index), index >= job.gang.roles[role].count
@@ -104,6 +108,8 @@ class ClassIndex:
         self.non_preemptible &= live
         self._borrowers &= live
         self.has_affinity &= live
+        self.attracted &= live
+        self.named &= live
 
     def note_freed(self, node: NodeState) -> None:
         self.freed_nodes[node] = None
@@ -130,8 +136,8 @@ class ClassIndex:
             self.backed_off, self.backoff_until = NO_CLASSES, math.inf
         return ~self.backed_off
 
-    def retry_affinity(self) -> None:
-        self.unschedulable &= ~self.has_affinity
+    def retry_affinity(self, *, named_too: bool = False) -> None:
+        self.unschedulable &= ~(self.has_affinity | self.named if named_too else self.has_affinity)
 
     def may_fit(self, waiting: ClassSet, now: float) -> ClassSet:
         """A superset of the waiting classes that fit on the nodes now."""
@@ -227,5 +233,10 @@ class ClassIndex:
         self._lengths.add(bit, int(min(length, _NEVER)))
         self.non_preemptible |= NO_CLASSES if preemptible else bit
         self._borrowers |= bit if borrows else NO_CLASSES
-        self.has_affinity |= bit if gang.has_affinity else NO_CLASSES
+        rules = [rule for role_req in gang.role_reqs for rule in role_req.rules if rule.required]
+        attracted = any(rule.at_most is None for rule in rules)
+        self.attracted |= bit if attracted else NO_CLASSES
+        if attracted or any(rule.per != NODE_LABEL for rule in rules):
+            self.has_affinity |= bit
+        self.named |= bit if gang.named else NO_CLASSES
         return req_class

@@ -14,7 +14,7 @@ from operator import itemgetter
 
 from muster.scheduler.placement.cluster import Cluster
 from muster.scheduler.queueing.class_index import ClassIndex
-from muster.scheduler.requests.classes import ALL_CLASSES, NO_CLASSES, ClassSet
+from muster.scheduler.requests.classes import ALL_CLASSES, NO_CLASSES, ClassSet, RequestClass
 from muster.scheduler.resources import FIELD, headroom
 from muster.scheduler.state.jobs import PendingRequest, Rank
 from muster.scheduler.state.queue_tree import Association, PastUsage, Queue, QueueTree, Tenant
@@ -38,6 +38,7 @@ class PendingQueue:
         self._now = 0.0
         self._newest: PendingRequest | None = None  # in `size` and `waiting`, but in no heap yet
         self._heaps: dict[int, dict[Association, list[Rank]]] = {}  # by class index
+        self._tried: dict[RequestClass, dict[Association, None]] = {}  # preemption, in this sweep
         self._under_guarantee: list[tuple[float, Rank, Queue]] = []  # the furthest below first
         self._entry_of: dict[Queue, tuple[float, Rank, Queue]] = {}
 
@@ -116,15 +117,15 @@ class PendingQueue:
 
     def retry_preemption(self, classes: ClassSet) -> None:
         """Let these classes try preemption again."""
-        tenants: list[Tenant] = [self._root]
-        for tenant in tenants:
-            if again := tenant.waiting & classes:
-                tenant.untried |= again
-                if isinstance(tenant, Queue):
-                    tenants += [sort_key[2] for sort_key in tenant.ranked]
+        for req_class in [each for each in self._tried if classes & each.bit]:
+            for assoc in self._tried.pop(req_class):
+                if assoc.waiting & req_class.bit:
+                    for tenant in assoc.path:
+                        tenant.untried |= req_class.bit
 
     def mark_tried(self, request: PendingRequest) -> None:
         request.job.assoc.untried &= ~request.req_class.bit
+        self._tried.setdefault(request.req_class, {})[request.job.assoc] = None
 
     def sole_candidate(self, classes: ClassSet) -> PendingRequest | None:
         """A shortcut for `first` that needs no `refresh`. It answers only if just one of these

@@ -37,6 +37,10 @@ class TaskRequest:
         amounts = self.amounts & ResourceVector(~(FIELD << at)) | amount << at
         return TaskRequest(amounts, self.charge, self.ports)
 
+    def in_units(self) -> TaskRequest:
+        """With one GPU, if it has more."""
+        return self.with_amount(0, MILLI) if self.gpu > MILLI else self
+
     def without_ports(self) -> TaskRequest:
         return TaskRequest(self.amounts, self.charge, frozenset())
 

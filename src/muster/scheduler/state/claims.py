@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ class Claim:
     awaited: dict[Allocation, None] = field(default_factory=dict)
     planned: dict[NodeState, list[Allocation]] = field(default_factory=dict)
     borrowers: set[str] = field(default_factory=set)  # jobs to preempt once it can start
+    lapses: float = math.inf  # when a job that it awaits no longer has an end in sight
     term: float = 0.0  # seconds from planning to expiry
     ignored: bool = False
     dirty: bool = False  # an awaited task has ended, or quota was released
@@ -60,16 +62,17 @@ class Claim:
 @contextmanager
 def ignoring(claims: list[Claim]) -> Iterator[None]:
     """Treat the capacity of these claims as free, within the block."""
-    nodes = {node: None for claim in claims for node in claim.planned}
-
-    def ignore(on: bool) -> None:
-        for claim in claims:
-            claim.ignored = on
-        for node in nodes:
+    nodes = {node: node.recounts for claim in claims for node in claim.planned}
+    for claim in claims:
+        claim.ignored = True
+    for node in nodes:
+        if node.claimed:  # the others have nothing idle to gain
             node.recount()
-
-    ignore(True)
     try:
         yield
     finally:
-        ignore(False)
+        for claim in claims:
+            claim.ignored = False
+        for node, recounts in nodes.items():
+            if node.recounts != recounts:
+                node.recount()

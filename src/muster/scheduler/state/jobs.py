@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -56,6 +57,9 @@ class JobInfo:
     priority: float = 0  # includes its queues' priorities; lowest for a best-effort job
     preemptible: bool = True
     elastic: bool = False  # its gang is elastic, or it is an external workload
+    is_yielding: bool = False  # it runs, and has work that jobs of its own priority may preempt
+    excluded: Collection[tuple[str, str]] = ()  # the users' job names that it keeps away
+    lost_seconds: float = 0.0  # of its earlier runs, which preemptions undid
     limits: tuple[QuotaLimit, ...] = ()
     length: float = math.inf  # an upper estimate of its run time
     urgent: bool = False  # it goes before every priority: it has aged, or restarts at once

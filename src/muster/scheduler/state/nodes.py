@@ -62,8 +62,8 @@ class NodeState:
 
     __slots__ = (
         "capacity", "claimed", "claims", "filters", "free", "incremental", "model", "name",
-        "number", "overcommitted", "oversubscribes", "partial_gpus", "schedulable", "spec", "tasks",
-        "watchers", "whole_gpus",
+        "number", "overcommitted", "oversubscribes", "partial_gpus", "recounts", "schedulable",
+        "spec", "tasks", "watchers", "whole_gpus",
     )  # fmt: skip
 
     def __init__(self, number: int, spec: Node) -> None:
@@ -82,6 +82,7 @@ class NodeState:
         self.oversubscribes = False  # `free` includes spare capacity for best-effort tasks
         self.overcommitted = False  # its best-effort tasks no longer fit
         self.incremental = False  # `free` is `capacity` minus the tasks, so it needs no recount
+        self.recounts = 0
         self.filters: list[Filter] = []  # of the node sets that contain it
         self.watchers: list[dict[NodeState, None]] = []  # dirty sets to join at its next change
 
@@ -172,6 +173,7 @@ class NodeState:
             self.touch()
 
     def recount(self) -> None:
+        self.recounts += 1
         idle, devices, exact = self._free_beside(self.tasks)
         free, staying = idle, list(self.tasks)
         # Capacity is free only if it is idle now, and stays so after each claim has started.

@@ -28,6 +28,7 @@ _DEFAULTS = Policy(
     reserve_after=300,
     placement="pack",
 )
+SMALL_TENANT = 16  # running jobs
 _FADED = 20  # half-lives after which past usage is forgotten
 
 
@@ -225,8 +226,15 @@ class Association(Tenant):
         self.limits = tuple(limit for limit in limits if limit.kind != "non_preemptible")
         self.heaps: dict[RequestClass, list[Rank]] = {}  # may contain removed requests
         self.heads: list[Rank] = []  # the first request of each heap, sorted
-        self.running: dict[JobInfo, int] = {}  # numbered in global start order
+        self.running: dict[JobInfo, None] = {}
         self.promoted_at = -math.inf
+
+    @property
+    def is_small(self) -> bool:
+        """It has a top-level queue to itself, and few enough jobs to revisit when it grows."""
+        queue = self.queue
+        is_personal = queue.on_demand and len(self.path) == 3 and queue.order.fair_share
+        return is_personal and len(self.running) <= SMALL_TENANT
 
 
 class QueueTree:
@@ -239,6 +247,10 @@ class QueueTree:
         self.queues: dict[str, Queue] = {}
         self.assocs: dict[Association, None] = {}
         self.has_guarantees = False
+        weights = [each.weight for each in (*config.queues, config.template or _PLAIN)]
+        self.max_weight = max(weights)  # at the top level
+        # Each user has a queue of their own, and all of those are alike.
+        self.is_flat = not (config.queues or config.rules or config.template or config.half_life)
         for path, _, spec in config.walk():
             self._adopt(Queue(path, self._parent_of(path), spec, layout))
 

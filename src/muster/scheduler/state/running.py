@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Collection, Mapping
+from typing import Any
 
+from muster.scheduler.requests.gangs import AffinityRule
 from muster.scheduler.state.jobs import JobInfo
-from muster.scheduler.state.queue_tree import Association
+from muster.scheduler.state.nodes import Allocation
+
+_Name = tuple[str, str]  # a user's, and a job's
+_ByDomain = dict[str | None, int]
 
 
 class RunningJobs:
-    def __init__(self, assocs: Iterable[Association], affinity_index: AffinityIndex) -> None:
+    def __init__(self, affinity_index: AffinityIndex) -> None:
         self.preemptible: dict[float, int] = {}  # how many jobs, by priority
         self.lowest = math.inf  # the lowest of those priorities
         self.cheap_to_preempt: set[JobInfo] = set()  # they checkpoint or are elastic
+        self.checkpointing = self.elastic = 0  # how many of those
         self.with_known_end = 0  # how many jobs have a run-time estimate
-        self._assocs = assocs
         self._affinity_index = affinity_index
-        self._added = 0
-        self._by_priority: dict[float, dict[JobInfo, None]] | None = None  # built when first read
 
     def add(self, job: JobInfo) -> None:
-        job.assoc.running[job] = self._added = self._added + 1
-        if self._affinity_index.lists_all or job.gang.has_affinity:
+        job.assoc.running[job] = None
+        if self._affinity_index.lists_all or job.gang.has_affinity or job.excluded:
             self._affinity_index.add(job)
         if job.length < math.inf:
             self.with_known_end += 1
@@ -31,54 +35,71 @@ class RunningJobs:
         self.preemptible[job.priority] = self.preemptible.get(job.priority, 0) + 1
         if job.priority < self.lowest:
             self.lowest = job.priority
-        if job.elastic or job.spec.checkpoints is not None:
+        job.is_yielding = job.elastic or job.spec.checkpoints is not None
+        if job.is_yielding:
             self.cheap_to_preempt.add(job)
-        if self._by_priority is not None:
-            self._by_priority.setdefault(job.priority, {})[job] = None
+            self._count(job, 1)
 
     def remove(self, job: JobInfo) -> None:
         del job.assoc.running[job]
-        if self._affinity_index.lists_all or job.gang.has_affinity:
+        if self._affinity_index.lists_all or job.excluded:
             self._affinity_index.remove(job)
         if job.length < math.inf:
             self.with_known_end -= 1
         if not job.preemptible:
             return
-        self.cheap_to_preempt.discard(job)
-        if self._by_priority is not None:
-            del self._by_priority[job.priority][job]
+        if job.is_yielding:
+            self.cheap_to_preempt.discard(job)
+            self._count(job, -1)
         self.preemptible[job.priority] -= 1
         if not self.preemptible[job.priority]:
             del self.preemptible[job.priority]
             self.lowest = min(self.preemptible, default=math.inf)
-            if self._by_priority is not None:
-                del self._by_priority[job.priority]
 
-    def below(self, priority: float) -> Iterator[JobInfo]:
-        """Preemptible jobs of a lower priority: the lowest first, and of those the newest."""
-        for lower in sorted(own for own in self.preemptible if own < priority):
-            yield from reversed(self._listed()[lower])
+    def _count(self, job: JobInfo, sign: int) -> None:
+        self.elastic += sign * job.elastic
+        self.checkpointing += sign * (job.spec.checkpoints is not None)
 
-    def _listed(self) -> dict[float, dict[JobInfo, None]]:
-        if self._by_priority is None:
-            self._by_priority = {priority: {} for priority in self.preemptible}
-            jobs = (job for assoc in self._assocs for job in assoc.running if job.preemptible)
-            for job in sorted(jobs, key=lambda job: job.assoc.running[job]):
-                self._by_priority[job.priority][job] = None
-        return self._by_priority
+
+class RecentRuns:
+    def __init__(self) -> None:
+        self._seconds: deque[float] = deque(maxlen=100)
+        self._long: float | None = None
+
+    def add(self, seconds: float) -> None:
+        self._seconds.append(seconds)
+        self._long = None
+
+    @property
+    def long(self) -> float:
+        """Nine in ten of the last jobs that ended by themselves took no longer than this."""
+        if self._long is None:
+            self._long = sorted(self._seconds or [0.0])[len(self._seconds) * 9 // 10]
+        return self._long
 
 
 class AffinityIndex:
-    """The running jobs by name, and by the names in their required anti-affinity."""
+    """Where the tasks are that rules name, and those whose required anti-affinity names others.
+
+    Each count is made when it is first read, and from then on kept up to date.
+    """
 
     def __init__(self, jobs: Mapping[str, JobInfo]) -> None:
-        self.anti_affine: dict[tuple[str, str], dict[JobInfo, None]] = {}
+        # The jobs that run or have a claim, by the user and the name that they exclude.
+        self.anti_affine: dict[_Name, Counter[JobInfo]] = {}
         self.lists_all = False  # until a rule names a job, only jobs with rules are listed
         self._jobs = jobs
         self._named: dict[str, dict[JobInfo, None]] = {}
+        self._counts: dict[str, dict[tuple[str | None, str], _ByDomain]] = {}
+        self._rules: dict[_Name, dict[AffinityRule, _ByDomain]] = {}
 
     def clear(self) -> None:
         self._named, self.anti_affine, self.lists_all = {}, {}, False
+        self.recount()
+
+    def recount(self) -> None:
+        """A node's labels or a job's rules have changed."""
+        self._counts, self._rules = {}, {}
 
     def named(self, name: str) -> list[JobInfo]:
         if not self.lists_all:
@@ -88,29 +109,75 @@ class AffinityIndex:
                     self._named.setdefault(job.spec.name, {})[job] = None
         return list(self._named.get(name, ()))
 
+    def counts(self, name: str, role: str | None, per: str) -> _ByDomain:
+        if (found := self._counts.get(name, {}).get((role, per))) is None:
+            tasks = (task for job in self.named(name) for task in job.tasks.values())
+            found = dict(Counter(t.node.spec.label(per) for t in tasks if role in (None, t.role)))
+            if found:
+                self._counts.setdefault(name, {})[role, per] = found
+        return found
+
+    def is_excluded(self, job: JobInfo) -> bool:
+        return (job.submitter.user, job.spec.name) in self.anti_affine
+
+    def rules_against(self, job: JobInfo) -> dict[AffinityRule, _ByDomain]:
+        name = job.submitter.user, job.spec.name
+        if name in self.anti_affine and name not in self._rules:
+            self._rules[name] = {}
+            for other in self.anti_affine[name]:
+                for task in other.tasks.values():
+                    self._note_rules(other, task, 1, only=name)
+        return self._rules.get(name, {})
+
     def add(self, job: JobInfo) -> None:
         if self.lists_all:
             self._named.setdefault(job.spec.name, {})[job] = None
-        if job.gang.has_affinity:
-            for key in _excluded_names(job):
-                self.anti_affine.setdefault(key, {})[job] = None
+        self.note_exclusions(job, 1)
 
     def remove(self, job: JobInfo) -> None:
         if self.lists_all:
             del self._named[job.spec.name][job]
             if not self._named[job.spec.name]:
                 del self._named[job.spec.name]
-        if job.gang.has_affinity:
-            for key in _excluded_names(job):
-                del self.anti_affine[key][job]
-                if not self.anti_affine[key]:
-                    del self.anti_affine[key]
+                self._counts.pop(job.spec.name, None)
+        self.note_exclusions(job, -1)
 
-    def anti_affine_jobs(self, job: JobInfo) -> Iterable[JobInfo]:
-        return self.anti_affine.get((job.submitter.user, job.spec.name), ())
+    def note_exclusions(self, job: JobInfo, sign: int) -> None:
+        """The job starts or ends, or gets or loses a claim."""
+        if sign > 0 and job.gang.has_affinity and not self._is_listed(job):
+            job.excluded = _excluded_names(job)
+        for name in job.excluded:
+            _add(self.anti_affine.setdefault(name, Counter()), job, sign)
+            if not self.anti_affine[name]:
+                del self.anti_affine[name]
+                self._rules.pop(name, None)
+
+    def _is_listed(self, job: JobInfo) -> bool:
+        return any(job in self.anti_affine.get(name, ()) for name in job.excluded)
+
+    def note_task(self, job: JobInfo, task: Allocation, sign: int) -> None:
+        for (role, per), counts in self._counts.get(job.spec.name, {}).items():
+            if role in (None, task.role):
+                _add(counts, task.node.spec.label(per), sign)
+        if job.excluded:
+            self._note_rules(job, task, sign)
+
+    def _note_rules(
+        self, job: JobInfo, task: Allocation, sign: int, only: _Name | None = None
+    ) -> None:
+        for rule in job.gang.roles[task.role].rules:
+            name = job.submitter.user, rule.job or ""
+            if rule.excludes and name in self._rules and only in (None, name):
+                _add(self._rules[name].setdefault(rule, {}), task.node.spec.label(rule.per), sign)
 
 
-def _excluded_names(job: JobInfo) -> set[tuple[str, str]]:
+def _add(counts: dict[Any, int], key: object, change: int) -> None:
+    counts[key] = counts.get(key, 0) + change
+    if not counts[key]:
+        del counts[key]
+
+
+def _excluded_names(job: JobInfo) -> Collection[_Name]:
     """Limited to the same user, or one user could exclude a job name from the whole cluster."""
     rules = (rule for role_req in job.gang.roles.values() for rule in role_req.rules)
     return {(job.submitter.user, r.job) for r in rules if r.job is not None and r.excludes}

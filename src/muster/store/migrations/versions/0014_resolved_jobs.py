@@ -45,6 +45,7 @@ def upgrade() -> None:
     _rewrite("jobs", ["seq"], "service_state", sa.JSON(), _service_state)
     _name_backends()
     op.add_column("jobs", sa.Column("revoked_at", sa.Double))
+    op.add_column("jobs", sa.Column("lost_seconds", sa.Double, nullable=False, server_default="0"))
 
 
 def _name_backends() -> None:
