@@ -23,6 +23,8 @@ sys.path.append(str(HERE.parent))
 from tests.support.kubernetes import TOOLS  # noqa: E402
 
 WITHOUT_A_PEER = (
+    "contended.py",
+    "large_requests.py",
     "scheduler_speed.py",
     "scheduler_backlog.py",
     "openb.py",

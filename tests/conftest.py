@@ -19,6 +19,13 @@ if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_configure(config):
+    # pytest-xdist puts the checkout there, and every job would take all of it for its code.
+    entries = os.environ.pop("PYTHONPATH", "").split(os.pathsep)
+    if kept := [entry for entry in entries if entry not in ("", str(config.rootpath))]:
+        os.environ["PYTHONPATH"] = os.pathsep.join(kept)
+
+
 def pytest_addoption(parser):
     meaning = "leave out the tests that passed in the last run without this option"
     parser.addoption("--remaining", action="store_true", help=meaning)

@@ -1,6 +1,7 @@
 """Copied variables, credentials in `env` and `alerts` addresses stay out of what viewers read."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -37,7 +38,7 @@ def test_no_reply_to_a_viewer_or_an_admin_has_them(simulated_server, shape):
     members = [each.id for each in server.operator.jobs(of=job)]
 
     def replies(token, method, paths):
-        return "".join(server.request(token, method, path).text for path in sorted(paths))
+        return "".join(f"\n{p} {server.request(token, method, p).text}" for p in sorted(paths))
 
     reads = [each for each in operations() if each.method == "GET" and "login" not in each.path]
     paths = {each.path_for(job=one) for each in reads for one in (job, *members)}
@@ -47,7 +48,7 @@ def test_no_reply_to_a_viewer_or_an_admin_has_them(simulated_server, shape):
 
     assert '"EPOCHS":"10"' in seen
     assert '"HUB_TOKEN":"***"' in seen
-    assert "8f3a1c" not in seen + own
+    assert not re.findall(r"\n(\S+) .*8f3a1c", seen + own)
     assert "77b2e0" not in seen
     assert "hook-77b2e0" in own
 

@@ -49,11 +49,11 @@ def arm(point, spared):
     owner, name = STEPS[step]
     original, passes = getattr(owner, name), itertools.count()
 
-    def mortal(*arguments):
+    def mortal(*arguments, **options):
         doomed = next(passes) >= spared
         if doomed and side == "before":
             die(point)
-        original(*arguments)
+        original(*arguments, **options)
         if doomed:
             die(point)
 

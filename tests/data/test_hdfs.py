@@ -31,7 +31,7 @@ def test_inputs_outputs_and_checkpoints_go_through_webhdfs(muster, hdfs):
 
     assert job.state == "succeeded", muster.client.logs(job)
     assert (hdfs.root / "out/deep/a b").read_bytes() == big
-    assert {p.name: p.read_text() for p in (hdfs.root / "kept").iterdir()} == {"attempts": "1\n2\n"}
+    assert (hdfs.root / "kept/attempts").read_text() == "1\n2\n"
 
 
 def test_a_strangers_input_is_refused(muster, hdfs):

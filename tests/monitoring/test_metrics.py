@@ -25,6 +25,7 @@ MANUAL = (CHECKOUT / "docs/monitoring.md").read_text()
 QUEUES = {
     "access": {"viewers": {"users": ["prometheus"]}},
     "rules": [{"groups": ["lab"], "queue": "research.{user}"}],
+    "template": {"max": {"gpu": 8}},
     "queues": [
         {
             "name": "research",

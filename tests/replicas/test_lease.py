@@ -5,6 +5,8 @@ from functools import partial
 
 import pytest
 
+from muster.control import gc_tuning
+from muster.control.election import Term
 from muster.model.errors import Busy
 from muster.model.ha import Replica
 from muster.model.queue.spec import QueueConfig
@@ -34,6 +36,19 @@ def leader_after(contender, term):
 def run_out(store):
     with store.transactions.writing() as connection:
         connection.execute(lease.update().values(expires_at=0))
+
+
+def test_a_full_collection_is_covered_by_the_lease_whatever_renews_it_meanwhile(
+    rivals, monkeypatch
+):
+    store, ann, bob = rivals
+    monkeypatch.setattr(gc_tuning.sys, "getallocatedblocks", lambda: 10**9)
+    gc_tuning.collect(Term(1, ann, trusted_until=1))
+    assert ann.contend(1, may_claim=True)[1] > 1000
+    run_out(store)
+    assert leader_after(bob, None) == (2, "bob")
+    with pytest.raises(Busy):
+        ann.extend(1, 1000)
 
 
 def test_a_lease_changes_hands_only_once_it_has_run_out(rivals):

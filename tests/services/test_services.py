@@ -68,9 +68,9 @@ def test_a_rollback_serves_the_code_of_that_revision(muster):
     ).address
     app.write_text(app.read_text().replace('os.environ["VERSION"]', '"edited"'))
     muster.run("update", "api", "--code")
-    assert "edited" in post(address).text
+    assert post(address).headers["Version"] == "edited"
     muster.run("rollback", "api")
-    assert "one" in post(address).text
+    assert post(address).headers["Version"] == "one"
 
 
 def test_updates_and_rollbacks_drop_no_request(muster):

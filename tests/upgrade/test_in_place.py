@@ -1,5 +1,6 @@
 """A busy home of the last release is upgraded as the manual says, on each kind of database."""
 
+import copy
 import json
 import re
 from contextlib import ExitStack
@@ -165,6 +166,15 @@ def outcome(release, name):
     return job.state, job.exit_code, sorted(attempts), "\n".join(printed)
 
 
+def with_public_services(spec):
+    """The release's services answered anyone, and their clients have no key."""
+    spec = copy.deepcopy(spec)
+    for role in spec.get("roles", {}).values():
+        if "service" in role:
+            role["service"]["public"] = True
+    return spec
+
+
 def test_the_release_served_before_and_the_checkout_serves_after(upgraded):
     assert (upgraded.before.version, upgraded.after.version) == ("0.1.0", muster.__version__)
 
@@ -180,7 +190,7 @@ def test_every_job_reads_back_as_it_was(upgraded):
 
     assert differences(resting(before), resting(after)) == []
     for name, job in before.items():
-        assert after[name]["spec"] == job["spec"]
+        assert after[name]["spec"] == with_public_services(job["spec"])
         assert after[name]["events"][: len(job["events"])] == job["events"]
 
 

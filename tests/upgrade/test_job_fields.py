@@ -42,6 +42,9 @@ def test_every_field_and_every_default_is_migrated(release, served):
     assert differences({job["name"]: job["spec"] for job in old}, shown) == []
     for job in old:
         release.client.cancel(job["id"])  # which frees a schedule's name and a service's port
+    for job in jobs:
+        if "service" in job:  # the release's answered anyone, and their clients have no key
+            job["service"] = {"public": True} | (job["service"] if job["service"] != True else {})  # noqa: E712
     new = [sdk.submit(job) for job in jobs]
     release.run("server", "stop")
     with closing(Store(release.home.database)) as store:

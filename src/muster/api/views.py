@@ -8,13 +8,13 @@ from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any
 
-from muster.engine.waiting import waiting_tasks
 from muster.model.auth.visibility import Visibility
 from muster.model.job.redaction import redacted
 from muster.model.job.resolve import as_file
 from muster.model.resources import GPU_MEMORY, Resources
 from muster.model.state.job import Attempt, Job, JobState, Submitter, Usage
 from muster.model.state.parents import Progress
+from muster.model.state.waiting import waiting_tasks
 from muster.model.units import counted
 from muster.model.views.jobs import (
     Failure,

@@ -152,6 +152,12 @@ class Term(Fence):
         self.lease.settle(self.number)
         self.begun = True
 
+    def extend(self, seconds: float) -> None:
+        began = _clock()
+        left = self.lease.extend(self.number, seconds)
+        if self.trusted_until:  # or it has been given up
+            self.trusted_until = began + left * _TRUSTED_SHARE
+
     def note_resume(self, *, succeeded: bool) -> None:
         """Failures count once for each renewal, so that an outage of the database ends no term."""
         self.failed_in = set() if succeeded else self.failed_in | {self.trusted_until}

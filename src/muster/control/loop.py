@@ -24,7 +24,7 @@ from muster.control.clock_steps import ClockSteps
 from muster.control.clusters.changes import ClusterChanges
 from muster.control.clusters.selection import WeightedRoundRobin
 from muster.control.faults import JobFaults
-from muster.control.gc_tuning import collect_seldom, rebuilding
+from muster.control.gc_tuning import collect_if_due, collect_seldom, rebuilding
 from muster.control.inbox import Inbox, Key, Message, Phase
 from muster.control.iteration import Iteration
 from muster.control.proxy.publisher import RoutePublisher
@@ -194,6 +194,7 @@ class ControlLoop:
                 self._try_iteration(changes)
             for question in messages[len(changes) :]:
                 self._answer(question)
+            collect_if_due(self._fence)
 
     def _sleep(self) -> float | None:
         wakeup = self._retry_at or self._engine.next_wakeup()
@@ -205,7 +206,7 @@ class ControlLoop:
             try:
                 if self._retry_at is not None:
                     self._fence.settle()
-                    with rebuilding():
+                    with rebuilding(self._fence):
                         self._resume()
                     self._retry_at, self._problem = None, _STARTING
                     self._fence.note_resume(succeeded=True)

@@ -11,7 +11,6 @@ from muster.engine.parents import ParentController
 from muster.engine.retrying import RetryPolicy
 from muster.engine.scheduler_sync import SchedulerSync
 from muster.engine.services import ServiceCommands
-from muster.engine.waiting import waiting_tasks
 from muster.lifecycle import Changes, Lifecycle, dependencies
 from muster.lifecycle.timers import Timers, earliest
 from muster.model.auth.permissions import Permissions
@@ -25,6 +24,7 @@ from muster.model.state.faults import placeholder
 from muster.model.state.job import Attempt, Job, JobState, Outcome, Report, Submitter, Usage
 from muster.model.state.maintenance import DrainState
 from muster.model.state.service import ServiceState
+from muster.model.state.waiting import waiting_tasks
 from muster.model.units import counted, round_duration
 from muster.model.views.scheduler import Explanation, NodeStatus
 from muster.scheduler import Scheduler, Start
@@ -310,6 +310,7 @@ class Engine:
 
     def _fire_timers(self, now: float) -> None:
         self.maintenance.tick(now)
+        self.parents.begin_iteration()
         while (due := self._timers.pop_due(now)) is not None:
             if parent := self.parents.jobs.get(due):
                 self.parents.tick(parent, now)
@@ -317,6 +318,7 @@ class Engine:
             job = self.jobs[due]
             self._lifecycle.tick(job, now)
             self._follow(job, now)
+        self.parents.end_iteration(now)
 
     def _abort(self, job: Job, others: Sequence[Job], now: float) -> None:
         """Nothing of what the job asks for is looked at again. A parent cancels its members."""

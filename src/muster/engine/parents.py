@@ -1,7 +1,8 @@
 """Makes the members of arrays, workflows and schedules, each when it is due.
 
 The scheduler never sees a parent. A parent acts only when its timer fires, so that all events of
-one iteration are applied before it makes a member or ends.
+one iteration are applied before it makes a member or ends. One iteration makes or cancels only so
+many members, and the next then none, so that the requests that came meanwhile are answered quickly.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ from muster.model.state.parents import Kind, Progress, member_id, split_member
 from muster.model.views.scheduler import Explanation
 
 LOOKAHEAD = 100  # how many members of one array may wait in the scheduler
+_MAX_WAITING_JOBS = 2000  # of those members, if they are workflows
+_BUDGET = 500  # members in one iteration; a workflow's are never split
 _MAX_NOTED = 20  # failures in an array's or a schedule's history, which must not grow without end
 
 
@@ -31,6 +34,7 @@ class _ParentState:
     progress: Progress
     unfinished: dict[str, Job] = field(default_factory=dict)
     running: set[str] = field(default_factory=set)
+    to_cancel: list[Job] | None = None  # None until the parent is cancelled
 
 
 class ParentController:
@@ -53,6 +57,17 @@ class ParentController:
         self._track = track
         self._follow = follow
         self._admit = admit
+        self._budget, self._rests = _BUDGET, False
+        self._put_off: dict[str, None] = {}
+
+    def begin_iteration(self) -> None:
+        self._rests = self._budget <= 0
+        self._budget = _BUDGET
+
+    def end_iteration(self, now: float) -> None:
+        for parent in self._put_off:
+            self._timers.set(parent, now if parent in self.jobs else None)
+        self._put_off = {}
 
     def add(self, parent: Job) -> None:
         assert parent.progress is not None
@@ -72,8 +87,12 @@ class ParentController:
         state = self._states[parent.id]
         progress = state.progress
         before = replace(progress), parent.state, parent.reason
-        if parent.ending is None and not parent.waits_for and not progress.paused:
+        if self._rests or self._budget <= 0:
+            self._put_off[parent.id] = None
+        elif parent.ending is None and not parent.waits_for and not progress.paused:
             self._make_members(state, now)
+        elif parent.ending is Outcome.CANCELLED and not parent.spec.schedule:
+            self._cancel_together(self._next_to_cancel(state), parent.reason, now)
         _refresh(state)
         if before != (progress, parent.state, parent.reason):
             self._lifecycle.changes.jobs[parent] = None
@@ -81,7 +100,7 @@ class ParentController:
             self._lifecycle.finish(parent, result, now)
             self._follow(parent, now)
             return
-        self._timers.set(parent.id, progress.next_at)
+        self._timers.set(parent.id, None if parent.id in self._put_off else progress.next_at)
         self._update_parent(parent, now)
 
     def cancel(self, job_id: str, reason: str, now: float) -> None:
@@ -198,6 +217,7 @@ class ParentController:
         for member in makers[state.parent.spec.kind](state, now):
             self._lifecycle.make(member, now)
             self._add_member(state, member, now)
+            self._budget -= 1 + len(member.spec.jobs)
 
     def _add_member(self, state: _ParentState, member: Job, now: float) -> None:
         state.unfinished[member.id] = member
@@ -207,8 +227,12 @@ class ParentController:
         progress, array = state.progress, state.parent.spec.array
         assert array is not None
         indices = array.indices()
-        limit = min(array.parallel or len(indices), len(state.running) + LOOKAHEAD)
+        ahead = min(LOOKAHEAD, max(_MAX_WAITING_JOBS // len(state.parent.spec.parts), 2))
+        limit = min(array.parallel or len(indices), len(state.running) + ahead)
         while progress.made < len(indices) and len(state.unfinished) < limit:
+            if self._budget <= 0:
+                self._put_off[state.parent.id] = None
+                return
             index = indices[progress.made]
             progress.made += 1
             if index in progress.withdrawn:
@@ -273,11 +297,25 @@ class ParentController:
                 if job.ending is None:
                     job.ending, job.reason, job.waits_for = Outcome.CANCELLED, reason, ()
                 self._lifecycle.changes.jobs[job] = None
-                cancelled += state.unfinished.values()
+                cancelled += self._next_to_cancel(state)
             else:
                 self._lifecycle.cancel(job, reason, now)
         for job in cancelled:
             self._follow(job, now)
+
+    def _next_to_cancel(self, state: _ParentState) -> list[Job]:
+        """Those that the budget allows. The parent's timer brings the others."""
+        if state.to_cancel is None:
+            state.to_cancel = [*state.unfinished.values()]
+        left, kind = state.to_cancel, state.parent.spec.kind
+        whole = kind is Kind.SCHEDULE or (kind is Kind.WORKFLOW and self._budget > 0)
+        # The last were made last, and go first, so that none starts in the place of another.
+        kept = 0 if whole else max(len(left) - max(self._budget, 0), 0)
+        state.to_cancel, chosen = left[:kept], left[kept:]
+        self._budget -= len(chosen)
+        if kept:
+            self._put_off[state.parent.id] = None
+        return [member for member in chosen if not member.state.finished]
 
 
 def _refresh(state: _ParentState) -> None:

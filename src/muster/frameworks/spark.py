@@ -80,9 +80,10 @@ public class MusterFilter implements Filter {
     )
     + """\
 jars=${SPARK_HOME:-$(dirname "$(command -v spark-class)")/..}/jars
-[ -d "$jars" ] || jars=$(find_spark_home.py)/jars
+[ -d "$jars" ] || jars=$(find_spark_home.py 2>/dev/null)/jars
 mkdir "$MUSTER_FOLDER/filter"
 for package in jakarta javax none; do
+  [ -d "$jars" ] || break # then Spark does not start, and says what it misses
   [ $package != none ] || give_up "cannot guard Spark's pages: $said"
   sed s/jakarta/$package/ "$MUSTER_FOLDER/MusterFilter.txt" >"$MUSTER_FOLDER/MusterFilter.java"
   said=$("${JAVA_HOME:+$JAVA_HOME/bin/}java" -XX:TieredStopAtLevel=1 -cp "$jars/*" \\

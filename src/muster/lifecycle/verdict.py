@@ -129,7 +129,7 @@ def _judge_natural_end(job: Job) -> Verdict:
     if not any(_has_done_its_part(job, attempt) for attempt in job.attempts.values()):
         if lost:
             return _restart_for_free(job, describe_end(lost[0]))
-        if failed:
+        if failed and not job.spec.dialect:  # another system's file has that system's meaning
             reason = f"no task succeeded: {describe_end(failed[0])}"
             return Verdict(JobState.FAILED, reason, failed[0].exit_code or 1)
     kinds = (failed, "failed task"), (lost, "lost task")

@@ -56,7 +56,8 @@ class Rewriter:
         variable = f"_muster_{hashlib.sha256(ascii(path).encode()).hexdigest()[:8]}"
         text, uses = _OWN_NAME.subn(variable, self.script(text))
         path = shlex.quote(path)
-        own_name = f'{variable}={path}; if [ "$0" -ef {path} ]; then {variable}=$0; fi; '
+        is_main = f'[ "$0" -ef {path} ] || [ ! -e "$0" -a "${{0##*/}}" = "${{{variable}##*/}}" ]'
+        own_name = f"{variable}={path}; if {is_main}; then {variable}=$0; fi; "
         return own_name * bool(uses) + text  # on its first line, so that line numbers stay
 
     def script(self, text: str) -> str:

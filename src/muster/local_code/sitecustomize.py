@@ -117,7 +117,7 @@ def _path_hook(entry: str) -> Any:
     path = os.path.realpath(entry)
     if path in _copies and sys._getframe().f_back is None:  # or it is `runpy` that asks
         return _Script(entry)
-    if path in _gone:
+    if path in _gone and path not in _copies:
         return _Finder(entry, *_LOADERS)
     raise ImportError
 

@@ -51,6 +51,9 @@ class Fence:
     def settle(self) -> None:
         """Return once no write that was begun earlier can still be committed."""
 
+    def extend(self, seconds: float) -> None:
+        """Keep the right through a pause of all threads that is this much longer than usual."""
+
     def note_resume(self, *, succeeded: bool) -> None:
         """A leader that keeps failing to resume from the store lets another replica try."""
 

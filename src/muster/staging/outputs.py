@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -156,7 +157,7 @@ class Outputs:
 
 def _point(link: Path, target: Path) -> None:
     link.unlink(missing_ok=True)
-    link.symlink_to(target)
+    link.symlink_to(os.path.relpath(target.resolve(), link.parent.resolve()))  # valid in a chroot
 
 
 def _subject(copy: Copy) -> str:

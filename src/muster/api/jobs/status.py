@@ -14,10 +14,10 @@ from muster.api.context import Context
 from muster.archive.reader import MergedLogs
 from muster.control.admission.submit import Submitted
 from muster.engine import Engine
-from muster.engine.waiting import may_have_waiting_tasks
 from muster.model.auth.permissions import Permissions
 from muster.model.errors import NotFound, Unavailable
 from muster.model.state.job import Attempt, Job, JobState, Submitter, Usage
+from muster.model.state.waiting import may_have_waiting_tasks
 from muster.model.views.jobs import Failure, JobStatus, JobSummary, Why
 from muster.model.views.scheduler import Explanation
 from muster.store import JobDetail

@@ -17,6 +17,7 @@ from muster.api.context import ContextDep
 from muster.api.requests import StrictRoute
 from muster.backends.protocol import Backend
 from muster.backends.registry import kubernetes_backend
+from muster.control.admission.submit import writing_files
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable
 from muster.model.job.code_limits import DIGEST, MAX_SNAPSHOT_SIZE
@@ -116,7 +117,7 @@ async def upload_code(
 ) -> None:
     """Upload a code snapshot, such as a gzipped tar archive, for jobs to name in `shell.code`."""
     received = 0
-    with context.backends.services.code.receiving(digest) as file:
+    with writing_files(), context.backends.services.code.receiving(digest) as file:
         async for chunk in request.stream():
             if (received := received + len(chunk)) > MAX_SNAPSHOT_SIZE * 1.1:
                 raise InvalidInput.at((), f"a snapshot may be {round_bytes(MAX_SNAPSHOT_SIZE)}")

@@ -6,6 +6,7 @@ import os
 import platform
 import random
 import socket
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -163,6 +164,7 @@ class Ports:
     def __init__(self) -> None:
         self._held: dict[str, list[int]] = {}
         self._taken: set[int] = set()
+        self._none_free_until = 0.0  # so that a gang of many tasks does not search for each port
         # Going round in order leaves a port unused for as long as possible after an attempt.
         self._position = random.randrange(len(_PORTS))
 
@@ -181,14 +183,19 @@ class Ports:
             self._taken.add(port)
 
     def release(self, attempt: str) -> None:
-        self._taken.difference_update(self._held.pop(attempt, ()))
+        if ports := self._held.pop(attempt, ()):
+            self._taken.difference_update(ports)
+            self._none_free_until = 0.0
 
     def _next_free(self) -> int:
+        if time.monotonic() < self._none_free_until:
+            return 0
         for _ in _PORTS:
             self._position = (self._position + 1) % len(_PORTS)
             port = _PORTS[self._position]
             if port not in self._taken and _can_bind(port):
                 return port
+        self._none_free_until = time.monotonic() + 1
         return 0
 
 

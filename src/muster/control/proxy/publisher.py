@@ -60,6 +60,8 @@ class RoutePublisher:
     def add_proxy_env(self, launch: Launch) -> Launch:
         job, env = launch.job, {}
         if job.spec.links or job.service_state:
+            if self._thread is None:  # a service with no port has no route
+                self.files.create(self.settings.key)
             env[SECRET_VARIABLE] = self.tokens.secret(job.id)
         if any(link.app == "flink" for link in job.spec.links.values()):
             from muster.proxy.job_certificate import keystore  # slow to import

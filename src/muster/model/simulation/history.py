@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
+from muster.model.job.redaction import redacted
 from muster.model.job.resolve import resolve_part
 from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
@@ -44,7 +45,7 @@ class HistoryJob(View):
         ran = job.run_seconds + (now - (job.run_started_at or 0.0) if current else 0.0)
         return cls(
             id=job.id,
-            spec=job.spec,
+            spec=redacted(job.spec, for_owner=False),
             user=job.submitter.user,
             groups=job.submitter.groups,
             namespace=job.submitter.namespace,

@@ -11,7 +11,7 @@ from dataclasses import asdict, fields
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Double, Row, bindparam, cast, func, select, text
+from sqlalchemy import Connection, Double, Row, Update, bindparam, cast, func, select, text
 from sqlalchemy.dialects.postgresql import insert
 
 from muster.model.errors import Busy, Conflict
@@ -87,7 +87,7 @@ class Lease:
         """Renew this term, or claim the next if it is free. Also returns the seconds left of it."""
         with self._transactions.writing(_TIMEOUT) as connection:
             self._heartbeat(connection)
-            renewal = lease.update().where(_IS_CURRENT).values(expires_at=_NOW + self._duration)
+            renewal = _renewal(self._duration)
             if ours is not None:
                 connection.execute(renewal.where(_IS_OURS), {"ours": ours})
             row = _read_lease(connection)
@@ -98,6 +98,14 @@ class Lease:
                 row = _read_lease(connection)
         leader = _replica(row) if row.left >= 0 and row.id is not None else None
         return ElectionState(term=row.term, leader=leader, outdated=not row.current), row.left
+
+    def extend(self, ours: int, seconds: float) -> float:
+        """Renew this term for longer than usual. Returns for how long."""
+        with self._transactions.writing(_TIMEOUT) as connection:
+            renewal = _renewal(self._duration + seconds).where(_IS_OURS, ~_EXPIRED)
+            if not connection.execute(renewal, {"ours": ours}).rowcount:
+                raise Busy(_DEPOSED)
+        return self._duration + seconds
 
     def settle(self, ours: int) -> None:
         """A write whose connection broke may yet be committed, and a reader would miss it."""
@@ -142,6 +150,11 @@ def any_present(connection: Connection) -> str | None:
     connection.execute(text("LOCK replicas IN SHARE ROW EXCLUSIVE MODE"))
     found: str | None = connection.scalar(select(replicas.c.url).where(_PRESENT))
     return found
+
+
+def _renewal(seconds: float) -> Update:
+    until = func.greatest(lease.c.expires_at, _NOW + seconds)
+    return lease.update().where(_IS_CURRENT).values(expires_at=until)
 
 
 def _read_lease(connection: Connection) -> Row[Any]:

@@ -16,7 +16,7 @@ def waiting_tasks(job: Job) -> list[TaskKey]:
     if not may_have_waiting_tasks(job):
         return []
     waiting = dict.fromkeys(job.owed)
-    if all(attempt.outcome is not Outcome.SUCCEEDED for attempt in job.attempts.values()):
+    if all(attempt.outcome is not Outcome.SUCCEEDED for attempt in [*job.attempts.values()]):
         for name, role in job.spec.roles.items():
             for index in range(role.replicas.min, role.replicas.max):
                 if (attempt := job.attempts.get((name, index))) is None or attempt.outcome:
