@@ -147,7 +147,10 @@ def _derived(state: SchedulerState) -> dict[str, object]:
             for request in job.requests
             if not job.terminating
         },
-        "counts": (len(state.running.cheap_to_preempt), state.running.preemptible),
+        "counts": (
+            sum(map(len, state.running.cheap_to_preempt.values())),
+            state.running.preemptible,
+        ),
         "leaving": {job.id: job.terminating for job in state.terminating},
     }
 

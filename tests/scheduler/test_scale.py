@@ -1,8 +1,9 @@
 """What only shows with many nodes, users or request classes."""
 
 import pickle
+from collections import Counter
 
-from muster.model.state.job import Submitter
+from muster.model.state.job import Outcome, Submitter
 from tests.scheduler import audit
 from tests.scheduler.bench import Bench
 from tests.scheduler.stories import node
@@ -27,6 +28,21 @@ def test_what_finished_jobs_leave_behind_is_dropped_without_losing_a_waiting_one
     audit.check_equals_rebuilt(bench.engine, bench.now)
     bench.end("stays")
     assert bench.state("waits") == "running"
+
+
+def test_fair_share_is_reached_on_a_large_cluster_with_many_small_users():
+    bench = Bench(node(count=400, gpu=1))
+    submit_many(bench, "ann", 300, resources={"gpu": 1}, checkpoints=60)
+    for user in range(100):
+        submit_many(bench, f"u{user}x", 1, resources={"gpu": 1}, checkpoints=60)
+    bench.settle(10)
+    submit_many(bench, "bob", 300, resources={"gpu": 1}, checkpoints=60)
+    while bench.now < 60:
+        for job in [job.id for job in bench.engine.jobs.values() if job.ending]:
+            bench.end(job, Outcome.STOPPED)
+        bench.settle(bench.now + 1)
+    running = Counter(job.submitter.user for job in bench.engine.jobs.values() if job.live)
+    assert (running["ann"], running["bob"], len(running)) == (150, 150, 102)
 
 
 def test_a_large_reclaim_goes_on_over_several_cycles_and_the_state_can_be_pickled():

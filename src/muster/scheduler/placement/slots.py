@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from muster.scheduler.placement.indexes import Watcher
 from muster.scheduler.requests.filters import Terms, label_of
@@ -68,6 +68,10 @@ class SlotIndex(Watcher):
 
     def latest_first(self, count: int) -> Iterator[Terms]:
         return (domain for domain, n in reversed(self._by_domain.items()) if n >= count)
+
+    def domains_of(self, nodes: Iterable[NodeState], count: int) -> Iterator[Terms]:
+        found = (self._domain(node) for node in nodes if node in self.slots)
+        return (domain for domain in found if domain and self._by_domain[domain] >= count)
 
     def _add(self, node: NodeState, change: int) -> None:
         self.total += change

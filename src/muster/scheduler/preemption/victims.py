@@ -34,7 +34,7 @@ BORROWED, ELASTIC, FAIR, SHORTER, MOVE = "borrowed", "elastic", "fair", "shorter
 
 _AMONG_EQUALS = (FAIR, MOVE)  # `shortest` has a rule of its own, by which each run is longer
 
-_FEW_NODES, _FEW_DOMAINS = 24, 4
+_FEW_NODES, _FEW_DOMAINS, _FEW_USERS, _FEW_JOBS = 16, 4, 2, 16
 _MAX_MOVES = 4
 _RESTART = 30.0  # seconds that any preemption loses, so that fewer victims are better
 _MIN_RUN = 1.0  # so that a chain of preemptions cannot end a run at the instant of its start
@@ -99,8 +99,12 @@ class PreemptionPolicy:
 
     def domains(self, labels: tuple[str, ...]) -> Iterable[Terms]:
         first = self._request.gang.role_reqs[0]
-        found = self.prospects[first.role].latest_first(first.count)
-        return found if self.is_thorough else islice(found, _FEW_DOMAINS)
+        index = self.prospects[first.role]
+        if self.is_thorough:
+            return index.latest_first(first.count)
+        largest = dict.fromkeys(index.domains_of(self._nodes_of_largest(1), first.count))
+        latest = islice(index.latest_first(first.count), _FEW_DOMAINS)
+        return dict.fromkeys(chain(islice(largest, _FEW_DOMAINS), latest))
 
     def nodes(self, role_req: RoleRequest, domain: Terms) -> Iterable[NodeState]:
         """Those that changed last come first, since their tasks are the youngest."""
@@ -113,8 +117,21 @@ class PreemptionPolicy:
             else:
                 found = (node for node in found if node.number in within.numbers)
         terminating = (t.node for job in self._state.terminating for t in job.tasks.values())
-        found = found if self.is_thorough else islice(found, _FEW_NODES + 4 * role_req.count)
+        if not self.is_thorough:
+            largest = (node for node in self._nodes_of_largest(role_req.count) if node in slots)
+            found = chain(largest, islice(found, _FEW_NODES + 4 * role_req.count))
         return chain(terminating, claim.planned if claim and claim.borrowers else (), found)
+
+    def _nodes_of_largest(self, count: int) -> Iterator[NodeState]:
+        """Where the newest victims are of the largest users, anywhere and in its own queue."""
+        running, queue = self._state.running, self._job.assoc.queue
+        largest = running.largest_first(self._share)
+        in_queue = next((assoc for assoc in largest if assoc.queue is queue), self._job.assoc)
+        for assoc in dict.fromkeys((*largest[:_FEW_USERS], in_queue)):
+            jobs = (j for j in reversed(running.cheap_to_preempt.get(assoc, {})) if not j.ending)
+            victims = (v for job in islice(jobs, _FEW_JOBS + count) for v in self.victims(job))
+            tasks = (task for v in victims if v.ground != TERMINATING for task in v.tasks)
+            yield from islice((task.node for task in tasks), _FEW_NODES + 4 * count)
 
     def victims(self, job: JobInfo) -> Sequence[Victim]:
         if (found := self._victims.get(job)) is None:

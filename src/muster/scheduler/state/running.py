@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter, deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from muster.scheduler.requests.gangs import AffinityRule
+from muster.scheduler.resources import ResourceVector
 from muster.scheduler.state.jobs import JobInfo
 from muster.scheduler.state.nodes import Allocation
+from muster.scheduler.state.queue_tree import Association
+
+_SORTED_PER_CHANGE = 8
 
 _Name = tuple[str, str]  # a user's, and a job's
 _ByDomain = dict[str | None, int]
@@ -19,8 +23,11 @@ class RunningJobs:
     def __init__(self, affinity_index: AffinityIndex) -> None:
         self.preemptible: dict[float, int] = {}  # how many jobs, by priority
         self.lowest = math.inf  # the lowest of those priorities
-        self.cheap_to_preempt: set[JobInfo] = set()  # they checkpoint or are elastic
+        # Those that checkpoint or are elastic, the oldest first.
+        self.cheap_to_preempt: dict[Association, dict[JobInfo, None]] = {}
         self.checkpointing = self.elastic = 0  # how many of those
+        self._largest: list[Association] = []
+        self._changes = 0  # since that was sorted
         self.with_known_end = 0  # how many jobs have a run-time estimate
         self._affinity_index = affinity_index
 
@@ -37,7 +44,7 @@ class RunningJobs:
             self.lowest = job.priority
         job.is_yielding = job.elastic or job.spec.checkpoints is not None
         if job.is_yielding:
-            self.cheap_to_preempt.add(job)
+            self.cheap_to_preempt.setdefault(job.assoc, {})[job] = None
             self._count(job, 1)
 
     def remove(self, job: JobInfo) -> None:
@@ -49,14 +56,29 @@ class RunningJobs:
         if not job.preemptible:
             return
         if job.is_yielding:
-            self.cheap_to_preempt.discard(job)
+            del self.cheap_to_preempt[job.assoc][job]
+            if not self.cheap_to_preempt[job.assoc]:
+                del self.cheap_to_preempt[job.assoc]
             self._count(job, -1)
         self.preemptible[job.priority] -= 1
         if not self.preemptible[job.priority]:
             del self.preemptible[job.priority]
             self.lowest = min(self.preemptible, default=math.inf)
 
+    def largest_first(self, share: Callable[[ResourceVector], float]) -> list[Association]:
+        """The owners of `cheap_to_preempt`, by their shares from the top of the tree down.
+
+        With many owners it is somewhat out of date, so that sorting adds little to each start.
+        """
+        if self._changes * _SORTED_PER_CHANGE >= len(self.cheap_to_preempt):
+            self._changes, self._largest = 0, [*self.cheap_to_preempt]
+            self._largest.sort(
+                key=lambda a: [-share(t.settled) / t.weight for t in a.charged[::-1]]
+            )
+        return self._largest
+
     def _count(self, job: JobInfo, sign: int) -> None:
+        self._changes += 1
         self.elastic += sign * job.elastic
         self.checkpointing += sign * (job.spec.checkpoints is not None)
 
