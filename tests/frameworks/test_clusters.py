@@ -172,3 +172,35 @@ def test_flink_runs_a_job_on_both_workers_on_loopback(example):
     assert f"last digits of squares: {counts}" in muster.client.logs(job, task="jobmanager")
     assert set(re.findall(r"worker-\d", subtasks)) == {"worker-0", "worker-1"}
     assert not exposed
+
+
+def test_dask_computes_on_its_workers_and_lets_only_the_job_in(example):
+    muster = example("dask", "env")
+    job = muster.submit(f"python primes.py{THEN_HOLD}", framework="dask", replicas=2)
+    job = wait_until_done(muster, job)
+    count = "import distributed, sys; print(len(distributed.Client(*sys.argv[1:]).nthreads()))"
+    address = f"tcp://127.0.0.1:{task_of(job, 'scheduler').ports['dask']}"
+    impatient = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}
+
+    stranger = subprocess.run([installed() / "python", "-c", count, address], env=impatient)
+
+    assert "17984 primes below 200,000, on 2 workers" in muster.client.logs(job)
+    assert muster.run("exec", job.id, "--", "python", "-c", count).stdout == "2\n"
+    assert stranger.returncode == 1
+    assert not listening_beyond_loopback(muster, job)
+
+
+def test_exec_joins_the_spark_cluster_whose_executors_have_the_gpus(example):
+    muster = example("spark", "env")
+    job = muster.submit(f"true{THEN_HOLD}", framework="spark", resources={"gpu": 2})
+    job = wait_until_done(muster, job)
+    muster.write(
+        "gpus.py",
+        """
+        from pyspark import SparkConf, SparkContext, TaskContext
+        spark = SparkContext(conf=SparkConf().set("spark.task.resource.gpu.amount", 2))
+        found = spark.range(1, numSlices=1).map(lambda _: TaskContext.get().resources()["gpu"].addresses)
+        print(spark.master[:8], sorted(found.first()))
+        """,  # noqa: E501
+    )
+    assert "spark:// ['0', '1']" in muster.run("exec", job.id, "--", "python", "gpus.py").stdout

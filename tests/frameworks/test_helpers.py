@@ -79,3 +79,10 @@ def test_another_package_adds_a_framework_and_its_bugs_stop_only_its_own_jobs(in
     assert good.state == "succeeded"
     assert muster.client.logs(good, task="worker-1") == "hello from 2\n"
     assert "job.yaml:2: framework: 'absent' cannot be loaded from nowhere:Nothing" in refused.stderr
+
+
+def test_a_server_that_ends_gives_the_task_its_exit_code(muster):
+    muster.write("ray", '#!/bin/sh\ncase "$*" in *--head*) exit 3 ;; esac; exec sleep 600')
+    (muster.directory / "ray").chmod(0o755)
+    path = {"PATH": f"{muster.directory}:{muster.env['PATH']}"}
+    muster.run("run", "--framework", "ray", "--", "true", env=path, code=3)

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from muster.backends.local.host_resources import detect_gpus
+from muster.backends.local import gpus
 from tests.support.frameworks import ARGUMENTS, SHOW_ARGUMENTS, copy_example
 from tests.support.installation import CHECKOUT
 from tests.support.waiting import written
@@ -164,7 +164,7 @@ def test_c23_distributed_jobs_run_side_by_side_without_tuning(muster):
 
 @pytest.mark.gpu
 def test_training_on_this_machines_gpus(install):
-    if not (count := min(len(detect_gpus(None)), 2)):
+    if not (count := min(len(gpus.detect({})), 2)):
         pytest.skip("there is no NVIDIA GPU")
     done = install("").run("run", "-n", f"{count}", "--gpu", "1", *PYTORCH, "--", "python", TRAIN)
     assert len(results(done.stdout)) == count

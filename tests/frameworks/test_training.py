@@ -112,3 +112,36 @@ def test_c29_arguments_pass_through_each_launcher(example, framework, environmen
 
     assert job.state == "succeeded", muster.client.logs(job)
     assert repr(arguments) in muster.client.logs(job)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    ("name", "script", "saved"),
+    [
+        ("huggingface", "with_trainer.py", "checkpoint-4/trainer_state.json"),
+        ("huggingface", "with_accelerate.py", "checkpoint-1/whole"),
+        ("lightning", "train.py", "*.ckpt"),
+    ],
+)
+def test_a_librarys_defaults_train_one_model_and_resume(model, example, name, script, saved):
+    muster = example(name, "env")
+    fields = {"framework": "pytorch", "replicas": 2, "resources": {"cpu": 4}, "checkpoints": 1}
+    env = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(model), "OMP_NUM_THREADS": 1}
+    job = muster.submit(["python", script], **fields, env=env, grace=0)
+    work = muster.home.work_directory_of(job.id)
+    until(lambda: any(work.rglob(saved)) or muster.client.status(job).finished_at, "a save", 600)
+
+    muster.finish("true", resources={"cpu": 8}, priority=1)
+    job = muster.wait(job)
+
+    log = muster.client.logs(job)
+    ends = sorted(re.findall(r"rank (\d of \d): (\w+), sum of weights (-?\d+\.\d{6})", log))
+    assert (job.state, job.preemptions) == ("succeeded", 1), log
+    assert [end[:2] for end in ends] == [("0 of 2", "resumed"), ("1 of 2", "resumed")], log
+    assert ends[0][2] == ends[1][2]
+
+
+def test_deepspeed_trains_on_the_gpus_of_several_local_tasks(example):
+    muster = example("deepspeed", "env")
+    job = muster.finish(["deepspeed", "train.py"], replicas=2, resources={"gpu": 1})
+    assert muster.client.logs(job).count("of 2: weights [1.0, 2.0, 3.0, 4.0]") == 2

@@ -1,31 +1,11 @@
-"""What the local backend finds. GPUs here are a stand-in for NVIDIA's management library."""
-
-from types import SimpleNamespace
+"""What the local backend finds."""
 
 import psutil
-import pynvml
 import pytest
 
 from muster.backends.local import host_resources
 
 GIB = 2**30
-
-
-@pytest.fixture
-def four_gpus(monkeypatch):
-    def uuid(index):
-        return f"GPU-{index}abc"
-
-    for name, function in {
-        "nvmlInit": lambda: None,
-        "nvmlDeviceGetCount": lambda: 4,
-        "nvmlDeviceGetHandleByIndex": lambda index: index,
-        "nvmlDeviceGetUUID": uuid,
-        "nvmlDeviceGetName": lambda _: "NVIDIA H100",
-        "nvmlDeviceGetMemoryInfo": lambda _: SimpleNamespace(total=80 * GIB, used=GIB),
-        "nvmlDeviceGetUtilizationRates": lambda _: SimpleNamespace(gpu=75),
-    }.items():
-        monkeypatch.setattr(pynvml, name, function)
 
 
 def test_it_finds_this_machines_cpus_and_memory():
@@ -61,22 +41,3 @@ def test_a_containers_limits_are_found(tmp_path, membership, files):
         (tmp_path / name).write_text(f"{content}\n")
     limits = host_resources.container_limits(tmp_path / "membership", tmp_path)
     assert sorted(limits) == [("cpu", 1500), ("memory", GIB)]
-
-
-@pytest.mark.usefixtures("four_gpus")
-@pytest.mark.parametrize(
-    ("visible", "devices"),
-    [(None, [0, 1, 2, 3]), ("3,1", [3, 1]), ("GPU-2a", [2]), ("1,9,2", [1]), ("", []), ("-1", [])],
-)
-def test_only_the_gpus_left_to_the_server_are_handed_out(visible, devices):
-    found = host_resources.detect({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
-    assert found.node.resources.get("gpu", 0) == 1000 * len(devices)
-    assert [found.device_id(position) for position in range(len(devices))] == devices
-
-
-@pytest.mark.usefixtures("four_gpus")
-def test_gpus_are_described_and_measured():
-    found = host_resources.detect({})
-    assert found.node.resources["gpu_memory"] == 80 * GIB
-    assert "NVIDIA H100" in found.node.labels.values()
-    assert host_resources.measure_gpus(found.gpus[:2]) == (1.5, 2 * GIB)

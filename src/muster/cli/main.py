@@ -41,6 +41,7 @@ _COMMANDS = {
     "tensorboard": "jobs.interactive",
     "secrets": "jobs.secrets",
     "exec": "jobs.exec",
+    "stacks": "jobs.stacks",
     "suspend": "jobs.actions",
     "resume": "jobs.actions",
     "scale": "jobs.actions",

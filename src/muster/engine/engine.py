@@ -21,7 +21,16 @@ from muster.model.queue.spec import QueueConfig
 from muster.model.state import members
 from muster.model.state.external import DesiredJob
 from muster.model.state.faults import placeholder
-from muster.model.state.job import Attempt, Job, JobState, Outcome, Report, Submitter, Usage
+from muster.model.state.job import (
+    Attempt,
+    AttemptEnded,
+    Job,
+    JobState,
+    Outcome,
+    Report,
+    Submitter,
+    Usage,
+)
 from muster.model.state.maintenance import DrainState
 from muster.model.state.service import ServiceState
 from muster.model.state.waiting import waiting_tasks
@@ -217,6 +226,10 @@ class Engine:
         if (attempt := self._lifecycle.report(job, report, now)) is None:
             return
         self.maintenance.note(job, attempt, now)
+        if isinstance(report, AttemptEnded) and report.node_is_broken:
+            self.maintenance.quarantine(
+                attempt.node, f"{attempt.task} of {job.id} {report.message}", now
+            )
         if attempt.outcome is not None:
             if not job.state.finished and not job.external:
                 self._retries.prepare(job, attempt, gang.values(), now)

@@ -103,15 +103,17 @@ class Maintenance:
         elif attempt.outcome is Outcome.LOST:
             return  # people delete pods, and that says nothing of the node
         elif may_be_at_fault(self._nodes, attempt) and self._health.failed(user, attempt, now):
-            quarantined = sum(drain.state == "set_aside" for drain in self.drain_states.values())
-            nodes = len(self._nodes)
-            allowed = max(nodes * _MAX_QUARANTINED, 1)
-            if name not in self.drain_states and nodes > 1 and quarantined < allowed:
-                reason = (
-                    f"{MAX_FAILURES} different jobs failed on it in a row; in the last, "
-                    f"{job.id}, {attempt.task} {attempt.message}"
-                )
-                self._set(name, DrainState("set_aside", reason, now + PROBATION), now)
+            streak = f"{MAX_FAILURES} different jobs failed on it in a row"
+            self.quarantine(
+                name, f"{streak}; in the last, {job.id}, {attempt.task} {attempt.message}", now
+            )
+
+    def quarantine(self, name: str, reason: str, now: float) -> None:
+        """The evidence comes from users' tasks, so it can take only a few nodes, for a while."""
+        quarantined = sum(drain.state == "set_aside" for drain in self.drain_states.values())
+        allowed = max(len(self._nodes) * _MAX_QUARANTINED, 1)
+        if name not in self.drain_states and len(self._nodes) > 1 and quarantined < allowed:
+            self._set(name, DrainState("set_aside", reason, now + PROBATION), now)
 
     def reclaim(self, attempt: Attempt, reason: str, now: float) -> None:
         """Preempt for a node that is going away: an elastic replica alone, or else its gang."""

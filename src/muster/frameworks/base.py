@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from muster.model.errors import InvalidInput
 from muster.model.job.resolved import ResolvedJob, ResolvedRole
 from muster.model.job.spec import JobSpec
+from muster.model.launch import THREAD_COUNTS
 from muster.model.resources import CPU
 from muster.model.state.job import Attempt, Job
 from muster.model.units import MILLI
@@ -40,6 +41,11 @@ def address(task: Attempt, port: str) -> str:
 
 def whole_cpus(role: ResolvedRole) -> int:
     return max(role.resources.get(CPU, MILLI) // MILLI, 1)
+
+
+def threads(role: ResolvedRole, processes: int) -> dict[str, str]:
+    """Each process's share of the task's CPUs, for the libraries that would take all."""
+    return dict.fromkeys(THREAD_COUNTS, str(max(whole_cpus(role) // processes, 1)))
 
 
 def as_shell_text(command: str | tuple[str, ...]) -> str:
@@ -73,6 +79,11 @@ class Gang:
         """By role."""
         return {role: [task.host for task in self.of(role)] for role in self.job.spec.roles}
 
+    @cached_property
+    def is_even(self) -> bool:
+        """Whether each of its nodes has as many of its tasks."""
+        return len({len(tasks) for tasks in self.by_node.values()}) == 1
+
     def rank(self, task: Attempt) -> int:
         return self._first_rank[task.role] + task.index
 
@@ -88,6 +99,9 @@ class Framework:
 
     fixed_size: ClassVar[str] = ""
     """If its roles cannot be elastic, what the error calls such a job: "a JAX cluster"."""
+
+    needs_certificate: ClassVar[bool] = False
+    """Its tasks get a key and a certificate of the job's own, as PEM in MUSTER_PEER_CERTIFICATE."""
 
     def prepare(self, spec: JobSpec) -> JobSpec:
         """Add helper roles and defaults, or raise InvalidInput. Doing it twice changes nothing."""
@@ -108,6 +122,10 @@ class Framework:
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:
         """The job's own `env` goes over these."""
         return {}
+
+    def visible_devices(self, gang: Gang, task: Attempt) -> tuple[int, ...]:
+        """The GPUs of its node that it sees, if it shares a machine with its peers."""
+        return task.devices
 
     def scales_in_place(self, before: ResolvedJob, after: ResolvedJob, role: str) -> bool:
         """Whether the other tasks can run on while a role changes its size."""

@@ -13,7 +13,7 @@ from itertools import groupby
 from typing import ClassVar
 
 from muster.frameworks import scripts
-from muster.frameworks.base import Gang, bind_address, whole_cpus
+from muster.frameworks.base import Gang, bind_address, threads, whole_cpus
 from muster.frameworks.pytorch import PyTorch
 from muster.model.job.dialects import BARRIER_DIRECTORY
 from muster.model.job.resolved import ResolvedJob
@@ -206,6 +206,7 @@ all=$(echo "$hosts" | tr , '\n' | wc -l)
 [ "$tasks" -ge "$nodes" ] || nodes=$tasks
 quoted() { for word; do printf "'%s' " "$(printf %s "$word" | sed "s/'/'\\\\''/g")"; done; }
 exported() (
+  unset ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES
   unset CUDA_VISIBLE_DEVICES NVIDIA_VISIBLE_DEVICES HOSTNAME TMPDIR
   unset $(env | sed -n 's/^\(MUSTER_[A-Z0-9_]*\)=.*/\1/p')
   export -p
@@ -286,6 +287,7 @@ class Slurm(Dialect):
             "OMPI_MCA_orte_default_hostfile": hostfile,
             "PRTE_MCA_prte_default_hostfile": hostfile,
         }
+        variables |= threads(role, max(shares[0], 1))
         if memory := role.resources.get(MEMORY):
             variables["SLURM_MEM_PER_NODE"] = memory // MIB
         if task.devices:

@@ -22,6 +22,7 @@ need flink 'install Flink where the tasks run, or set FLINK_HOME'
 own=${FLINK_CONF_DIR:-$FLINK_HOME/conf}
 export FLINK_CONF_DIR="$MUSTER_FOLDER/conf" FLINK_LOG_DIR="$MUSTER_FOLDER"
 export FLINK_PID_DIR="$MUSTER_FOLDER"
+share PATH FLINK_HOME FLINK_CONF_DIR FLINK_LOG_DIR
 cp -RL "$own" "$FLINK_CONF_DIR" && chmod -R u+w "$FLINK_CONF_DIR" || exit
 """
 # Whoever reaches its REST or RPC port can run code, and mutual TLS is the only lock that Flink has.
@@ -53,7 +54,9 @@ class Flink(LeadAndWorkers):
         if task.role != self.lead:
             return {}
         # Without this, `python job.py` would start a small cluster of its own.
-        return {"SUBMIT_ARGS": f"remote -m {address(task, _REST)}"}
+        # The scheme of `-m` overrides what the settings say of TLS.
+        is_locked = any(link.app == "flink" for link in gang.job.spec.links.values())
+        return {"SUBMIT_ARGS": f"remote -m {'https://' * is_locked}{address(task, _REST)}"}
 
     def lead_script(self, gang: Gang, task: Attempt) -> str:
         workers = [role for role in gang.job.spec.roles.values() if not role.command]

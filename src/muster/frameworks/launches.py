@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from muster.frameworks import scripts
+from muster.frameworks import pytorch, scripts
 from muster.frameworks.base import Gang, address
 from muster.frameworks.dialects import dialect_of, expand, write_files
 from muster.frameworks.registry import framework_of
@@ -22,6 +22,7 @@ _NEED_NO_SCRIPT = ("", "jax", "mxnet", "pytorch", "tensorflow")
 
 def prepare(spec: JobSpec) -> JobSpec:
     """The job with its framework's roles and defaults, or InvalidInput if it cannot run."""
+    spec = pytorch.implied(spec)
     framework = framework_of(spec)
     spec = framework.prepare(spec)
     for name, role in spec.roles.items():
@@ -57,7 +58,8 @@ def launches(job: Job, attempts: Iterable[Attempt]) -> list[Launch]:
         role = spec.roles[attempt.role]
         command = role.command or ()
         argv = ("/bin/sh", "-c", command) if isinstance(command, str) else command
-        env = {name: str(value) for name, value in framework.variables(gang, attempt).items()}
+        env = pytorch.thread_shares(gang, attempt)
+        env |= {name: str(value) for name, value in framework.variables(gang, attempt).items()}
         env |= {name: str(value) for name, value in dialect.variables(gang, attempt, env).items()}
         stated, own = spec.env | role.env, shared | _task_variables(gang, attempt)
         if spec.dialect in WITH_REFERENCES:
@@ -75,7 +77,8 @@ def launches(job: Job, attempts: Iterable[Attempt]) -> list[Launch]:
             argv = scripts.around(before + (script or 'exec "$@"'), argv)
             env = scripts.variables(job, attempt) | env
         limits = role.request, spec.timeout, spec.grace
-        result.append(Launch(job, attempt, argv, env, *limits, mounted))
+        devices = framework.visible_devices(gang, attempt)
+        result.append(Launch(job, attempt, argv, env, *limits, mounted, devices))
     return result
 
 

@@ -5,6 +5,7 @@ A script has the command as `"$@"`, and:
 - `$MUSTER_FOLDER`, a private directory that ends with the task;
 - `$MUSTER_PEER_KEY`, a secret that only the job's tasks know;
 - `beside WHAT COMMAND...`, which starts a server whose end is the task's end too;
+- `share NAME...`, which gives these exported variables to `muster exec` too;
 - `await WHAT COMMAND...`, which repeats a check until it passes or the start timeout is over.
 """
 
@@ -12,6 +13,7 @@ from __future__ import annotations
 
 import hmac
 import shlex
+from collections.abc import Sequence
 
 from muster.model.job.pod import OWN_DIRECTORY, PEER_TIMEOUT_IN_PODS
 from muster.model.state.job import Attempt, Job
@@ -27,6 +29,7 @@ trap : TERM
 exec 3>&2 2>/dev/null
 (exec /bin/sh -c "$0" muster "$@" 2>&3 3>&-)
 status=$?
+[ ! -s "$MUSTER_FOLDER/status" ] || read -r status <"$MUSTER_FOLDER/status"
 rm -rf "$MUSTER_FOLDER"
 exit $status"""
 
@@ -49,8 +52,12 @@ beside() {
     status=$?
     tail -n 30 "$MUSTER_FOLDER/server.log"
     (give_up "$what ended with code $status")
+    echo $((status ? status : 1)) >"$MUSTER_FOLDER/status"
     kill -KILL $$
   ) &
+}
+share() {
+  for _name; do export -p | grep -E "^(export|declare -x) $_name="; done >>"$MUSTER_FOLDER/shared"
 }
 await() {
   _what=$1 _timeout=$MUSTER_START_TIMEOUT; shift
@@ -70,6 +77,12 @@ await() {
 def around(script: str, argv: tuple[str, ...]) -> tuple[str, ...]:
     """The command's words stay arguments throughout, so that no shell reads them."""
     return ("/bin/sh", "-c", _WITH_DIRECTORY, _FUNCTIONS + script, *argv)
+
+
+def joining(argv: Sequence[str]) -> tuple[str, ...]:
+    """For a command beside a task, which should find the job's cluster as the task does."""
+    shared = '"$MUSTER_FOLDER/shared"'
+    return ("/bin/sh", "-c", f'[ ! -r {shared} ] || . {shared}; exec "$@"', "muster", *argv)
 
 
 def variables(job: Job, task: Attempt) -> dict[str, str]:

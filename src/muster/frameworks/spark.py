@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import math
 from collections.abc import Mapping
 
 from muster.frameworks import scripts
@@ -10,9 +12,9 @@ from muster.frameworks.lead_and_workers import LeadAndWorkers, with_page
 from muster.model.errors import InvalidInput
 from muster.model.job.resolved import ResolvedRole
 from muster.model.job.spec import JobSpec
-from muster.model.resources import MEMORY
+from muster.model.resources import GPU, MEMORY
 from muster.model.state.job import Attempt
-from muster.model.units import MIB, format_bytes
+from muster.model.units import MIB, MILLI, format_bytes
 
 _MASTER, _MASTER_UI, _UI, _HISTORY = "spark-master", "spark-master-ui", "ui", "history"
 _DAEMON = ("env", "SPARK_DAEMON_MEMORY=256m", "spark-class")
@@ -26,6 +28,8 @@ PATH=$PATH:${SPARK_HOME:-/opt/spark}/bin
 need spark-class 'install Spark where the tasks run, or set SPARK_HOME'
 own=${SPARK_CONF_DIR:-${SPARK_HOME:-/opt/spark}/conf}
 export SPARK_CONF_DIR="$MUSTER_FOLDER/conf"
+export PATH
+share PATH SPARK_CONF_DIR
 mkdir "$SPARK_CONF_DIR"
 [ ! -d "$own" ] || { cp -RL "$own/." "$SPARK_CONF_DIR" && chmod -R u+w "$SPARK_CONF_DIR"; }
 put() { printf '\\n%s %s' "$1" "$2" >>"$SPARK_CONF_DIR/spark-defaults.conf"; }
@@ -139,6 +143,8 @@ class Spark(LeadAndWorkers):
         }
         if heaps := list(filter(None, map(_heap, workers))):
             settings["spark.executor.memory"] = f"{min(heaps)}m"
+        if gpus := min(map(_gpus, workers), default=0):
+            settings["spark.executor.resource.gpu.amount"] = gpus
         if memory := gang.role(task).resources.get(MEMORY):
             settings["spark.driver.memory"] = f"{_heap_within(max(memory, _MIN_MEMORY))}m"
         master = [*_DAEMON, "org.apache.spark.deploy.master.Master", "--host", task.host]
@@ -163,6 +169,8 @@ class Spark(LeadAndWorkers):
             worker += ["--memory", f"{heap}m"]
         return (
             _SET_UP_DAEMON
+            + scripts.line("put", "spark.master", f"spark://{address(driver, _MASTER)}")
+            + _offer_gpus(len(task.devices))
             + _QUIET_WORKER
             + 'export SPARK_LOCAL_DIRS="${SPARK_LOCAL_DIRS:-$MUSTER_FOLDER}"\n'
             + _await_master(driver)
@@ -194,6 +202,23 @@ def _own_address(task: Attempt) -> dict[str, str]:
 def _find_events(task: Attempt) -> str:
     """Pods share no directory, unless someone names one."""
     return _LOCAL_EVENTS + _MAKE_EVENTS if task.capabilities.shares_directory else _MAKE_EVENTS
+
+
+def _gpus(role: ResolvedRole) -> int:
+    wanted: int = role.resources.get(GPU, 0)
+    return math.ceil(wanted / MILLI)
+
+
+def _offer_gpus(count: int) -> str:
+    """The addresses count from 0, as CUDA does among the devices that the task sees."""
+    if not count:
+        return ""
+    found = json.dumps({"name": "gpu", "addresses": [*map(str, range(count))]})
+    return scripts.write("gpus", f"#!/bin/sh\necho '{found}'") + (
+        'chmod +x "$MUSTER_FOLDER/gpus"\n'
+        f"put spark.worker.resource.gpu.amount {count}\n"
+        'put spark.worker.resource.gpu.discoveryScript "$MUSTER_FOLDER/gpus"\n'
+    )
 
 
 def _await_master(driver: Attempt) -> str:

@@ -98,6 +98,8 @@ class ClusterSpec(Spec):
     """The extended resource that `gpu` maps to."""
     gpu_sharing: GpuSharing | None = None
     """Needed by jobs that request a fractional GPU."""
+    check: Text | None = Field(default=None, max_length=65536)
+    """A shell command that each pod with GPUs runs first. If it fails, the node is quarantined."""
     scheduler_name: ObjectName = "muster"
     """Pods that others create with this `schedulerName` join Muster's queues."""
     pod_groups: bool = True

@@ -14,6 +14,11 @@ from muster.model.job.code_limits import DIGEST
 from muster.model.resources import Resources
 from muster.model.state.job import Attempt, Job
 
+THREAD_COUNTS = (
+    *(f"{library}_NUM_THREADS" for library in ("OMP", "MKL", "OPENBLAS", "NUMEXPR")),
+    "VECLIB_MAXIMUM_THREADS",
+)
+
 
 class ProcessSettings(Spec):
     """What a child process would inherit from the submitter."""
@@ -55,3 +60,4 @@ class Launch:
     timeout: float | None
     grace: float
     files: Mapping[str, str] = field(default_factory=dict)  # for a pod: their text, by path
+    visible_devices: tuple[int, ...] = ()  # its own, and perhaps those of its peers on the node

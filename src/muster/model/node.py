@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import model_validator
@@ -17,6 +19,16 @@ NODE_LABEL = "node"  # the node's name, unless the node has a label of its own b
 CLUSTER_LABEL = "cluster"  # likewise, its cluster
 ARCH_LABEL = "arch"  # such as amd64 or arm64
 GPU_MODEL_LABEL = "gpu_model"  # such as A100
+
+
+@lru_cache(maxsize=4096)
+def model_words(model: str) -> str:
+    return f" {' '.join(re.findall('[a-z0-9]+', model.lower()))} "
+
+
+def is_model(label: str, wanted: Iterable[str]) -> bool:
+    """By whole words, so `A100` is an NVIDIA-A100-SXM4-40GB, and no A10 or A1000."""
+    return any(name == label or model_words(name) in model_words(label) for name in wanted)
 
 
 class Taint(Spec):
@@ -52,6 +64,7 @@ class Node:
     taints: tuple[Taint, ...] = ()
     data: tuple[str, ...] = ()  # names of the data sets that it holds
     foreign: Resources = field(default_factory=Resources)  # taken by work that is not Muster's
+    broken_gpus: tuple[int, ...] = ()  # by position; `foreign` counts them too
     load: float | None = None  # measured CPU use, from 0 to 1; else its tasks' use is summed
     until: float | None = None  # it is being drained, and takes only jobs that will end by then
     backend: str = LOCAL_BACKEND  # the name of the one that runs its tasks

@@ -28,6 +28,14 @@ def keystore(secret: str) -> str:
     return base64.b64encode(store).decode()
 
 
+@lru_cache(maxsize=16)
+def pem(secret: str) -> str:
+    """The key, with no password, and then the certificate."""
+    key, certificate = _identity(secret)
+    plain = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    return (plain + certificate.public_bytes(_PEM)).decode()
+
+
 def client_context(secret: str) -> ssl.SSLContext:
     key, certificate = _identity(secret)
     locked = serialization.BestAvailableEncryption(secret.encode())

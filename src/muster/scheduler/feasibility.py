@@ -44,7 +44,9 @@ class Feasibility:
 
     def note_node(self, name: str, node: Node | None) -> None:
         # Other schedulers' pods come and go, so they do not limit what can ever fit.
-        self._pending[name] = replace(node, foreign=Resources()) if node and node.foreign else node
+        self._pending[name] = (
+            replace(node, foreign=Resources(), broken_gpus=()) if node and node.foreign else node
+        )
 
     def admit(self, spec: ResolvedJob, submitter: Submitter) -> str:
         tree = self._state.tree

@@ -21,6 +21,8 @@ from muster.api.auth.middleware import Caller
 from muster.api.auth.rate_limit import release_slot
 from muster.api.context import Context, ContextDep
 from muster.api.requests import ExecRequest, StrictRoute
+from muster.frameworks import framework_of, scripts
+from muster.frameworks.lead_and_workers import LeadAndWorkers
 from muster.model.errors import Conflict, InvalidInput, MusterError, NotFound, quoted, suggestion
 from muster.model.state.job import Attempt, AttemptState
 from muster.model.units import MIB
@@ -66,6 +68,8 @@ async def execute(
     audit_middleware.annotate(detail=f"{request.command[0]} in {attempt.task}")
     if session in _sessions:
         raise Conflict("this command is running already")
+    if isinstance(framework_of(job.spec), LeadAndWorkers):
+        request = request.model_copy(update={"command": scripts.joining(request.command)})
     records = _run(context, attempt, request, session, _Session(caller.user))
     return StreamingResponse(records, media_type="application/x-ndjson")
 

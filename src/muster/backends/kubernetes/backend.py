@@ -246,7 +246,8 @@ class KubernetesBackend(Cluster):
         namespace = self._namespace_of(job)
         ships = job.spec.pod is None or job.spec.pod.ship_code
         code = self._services.code.of(job) if ships else None
-        requests = [StartRequest(launch, namespace, peers, code, secrets) for launch in launches]
+        check = self._queues.pod_policy(job.queue).check
+        requests = [StartRequest(each, namespace, peers, code, secrets, check) for each in launches]
         self._soon(self._tasks.start, requests, any(a.outcome is not None for a in gang))
 
     def stop(self, attempt: Attempt) -> None:

@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from muster.backends.local import inheritance, processes
+from muster.backends.local import gpus, inheritance, processes
 from muster.backends.local.accounts import UnixAccount, UnixAccounts, helper_options, make_task_dir
 from muster.backends.local.container import find_engine
 from muster.backends.local.execute import execute
@@ -33,10 +33,11 @@ from muster.model.backend import LOCAL_BACKEND, Capabilities
 from muster.model.errors import Conflict, NotFound, Problem, Refused, quoted
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import is_set_by_muster
-from muster.model.launch import Launch, ProcessSettings, SubmitContext
+from muster.model.launch import THREAD_COUNTS, Launch, ProcessSettings, SubmitContext
 from muster.model.node import Node
-from muster.model.resources import CPU, MEMORY, Resources
-from muster.model.state.job import Attempt, AttemptSampled, Job, Outcome, Report
+from muster.model.reports import NodesChanged
+from muster.model.resources import CPU, GPU, MEMORY, Resources
+from muster.model.state.job import Attempt, AttemptEnded, AttemptSampled, Job, Outcome, Report
 from muster.model.units import MILLI
 from muster.model.views.exec import Command, Write
 from muster.staging.plan import Plan, is_url, plan_for
@@ -47,8 +48,6 @@ _MIN_DEFAULT_CPU = 10
 _MAX_TASKS = 4096  # of one job: its peers' addresses must fit in one variable
 _SWEEP_EVERY = 2.0  # only while tasks run: for samples, and for supervisors that were killed
 _RESEND_AFTER = 10.0
-_THREAD_COUNTS = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"]
-_THREAD_COUNTS += ["NUMEXPR_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"]
 _LOOPBACK_INTERFACE = "lo0" if sys.platform == "darwin" else "lo"
 
 logger = logging.getLogger(__name__)
@@ -64,6 +63,8 @@ class LocalBackend(Backend):
         self._services = services
         self._home = home = services.home
         self._host = host
+        self._health = gpus.Health(host.gpus)
+        self._health.check()
         self._contexts = home.submit_contexts
         self._pipe_path = home.path / "doorbell"
         self._ports = Ports()
@@ -89,7 +90,13 @@ class LocalBackend(Backend):
         self._launcher.close()
 
     def nodes(self) -> list[Node]:
-        return [self._host.node]
+        node = self._host.node
+        offered = range(node.resources.get(GPU, 0) // MILLI)
+        if not (broken := {at: why for at, why in self._health.broken.items() if at in offered}):
+            return [node]
+        labels = {**node.labels, "broken_gpus": "; ".join(broken.values())}
+        lost = Resources({GPU: len(broken) * MILLI})
+        return [replace(node, labels=labels, foreign=lost, broken_gpus=tuple(broken))]
 
     def adopt(self, jobs: Collection[str], attempts: Sequence[Attempt]) -> list[Report]:
         for path in self._contexts.iterdir():
@@ -200,6 +207,11 @@ class LocalBackend(Backend):
         with self._lock:
             watches = [self._watch(launch.attempt) for launch in launches]
             self._archive_logs(watches)
+            if fault := self._gpu_fault([launch.attempt for launch in launches]):
+                for watch in watches:
+                    self._forget(watch)
+                    self._listener(watch.end(Outcome.LOST, f"did not start, since {fault}"))
+                return
             try:
                 for watch in watches:
                     self._prepare(watch)
@@ -273,8 +285,8 @@ class LocalBackend(Backend):
     def _watch(self, attempt: Attempt) -> Watch:
         if not self._watches:
             self._wakeup.wake()  # ends the listener's idle sleep
-        gpus = [self._host.gpus[i] for i in attempt.devices if i < len(self._host.gpus)]
-        watch = Watch(attempt, self._home.directory_of(attempt), gpus)
+        real = [self._host.gpus[i] for i in attempt.devices if i < len(self._host.gpus)]
+        watch = Watch(attempt, self._home.directory_of(attempt), real)
         return self._watches.setdefault(attempt.name, watch)
 
     def _prepare(self, watch: Watch) -> None:
@@ -296,14 +308,12 @@ class LocalBackend(Backend):
     ) -> TaskConfig:
         attempt, spec = launch.attempt, launch.job.spec
         threads = str(max(launch.resources[CPU] // MILLI, 1))
-        defaults = dict.fromkeys(_THREAD_COUNTS, threads) | {
+        defaults = dict.fromkeys(THREAD_COUNTS, threads) | {
             "PYTHONUNBUFFERED": "1",  # output goes to a pipe, where Python would hold it back
             "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
         }
-        devices = [self._host.device_id(position) for position in attempt.devices]
-        fixed = {
-            "CUDA_VISIBLE_DEVICES": ",".join(map(str, devices)),
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+        devices = [*map(self._host.device_id, launch.visible_devices or attempt.devices)]
+        fixed = gpus.variables(devices, amd=self._host.has_amd_gpus) | {
             "MUSTER_CHECKPOINT_DIR": str(self._checkpoints(attempt.job)),
             processes.MARKER: attempt.name,
         }
@@ -348,7 +358,7 @@ class LocalBackend(Backend):
             words=len(("sh", "-c", command) if isinstance(command, str) else command),
         )
 
-    def _provision(self, config: TaskConfig, launch: Launch, gpus: list[int]) -> TaskConfig:
+    def _provision(self, config: TaskConfig, launch: Launch, devices: list[str]) -> TaskConfig:
         """Add the job's data, packages and container."""
         spec, attempt, account, plan = launch.job.spec, launch.attempt, config.account, Plan()
         work = self._home.work_directory_of(attempt.job) / Path(config.folder).name / "work"
@@ -372,7 +382,7 @@ class LocalBackend(Backend):
             readable = [copy.path for copy in plan.inputs]
             readable += [config.env[variable] for variable in spec.checkpoints_of]
             image = spec.roles[attempt.role].image or spec.image
-            container = ContainerConfig(spec.container, image, writable, readable, gpus)
+            container = ContainerConfig(spec.container, image, writable, readable, devices)
             config = replace(config, container=container)
         return replace(config, argv=list(with_packages(launch, str(cache), config.cause)))
 
@@ -424,7 +434,19 @@ class LocalBackend(Backend):
             return []
         if watch.ended:
             self._forget(watch)
+            end = reports[-1]
+            assert isinstance(end, AttemptEnded)
+            if end.outcome is Outcome.FAILED and (why := self._gpu_fault([watch.attempt])):
+                reports[-1] = replace(end, outcome=Outcome.LOST, message=f"was lost, since {why}")
         return reports
+
+    def _gpu_fault(self, attempts: Sequence[Attempt]) -> str | None:
+        """What is wrong with a device of these tasks. The scheduler learns of all that are."""
+        used = [device for attempt in attempts for device in attempt.devices]
+        if used and self._health.check():
+            logger.warning("leaving GPUs unused: %s", "; ".join(self._health.broken.values()))
+            self._listener(NodesChanged(tuple(self.nodes())))
+        return next(filter(None, map(self._health.broken.get, used)), None)
 
     def _forget(self, watch: Watch) -> None:
         del self._watches[watch.attempt.name]

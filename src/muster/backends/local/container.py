@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import getpass
 import io
 import json
 import math
@@ -83,14 +84,20 @@ class Container(Descendants):
             words += ["--mount", _csv("type=bind", f"source={path}", f"target={path}", *access)]
         if limit := config.memory_limit:
             words += ["--memory", str(limit), "--memory-swap", str(limit)]
-        env = {"HOME": f"{config.work}/home"} | config.env
+        # The image has no name for the id, and PyTorch asks for one unless a variable gives it.
+        user = config.account.name if config.account else getpass.getuser()
+        env = {"HOME": f"{config.work}/home", "USER": user, "LOGNAME": user} | config.env
         env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(len(spec.gpus))))
         if not spec.gpus:
             env["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images would otherwise see them all
+        elif "ROCR_VISIBLE_DEVICES" in env:
+            words += ["--device=/dev/kfd", "--device=/dev/dri"]
+            groups = {path.stat().st_gid for path in Path("/dev").glob("kfd")}
+            words += [f"--group-add={group}" for group in groups]
         elif podman:
             words += [f"--device=nvidia.com/gpu={gpu}" for gpu in spec.gpus]
         else:
-            words += ["--gpus", _csv(f"device={','.join(map(str, spec.gpus))}")]
+            words += ["--gpus", _csv(f"device={','.join(spec.gpus)}")]
         words += [f"--env={name}={value}" for name, value in env.items() if name not in secrets]
         words += [f"--env={name}" for name in secrets]
         settings = config.work, f"{umask:03o}", str(math.ceil(config.grace * 10))

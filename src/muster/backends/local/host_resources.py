@@ -13,66 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import psutil
-import pynvml
 
+from muster.backends.local import gpus
+from muster.backends.local.gpus import Gpu
 from muster.model.errors import InvalidInput, Problem, quoted
 from muster.model.node import ARCH_LABEL, GPU_MODEL_LABEL, Node
 from muster.model.resources import CPU, GPU, GPU_MEMORY, MEMORY, Resources
 from muster.model.units import MILLI
-
-
-@dataclass(frozen=True, slots=True)
-class Gpu:
-    index: int  # in the order of the PCI bus
-    uuid: str
-    model: str
-    memory: int
-
-
-def detect_gpus(visible: str | None) -> list[Gpu]:
-    """The NVIDIA GPUs that `visible`, a value of CUDA_VISIBLE_DEVICES, leaves to us."""
-    try:
-        pynvml.nvmlInit()
-        count = pynvml.nvmlDeviceGetCount()
-    except pynvml.NVMLError:
-        return []
-    gpus = [gpu for index in range(count) if (gpu := _describe_gpu(index))]
-    if visible is None:
-        return gpus
-    allowed: list[Gpu] = []
-    for entry in map(str.strip, visible.split(",")):
-        by_uuid = entry.startswith("GPU-")
-        named = [g for g in gpus if entry == (g.uuid[: len(entry)] if by_uuid else str(g.index))]
-        if len(named) != 1 or named[0] in allowed:
-            break  # as CUDA does at the first bad entry
-        allowed += named
-    return allowed
-
-
-def measure_gpus(gpus: Iterable[Gpu]) -> tuple[float, int] | None:
-    """How busy these devices are, in whole GPUs, and the memory in use on them."""
-    busy, memory = 0.0, 0
-    try:
-        for gpu in gpus:
-            handle = pynvml.nvmlDeviceGetHandleByIndex(gpu.index)
-            busy += pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
-            memory += pynvml.nvmlDeviceGetMemoryInfo(handle).used
-    except pynvml.NVMLError:
-        return None
-    return busy, memory
-
-
-def _describe_gpu(index: int) -> Gpu | None:
-    try:
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        uuid, model = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-    except pynvml.NVMLError:  # not ours to use, or it has fallen off the bus
-        return None
-    try:
-        return Gpu(index, uuid, model, pynvml.nvmlDeviceGetMemoryInfo(handle).total)
-    except pynvml.NVMLError:  # it shares the machine's memory and reports none of its own
-        return Gpu(index, uuid, model, 0)
-
 
 OVERRIDE = "MUSTER_LOCAL_RESOURCES"
 NODE_NAME = "local"  # not the host's name, which changes as a laptop moves between networks
@@ -85,15 +32,19 @@ class HostResources:
     node: Node
     gpus: list[Gpu]  # the real ones; an override may claim more
 
-    def device_id(self, position: int) -> int:
-        """The index by which CUDA knows the node's GPU at this position."""
+    @property
+    def has_amd_gpus(self) -> bool:
+        return any(gpu.amd_device for gpu in self.gpus)
+
+    def device_id(self, position: int) -> str:
+        """Drivers disagree on indexes, so only a GPU that does not exist goes by one."""
         if position < len(self.gpus):
-            return self.gpus[position].index
-        return position - len(self.gpus) + max((gpu.index + 1 for gpu in self.gpus), default=0)
+            return self.gpus[position].uuid
+        return str(position - len(self.gpus) + max((g.index + 1 for g in self.gpus), default=0))
 
 
 def detect(environ: Mapping[str, str]) -> HostResources:
-    found = detect_gpus(environ.get("CUDA_VISIBLE_DEVICES"))
+    found = gpus.detect(environ)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     amounts = {CPU: (cpus or 1) * MILLI, MEMORY: psutil.virtual_memory().total}
     for name, limit in container_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")):

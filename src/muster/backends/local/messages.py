@@ -20,7 +20,7 @@ class ContainerConfig:
     image: str
     writable: list[str]  # paths of this machine, which the container has under the same names
     readable: list[str]
-    gpus: list[int]
+    gpus: list[str]
 
 
 @dataclass(frozen=True, slots=True)

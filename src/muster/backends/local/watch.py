@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from muster.backends.local import container, processes
-from muster.backends.local.host_resources import Gpu, measure_gpus
+from muster.backends.local.gpus import Gpu, measure
 from muster.backends.local.messages import STOP_SIGNAL, TaskConfig
 from muster.backends.local.record import Record, Slot
 from muster.home import boot_id
@@ -64,7 +64,7 @@ class Watch:
             reports.append(AttemptStarted(*self.attempt.identity, start["at"]))
         if usage := record.read(Slot.USAGE):
             if self.gpus and not end:
-                self.gpu_use = measure_gpus(self.gpus) or self.gpu_use
+                self.gpu_use = measure(self.gpus) or self.gpu_use
             known = {name: usage[name] for name in usage.keys() & _USAGE_FIELDS}
             self.usage = Usage(**known, gpu=self.gpu_use[0], gpu_memory=self.gpu_use[1])
 

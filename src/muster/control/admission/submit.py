@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from muster.backends.router import BackendRouter
 from muster.control.admission import checkpoint_refs
 from muster.control.clusters.selection import WeightedRoundRobin
 from muster.engine import Engine
+from muster.frameworks import pytorch
 from muster.model.errors import (
     Busy,
     Conflict,
@@ -24,6 +25,7 @@ from muster.model.errors import (
     quoted,
 )
 from muster.model.job.batch import of_job
+from muster.model.job.resolve import with_pod_defaults
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.workflow import each_job
 from muster.model.launch import SubmitContext
@@ -176,6 +178,21 @@ class Admission:
     ) -> tuple[ResolvedJob, str]:
         """Like `admit`, for a spec that has roles. Returns it with its queue."""
         spec = checkpoint_refs.resolve(spec, submitter.user, self._store, self._backends, siblings)
+        spec, queue = self._route(spec, submitter, now)
+        if spec.image and all(b.capabilities.needs_image for b in self._backends.candidates(spec)):
+            if defaults := self._engine.queues.pod_policy(queue).defaults:
+                spec, queue = self._route(with_pod_defaults(spec, defaults), submitter, now)
+            for fewer in pytorch.grouped(spec):
+                with suppress(Refused):  # no node is that large
+                    fewer = self._backends.admit(fewer)
+                    spec, queue = fewer, self._engine.scheduler.admit(fewer, submitter, now)
+                    break
+        self._backends.permit(spec, queue, submitter.user)
+        return spec, queue
+
+    def _route(
+        self, spec: ResolvedJob, submitter: Submitter, now: float
+    ) -> tuple[ResolvedJob, str]:
         spec = self._backends.admit(spec)
         try:
             queue = self._engine.scheduler.admit(spec, submitter, now)
@@ -185,7 +202,6 @@ class Admission:
             if outages := self._backends.outages(spec):  # so what would fit is not known
                 raise Unavailable("\n".join([str(refusal), *outages])) from None
             raise
-        self._backends.permit(spec, queue, submitter.user)
         return spec, queue
 
     def _has_unreported_nodes(self, backend: Backend) -> bool:

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from muster.backends.router import BackendRouter
 from muster.control.proxy.routes import routes_of
+from muster.frameworks import framework_of
 from muster.frameworks.base import bind_address
 from muster.home import Home
 from muster.model.job.links import SECRET_VARIABLE
@@ -67,6 +68,10 @@ class RoutePublisher:
             from muster.proxy.job_certificate import keystore  # slow to import
 
             env["MUSTER_LINK_KEYSTORE"] = keystore(env[SECRET_VARIABLE])
+        if job.spec.framework and framework_of(job.spec).needs_certificate:
+            from muster.proxy.job_certificate import pem
+
+            env["MUSTER_PEER_CERTIFICATE"] = pem(job.peer_key)
         if job.service_state:
             env[HOST_VARIABLE] = bind_address(launch.attempt)
         return replace(launch, env={**launch.env, **env}) if env else launch

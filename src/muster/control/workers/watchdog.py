@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from muster.backends.router import BackendRouter
 from muster.control.workers.worker import Ask, BackgroundWorker
+from muster.engine import Engine
 from muster.lifecycle.hangs import HangDetector
+from muster.model import stacks
+from muster.model.errors import MusterError
 from muster.model.state.job import Attempt, AttemptState, Job, JobState, Outcome
 from muster.model.units import MIB
+from muster.model.views.exec import Command
 
 _POLLS_PER_LIMIT = 5
 _MIN_POLL, _MAX_POLL = 0.1, 30.0
 _MAX_READ = 4 * MIB  # in one poll, from the end
+_DUMPS_AT_ONCE, _DUMP_TIMEOUT = 16, 20.0
+_MAX_REPORT, _MAX_VERDICT = 16_000, 1000  # characters
 
 
 @dataclass(slots=True)
@@ -58,11 +66,43 @@ class Watchdog(BackgroundWorker):
             for attempt in running:
                 self._read_output(watched, attempt)
             if finding := watched.detector.judge(running, time.monotonic()):
-                self._report(job, watched.run, *finding)
+                found = self._stacks(running) if finding[0] is Outcome.HUNG else []
+                self._report(job, watched.run, *finding, found)
         return min((watched.every for watched in jobs.values()), default=None)
 
-    def _report(self, job: str, run: int, finding: Outcome, reason: str) -> None:
-        self._change(lambda engine, now: engine.report_hang(job, run, finding, reason, now))
+    def _report(
+        self, job: str, run: int, finding: Outcome, reason: str, found: list[stacks.Stack]
+    ) -> None:
+        verdict = stacks.compare(found)
+
+        def report(engine: Engine, now: float) -> None:
+            if verdict and (record := engine.jobs.get(job)):
+                engine.notice(record, f"Python stacks:\n{stacks.report(found)[:_MAX_REPORT]}", now)
+            why = f"{reason}; {verdict[:_MAX_VERDICT]}" if verdict else reason
+            engine.report_hang(job, run, finding, why, now)
+
+        self._change(report)
+
+    def _stacks(self, running: list[Attempt]) -> list[stacks.Stack]:
+        """Of those tasks that answer in time, before they are stopped."""
+        outputs = {attempt.task: bytearray() for attempt in running}
+
+        async def dump(attempt: Attempt, turn: asyncio.Semaphore) -> None:
+            async def write(_: int, data: bytes) -> None:
+                outputs[attempt.task] += data[: MIB - len(outputs[attempt.task])]
+
+            async with turn:
+                with suppress(MusterError, OSError):
+                    await self._backends.of(attempt).execute(attempt, Command(stacks.DUMP), write)
+
+        async def dump_all() -> None:
+            turn = asyncio.Semaphore(_DUMPS_AT_ONCE)
+            dumps = asyncio.gather(*(dump(attempt, turn) for attempt in running))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(dumps, _DUMP_TIMEOUT)
+
+        asyncio.run(dump_all())
+        return stacks.parse({task: out.decode(errors="replace") for task, out in outputs.items()})
 
     def _read_output(self, watched: _Watched, attempt: Attempt) -> None:
         size = self._backends.log_size(attempt)

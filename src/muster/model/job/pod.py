@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from muster.model import units
-from muster.model.base import Spec, matching, one_or_many, parse_text
+from muster.model.base import Spec, Text, Whole, matching, one_or_many, parse_text
 from muster.model.errors import quoted
 from muster.model.job.placement import Texts
 
@@ -106,6 +106,27 @@ class Volume(Spec):
         return self
 
 
+_Device = Annotated[
+    str, BeforeValidator(matching(r"[a-z0-9.-]+/[\w.-]+", "a name such as rdma/hca_shared"))
+]
+_Attachment = Annotated[
+    str, BeforeValidator(matching(r"([a-z0-9-]+/)?[a-z0-9.-]+", "NAME or NAMESPACE/NAME"))
+]
+
+
+class Network(Spec):
+    """A fast network between pods. The queue must grant each part in `pods.networks`."""
+
+    rdma: dict[_Device, Annotated[Whole, Field(ge=1, le=1024)]] = Field(
+        default_factory=dict, max_length=32
+    )
+    """How many of each RDMA resource a pod gets. It may then lock memory."""
+    host: bool = False
+    """Pods use their node's own network."""
+    attach: Annotated[tuple[_Attachment, ...], BeforeValidator(one_or_many)] = ()
+    """Secondary networks, by the names of their NetworkAttachmentDefinitions."""
+
+
 class RolePod(Spec):
     """Used on Kubernetes only. At the top of a job it holds for every role, and a role may add."""
 
@@ -121,6 +142,8 @@ class RolePod(Spec):
     """Environment variables from Kubernetes Secrets, such as `{HF_TOKEN: hub/token}`."""
     shared_memory: Size | None = None
     """The size of /dev/shm, which counts towards `memory`. The default is all of `memory`."""
+    network: Network | None = None
+    """RDMA devices, the node's network or secondary networks."""
     patch: Annotated[dict[str, Any], AfterValidator(_json)] = Field(default_factory=dict)
     """Part of a Pod, merged into the one that Muster makes. Its container is named `main`."""
 
@@ -155,5 +178,11 @@ class PodPolicy(Spec):
     """Linux capabilities that may be added, such as `IPC_LOCK`."""
     priority_classes: Texts = ()
     """PriorityClasses that pods may name."""
+    networks: Texts = ()
+    """What `pod.network` may name: RDMA resources, secondary networks, and `host`."""
+    defaults: RolePod | None = None
+    """Settings for the `pod` of each job that does not state them. They need granting too."""
+    check: Text | None = Field(default=None, max_length=65536)
+    """Replaces the cluster's `check` for the queue's jobs."""
     privileged: bool = False
     """Allows all that reaches the node: privilege, host namespaces and every kind of volume."""

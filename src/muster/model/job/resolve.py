@@ -10,10 +10,12 @@ import msgspec
 
 from muster.model import units
 from muster.model.base import Spec
+from muster.model.job.pod import JobPod, RolePod
 from muster.model.job.resolved import (
     Bytes,
     Resolved,
     ResolvedJob,
+    ResolvedJobPod,
     ResolvedReplicas,
     ResolvedRole,
     Seconds,
@@ -42,6 +44,14 @@ def resolve(spec: JobSpec) -> ResolvedJob:
 
 def resolve_role(role: Role) -> ResolvedRole:
     return resolve_part(_given(role), ResolvedRole)
+
+
+def with_pod_defaults(job: ResolvedJob, defaults: RolePod) -> ResolvedJob:
+    """What the job states wins: in `volumes` and `secrets` by name, and else as a whole."""
+    stated = as_file(job).get("pod", {}) if job.pod else {}
+    fields = defaults.dump()
+    both = {k: fields[k] | stated[k] for k in ("volumes", "secrets") if k in fields and k in stated}
+    return job.replace(pod=resolve_part(JobPod.parse(fields | stated | both), ResolvedJobPod))
 
 
 def resolve_part(part: object, kind: type[R]) -> R:

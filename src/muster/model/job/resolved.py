@@ -112,12 +112,19 @@ class ResolvedVolume(Resolved, frozen=True):
     read_only: bool = False
 
 
+class ResolvedNetwork(Resolved, frozen=True):
+    rdma: dict[str, int] = _EMPTY
+    host: bool = False
+    attach: tuple[str, ...] = ()
+
+
 class ResolvedRolePod(Resolved, frozen=True):
     service_account: str | None = None
     pull_secrets: tuple[str, ...] = ()
     volumes: dict[str, ResolvedVolume] = _EMPTY
     secrets: dict[str, str] = _EMPTY
     shared_memory: Bytes | None = None
+    network: ResolvedNetwork | None = None
     patch: dict[str, Any] = _EMPTY
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from muster.model.errors import quoted, suggestion
+from muster.model.node import model_words
 
 _EXAMPLE = "cpu=0.03,memory=0.004,gpu=1.5,gpu:H100=4,currency=USD"
 _NAMES = ("cpu", "memory", "gpu", "currency")
@@ -32,11 +33,11 @@ class Prices:
                 raise ValueError(f"{quoted(part.strip())} has no price; write it like {_EXAMPLE}")
             if kind not in _NAMES:
                 raise ValueError(f"cannot price {quoted(name)}; {suggestion(kind, _NAMES)}")
-            if colon and not (kind == "gpu" and _words(model).strip()):
+            if colon and not (kind == "gpu" and model_words(model).strip()):
                 raise ValueError(f"{quoted(name)} is no model of GPU; write it like gpu:H100")
             if kind != "currency" and not _PRICE.fullmatch(value):
                 raise ValueError(f"the price of {name} must be a number, not {quoted(value)}")
-            if (key := _words(model) if colon else kind) in stated:
+            if (key := model_words(model) if colon else kind) in stated:
                 raise ValueError(f"{name} is given twice")
             stated[key] = value
         currency = stated.pop("currency", None) or None
@@ -45,9 +46,5 @@ class Prices:
 
     def of_gpu(self, model: str) -> float:
         """The longest name that matches whole words wins: `A10` does not match an `A100`."""
-        fitting = [name for name in self.gpu_models if name in _words(model)]
+        fitting = [name for name in self.gpu_models if name in model_words(model)]
         return self.gpu_models[max(fitting, key=len)] if fitting else self.gpu
-
-
-def _words(model: str) -> str:
-    return f" {' '.join(re.findall('[a-z0-9]+', model.lower()))} "

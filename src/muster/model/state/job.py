@@ -300,6 +300,7 @@ class AttemptEnded(AttemptReport):
     message: str = ""
     lost_peer: bool = False
     usage: Usage | None = None
+    node_is_broken: bool = False
 
 
 Report = AttemptStarted | AttemptEnded

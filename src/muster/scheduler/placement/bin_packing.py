@@ -17,6 +17,7 @@ from itertools import accumulate, compress, count
 from math import floor, inf
 from operator import itemgetter
 
+from muster.model.node import is_model
 from muster.model.units import MILLI
 from muster.scheduler.placement.indexes import Allowed, Bucket, Candidate, Index, IndexEntry
 from muster.scheduler.requests.gangs import TaskKind, TaskRequest
@@ -84,9 +85,9 @@ class WorkloadMix:
     def _demand_for(self, model: str) -> list[tuple[int, float]]:
         total, demand = sum(self.kinds.values()), dict(_PRIOR)
         for (gpu, _, models), n in self.kinds.items():
-            if not models or model in models:
+            if not models or is_model(model, models):
                 # Demand for a scarce GPU model weighs more.
-                choice = sum(self.supply[name] for name in models)
+                choice = sum(gpus for name, gpus in self.supply.items() if is_model(name, models))
                 scarcity = self.supply.total() / choice if choice else 1.0
                 demand[gpu] = demand.get(gpu, 0.0) + scarcity * n / total
         return sorted(demand.items())

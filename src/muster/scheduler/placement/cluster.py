@@ -139,7 +139,7 @@ class Cluster:
         choices = [
             [self._by_value_of(key).get(value, ()) for value in values]
             for key, values in wanted.select
-            if ANY not in values
+            if ANY not in values and key != GPU_MODEL_LABEL  # which matches by words
         ]
         if not choices:
             return self.nodes.values()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from muster.model.node import Node, Taint
+from muster.model.node import GPU_MODEL_LABEL, Node, Taint, is_model
 from muster.model.resources import GPU_MEMORY
 
 ANY = "*"
@@ -27,7 +27,9 @@ def label_of(node_spec: Node, key: str) -> str | None:
 
 def has_label(node_spec: Node, key: str, values: tuple[str, ...]) -> bool:
     value = label_of(node_spec, key)
-    return value is not None and (value in values or ANY in values)
+    if value is None:
+        return False
+    return value in values or ANY in values or (key == GPU_MODEL_LABEL and is_model(value, values))
 
 
 class Filter(NamedTuple):

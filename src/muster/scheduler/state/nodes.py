@@ -227,6 +227,8 @@ class NodeState:
                     vanished.add(device)
         # Which GPUs other schedulers' pods use is unknown, so the last idle ones stand in.
         lost = -(-self.spec.foreign.get(GPU, 0) // MILLI) + len(vanished)
+        for device in self.spec.broken_gpus:
+            devices[device], lost = -1, lost - 1
         for device in reversed(range(len(devices)) if lost else ()):
             if lost and devices[device] == MILLI:
                 devices[device], lost = 0, lost - 1

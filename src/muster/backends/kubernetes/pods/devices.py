@@ -15,12 +15,18 @@ HAMI_CORES = "nvidia.com/gpucores"
 HAMI_MEMORY = "nvidia.com/gpumem"
 HAMI_MEMORY_SHARE = "nvidia.com/gpumem-percentage"
 
+HAMI_PACKING = "hami.io/gpu-scheduler-policy", "binpack"  # as Muster counts; its default spreads
+
 _SLICE_SUFFIX = ".shared"  # NVIDIA's plugin, with `renameByDefault`
 
 
 def wants_share(resources: Mapping[str, int]) -> bool:
     gpu = resources.get(GPU, 0)
     return gpu % MILLI != 0 or (gpu == 0 and resources.get(GPU_MEMORY, 0) > 0)
+
+
+def is_mig(resource: str) -> bool:
+    return resource.startswith("nvidia.com/mig-")
 
 
 def uses_hami(cluster: ClusterSpec) -> bool:

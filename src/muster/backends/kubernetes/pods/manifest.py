@@ -23,6 +23,8 @@ from muster.backends.kubernetes.pods.user_spec import (
     checkpoint_mounts,
     in_main,
     mounted,
+    network_of,
+    networked,
     user_parts,
 )
 from muster.model.cluster import ClusterSpec
@@ -52,7 +54,7 @@ def sized(cluster: ClusterSpec, spec: ResolvedJob, role: str) -> Manifest:
     resources = {CPU: MILLI} | dict(spec.roles[role].resources.items())
     amounts = parts.requirements(devices.to_kubernetes(cluster, resources), spec.best_effort)
     main = in_main(image=spec.roles[role].image or spec.image, resources=amounts)
-    pod = merged(main, init_containers.sidecar(cluster, spec))
+    pod = merged(main, init_containers.sidecar(cluster, spec), networked(network_of(spec, role)))
     from_user = merged({}, *(part for _, part in user_parts(spec, role)))
     return merged(pod, from_user, typed(cluster.patch, ("patch",)))
 
@@ -70,7 +72,13 @@ class Template:
 
 
 def template(
-    cluster: ClusterSpec, installation: str, job: Job, role: str, namespace: str, has_code: bool
+    cluster: ClusterSpec,
+    installation: str,
+    job: Job,
+    role: str,
+    namespace: str,
+    has_code: bool,
+    check: str | None = None,
 ) -> Template:
     spec = job.spec
     pod = merged(_frame(cluster, job, role, namespace, has_code), sized(cluster, spec, role))
@@ -82,9 +90,13 @@ def template(
     by_hami = has_gpu and devices.uses_hami(cluster)
     if by_hami:
         pod["spec"].setdefault("schedulerName", devices.HAMI_SCHEDULER)
+        pod["metadata"]["annotations"].setdefault(*devices.HAMI_PACKING)
+    has_gpu = has_gpu or any(map(devices.is_mig, main["resources"]["limits"]))
     threads = str(max(spec.roles[role].resources.get(CPU, MILLI) // MILLI, 1))
     defaults = {"OMP_NUM_THREADS": threads, "PYTHONUNBUFFERED": "1"}
-    if not has_gpu and "resourceClaims" not in pod["spec"]:
+    if has_gpu:
+        defaults["MUSTER_NODE_CHECK"] = check or cluster.check or ":"
+    elif "resourceClaims" not in pod["spec"]:
         defaults["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images would otherwise see them all
     claims = "resourceClaims" in pod["spec"] or any(
         "persistentVolumeClaim" in volume or "ephemeral" in volume

@@ -9,7 +9,7 @@ from typing import Any
 
 from muster.backends.kubernetes.pods import names
 from muster.backends.kubernetes.pods.patching import Manifest
-from muster.backends.kubernetes.pods.user_spec import user_parts
+from muster.backends.kubernetes.pods.user_spec import network_of, user_parts
 from muster.model.errors import Refused, quoted
 from muster.model.job.pod import PodPolicy
 from muster.model.job.resolved import ResolvedJob
@@ -81,6 +81,10 @@ def check(spec: ResolvedJob, queue: str, policy: PodPolicy, default_namespace: s
     if not may_use_namespace(policy, namespace, default_namespace):
         raise Refused.at(("pod", "namespace"), denial(f"namespace {namespace}", "namespaces"))
     for role in spec.roles:
+        if network := network_of(spec, role):
+            for wanted in (*network.rdma, *network.attach, *(["host"] if network.host else [])):
+                if not (policy.privileged or _listed(wanted, policy.networks)):
+                    raise Refused.at(("pod", "network"), denial(quoted(wanted), "networks"))
         for at, part in user_parts(spec, role):
             if reserved := next(_reserved(part), None):
                 raise Refused.at(at, reserved)

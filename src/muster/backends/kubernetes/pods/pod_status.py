@@ -16,6 +16,7 @@ DELETED = "lost its pod, which was deleted from outside Muster"
 _INTERRUPTED = "muster-interrupted"
 _TIMED_OUT = "muster-interrupted: timeout"
 _REFUSED = "muster-refused: "
+_BROKEN = "muster-broken: "
 _LEFT = "muster-left: "
 
 _NO_PEER = 69  # how prepare.sh ends when a peer's name never resolves
@@ -41,6 +42,7 @@ class Termination:
     message: str = ""
     exit_code: int | None = None
     at: float | None = None
+    node_is_broken: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,6 +159,9 @@ def _own_end(main: Terminated, at: float | None) -> Termination:
         return Termination(
             Outcome.SUCCEEDED, leftovers.with_note("exited with code 0", left), 0, at
         )
+    if main.message.startswith(_BROKEN):
+        problem = brief(main.message.removeprefix(_BROKEN))
+        return Termination(Outcome.LOST, f"met a broken node: {problem}", code, at, True)
     if main.reason == "OOMKilled":
         return Termination(Outcome.OUT_OF_MEMORY, "was killed: it ran out of memory", code, at)
     if main.reason == "StartError" or main.message.startswith(_REFUSED):

@@ -112,6 +112,8 @@ def _complete(spec: ResolvedJob, name: str, clusters: _Clusters) -> ResolvedRole
     role = role.replace(overhead=Resources(overhead))
     if role.resources.get(GPU) or role.resources.get(GPU_MEMORY):
         role = _with_gpu_rules(role, name, [cluster for cluster, _ in clusters])
+    elif any(map(devices.is_mig, role.request)):
+        role = role.replace(tolerate=tuple(dict.fromkeys((*role.tolerate, "nvidia.com/gpu"))))
     return role
 
 

@@ -6,10 +6,10 @@ import hashlib
 from collections.abc import Iterator
 
 from muster.backends.kubernetes.pods import names
-from muster.backends.kubernetes.pods.patching import Manifest, typed
+from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
 from muster.model.errors import FieldPath
 from muster.model.job.pod import OWN_DIRECTORY, Volume
-from muster.model.job.resolved import ResolvedJob, ResolvedRolePod, ResolvedVolume
+from muster.model.job.resolved import ResolvedJob, ResolvedNetwork, ResolvedRolePod, ResolvedVolume
 
 
 def user_parts(spec: ResolvedJob, role: str) -> Iterator[tuple[FieldPath, Manifest]]:
@@ -35,6 +35,27 @@ def user_parts(spec: ResolvedJob, role: str) -> Iterator[tuple[FieldPath, Manife
             yield (*at, "secrets", variable), in_main(env=[{"name": variable, "valueFrom": source}])
         if pod.patch:
             yield (*at, "patch"), typed(pod.patch, (*at, "patch"))
+
+
+def network_of(spec: ResolvedJob, role: str) -> ResolvedNetwork | None:
+    return next((p.network for p in (spec.roles[role].pod, spec.pod) if p and p.network), None)
+
+
+def networked(network: ResolvedNetwork | None) -> Manifest:
+    part: Manifest = {}
+    if network and network.rdma:
+        devices = {name: str(count) for name, count in network.rdma.items()}
+        part = in_main(
+            resources={"requests": devices, "limits": devices},
+            securityContext={"capabilities": {"add": ["IPC_LOCK"]}},
+        )
+    if network and network.host:  # with the usual policy, it would not find its peers' names
+        part = merged(part, {"spec": {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}})
+    if network and network.attach:
+        part["metadata"] = {
+            "annotations": {"k8s.v1.cni.cncf.io/networks": ",".join(network.attach)}
+        }
+    return part
 
 
 def checkpoint_mounts(spec: ResolvedJob, volume: str) -> Manifest:

@@ -90,7 +90,9 @@ class Starter:
         job, key = launch.job, (launch.attempt.role, request.namespace)
         templates, spec = self._templates.setdefault(job.id, {}), job.spec
         if key not in templates or templates[key][0] is not spec:  # a service may be revised
-            fresh = manifest.template(view.spec, view.installation, job, *key, bool(request.code))
+            fresh = manifest.template(
+                view.spec, view.installation, job, *key, bool(request.code), request.check
+            )
             templates[key] = spec, fresh
         taints = found.spec.taints if (found := view.nodes.objects.get(node)) else ()
         pod = manifest.pod(templates[key][1], launch, node, request.peers, taints)

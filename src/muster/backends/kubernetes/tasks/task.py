@@ -22,6 +22,7 @@ class StartRequest:
     peers: tuple[str, ...]  # the hostnames to wait for
     code: Path | None
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
+    check: str | None = None  # its queue's
 
 
 @dataclass(slots=True, eq=False)

@@ -146,7 +146,9 @@ class TaskTracker:
     def _report(self, task: Task, ending: Termination) -> None:
         at = plausible(ending.at, task.attempt)
         how = ending.outcome, ending.exit_code, ending.message
-        self._inventory.emit(AttemptEnded(*task.attempt.identity, at, *how, usage=task.usage))
+        report = AttemptEnded(*task.attempt.identity, at, *how, usage=task.usage)
+        report.node_is_broken = ending.node_is_broken
+        self._inventory.emit(report)
 
     def _skip_peer_waits(self, finished: Task) -> None:
         waiting = self._unstarted.get(finished.attempt.job, set())

@@ -26,6 +26,22 @@ esac
 [ -e "$_program" ] || refuse 127 "command not found: '$1'"
 [ -x "$_program" ] && [ -f "$_program" ] || refuse 126 "cannot run '$1'; is it executable?"
 shift
+# Only a pod with GPUs has a check.
+broken() { echo "muster: $1"; echo "muster-broken: $1" >/dev/termination-log; }
+gpu_fault() {
+  _smi=$(PATH=$PATH:/usr/local/nvidia/bin bb which nvidia-smi) || return
+  case $(bb timeout 20 "$_smi" --query-gpu=ecc.errors.uncorrected.volatile.total \
+    --format=csv,noheader 2>&1 | bb sed 's/^[1-9][0-9]*$/ECC-errors/') in
+    *ECC-errors*) broken 'a GPU has uncorrectable ECC errors' ;;
+    *'GPU is lost'* | *'Unable to determine the device handle'*) broken 'a GPU has fallen off the bus' ;;
+    *) false ;;
+  esac
+}
+if [ "$MUSTER_NODE_CHECK" ]; then
+  gpu_fault && exit 1
+  _said=$(bb timeout 600 /muster/busybox sh -c "$MUSTER_NODE_CHECK" 2>&1 </dev/null) || [ -e /muster/state/stopping ] ||
+    { broken "its check failed: $(echo "$_said" | bb tail -n 3)"; exit 1; }
+fi
 # This shell's own remarks, such as "Terminated", are no part of the task's output.
 exec 2>/dev/null
 : >/muster/state/running
@@ -36,6 +52,7 @@ if [ -e /muster/state/stopping ]; then
   echo muster-interrupted >/dev/termination-log
   while kill -0 -1; do bb sleep 0.1; done
 else
+  [ $_status = 0 ] || [ -z "$MUSTER_NODE_CHECK" ] || gpu_fault
   # Muster's own helpers are all busybox. The likes of `tee` get a moment to end by themselves.
   left() {
     for _process in /proc/[0-9]*; do

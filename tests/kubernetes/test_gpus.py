@@ -1,0 +1,82 @@
+"""What pods with GPUs get. The test bed's GPUs are numbers in its nodes' status."""
+
+import pytest
+
+from muster import Refused
+from tests.support.kubernetes import SMALL
+from tests.support.waiting import until
+
+GPU = "nvidia.com/gpu"
+
+
+def first_pod(space, job):
+    pod = until(lambda: space.pods(job), "a pod")[0]
+    main = pod["spec"]["containers"][0]
+    return pod, main, {variable["name"]: variable.get("value") for variable in main["env"]}
+
+
+def fake_nodes(muster, space, count, offer):
+    for number in range(count):
+        space.add_fake_node(f"{space.name}-{number}", {"cpu": "64"} | offer, {"fake": space.name})
+    until(lambda: sum("fake" in node.labels for node in muster.client.nodes()) >= count, "nodes")
+    return {"select": {"fake": space.name}}
+
+
+def test_one_gpu_ranks_share_a_pod_on_each_node(muster, space):
+    there = fake_nodes(muster, space, 2, {GPU: "4"})
+    ranks = {"framework": "pytorch", "resources": {"gpu": 1, "cpu": 2}, "replicas": 8}
+
+    job = muster.submit(["python", "train.py"], **ranks, **there)
+
+    _, main, env = first_pod(space, job)
+    assert (len(job.tasks), main["resources"]["limits"][GPU]) == (2, "4")
+    assert [env[name] for name in ("PET_NNODES", "PET_NPROC_PER_NODE", "OMP_NUM_THREADS")] == [
+        *"242"
+    ]
+    assert "torch.distributed.run" in " ".join(main["command"])
+
+
+def test_a_mig_slice_is_not_hidden_from_its_pod(muster, space):
+    there = fake_nodes(muster, space, 1, {"nvidia.com/mig-1g.5gb": "7"})
+    job = muster.submit("true", resources={"nvidia.com/mig-1g.5gb": 1}, **there)
+    assert "NVIDIA_VISIBLE_DEVICES" not in first_pod(space, job)[2]
+    assert GPU in job.spec["roles"]["worker"]["tolerate"]
+
+
+def test_a_queue_grants_a_fast_network_without_privilege_and_makes_it_the_default(muster, space):
+    there = fake_nodes(muster, space, 1, {"rdma/hca": "1"})
+    network = {"rdma": {"rdma/hca": 1}, "host": True, "attach": ["ib"]}
+    pods = {"networks": ["rdma/*", "host", "ib"], "defaults": {"network": network}}
+    muster.client.apply_queues({"queues": [{"name": "fast", "pods": pods}, {"name": "plain"}]})
+    try:
+        with pytest.raises(Refused, match=r"pods\.networks"):
+            muster.submit("true", queue="plain", pod={"network": {"host": True}}, **there)
+        first, second = (muster.submit("true", queue="fast", **there) for _ in range(2))
+        pod, main, _ = first_pod(space, first)
+        assert muster.client.status(second).state == "queued"  # for the one device
+    finally:
+        muster.cancel_all()
+        muster.client.apply_queues({"queues": []})
+    assert (pod["spec"]["hostNetwork"], pod["spec"]["dnsPolicy"]) == (
+        True,
+        "ClusterFirstWithHostNet",
+    )
+    assert pod["metadata"]["annotations"]["k8s.v1.cni.cncf.io/networks"] == "ib"
+    assert main["resources"]["limits"]["rdma/hca"] == "1"
+    assert main["securityContext"] == {"capabilities": {"add": ["IPC_LOCK"]}}
+
+
+def test_a_failed_check_quarantines_the_node_and_the_job_starts_on_another(muster, space):
+    check = '[ $MUSTER_ATTEMPT != 1 ] || { echo "a link is down"; exit 1; }'
+    muster.client.apply_cluster(space.settings(check=check))
+
+    job = muster.wait(muster.submit("echo trained", resources=SMALL | {"gpu": 1}))
+
+    [lost] = job.earlier_attempts
+    [node] = [node for node in muster.client.nodes() if node.name == lost.node]
+    muster.run("nodes", "resume", node.name)
+    assert (job.state, job.retries_used, lost.state) == ("succeeded", 0, "lost")
+    assert job.tasks[0].node != lost.node
+    assert node.state == "set_aside"
+    assert "its check failed: a link is down" in node.reason
+    assert "trained" not in muster.client.logs(job, attempt=1)
