@@ -9,10 +9,8 @@ from typing import Any
 
 from muster.simulation import Result
 from muster.simulation.result import JobResult, TaskRun
-from tests.scheduler.mixed import LONGEST_RUN
 
 _MAX_EVICTIONS = 5  # by default, of a job that has saved nothing
-_PATIENCE = 2 * LONGEST_RUN  # for how long a reservation may count on an end that is not known
 _RETRY = 61  # seconds in which a failed plan, or a claim for a move, is looked at again
 
 
@@ -79,7 +77,9 @@ class Judge:
             return
         assert len(waiting) > 1, f"{able} wait beside idle nodes from {now}, for nobody"
         deadlines = (run.start + self.jobs[run.job].get("timeout", 0) for run in live)
-        limit = max(now + _PATIENCE, 2 * now, *deadlines) + 2 * _RETRY
+        # A reservation counts on an unknown end for an hour, or twice as long as other jobs took.
+        took = (sum(r.end - r.start for r in _leaders(j)) for j in self.result.jobs if j.finished)
+        limit = max(now + max(3600, 2 * max(took, default=0)), 2 * now, *deadlines) + 2 * _RETRY
         assert following <= limit, f"{able} wait beside idle nodes from {now} to {following}"
 
     def check_losses(self, result: JobResult) -> None:

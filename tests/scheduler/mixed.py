@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from typing import Any
 
-LONGEST_RUN = 2000
+_LONGEST_RUN = 2000
 _LAST_ARRIVAL = 3000
 _NAMES = ("db", "cache")  # that affinity rules refer to
 
@@ -74,8 +74,8 @@ def _job(rng: random.Random, number: int) -> dict[str, Any]:
         rules = [{"job": name} for name in _NAMES]
         job |= _some(rng, anti_affinity=(0.15, rules)) or _some(rng, affinity=(0.03, rules))
     if rng.random() < 0.9:
-        job["runs"] = rng.randint(30, LONGEST_RUN)
-        job |= _some(rng, timeout=(0.2, [20 * LONGEST_RUN, 4 * LONGEST_RUN]))
+        job["runs"] = rng.randint(30, _LONGEST_RUN)
+        job |= _some(rng, timeout=(0.2, [20 * _LONGEST_RUN, 4 * _LONGEST_RUN]))
     return job
 
 

@@ -25,6 +25,11 @@ def test_with_every_feature_mixed_the_runs_are_safe_and_every_job_that_can_finis
             raise
 
 
+@pytest.mark.parametrize("seed", [6112, 11780, 11992, 13159, 13612, 14060])
+def test_elastic_jobs_do_not_take_each_others_replicas_in_a_circle(seed):
+    Judge(scenario := mixed.scenario(seed), run_scenario(scenario)).check()
+
+
 @pytest.mark.parametrize("blocker", [{"preemptible": False}, {}])
 def test_a_reservation_with_no_start_in_sight_holds_nothing_back(blocker):
     story = Story(

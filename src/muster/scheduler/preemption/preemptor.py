@@ -12,6 +12,7 @@ from muster.scheduler import quota
 from muster.scheduler.decisions import Decisions
 from muster.scheduler.preemption import prospects
 from muster.scheduler.preemption.planner import Planner, PreemptionPlan, Victim
+from muster.scheduler.preemption.progress import note_shrink
 from muster.scheduler.preemption.prospects import EVERY_PRIORITY
 from muster.scheduler.preemption.victims import (
     TERMINATING,
@@ -121,7 +122,11 @@ class Preemptor:
 
     def try_preempt(self, request: PendingRequest) -> None:
         """Preempt for a request, pending or with a reservation, if that lets it start."""
-        state = self._state
+        state, job = self._state, request.job
+        if request.role is not None and self._now < (at := job.shrunk_at + job.regrow_pause):
+            self._retry(request.req_class, at)
+            state.pending.mark_tried(request)
+            return
         plain = request.claim is None and not state.tree.has_guarantees
         if plain and not (self._prospects(request) or self._may_move(request)):
             state.hopeless |= request.req_class.bit
@@ -255,6 +260,8 @@ class Preemptor:
 
     def _evict(self, job: JobInfo, tasks: list[Allocation] | None, reason: str) -> None:
         job.ending = job.evicted = job.ending or tasks is None
+        if tasks is not None:
+            note_shrink(job, self._now)
         self._state.mark_terminating(job, tasks or list(job.tasks.values()), self._now)
         self._decisions.evict(job.id, tasks, reason)
 

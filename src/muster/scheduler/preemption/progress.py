@@ -1,7 +1,8 @@
 """Keeps preemption from undoing a job's work for ever.
 
-A job can be evicted whole only a few times, and once more for each checkpoint that it saves. So
-every eviction uses up an allowance or follows saved work, and evictions cannot go in circles.
+Priority, guarantees and fair share each improve an order of their own, but together they could go
+in circles. So a job can be evicted whole only a few times, and once more for each checkpoint that
+it saves. An elastic job that keeps losing replicas waits ever longer before it preempts to regrow.
 """
 
 from __future__ import annotations
@@ -13,9 +14,15 @@ from muster.scheduler.state.jobs import JobInfo
 _MAX_LOSS = 0.1  # of its saved work, that evictions among equals may cost after the first
 # Just after a checkpoint is due, in parts of the interval. A job takes a moment to start and save.
 _SAFE_FROM, _SAFE_UNTIL = 0.05, 0.15
-_START_UP = (
-    600.0  # a job may not really have saved yet when its first checkpoint is due before this
-)
+_START_UP = 600.0  # a checkpoint that is due before this may not really have been saved
+_PAUSE_FACTOR, _STREAK = 4, 60.0
+
+
+def note_shrink(job: JobInfo, now: float) -> None:
+    if now > job.shrunk_at:
+        is_streak = now < job.shrunk_at + _PAUSE_FACTOR * max(job.regrow_pause, _STREAK)
+        job.regrow_pause = max(job.regrow_pause * _PAUSE_FACTOR, 1.0) if is_streak else 0.0
+        job.shrunk_at = now
 
 
 def evictable_at(job: JobInfo, now: float, *, among_equals: bool) -> float:

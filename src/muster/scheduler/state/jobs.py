@@ -60,6 +60,8 @@ class JobInfo:
     is_yielding: bool = False  # it runs, and has work that jobs of its own priority may preempt
     excluded: Collection[tuple[str, str]] = ()  # the users' job names that it keeps away
     lost_seconds: float = 0.0  # of its earlier runs, which preemptions undid
+    shrunk_at: float = -math.inf  # when an elastic replica was last evicted
+    regrow_pause: float = 0.0  # from then until it may preempt in order to grow
     limits: tuple[QuotaLimit, ...] = ()
     length: float = math.inf  # an upper estimate of its run time
     urgent: bool = False  # it goes before every priority: it has aged, or restarts at once
