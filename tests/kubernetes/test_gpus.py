@@ -44,6 +44,7 @@ def test_a_mig_slice_is_not_hidden_from_its_pod(muster, space):
 
 
 def test_a_queue_grants_a_fast_network_without_privilege_and_makes_it_the_default(muster, space):
+    muster.client.apply_cluster(space.settings(stuck_timeout=1))  # no kubelet removes its pods
     there = fake_nodes(muster, space, 1, {"rdma/hca": "1"})
     network = {"rdma": {"rdma/hca": 1}, "host": True, "attach": ["ib"]}
     pods = {"networks": ["rdma/*", "host", "ib"], "defaults": {"network": network}}

@@ -42,7 +42,10 @@ if [ -n "$MUSTER_LINK_KEYSTORE" ]; then
   echo "security.ssl.algorithms: TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"
 fi >>"$MUSTER_FOLDER/settings"
 """
-_QUIET = ("env", "JVM_ARGS=-Dconsole.log.level=WARN")
+# Netty checks host names whatever Flink's settings say, and the job's one certificate has none.
+_NETTY = "org.apache.flink.shaded.netty4.io.netty"
+_ANY_HOST = f"-D{_NETTY}.handler.ssl.defaultEndpointVerificationAlgorithm=NONE"
+_QUIET = ("env", f"JVM_ARGS=-Dconsole.log.level=WARN {_ANY_HOST}")
 
 
 class Flink(LeadAndWorkers):

@@ -1,6 +1,10 @@
 # Read by run.sh in a pod that has a stager. The lines are those of muster/staging/protocol.py,
 # and 74 is its FAILURE_CODE. `_stores` and `_save_every` are set above this text.
-exec 8>/muster/state/requests 9</muster/state/replies
+# The end of any child interrupts the wait for a pipe's other side.
+{
+  until command exec 8>/muster/state/requests; do [ -w /muster/state/requests ] || exit 74; done
+  until command exec 9</muster/state/replies; do [ -r /muster/state/replies ] || exit 74; done
+} 2>/dev/null
 _report() { echo "muster: $1"; echo "$2$1" >/dev/termination-log; }
 _ask() {
   # The stager may run as another user. `chmod -R` would not enter a directory of that user's.
