@@ -114,11 +114,12 @@ def test_an_evicted_task_resumes_from_what_it_saved_when_told_to_stop(unconnecte
 
 @pytest.mark.parametrize("kept", ["in the store", "on the cluster", "nowhere else"])
 def test_outputs_of_an_evicted_attempt_and_of_a_task_that_is_no_longer_needed_arrive(
-    unconnected, keys, s3, space, kept, tmp_path_factory
+    unconnected, keys, s3, space, kept
 ):
     muster, url = unconnected, s3.folder()
     if kept == "on the cluster":
-        storage = {"host_path": str(tmp_path_factory.mktemp("kept"))}
+        (folder := space.cluster.bed.folder / space.name).mkdir()  # nodes can write nowhere else
+        storage = {"host_path": str(folder)}
         muster.client.apply_cluster(space.settings(staging=staging(), checkpoints=storage))
     write = "echo $MUSTER_ATTEMPT >>$MUSTER_OUTPUT_OUT/$MUSTER_ROLE; echo wrote$MUSTER_ATTEMPT"
     roles = {"worker": f"{write}; {HOLD}", "ps": f"{write}; sleep 600"}
