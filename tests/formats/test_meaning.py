@@ -307,6 +307,13 @@ def test_an_executor_counts_its_heap_its_overhead_and_pysparks_memory():
     assert job.roles["executor"].resources["memory"] == 5632 * MIB + 384 * MIB  # the worker daemon
 
 
+def test_gpus_that_only_sparks_settings_state_are_requested():
+    settings = {"spark.executor.resource.gpu.amount": "2", "spark.task.resource.gpu.amount": "1"}
+    job = m.converted(m.spark(sparkConf=settings))
+    assert job.roles["executor"].resources["gpu"] == 2000
+    assert {f"{key}={value}" for key, value in settings.items()} <= {*job.roles["driver"].command}
+
+
 def test_a_spark_pod_template_lies_under_the_drivers_own_fields():
     main = {"name": "spark-kubernetes-driver", "env": [{"name": n, "value": "1"} for n in "AB"]}
     template = {"spec": {"containers": [main], "nodeSelector": {"pool": "a"}}}

@@ -3,7 +3,7 @@
 import pytest
 
 from muster import Refused
-from tests.support.kubernetes import SMALL
+from tests.support.kubernetes import IMAGE, SMALL
 from tests.support.waiting import until
 
 GPU = "nvidia.com/gpu"
@@ -65,6 +65,41 @@ def test_a_queue_grants_a_fast_network_without_privilege_and_makes_it_the_defaul
     assert pod["metadata"]["annotations"]["k8s.v1.cni.cncf.io/networks"] == "ib"
     assert main["resources"]["limits"]["rdma/hca"] == "1"
     assert main["securityContext"] == {"capabilities": {"add": ["IPC_LOCK"]}}
+
+
+def test_gpus_that_are_offered_only_by_claims_are_counted_and_claimed(muster, space):
+    driver, node = "gpu.nvidia.com", f"{space.name}-0"
+    muster.client.apply_cluster(space.settings(stuck_timeout=1))
+    there = fake_nodes(muster, space, 1, {})
+    selector = {"cel": {"expression": f"device.attributes['{driver}'].type == 'gpu'"}}
+    space.create("deviceclasses", driver, spec={"selectors": [selector]})
+    model = {"productName": {"string": "NVIDIA A100-SXM4-40GB"}}
+    devices = [
+        {"name": f"gpu-{number}", "attributes": model | {"type": {"string": kind}}}
+        for number, kind in enumerate(["gpu", "gpu", "gpu", "mig"])
+    ]
+    pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+    offer = {"driver": driver, "nodeName": node, "pool": pool, "devices": devices}
+    space.create("resourceslices", node, spec=offer)
+    one = {"devices": {"requests": [{"name": "a", "exactly": {"deviceClassName": driver}}]}}
+    space.create("resourceclaimtemplates", "one", spec={"spec": one})
+    claims = {"resourceClaims": [{"name": "a", "resourceClaimTemplateName": "one"}]}
+    other = {"containers": [{"name": "c", "image": IMAGE}], "terminationGracePeriodSeconds": 0}
+    space.create("pods", "other", spec=other | claims)
+
+    def allocated():
+        found = (c["status"].get("allocation") for c in space.list("resourceclaims"))
+        return sorted(len(each["devices"]["results"]) for each in found if each)
+
+    until(lambda: allocated() == [1], "the other pod's claim")
+    until(lambda: any(n.resources.get("gpu") == 3000 for n in muster.client.nodes()), "the GPUs")
+    job = muster.submit("true", resources={"gpu": 2}, gpu_model="A100", **there)
+    until(lambda: allocated() == [1, 2], "kube-scheduler to allocate the job's claim")
+    until(lambda: space.pods(job)[0]["spec"].get("nodeName") == node, "the binding")
+
+    assert muster.submit("true", resources={"gpu": 1}, **there).state == "queued"
+    with pytest.raises(Refused, match="no quota would count"):
+        muster.submit("true", pod={"patch": {"spec": claims}}, **there)
 
 
 def test_a_failed_check_quarantines_the_node_and_the_job_starts_on_another(muster, space):

@@ -37,13 +37,17 @@ _GROUPS = {
     "priorityclasses": "/apis/scheduling.k8s.io/v1",
     "runtimeclasses": "/apis/node.k8s.io/v1",
     **dict.fromkeys(
+        ("deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates"),
+        "/apis/resource.k8s.io/v1",
+    ),
+    **dict.fromkeys(
         ("roles", "rolebindings", "clusterroles", "clusterrolebindings"),
         "/apis/rbac.authorization.k8s.io/v1",
     ),
 }
 _UNSCOPED = (
     "nodes", "namespaces", "persistentvolumes", "priorityclasses", "runtimeclasses",
-    "clusterroles", "clusterrolebindings",
+    "clusterroles", "clusterrolebindings", "deviceclasses", "resourceslices",
 )  # fmt: skip
 _CLUSTERS = pytest.StashKey()
 

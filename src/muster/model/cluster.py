@@ -96,6 +96,8 @@ class ClusterSpec(Spec):
     """The suffix of the cluster's DNS names."""
     gpu_resource: LabelKey = "nvidia.com/gpu"
     """The extended resource that `gpu` maps to."""
+    gpu_driver: ObjectName = "gpu.nvidia.com"
+    """The driver and DeviceClass of GPUs that nodes offer only by Dynamic Resource Allocation."""
     gpu_sharing: GpuSharing | None = None
     """Needed by jobs that request a fractional GPU."""
     check: Text | None = Field(default=None, max_length=65536)

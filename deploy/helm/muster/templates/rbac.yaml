@@ -14,6 +14,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes, pods, services, events], verbs: [list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims, resourceclaimtemplates], verbs: [list, watch]}
   {{- if .Values.otherPods }}
   - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
@@ -46,6 +47,7 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [services], verbs: [create, delete]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

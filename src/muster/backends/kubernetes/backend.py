@@ -210,6 +210,10 @@ class KubernetesBackend(Cluster):
     def permit(self, spec: ResolvedJob, queue: str, user: str) -> None:
         permissions.check(spec, queue, self._queues.pod_policy(queue), self.spec.namespace)
         resolve.check_staging(spec, self.spec)
+        namespace = permissions.namespace_for(
+            spec, self._queues.pod_policy(queue), self.spec.namespace
+        )
+        resolve.check_claims(spec, partial(self._inventory.dynamic_gpus.asks_for_gpus, namespace))
 
     def is_open_to(self, namespace: str, queue: str) -> bool:
         policy = self._queues.pod_policy(queue)

@@ -36,6 +36,10 @@ EVERYWHERE = (
     Rule("services", _WATCH, "clean up after jobs"),
     Rule("events", _WATCH, "say why a volume cannot be mounted", required=False),
     Rule("runtimeclasses.node.k8s.io", _WATCH, "count a runtime's overhead", required=False),
+    *(
+        Rule(f"resource{kind}.resource.k8s.io", _WATCH, "count GPUs that are claimed", False)
+        for kind in ("slices", "claims", "claimtemplates")
+    ),
 )
 FOR_OTHER_PODS = tuple(
     Rule(resource, tuple(verbs.split()), "schedule other people's pods", required=False)
@@ -60,6 +64,7 @@ IN_JOB_NAMESPACES = (
     Rule("pods/portforward", ("get", "create"), "reach links and services", required=False),
     Rule("pods/eviction", ("create",), "preempt within disruption budgets"),
     Rule("pods/status", ("patch",), "show demand to an autoscaler", required=False),
+    Rule("resourceclaimtemplates.resource.k8s.io", ("create",), "claim GPUs", required=False),
     Rule("services", ("create", "delete"), "let tasks find each other"),
 )
 

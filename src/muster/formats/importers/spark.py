@@ -210,6 +210,11 @@ def _resources(side: _Side, settings: Fields) -> Fields:
         "memory": memory.located(format_bytes((heap + overhead + _DAEMON_MEMORY) * MIB)),
     }
     cores.skip()
+    in_conf = f"spark.{side.name}.resource.gpu."
+    if (count := spec["sparkConf"][f"{in_conf}amount"]).integer(0):
+        vendor = spec["sparkConf"][f"{in_conf}vendor"].text("nvidia.com")
+        amounts["gpu" if vendor == "nvidia.com" else f"{vendor}/gpu"] = count.integer(0)
+        settings[f"{in_conf}amount"] = count.integer(0)
     if gpu := side["gpu"]:
         kind = gpu["name"].required().text()
         amounts["gpu" if kind == "nvidia.com/gpu" else kind] = gpu["quantity"].integer(1)

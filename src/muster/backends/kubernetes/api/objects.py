@@ -95,6 +95,7 @@ class PodSpec(Part):
     runtime_class_name: str = ""
     active_deadline_seconds: int | None = None
     scheduling_gates: tuple[Any, ...] = ()
+    resource_claims: tuple[Any, ...] = ()
 
 
 class Waiting(Part):

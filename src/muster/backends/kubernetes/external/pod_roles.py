@@ -21,7 +21,7 @@ from muster.model.job.resolve import resolve_role
 from muster.model.job.resolved import ResolvedAntiAffinity, ResolvedRole
 from muster.model.job.spec import Role
 from muster.model.node import CLUSTER_LABEL, NODE_LABEL
-from muster.model.resources import CPU, Resources
+from muster.model.resources import CPU, GPU, Resources
 
 _NO_COMMAND = "echo 'The pods of this job were created by their owner.' >&2; exit 1"
 _HOSTNAME = "kubernetes.io/hostname"
@@ -43,6 +43,12 @@ def shape(
     bounds: pod_affinity.Bounds | None = None,
 ) -> ResolvedRole:
     """Raises InvalidInput where binding by this shape could break what the pod requires."""
+    if spec.resource_claims:
+        problem = "only kube-scheduler allocates these; leave `schedulerName` out"
+        raise Refused.at(("resourceClaims",), problem)
+    if request.get(GPU) and devices.uses_hami(cluster):
+        problem = f"HAMi must choose this cluster's GPUs; use {devices.HAMI_SCHEDULER}"
+        raise Refused.at(("schedulerName",), problem)
     affinity = spec.affinity.node_affinity
     wanted = _Labels()
     for key, value in {**spec.node_selector, CLUSTER_LABEL: cluster.name}.items():

@@ -18,7 +18,7 @@ from muster.model.cluster import (
 )
 from muster.model.node import ARCH_LABEL, CLUSTER_LABEL, GPU_MODEL_LABEL, Node, Taint
 from muster.model.resources import GPU, GPU_MEMORY, Resources
-from muster.model.units import MIB
+from muster.model.units import MIB, MILLI
 
 _USUAL_POD_LIMIT = 110
 _ALIASES = {
@@ -60,11 +60,19 @@ def reclaim_notice(cluster: ClusterSpec, node: KubeNode) -> str | None:
 
 
 def real_node(
-    cluster: ClusterSpec, node: KubeNode, foreign: Mapping[str, int], reachable: bool
+    cluster: ClusterSpec,
+    node: KubeNode,
+    foreign: Mapping[str, int],
+    reachable: bool,
+    dynamic_gpus: tuple[int, str | None] = (0, None),
 ) -> Node:
     allocatable, pool = amounts(node.status.allocatable), pool_of(cluster, node)
     offer = devices.node_offer(cluster, allocatable)
     labels = _labels(cluster, pool, node.metadata.labels)
+    if (count := dynamic_gpus[0]) and GPU not in offer:
+        offer[GPU], labels[devices.DYNAMIC_LABEL] = count * MILLI, cluster.gpu_driver
+        if model := dynamic_gpus[1]:
+            labels.setdefault(GPU_MODEL_LABEL, model)
     if GPU in offer and (size := labels.get("nvidia.com/gpu.memory", "")).isdecimal():
         offer[GPU_MEMORY] = int(size) * MIB
     if plugin := devices.sharing_plugin(cluster, allocatable):

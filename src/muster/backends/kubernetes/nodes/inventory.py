@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from muster.backends.kubernetes.api.objects import KubeNode, Pod
 from muster.backends.kubernetes.nodes import convert
+from muster.backends.kubernetes.nodes.dra import DynamicGpus
 from muster.backends.kubernetes.nodes.pod_requests import Amounts, add, excess, pod_request
 from muster.backends.kubernetes.pods import names
 from muster.backends.kubernetes.view import ClusterView
@@ -34,6 +35,7 @@ class Inventory:
         self._stale: set[str] = set()
         self._pools_stale = False
         self._flush_due = False
+        self.dynamic_gpus = DynamicGpus(view, self._gpus_changed, self._claims_changed)
         view.on_node.append(self._node_changed)
         view.on_pod.append(self._pod_changed)
         view.on_health.append(self.republish)
@@ -66,7 +68,10 @@ class Inventory:
         latest: dict[str, Node | None] = {}
         for name in stale:
             node, foreign = view.nodes.objects.get(name), self._by_node.get(name, {})
-            real = convert.real_node(view.spec, node, foreign, view.current) if node else None
+            dynamic = self.dynamic_gpus.offered(name)
+            real = (
+                convert.real_node(view.spec, node, foreign, view.current, dynamic) if node else None
+            )
             latest[node_name(view.spec.name, name)] = real
         if self._pools_stale:
             self._pools_stale = False
@@ -95,6 +100,14 @@ class Inventory:
                 more = convert.possible_nodes(spec, pool, sizes[pool.name], closed)
                 result |= {node.name: node for node in more}
         return result
+
+    def _gpus_changed(self, node: str) -> None:
+        self._stale.add(node)
+        self._flush_soon()
+
+    def _claims_changed(self, key: str) -> None:
+        if pod := self._view.pods.objects.get(key):
+            self._pod_changed(pod, pod)
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
         self._stale.update(node.key for node in (old, new) if node)
@@ -127,6 +140,8 @@ class Inventory:
         if pod.finished or not pod.spec.node_name or names.PLACEHOLDER in pod.metadata.labels:
             return {}
         request = pod_request(pod.spec, pod.status)
+        if claimed := self.dynamic_gpus.held_by(pod.key):
+            add(request, {self._view.spec.gpu_resource: claimed})
         for cover in self.covers:
             if (charged := cover(pod)) is not None:
                 return excess(request, charged)

@@ -10,6 +10,7 @@ from muster.model.resources import GPU, GPU_MEMORY
 from muster.model.units import MIB, MILLI
 
 SHARING_LABEL = "gpu_sharing"  # on nodes whose GPUs can be shared: the plugin's name
+DYNAMIC_LABEL = "gpu_driver"  # on nodes whose GPUs must be claimed from that driver
 HAMI_SCHEDULER = "hami-scheduler"
 HAMI_CORES = "nvidia.com/gpucores"
 HAMI_MEMORY = "nvidia.com/gpumem"

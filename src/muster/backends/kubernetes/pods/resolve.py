@@ -13,6 +13,8 @@ from muster.backends.kubernetes.api.objects import PodSpec
 from muster.backends.kubernetes.nodes.pod_requests import Amounts, add, excess, pod_request
 from muster.backends.kubernetes.pods import devices, manifest
 from muster.backends.kubernetes.pods.parts import main_of
+from muster.backends.kubernetes.pods.patching import Manifest
+from muster.backends.kubernetes.pods.user_spec import user_parts
 from muster.backends.protocol import StorageProbe
 from muster.model.cluster import CHECKPOINTS_LABEL, ClusterSpec
 from muster.model.errors import Refused
@@ -97,6 +99,13 @@ def check_staging(spec: ResolvedJob, cluster: ClusterSpec) -> None:
             if not (is_url(location) or in_code or on_volume or location.startswith("$")):
                 fix = "give a URL, or a path on one of `pod.volumes`"
                 raise Refused.at(at, f"is on the pod's own disk, which ends with it; {fix}")
+
+
+def check_claims(spec: ResolvedJob, asks_for_gpus: Callable[[Manifest], bool]) -> None:
+    for role in spec.roles:
+        for at, part in user_parts(spec, role):
+            if any(map(asks_for_gpus, part.get("spec", {}).get("resourceClaims", ()))):
+                raise Refused.at(at, "no quota would count the GPUs of this claim; ask with `gpu`")
 
 
 def _complete(spec: ResolvedJob, name: str, clusters: _Clusters) -> ResolvedRole:

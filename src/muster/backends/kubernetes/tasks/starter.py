@@ -9,19 +9,20 @@ import threading
 import time
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import Future
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.exec import output_of
 from muster.backends.kubernetes.api.objects import Pod, pods_path, services_path
-from muster.backends.kubernetes.pods import init_containers, manifest, names
+from muster.backends.kubernetes.nodes.inventory import Inventory
+from muster.backends.kubernetes.pods import devices, init_containers, manifest, names
 from muster.backends.kubernetes.pods.init_containers import SECRETS_FILE, CodeLink
 from muster.backends.kubernetes.pods.manifest import Template
 from muster.backends.kubernetes.pods.parts import CODE_DIR, STATE_DIR
 from muster.backends.kubernetes.tasks.task import StartRequest
 from muster.backends.kubernetes.view import ClusterView
-from muster.backends.protocol import Listener
 from muster.model.job.resolved import ResolvedJob
 from muster.model.reports import AttemptNoticed
 
@@ -52,9 +53,9 @@ logger = logging.getLogger(__name__)
 
 
 class Starter:
-    def __init__(self, view: ClusterView, emit: Listener) -> None:
+    def __init__(self, view: ClusterView, inventory: Inventory) -> None:
         self._view = view
-        self._emit = emit
+        self._inventory = inventory
         self._uploads = CodeUploads()
         # By job, for as long as it has tasks here.
         self._templates: dict[str, dict[tuple[str, str], tuple[ResolvedJob, Template]]] = {}
@@ -95,7 +96,13 @@ class Starter:
             )
             templates[key] = spec, fresh
         taints = found.spec.taints if (found := view.nodes.objects.get(node)) else ()
-        pod = manifest.pod(templates[key][1], launch, node, request.peers, taints)
+        shared, known = templates[key][1], self._inventory.published.get(launch.attempt.node)
+        by_claim = launch.attempt.devices and known and devices.DYNAMIC_LABEL in known.labels
+        if by_claim:  # only kube-scheduler allocates a claim
+            shared = replace(shared, needs_scheduler=True)
+        pod = manifest.pod(shared, launch, node, request.peers, taints)
+        if by_claim:
+            pod = await self._inventory.dynamic_gpus.claim_instead(pod)
         if uploaded:
             pod = init_containers.fetching(pod, uploaded)
         await view.client.create(pods_path(request.namespace), pod)
@@ -109,7 +116,9 @@ class Starter:
             return found
         if attempt.index == 0:
             message = f"{attempt.task} gets its code through the API server: {found}"
-            self._emit(AttemptNoticed(attempt.job, attempt.role, 0, attempt.number, message))
+            self._inventory.emit(
+                AttemptNoticed(attempt.job, attempt.role, 0, attempt.number, message)
+            )
         return None
 
     async def deliver(self, pod: Pod, code: Path) -> None:

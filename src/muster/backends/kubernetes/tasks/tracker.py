@@ -32,7 +32,7 @@ class TaskTracker:
         self.capture = LogCapture(view.client, services.log_limit, services.archive)
         self._view = view
         self._inventory = inventory
-        self._starter = Starter(view, inventory.emit)
+        self._starter = Starter(view, inventory)
         self._sampler = Sampler(view, inventory.emit)
         self._steps = TaskReconciler(
             view, self._starter, self.capture, inventory.emit, services.home.directory_of
