@@ -58,7 +58,7 @@ def test_one_job_named_in_two_kinds_of_dependency_on_a_shared_server(release, po
     old = start_replica(release, database, release.port)
     operator = Sdk(release, MUSTER_URL=release.url, MUSTER_TOKEN=OPERATOR)
     team = {"name": "team", "access": {"submitters": {"groups": ["vision"]}}}
-    operator.apply_queues({"queues": [team], "template": {}})
+    operator.apply_queues({"queues": [team], "template": {"max": {"cpu": 8}}})
     token = operator.create_token("laptop", user="ann", groups=["vision"])["token"]
     lost = operator.create_token("lost", user="ann")
     operator.revoke_token(lost["id"])
