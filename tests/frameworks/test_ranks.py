@@ -71,6 +71,18 @@ def test_a_command_that_would_hang_is_refused_with_the_line_to_type(command, gpu
     assert resolve_job(JobSpec.parse(job | {"command": line})).max_tasks == 2
 
 
+def test_a_script_that_starts_its_own_ranks_can_be_left_alone(muster):
+    flags = "--gpu", "2", "--framework", "pytorch", "--env", "PET_NPROC_PER_NODE=1"
+    show = "from os import environ as e; print(e['TORCHELASTIC_USE_AGENT_STORE'], e['RANK'])"
+    assert muster.run("run", *flags, "--", "python", "-c", show).stdout == "False 0\n"
+
+
+def test_a_services_replicas_do_not_become_one_world():
+    job = {"command": "torchrun serve.py", "replicas": 2, "resources": {"gpu": 2}}
+    assert resolve_job(JobSpec.parse(job)).framework == "pytorch"
+    assert resolve_job(JobSpec.parse(job | {"service": True, "ports": ["http"]})).framework is None
+
+
 @pytest.mark.skipif(
     not shutil.which("py-spy", path=Path(sys.executable).parent), reason="no py-spy"
 )

@@ -63,7 +63,7 @@ class PyTorch(Framework):
     def script(self, gang: Gang, task: Attempt) -> str | None:
         spec, role, host = gang.job.spec, gang.role(task), gang.tasks[0]
         python, command, before = python_of(role.command), '"$@"', ""
-        if python and (_is_elastic(spec) or (len(task.devices) > 1 and not spec.dialect)):
+        if python and (_is_elastic(spec) or (_processes(gang, task) > 1 and not spec.dialect)):
             # Only an agent can start several ranks, or restart them when the group changes.
             if not _is_elastic(spec) and len(spec.roles) == 1:
                 command = f"""/bin/sh -c '{_AS_RANK}exec "$@"' muster "$@\""""
@@ -151,7 +151,7 @@ def implied(spec: JobSpec) -> JobSpec:
         return spec
     (role,) = spec.roles.values()
     launcher = launcher_in(role.command)
-    if not (launcher and role.resources.get(GPU)) or launcher.plans_its_world:
+    if not (launcher and role.resources.get(GPU)) or launcher.plans_its_world or role.service:
         return spec
     # With a single host, DeepSpeed starts its ranks in MPI's launcher, on GPUs that it lacks.
     alone = spec.framework == "mpi" and launcher.name == "deepspeed" and spec.max_tasks == 1
@@ -203,13 +203,13 @@ def _processes(gang: Gang, task: Attempt) -> int:
 def _local_ranks(gang: Gang, task: Attempt) -> list[Attempt]:
     """The ranks of its node, if each can see the devices of all."""
     spec, neighbours = gang.job.spec, gang.by_node[task.node]
-    if _is_elastic(spec):
+    if _is_elastic(spec) or task.capabilities.needs_image:  # a pod is a machine of its own
         return []
     if not any(peer.devices for peer in neighbours):
         return neighbours
     roles = spec.roles.values()
     is_direct = all(python_of(r.command) and r.resources.get(GPU) == MILLI for r in roles)
-    return neighbours if is_direct and not task.capabilities.needs_image else []
+    return neighbours if is_direct else []
 
 
 def _has_device(role: ResolvedRole) -> bool:
