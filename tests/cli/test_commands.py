@@ -102,7 +102,7 @@ def test_bash_completes_commands_flags_and_jobs(muster):
         """
         return subprocess.check_output(["bash", "-c", script], env=muster.env, text=True).split()
 
-    assert complete("st") == ["status"]
+    assert complete("stat") == ["status"]
     assert complete("run", "--fra") == ["--framework"]
     assert complete("logs", "completed") == ["completed-by-tab"]
 

@@ -1,5 +1,6 @@
 """What holds for every format: real files, warnings, errors, and files of several documents."""
 
+import contextlib
 import json
 import warnings
 
@@ -45,6 +46,11 @@ SAMPLES = [
     m.kubeflow("PyTorchJob", {"Worker": m.replica(2)}, elasticPolicy={"minReplicas": 1}),
     m.spark(driver={"cores": 1, "memory": "1g"}, executor={"instances": 2}, sparkConf={"a": "b"}),
     QUEUES,
+    m.job_set(m.replicated("a", 2, parallelism=2), failurePolicy={"maxRestarts": 1}),
+    m.train_job(numNodes=2, resourcesPerNode={"limits": {"cpu": 2}}),
+    m.ray_job(workerGroupSpecs=[{"groupName": "g", "replicas": 1, "template": m.template(None)}]),
+    m.leader_worker_set(size=2),
+    m.cluster_queue("a", cpu={"nominalQuota": 4}),
 ]
 
 
@@ -98,20 +104,39 @@ def test_a_flow_and_its_templates_are_joined_from_two_files():
     assert {job["name"]: job.get("after") for job in jobs}["test-e"] == ["test-c", "test-d"]
 
 
-def test_a_field_that_nothing_reads_is_named_with_its_line_at_any_depth():
-    job = m.volcano(m.task("a", colour="red"), minAvailible=1)
-    job["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["comand"] = ["x"]
-    text = m.text_of(job)
+def test_a_misspelt_field_is_refused_at_its_line_with_the_right_spelling():
+    text = m.text_of(m.volcano(m.task("a"), minAvailible=1))
 
-    found = {problem.field: problem for problem in files.parse(text, "file").warnings}
+    line = text[: text.index("minAvailible")].count("\n") + 1
+    assert refusal(text).startswith(f"file:{line}: spec.minAvailible: is not a field that Muster")
+    assert "did you mean 'minAvailable'?" in refusal(text)
 
-    assert list(found) == [
-        "spec.tasks[0].template.spec.containers[0].comand",
-        "spec.tasks[0].colour",
-        "spec.minAvailible",
-    ]
-    assert "did you mean 'minAvailable'?" in found["spec.minAvailible"].message
-    assert '"colour"' in text.split("\n")[found["spec.tasks[0].colour"].line - 1]
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.get("kind", "other"))
+def test_an_unknown_field_at_any_depth_is_refused_or_passed_on_but_never_dropped(sample):
+    dropped = []
+    for path in paths_of(sample):
+        document = owner = json.loads(json.dumps(sample))
+        for key in path:
+            owner = owner[key]
+        if isinstance(owner, dict):
+            owner["colour"] = "1"
+            with contextlib.suppress(InvalidInput):
+                parsed = checked(m.text_of(document))
+                if "colour" not in json.dumps((parsed.job or parsed.queues).data):
+                    dropped.append(path)
+    assert dropped == []
+
+
+def test_an_unknown_directive_is_refused():
+    assert "file:2: --colour: is not a field" in refusal("#!/bin/sh\n#SBATCH --colour red\ntrue")
+
+
+def test_objects_that_are_no_jobs_are_named_but_a_job_of_an_unknown_kind_is_refused():
+    others = [m.manifest("a.example/v1", kind, "a", size=1) for kind in ("Deployment", "Widget")]
+
+    assert len(m.read(*others, m.batch()).warnings) == 2
+    assert "'PaddleJob' is not known" in refusal(m.batch(), m.manifest("a/v1", "PaddleJob", "a"))
 
 
 def test_an_error_that_the_model_finds_is_shown_at_the_field_that_was_written():
@@ -131,11 +156,15 @@ HEAD = "apiVersion: batch/v1\nkind: Job\nmetadata:\n  name: a\n"
     [
         (
             "apiVersion: apps/v1\nkind: Deployment",
-            "file:2: kind: the kind 'Deployment' is not known",
+            "file:2: kind: a Deployment is no job",
         ),
         ("apiVersion: kubeflow.org/v1\nkind: PytorchJob", "did you mean 'PyTorchJob'?"),
         ("apiVersion: v1\nkind: Job", "reads the Job of batch or batch.volcano.sh"),
-        ("apiVersion: v1\nkind: Service\nmetadata: {name: a}", "has no job and no queue"),
+        ("apiVersion: v1\nkind: Service\nmetadata: {name: a}", "is no job and no queue"),
+        (
+            m.text_of(m.manifest("kubeflow.org/v1alpha1", "MPIJob", "a", template=m.template())),
+            "apiVersion: cannot be honoured: this early form",
+        ),
         (HEAD.replace(": a", ": {{ .Values.name }}"), "template that has not been rendered"),
         (HEAD.replace(": a", ": '{{ name }}'") + "spec: {}", "template that has not been rendered"),
         ("{{- if .Values.on }}\n" + HEAD + "{{- end }}", "template that has not been rendered"),
@@ -221,7 +250,9 @@ def test_any_wrong_value_anywhere_gets_an_error_or_a_valid_job_but_never_a_crash
 
 
 def test_the_commands_and_the_sdk_take_these_files(muster):
-    both = muster.write("both.yaml", m.text_of(m.volcano_queue("q"), m.volcano(m.task("a"), x=1)))
+    both = muster.write(
+        "both.yaml", m.text_of(m.volcano_queue("q"), m.volcano(m.task("a"), priority=1))
+    )
 
     printed = muster.run("convert", "both.yaml")
     (result,) = muster.json("validate", "both.yaml")
@@ -232,5 +263,5 @@ def test_the_commands_and_the_sdk_take_these_files(muster):
     assert m.converted(printed.stdout) == resolve(job)
     assert "warning: both.yaml:" in printed.stderr
     assert "--queues prints those" in printed.stderr
-    assert [warning["field"] for warning in result["warnings"]] == ["spec.x"]
-    assert "spec.x" in str(caught[0].message)
+    assert [warning["field"] for warning in result["warnings"]] == ["spec.priority"]
+    assert "spec.priority" in str(caught[0].message)

@@ -223,9 +223,11 @@ def test_a_pods_affinity_is_kept_or_refused():
         return required("podAntiAffinity", [term])
 
     assert pod_fields(apart_from({"job-name": "job"}))["max_per"] == {"node": 1}
-    for others in ({"app": "db"}, {"job-name": "another"}):
-        with pytest.raises(InvalidInput, match="cannot be honoured"):
-            pod_fields(apart_from(others))
+    another = pod_fields(apart_from({"job-name": "another"}))
+    assert another["anti_affinity"] == [{"job": "another", "per": "node"}]
+    assert pod_fields(apart_from({"app": "db"}))["pod"]["patch"]["spec"] == apart_from(
+        {"app": "db"}
+    )
 
 
 def test_a_jobs_pods_are_a_gang_if_they_run_at_once_and_otherwise_an_array():
@@ -349,7 +351,7 @@ def test_a_spark_pod_template_lies_under_the_drivers_own_fields():
 def test_sbatch_directives_have_slurms_units(directives, expected):
     job = fields(f"#!/bin/bash\r\n#SBATCH {directives}\r\n\r\nhostname\r\n")
     assert {key: job[key] for key in expected} == expected
-    assert job["command"] == ["/bin/bash", "-c", "hostname\n", "file"]
+    assert job["command"] == ["<script>", f"#!/bin/bash\n#SBATCH {directives}\n\nhostname\n"]
 
 
 def test_an_sbatch_directive_that_has_no_effect_is_named():

@@ -106,7 +106,7 @@ def test_an_sbatch_script_runs_once_and_srun_starts_its_tasks_on_every_node(must
         #SBATCH -N 2 -n 3 -J "ranks" --time=5
         export WORDS="it's \\$HOME"
         hosts=($(scontrol show hostnames "$SLURM_JOB_NODELIST"))
-        echo "once: $0 ${#hosts[@]} $SLURM_TASKS_PER_NODE $((SLURM_JOB_ID > 0))"
+        echo "once: ${#hosts[@]} $SLURM_TASKS_PER_NODE $((SLURM_JOB_ID > 0))"
         srun --cpu-bind=none sh -c 'echo "$SLURM_PROCID $SLURM_NODEID $SLURM_LOCALID \\
         $MUSTER_ROLE $WORDS $1"' sh "a 'b'"
         srun -N1 -n1 -w "${hosts[1]}" sh -c 'echo "alone: $MUSTER_ROLE"'
@@ -121,7 +121,8 @@ def test_an_sbatch_script_runs_once_and_srun_starts_its_tasks_on_every_node(must
         "1 0 1 launcher it's $HOME a 'b'",
         "2 1 0 worker it's $HOME a 'b'",
         "alone: worker",
-        "once: train.sh 2 2,1 1",
+        "once: 2 2,1 1",
+        "srun: error: 127.1.0.2: task 1: Exited with exit code 3",
     ]
 
 

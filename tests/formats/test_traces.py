@@ -69,7 +69,8 @@ def test_helios_dates_count_from_the_first_submission(read):
 @pytest.mark.parametrize(
     ("first", "second", "error"),
     [
-        ("44075.354167", "44076.771528", "jobs: submit_time: looks like a spreadsheet's days"),
+        ("44075.354167", "44076.771528", "jobs: submit_time: may be a spreadsheet's days"),
+        ("44075", "44076", "jobs: submit_time: may be a spreadsheet's days"),
         ("01/09/2020 08:30", "02/09/2020 18:31", "jobs:2: submit_time: expected a date like 2020-"),
     ],
 )

@@ -97,7 +97,7 @@ def test_a_file_of_each_format_runs_in_pods_with_what_its_system_gives_tasks(mus
     members = {job.name: job for job in (*muster.client.jobs(of=whole), *ended[1:])}
     logs = {name: muster.client.logs(job.id) for name, job in members.items()}
     assert [job.state for job in ended] == ["succeeded"] * 3, (members, logs)
-    host = {name: f"{{}}-1.{job.id}".format for name, job in members.items()}
+    host = {name: f"{name}-{{}}.{job.id}".format for name, job in members.items()}
     workers = ",".join(host["volcano"](f"gpu-worker-{index}") for index in (0, 1))
     assert members["volcano"].queue == "team.vision"
     assert f"1 of 2 at {workers}." in logs["volcano"]
@@ -105,12 +105,12 @@ def test_a_file_of_each_format_runs_in_pods_with_what_its_system_gives_tasks(mus
     assert "key 600" in logs["volcano"]
     assert "ssh-ed25519" in logs["volcano"]
     assert f"{host['framework']('worker-0')}:80 0" in logs["framework"]
-    assert f"1 {members['indexed'].id}-worker-1-1 $\n" in logs["indexed"]
+    assert f"1 indexed-1-{members['indexed'].id} $\n" in logs["indexed"]
     for name in ("pytorch", "xgboost"):
         assert f"rank 0 of 2 at {host[name]('master-0')}" in logs[name]
     config = json.loads(re.search(r"\{.*\}", logs["tensorflow"])[0])
     assert (sorted(config["cluster"]), config["task"]["type"]) == (["chief", "ps"], "chief")
-    assert re.search(r"worker-0-1\n.*slots=3", logs["mpi"])
+    assert re.search(r"mpi-worker-0\n.*slots=3", logs["mpi"])
     assert sorted(re.findall(r"rank (\d) of 4 on ([a-z]+)", logs["slurm"])) == [
         ("0", "launcher"),
         ("1", "launcher"),
@@ -118,6 +118,62 @@ def test_a_file_of_each_format_runs_in_pods_with_what_its_system_gives_tasks(mus
         ("3", "worker"),
     ]
     assert "Worker 0" in logs["launcher"]
+
+
+def test_shards_take_their_index_from_their_names_and_wait_for_a_server_that_is_ready(muster):
+    probe = {"periodSeconds": 1, "exec": {"command": ["test", "-e", "/tmp/up"]}}
+    serve = "sleep 3; echo ready >/tmp/up; httpd -p 8080 -h /tmp; touch /tmp/up; sleep 600"
+    hook = {"preStop": {"exec": {"command": ["sh", "-c", "echo saved >/proc/1/fd/1"]}}}
+    name = [{"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}]
+    shard = 'echo "${POD##*-} $(hostname) of $VC_SHARD_NUM: $(wget -qO- job-server-0.job:8080/up)"'
+    requests = {"requests": {"cpu": "10m", "memory": "16Mi"}}
+    server = m.template(
+        serve, image=IMAGE, readinessProbe=probe, lifecycle=hook, resources=requests
+    )
+    server["spec"]["terminationGracePeriodSeconds"] = 20
+    completes = [{"event": "TaskCompleted", "action": "CompleteJob"}]
+    job = m.volcano(
+        m.task("server", template=server),
+        m.task(
+            "shard",
+            2,
+            template=m.template(shard, image=IMAGE, env=name),
+            policies=completes,
+            dependsOn={"name": ["server"]},
+        ),
+        minAvailable=1,
+    )
+
+    output = muster.run("run", muster.write("job.yaml", m.text_of(job))).stdout
+
+    assert sorted(re.findall(r"\] (.*)", output)) == [
+        "0 job-shard-0 of 2: ready",
+        "1 job-shard-1 of 2: ready",
+        "saved",
+    ]
+
+
+def test_a_pod_keeps_to_or_from_the_nodes_of_other_pods_by_their_labels(muster):
+    def job(name, labels=None, **kinds):
+        term = {
+            "labelSelector": {"matchLabels": {"app": "cache"}},
+            "topologyKey": "kubernetes.io/hostname",
+        }
+        affinity = {
+            kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]} for kind in kinds
+        }
+        pod = m.template(
+            "sleep 600" if labels else "true", image=IMAGE, spec={"affinity": affinity}
+        )
+        return muster.client.submit(
+            m.read(m.batch(pod | {"metadata": {"labels": labels}}, name=name)).job.data
+        )
+
+    cache = muster.until_state(job("cache", {"app": "cache"}), "running")
+    near, far = map(muster.wait, [job("near", podAffinity=True), job("far", podAntiAffinity=True)])
+
+    assert (near.state, far.state) == ("succeeded", "succeeded")
+    assert near.tasks[0].node == cache.tasks[0].node != far.tasks[0].node
 
 
 @pytest.mark.heavy

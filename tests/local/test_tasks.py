@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import sys
+import uuid
 
 import pytest
 
@@ -83,7 +84,7 @@ def test_a_task_runs_in_the_directory_and_environment_of_its_submitter(muster):
 
 
 def test_the_submitters_environment_stays_out_of_the_database_and_of_replies(muster):
-    secret = "s3cr3t-of-the-shell"
+    secret = uuid.uuid4().hex
     job = muster.run("run", "-d", "--", "sh", "-c", HOLD, env={"API_KEY": secret}).stdout.strip()
     muster.until_state(job, "running")
 

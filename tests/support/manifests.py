@@ -82,6 +82,49 @@ def spark(**spec):
     return manifest("sparkoperator.k8s.io/v1beta2", "SparkApplication", "etl", **spec)
 
 
+def replicated(name, replicas=1, script="true", after=(), **spec):
+    job = {
+        "name": name,
+        "replicas": replicas,
+        "template": {"spec": {"template": template(script)} | spec},
+    }
+    return job | {"dependsOn": [{"name": other, "status": status} for other, status in after]}
+
+
+def job_set(*jobs, name="set", **spec):
+    return manifest("jobset.x-k8s.io/v1alpha2", "JobSet", name, replicatedJobs=list(jobs), **spec)
+
+
+def train_job(runtime="torch-distributed", **trainer):
+    trainer = {"image": "busybox:local", "command": ["true"]} | trainer
+    spec = {"runtimeRef": {"name": runtime}, "trainer": trainer}
+    return manifest("trainer.kubeflow.org/v1alpha1", "TrainJob", "train", **spec)
+
+
+def ray_job(entrypoint="python main.py", head=None, spec=None, **cluster):
+    cluster = {"headGroupSpec": {"template": template(None)} | (head or {})} | cluster
+    return manifest(
+        "ray.io/v1", "RayJob", "ray", entrypoint=entrypoint, rayClusterSpec=cluster, **spec or {}
+    )
+
+
+def leader_worker_set(pod=None, replicas=1, **group):
+    spec = {
+        "replicas": replicas,
+        "leaderWorkerTemplate": {"workerTemplate": pod or template()} | group,
+    }
+    return manifest("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "lws", **spec)
+
+
+def kueue(kind, name, **spec):
+    return manifest("kueue.x-k8s.io/v1beta1", kind, name, **spec)
+
+
+def cluster_queue(name, spec=None, **quotas):
+    flavor = {"name": "plain", "resources": [{"name": key} | each for key, each in quotas.items()]}
+    return kueue("ClusterQueue", name, resourceGroups=[{"flavors": [flavor]}], **spec or {})
+
+
 def text_of(*documents):
     return "\n---\n".join(d if isinstance(d, str) else json.dumps(d, indent=1) for d in documents)
 

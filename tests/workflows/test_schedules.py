@@ -1,5 +1,7 @@
 """Schedules on a real server. What they decide, and when, is in test_decisions.py."""
 
+import uuid
+
 from tests.support.files import files_holding
 from tests.support.installation import HOLD
 from tests.support.waiting import until, written
@@ -8,7 +10,7 @@ EVERY_SECOND = "* * * * * *"
 
 
 def test_runs_keep_the_submit_context_and_a_removed_schedule_lets_its_run_end(muster):
-    secret = "only-in-the-shell"
+    secret = uuid.uuid4().hex
     command = ("--", "sh", "-c", f"echo $TOKEN > seen; {HOLD}")
     flags = ("run", "--name", "tick", "--schedule", EVERY_SECOND, "--timezone", "Asia/Tokyo")
     made = muster.run(*flags, *command, env={"TOKEN": secret})

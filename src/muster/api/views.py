@@ -8,6 +8,7 @@ from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any
 
+from muster.frameworks.slurm.allocation import PARTITION
 from muster.model.auth.visibility import Visibility
 from muster.model.job.redaction import redacted
 from muster.model.job.resolve import as_file
@@ -112,11 +113,15 @@ def status(
 
 def _warnings(job: Job) -> tuple[str, ...]:
     images = dict.fromkeys(part.image for part in job.spec.parts if part.image_unused)
-    return tuple(
+    warnings = [
         f"the image {image} is not used: with no cluster, tasks run as plain processes on the "
         "server's machine; to run them in it, set `container` (--container auto)"
         for image in images
-    )
+    ]
+    partition = job.spec.env.get(PARTITION) if job.spec.dialect == "slurm" else None
+    if partition and job.spec.queue is None and partition != job.queue:
+        warnings.append(f"the partition {partition} is no queue here, so the job is in {job.queue}")
+    return tuple(warnings)
 
 
 def spec_file(job: Job, caller: Submitter) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from muster.model.reports import (
     AttemptDelayed,
     AttemptEvent,
     AttemptNoticed,
+    AttemptReady,
     AttemptReclaimed,
     NodesChanged,
 )
@@ -44,6 +45,8 @@ def apply_report(
         engine.note_delay(attempt, report.message, now)
     elif isinstance(report, AttemptNoticed):
         engine.notice(job, report.message, now)
+    elif isinstance(report, AttemptReady):
+        engine.note_ready(attempt, now)
     elif isinstance(report, AttemptReclaimed):
         engine.maintenance.reclaim(attempt, report.reason, now)
     else:
@@ -94,6 +97,8 @@ def address(engine: Engine, backends: BackendRouter, changes: Changes) -> None:
             wanted = frameworks.ports_wanted(job.spec, attempt) | attempt.ports
             chosen = ("", wanted) if job.external else backend.address(attempt, wanted)
             attempt.host, attempt.ports = chosen
+            if backend.capabilities.own_network and job.spec.dialect and not job.external:
+                attempt.host = f"{job.hostname(attempt.role, attempt.index)}.{job.id}"
 
 
 def act(backends: BackendRouter, changes: Changes, add_env: Callable[[Launch], Launch]) -> None:

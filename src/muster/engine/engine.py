@@ -11,7 +11,7 @@ from muster.engine.parents import ParentController
 from muster.engine.retrying import RetryPolicy
 from muster.engine.scheduler_sync import SchedulerSync
 from muster.engine.services import ServiceCommands
-from muster.lifecycle import Changes, Lifecycle, dependencies
+from muster.lifecycle import Changes, Lifecycle, dependencies, turns
 from muster.lifecycle.timers import Timers, earliest
 from muster.model.auth.permissions import Permissions
 from muster.model.errors import Forbidden, Refused
@@ -263,6 +263,10 @@ class Engine:
         """Add a line to a job's history."""
         self._lifecycle.note(job, now, "notice", message)
 
+    def note_ready(self, attempt: Attempt, now: float) -> None:
+        self._lifecycle.ready(job := self.jobs[attempt.job], attempt)
+        self._follow(job, now)
+
     def note_delay(self, attempt: Attempt, message: str, now: float) -> None:
         self._lifecycle.delayed(self.jobs[attempt.job], attempt, message, now)
 
@@ -306,6 +310,8 @@ class Engine:
     def _explain_tasks(self, job: Job, now: float, *, brief: bool) -> Explanation | None:
         if not (waiting := len(waiting_tasks(job))):
             return None
+        if not job.owed and (reason := turns.describe_wait(job)):
+            return Explanation(cause="dependency", reason=reason)
         why = self.scheduler.explain(job.id, now, brief=brief)
         if why.cause == "started":
             return None

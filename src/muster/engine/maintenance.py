@@ -122,7 +122,7 @@ class Maintenance:
             self._lifecycle.services.evict(job, attempt, reason, now)
             self._follow(job, now)
         elif attempt.outcome is None and attempt.stop_cause is None:
-            elastic = attempt.index >= job.spec.roles[attempt.role].replicas.min
+            elastic = attempt.index >= job.spec.roles[attempt.role].replicas.required
             alone = elastic or (job.external and job.external.loose)
             tasks = [(attempt.role, attempt.index)] if alone else None
             self._lifecycle.evict(job, tasks, reason, now)

@@ -15,6 +15,10 @@ _FOREIGN_FIELDS = frozenset(
     {"apiVersion", "kind", "partitions", "taskRoles", "spec", "mainApplicationFile"}
 )
 _JOB_FIELDS = frozenset({"command", "roles", "framework", "jobs"})
+_LIMITS = frozenset({
+    "max", "max_running", "max_priority", "max_non_preemptible", "max_per", "per_user", "users",
+    "groups", "access", "parallel", "timeout",
+})  # fmt: skip
 _QUEUE_FIELDS = frozenset({"queues", "rules", "template"})
 
 
@@ -50,11 +54,21 @@ def is_queue_file(document: Document) -> bool:
     return bool(fields & _QUEUE_FIELDS) and not fields & _JOB_FIELDS
 
 
+def refuse_blank_limits(document: Document) -> None:
+    """Any other blank field takes its default. For a limit, that would lift it."""
+    for path in document.blanks:
+        if _LIMITS.intersection(path[-2:]) and "env" not in path[-2:]:
+            message = "is blank; give a value, or remove the line if there is to be no limit"
+            raise InvalidInput(document.locate(Problem(message, path)))
+
+
 def _from_documents(documents: list[Document]) -> ParsedFile:
     if any(_is_foreign(document.data) for document in documents):
         from muster.formats.importers import manifests  # late, so `muster run` starts quickly
 
         return manifests.convert(documents)
+    for each in documents:
+        refuse_blank_limits(each)
     document = joined(documents, "jobs")
     if is_queue_file(document):
         return ParsedFile(document.source, OWN_FORMAT, queues=document)

@@ -76,8 +76,14 @@ class Gang:
 
     @cached_property
     def hosts(self) -> dict[str, list[str]]:
-        """By role."""
-        return {role: [task.host for task in self.of(role)] for role in self.job.spec.roles}
+        """By role. A task that waits its turn is listed with the name that it will have."""
+        job, first = self.job, self.tasks[0]
+        hosts = {role: [task.host for task in self.of(role)] for role in job.spec.roles}
+        for name, role in job.spec.roles.items():
+            if role.replicas.run_all:
+                names = (f"{job.hostname(name, i)}.{job.id}" for i in range(role.replicas.max))
+                hosts[name] = [n if first.capabilities.own_network else first.host for n in names]
+        return hosts
 
     @cached_property
     def is_even(self) -> bool:
@@ -139,3 +145,21 @@ class Framework:
     def blames_peer(self, log_tail: str) -> bool:
         """Whether a failed task's log tail shows only a lost connection to another task."""
         return _CONNECTION_ERROR.search(log_tail) is not None
+
+
+class Dialect:
+    """What another system would give to a job's tasks. No method may do I/O."""
+
+    mount_path: ClassVar[str] = ""  # where its `files` appear
+
+    def variables(self, gang: Gang, task: Attempt, given: dict[str, str]) -> dict[str, object]:
+        """`given` are the framework's. The job's own `env` goes over both."""
+        return {}
+
+    def files(self, gang: Gang) -> dict[str, str]:
+        """Their text, by name."""
+        return {}
+
+    def script(self, gang: Gang, task: Attempt) -> str | None:
+        """Shell text to run before the framework's script, or else before the command."""
+        return None

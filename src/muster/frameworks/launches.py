@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from muster.frameworks import pytorch, scripts
 from muster.frameworks.base import Gang, address
-from muster.frameworks.dialects import dialect_of, expand, write_files
+from muster.frameworks.dialects import dialect_of, naming_host, write_files
 from muster.frameworks.registry import framework_of
 from muster.model.errors import InvalidInput
-from muster.model.job.dialects import WITH_REFERENCES
+from muster.model.job.dialects import POD_NAME, SCRIPT, WITH_REFERENCES, expand, pod_name_parts
 from muster.model.job.resolve import resolve
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import NO_COMMAND, JobSpec, variable_suffix
@@ -17,6 +17,7 @@ from muster.model.job.workflow import each_job
 from muster.model.launch import Launch
 from muster.model.state.job import Attempt, Job
 
+_SCRIPT_IN_POD = "/muster-script/script"
 _NEED_NO_SCRIPT = ("", "jax", "mxnet", "pytorch", "tensorflow")
 
 
@@ -63,8 +64,13 @@ def launches(job: Job, attempts: Iterable[Attempt]) -> list[Launch]:
         env |= {name: str(value) for name, value in dialect.variables(gang, attempt, env).items()}
         stated, own = spec.env | role.env, shared | _task_variables(gang, attempt)
         if spec.dialect in WITH_REFERENCES:
+            env[POD_NAME] = "".join(pod_name_parts(spec, attempt.role, attempt.index))
             argv, stated = _expand_references(argv, stated, env | own)
-        before = dialect.script(gang, attempt) or ""
+        before, own_files = dialect.script(gang, attempt) or "", mounted
+        if spec.dialect in WITH_REFERENCES and not attempt.capabilities.own_network:
+            before += naming_host(argv)
+        if argv[:1] == (SCRIPT,) and attempt.capabilities.needs_image:
+            argv, own_files = (_SCRIPT_IN_POD, *argv[2:]), mounted | {_SCRIPT_IN_POD: argv[1]}
         unmounted = files and not attempt.capabilities.needs_image
         if unmounted and mount in " ".join((*argv, *stated.values())):
             # A process has no mounts of its own, so its command is pointed at $MUSTER_FOLDER.
@@ -78,7 +84,7 @@ def launches(job: Job, attempts: Iterable[Attempt]) -> list[Launch]:
             env = scripts.variables(job, attempt) | env
         limits = role.request, spec.timeout, spec.grace
         devices = framework.visible_devices(gang, attempt)
-        result.append(Launch(job, attempt, argv, env, *limits, mounted, devices))
+        result.append(Launch(job, attempt, argv, env, *limits, own_files, devices))
     return result
 
 
@@ -96,11 +102,11 @@ def _gang_variables(gang: Gang) -> dict[str, str]:
     variables = {
         "MUSTER_JOB": gang.job.id,
         "MUSTER_JOB_NAME": gang.job.spec.name,
-        "MUSTER_WORLD_SIZE": str(len(gang.tasks)),
+        "MUSTER_WORLD_SIZE": str(sum(map(len, gang.hosts.values()))),
     }
     for name, role in gang.job.spec.roles.items():
         tasks = gang.of(name)
-        variables[f"MUSTER_HOSTS_{variable_suffix(name)}"] = ",".join(task.host for task in tasks)
+        variables[f"MUSTER_HOSTS_{variable_suffix(name)}"] = ",".join(gang.hosts[name])
         for port in role.ports:
             addresses = ",".join(address(task, port) for task in tasks)
             variables[f"MUSTER_ADDRESSES_{variable_suffix(f'{name}_{port}')}"] = addresses

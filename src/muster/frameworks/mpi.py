@@ -99,6 +99,12 @@ exec "$@"
 """
 
 
+def host_of(gang: Gang, worker: Attempt) -> str:
+    """The name by which the launcher knows a worker."""
+    is_own = worker.capabilities.own_network
+    return worker.host if is_own else str(_FIRST_LOCAL_HOST + gang.rank(worker))
+
+
 class Mpi(LeadAndWorkers):
     lead = "launcher"
     lead_resources: ClassVar = {"cpu": "0.1"}
@@ -167,11 +173,9 @@ class Mpi(LeadAndWorkers):
 
     def _peer(self, gang: Gang, worker: Attempt) -> str:
         """Its host, its slots, where to call it, and its name."""
+        host, place = host_of(gang, worker), scripts.directory_of(gang.job, worker)
         if worker.capabilities.own_network:
-            host, place = worker.host, str(worker.ports[_PORT])
-        else:
-            host = str(_FIRST_LOCAL_HOST + gang.rank(worker))
-            place = scripts.directory_of(gang.job, worker)
+            place = str(worker.ports[_PORT])
         stated = (gang.job.spec.env | gang.role(worker).env).get(MPI_SLOTS, "")
         slots = stated if stated.isdecimal() else max(len(worker.devices), 1)
         return f"{host} {slots} {place} {worker.task}\n"

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from muster.frameworks import scripts
 from muster.frameworks.base import Gang, address, bind_address, whole_cpus
 from muster.frameworks.lead_and_workers import LeadAndWorkers
+from muster.model.job.dialects import RAY_OPTIONS
 from muster.model.resources import MEMORY
 from muster.model.state.job import Attempt
 
@@ -54,7 +55,7 @@ class Ray(LeadAndWorkers):
         workers = [worker.task for worker in self.workers_of(gang)]
         return (
             _NEED_RAY
-            + scripts.line("beside", "the Ray head", *head)
+            + _with_options(gang, task, scripts.line("beside", "the Ray head", *head))
             + _await_head(task)
             + scripts.line("await", "Ray's workers", "python3", "-c", _FIND_MISSING, *workers)
             + 'exec "$@"'
@@ -66,7 +67,12 @@ class Ray(LeadAndWorkers):
         # Ray swaps 127.0.0.1 for the machine's outer address, and leaves this spelling alone.
         host = head.host if task.capabilities.own_network else "0.0.0.0"
         joined = scripts.line("exec", *worker, f"--address={host}:{head.ports[_GCS]}")
-        return _NEED_RAY + _await_head(head) + joined
+        return _NEED_RAY + _await_head(head) + _with_options(gang, task, joined)
+
+
+def _with_options(gang: Gang, task: Attempt, line: str) -> str:
+    stated = (gang.job.spec.env | gang.role(task).env).get(RAY_OPTIONS)
+    return f"{line.rstrip()} {stated}\n" if stated else line
 
 
 def _await_head(head: Attempt) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterable
 
+from muster.lifecycle import turns
 from muster.model.job.recovery import ALWAYS
 from muster.model.job.resolved import ResolvedCompletion, ResolvedJob, ResolvedReaction
 from muster.model.state.job import Attempt, Job, Outcome
@@ -80,6 +81,7 @@ def completed(job: Job, attempt: Attempt) -> str | None:
     if attempt.role in chiefs:
         theirs = (a for a in job.attempts.values() if a.role in chiefs)
         done = all(a.outcome not in (None, *OWN_FAILURES) or job.tolerates(a) for a in theirs)
+        done = done and not any(turns.is_held(job, role) for role in chiefs)
         if done and not any(role in chiefs for role, _ in job.awaited()):
             return f"{' and '.join(chiefs)} succeeded"
     return None

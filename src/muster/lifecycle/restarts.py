@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from muster.lifecycle import reactions, verdict
+from muster.lifecycle import reactions, turns, verdict
 from muster.lifecycle.timers import earliest
 from muster.lifecycle.transitions import Transitions
 from muster.model.job.recovery import ALWAYS
@@ -63,7 +63,7 @@ def resize(transitions: Transitions, job: Job, name: str) -> None:
             if job.restart_state:
                 job.restart_state.pausing.pop(attempt.task, None)
     awaited = job.awaited()
-    for index in range(replicas.min):
+    for index in range(0 if turns.is_held(job, name) else replicas.required):
         before = job.attempts.get((name, index))
         vacant = before is None or before.left_on_request or before.outcome in _BY_PLATFORM
         if vacant and (name, index) not in awaited:
@@ -146,7 +146,7 @@ def _streak(job: Job, key: str, attempt: Attempt, now: float) -> int:
 
 
 def _is_elastic(job: Job, attempt: Attempt) -> bool:
-    return attempt.index >= job.spec.roles[attempt.role].replicas.min
+    return attempt.index >= job.spec.roles[attempt.role].replicas.required
 
 
 def _tolerate(job: Job, attempt: Attempt) -> None:

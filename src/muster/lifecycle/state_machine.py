@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from muster.lifecycle import dependencies, external, reactions, restarts, verdict
+from muster.lifecycle import dependencies, external, reactions, restarts, turns, verdict
 from muster.lifecycle.services import Services
 from muster.lifecycle.timers import earliest
 from muster.lifecycle.transitions import Changes, Transitions
@@ -107,6 +107,8 @@ class Lifecycle(Transitions):
         if job.owed:
             placed = {(attempt.role, attempt.index) for attempt in attempts}
             job.owed = tuple(key for key in job.owed if key not in placed)
+        if kind == "placed":
+            turns.owe_due(self, job)
         job.starting += len(attempts)
         job.live += len(attempts)
         self.changes.starts.append((job, attempts))
@@ -124,6 +126,10 @@ class Lifecycle(Transitions):
         else:
             return None
         return attempt
+
+    def ready(self, job: Job, attempt: Attempt) -> None:
+        attempt.passed_probe = True
+        turns.owe_due(self, job)
 
     def delayed(self, job: Job, attempt: Attempt, message: str, now: float) -> None:
         """Show why an attempt is slow. A gang that shares one cause adds one line of history."""
@@ -281,6 +287,8 @@ class Lifecycle(Transitions):
         if job.state is JobState.STARTING and not job.starting and job.ending is None:
             job.state, job.reason = JobState.RUNNING, ""
             self.note(job, at, "running", "all tasks have started")
+        if len(job.spec.roles) > 1:
+            turns.owe_due(self, job)
 
     def _ended(self, job: Job, attempt: Attempt, report: AttemptEnded, now: float) -> None:
         self.set_state(job, attempt, AttemptState.ENDED)
@@ -295,6 +303,8 @@ class Lifecycle(Transitions):
             self.services.ended(job, attempt, now)
         elif not (harmless or restarts.react(self, job, attempt, now)):
             self._on_task_failure(job, attempt, now)
+        if len(job.spec.roles) > 1:
+            turns.owe_due(self, job)
         self._conclude_if_over(job, now)
 
     def _interrupt(self, job: Job, ending: Outcome, reason: str, now: float) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from muster.lifecycle import reactions
+from muster.lifecycle import reactions, turns
 from muster.lifecycle.reactions import OWN_FAILURES, pause_before
 from muster.model.job.resolved import ResolvedReaction
 from muster.model.state import leftovers
@@ -117,13 +117,13 @@ def _succeeded(job: Job, reason: str) -> Verdict:
 
 def _finished_anyway(job: Job) -> bool:
     tolerated = job.restart_state and job.restart_state.tolerated
-    whole = len(job.attempts) >= job.spec.min_tasks and not tolerated
+    whole = len(job.attempts) >= job.spec.required_tasks and not tolerated
     return whole and all(a.outcome is Outcome.SUCCEEDED for a in job.attempts.values())
 
 
 def _judge_natural_end(job: Job) -> Verdict:
     failed = [a for a in job.attempts.values() if a.outcome in OWN_FAILURES and job.tolerates(a)]
-    if reason := reactions.shortfall(job):
+    if reason := turns.describe_unstarted(job) or reactions.shortfall(job):
         return Verdict(JobState.FAILED, reason, (failed and failed[0].exit_code) or 1)
     lost = [a for a in job.attempts.values() if a.outcome is Outcome.LOST and job.tolerates(a)]
     if not any(_has_done_its_part(job, attempt) for attempt in job.attempts.values()):

@@ -12,7 +12,8 @@ import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from muster.local_code.languages import OTHER_INTERPRETER, PYTHON, SHELL
+from muster.local_code.languages import OTHER_INTERPRETER, PYTHON, SHELL, Language, language_of
+from muster.model.job.dialects import SCRIPT
 
 _BRACKETED = r"\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\)"
 _QUOTED = rf"""'[^']*+'|"(?:\\.|\${_BRACKETED}|[^"\\])*+"|`[^`]*+`"""
@@ -41,6 +42,9 @@ class Rewriter:
     names: Collection[str]  # of the scripts that `runner` has, without their directories
 
     def command(self, argv: Sequence[str]) -> list[str]:
+        if argv and argv[0] == SCRIPT:
+            is_shell = language_of("", argv[1].encode()) is Language.SHELL
+            return [SCRIPT, self.script(argv[1]) if is_shell else argv[1], *argv[2:]]
         words, start = list(argv), self._start(argv)
         for position, word in enumerate(argv[:start]):
             if word.startswith("PYTHONPATH=") and _WRAPPERS.fullmatch(argv[0]):

@@ -162,6 +162,17 @@ def one_or_many(value: object) -> object:
     return [value] if isinstance(value, str | int | float | Mapping) else value
 
 
+def one_or_many_texts(value: object) -> object:
+    """Flags separate values with commas, so people write that in files too."""
+    if isinstance(value, str) and "," in value:
+        several = ", ".join(part.strip() for part in value[:80].split(","))
+        raise ValueError(
+            f"{quoted(value)} may be one value or several; "
+            f'write [{several}] for several, or ["{value[:80]}"] for one'
+        )
+    return one_or_many(value)
+
+
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError(f"expected a whole number, not {str(value).lower()}")

@@ -36,5 +36,12 @@ class AttemptReclaimed(AttemptReport):
     reason: str
 
 
-AttemptEvent = Report | AttemptSampled | AttemptDelayed | AttemptNoticed | AttemptReclaimed
+@dataclass(slots=True)
+class AttemptReady(AttemptReport):
+    """Its readiness probe has passed. Only for a role that another starts after."""
+
+
+AttemptEvent = (
+    Report | AttemptSampled | AttemptDelayed | AttemptNoticed | AttemptReclaimed | AttemptReady
+)
 BackendEvent = AttemptEvent | NodesChanged | ExternalPodsChanged

@@ -104,7 +104,12 @@ class Feasibility:
         available = self._state.layout.unpack(self._empty.capacity)
         for role_name, role in spec.roles.items():
             for name, amount in role.request.items():
-                if amount and role.replicas.min and name not in available and name != GPU_MEMORY:
+                if (
+                    amount
+                    and role.replicas.required
+                    and name not in available
+                    and name != GPU_MEMORY
+                ):
                     hint = "" if name == GPU else suggestion(name, available)
                     hint = hint if hint.startswith("did") else "add one, or drop the request"
                     message = f"a task needs {describe(name, amount)}, but no node has any; {hint}"
@@ -113,6 +118,9 @@ class Feasibility:
     def _check_fit(self, spec: ResolvedJob, gang: Gang) -> None:
         if gang.best_effort:
             self._empty.enable_oversubscription()
+        for name, role_req in gang.roles.items():
+            if spec.roles[name].replicas.run_all and not role_req.count:
+                self._check_role(spec, gang, replace(role_req, count=1))
         if Placer(self._empty, None).would_fit(gang, None):
             return
         for role_req in gang.role_reqs:

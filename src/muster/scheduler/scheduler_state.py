@@ -169,7 +169,7 @@ class SchedulerState:
         job = request.job
         if request.gang.named or not self.affinity_index.is_excluded(job):
             return False
-        job.gang = self.gang_cache.named(job.gang, job.submitter.user, job.spec.name)
+        job.gang = self.gang_cache.named(job.gang, job.submitter.user, job.spec.affinity_name)
         self.reclassify(job)
         return True
 

@@ -32,6 +32,7 @@ from muster.backends.kubernetes.nodes.pod_requests import amounts
 from muster.backends.kubernetes.pods import (
     manifest,
     names,
+    neighbours,
     patching,
     permissions,
     resolve,
@@ -198,7 +199,8 @@ class KubernetesBackend(Cluster):
 
     def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
         clusters = _of_this_kind(candidates)
-        return resolve.admit(spec, [(each.spec, each._overheads()) for each in clusters])
+        spec = resolve.admit(spec, [(each.spec, each._overheads()) for each in clusters])
+        return neighbours.with_bounds(spec, [each._view for each in clusters])
 
     def storage_probe(
         self, spec: ResolvedJob, shell: SubmitContext | None, user: str, env: Mapping[str, str]

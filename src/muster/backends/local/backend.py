@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from muster.backends.local import gpus, inheritance, processes
+from muster.backends.local import gpus, inheritance, pods, processes
 from muster.backends.local.accounts import UnixAccount, UnixAccounts, helper_options, make_task_dir
 from muster.backends.local.container import find_engine
 from muster.backends.local.execute import execute
@@ -31,12 +31,13 @@ from muster.backends.protocol import Backend, BackendServices, Listener, Storage
 from muster.home import write_private
 from muster.model.backend import LOCAL_BACKEND, Capabilities
 from muster.model.errors import Conflict, NotFound, Problem, Refused, quoted
+from muster.model.job.dialects import SCRIPT, expand
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import is_set_by_muster
 from muster.model.launch import THREAD_COUNTS, Launch, ProcessSettings, SubmitContext
 from muster.model.node import Node
-from muster.model.reports import NodesChanged
-from muster.model.resources import CPU, GPU, MEMORY, Resources
+from muster.model.reports import AttemptReady, NodesChanged
+from muster.model.resources import CPU, GPU, Resources
 from muster.model.state.job import Attempt, AttemptEnded, AttemptSampled, Job, Outcome, Report
 from muster.model.units import MILLI
 from muster.model.views.exec import Command, Write
@@ -121,6 +122,7 @@ class LocalBackend(Backend):
             if role.runs_entrypoint:
                 why = "only a pod can run its image's entry point; add a cluster, or a `command`"
                 raise Refused.at(("roles", name, "command"), why)
+        spec = pods.admit(spec)
         unstated = {name: role for name, role in spec.roles.items() if CPU not in role.resources}
         tasks = sum(role.replicas.min for role in unstated.values())
         stated = sum(r.resources.get(CPU, 0) * r.replicas.min for r in spec.roles.values())
@@ -307,6 +309,14 @@ class LocalBackend(Backend):
         self, launch: Launch, account: UnixAccount | None, secrets: dict[str, str], refusal: str
     ) -> TaskConfig:
         attempt, spec = launch.attempt, launch.job.spec
+        if from_pod := pods.variables(launch):
+            argv = tuple(expand(word.replace("$$", "$$$$"), from_pod) for word in launch.argv)
+            launch = replace(launch, argv=argv, env={**launch.env, **from_pod})
+        if wrapper := pods.wrapper(
+            launch, ready_file=f"{self._work(attempt)}/ready" if spec.dialect else ""
+        ):
+            launch = replace(launch, argv=wrapper + launch.argv)
+        command = spec.roles[attempt.role].command or ()
         threads = str(max(launch.resources[CPU] // MILLI, 1))
         defaults = dict.fromkeys(THREAD_COUNTS, threads) | {
             "PYTHONUNBUFFERED": "1",  # output goes to a pipe, where Python would hold it back
@@ -328,20 +338,27 @@ class LocalBackend(Backend):
             shell_file=str(self._contexts / launch.job.root),
             argv=list(launch.argv),
             env={**defaults, **launch.env, **fixed},
-            memory_limit=launch.resources.get(MEMORY),
+            memory_limit=pods.memory_limit(launch),
             timeout=launch.timeout,
             grace=launch.grace,
             log_limit=self._services.log_limit,
             secrets=secrets,
             account=account,
             code=self._code(launch),
+            script_words=len(command) if command[:1] == (SCRIPT,) else 0,
+            stops_itself=bool(wrapper),
         )
         if refusal:
             return replace(config, refusal=refusal)
         make_task_dir(self._checkpoints(attempt.job), account)
         if account or launch.job.member_of:  # a parent has no task that would make it
             make_task_dir(self._empty_directory(launch.job.root), account)
-        return self._provision(config, launch, devices) if spec.needs_provisions else config
+        needs_work = spec.needs_provisions or config.script_words or wrapper
+        return self._provision(config, launch, devices) if needs_work else config
+
+    def _work(self, attempt: Attempt) -> Path:
+        name = self._home.directory_of(attempt).name
+        return self._home.work_directory_of(attempt.job) / name / "work"
 
     def _code(self, launch: Launch) -> CodeConfig | None:
         job, attempt, store = launch.job, launch.attempt, self._services.code
@@ -361,8 +378,7 @@ class LocalBackend(Backend):
     def _provision(self, config: TaskConfig, launch: Launch, devices: list[str]) -> TaskConfig:
         """Add the job's data, packages and container."""
         spec, attempt, account, plan = launch.job.spec, launch.attempt, config.account, Plan()
-        work = self._home.work_directory_of(attempt.job) / Path(config.folder).name / "work"
-        config = replace(config, work=str(make_task_dir(work, account)))
+        config = replace(config, work=str(make_task_dir(self._work(attempt), account)))
         cache = self._home.work_root / "pip" / (str(account.uid) if account else "")
         if spec.pip:
             make_task_dir(cache, account)
@@ -416,6 +432,9 @@ class LocalBackend(Backend):
         for watch in filter(None, map(self._check, list(self._watches))):
             if watch.usage:
                 self._listener(AttemptSampled(*watch.attempt.identity, watch.usage))
+            if not watch.ready_reported and os.path.lexists(self._work(watch.attempt) / "ready"):
+                watch.ready_reported = True
+                self._listener(AttemptReady(*watch.attempt.identity))
             if (config := watch.config) and time.monotonic() - watch.sent_at > _RESEND_AFTER:
                 watch.sent_at = time.monotonic()
                 unclaimed.append(config)

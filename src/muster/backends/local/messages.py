@@ -52,6 +52,8 @@ class TaskConfig:
     account: UnixAccount | None = None  # None is the server's own
     refusal: str = ""  # why it cannot start, unless an earlier message has started it
     code: CodeConfig | None = None  # None runs whatever is on disk
+    script_words: int = 0  # how many at the end of `argv` are a command that begins with <script>
+    stops_itself: bool = False  # its first process passes SIGTERM on, after the pod's hooks
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:

@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from muster.backends.local.exit_reasons import End, Verdict
 from muster.backends.local.guests import Guests
 from muster.backends.local.messages import STOP_SIGNAL, TaskConfig, wake_server
 from muster.backends.local.record import Record, Slot
+from muster.backends.local.script_file import with_script_file
 from muster.backends.local.submitted_code import SubmittedCode
 from muster.home import boot_id
 from muster.log_files import LogWriter
@@ -180,6 +182,8 @@ class _Supervisor:
     def _spawn(self, context: dict[str, Any], output: int) -> subprocess.Popen[bytes]:
         config, directory, umask = self._code.apply(context), context["directory"], context["umask"]
         argv, env = config.argv, context["env"] | {"PWD": directory}
+        if config.script_words:
+            config = replace(config, argv=(argv := with_script_file(config, env | config.env)))
         secrets = {name: config.env[name] for name in _OWN_SECRETS & config.env.keys()}
         secrets |= config.secrets
         with accounts.acting_as(config.account):
@@ -300,7 +304,10 @@ class _Supervisor:
         """Send SIGTERM only once, to spare any process that a handler starts to save its work."""
         if self._kill_at is None:
             self._verdict = verdict
-            self._tree.terminate(self._main)
+            if self._config.stops_itself and self._main:
+                os.kill(self._main, signal.SIGTERM)
+            else:
+                self._tree.terminate(self._main)
             self._kill_at = time.monotonic() + self._config.grace
 
     def _sample(self) -> None:

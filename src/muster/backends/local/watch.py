@@ -31,6 +31,7 @@ class Watch:
     config: TaskConfig | None = None  # kept until a supervisor claims the attempt, to send it again
     sent_at: float = 0.0
     start_reported: bool = False
+    ready_reported: bool = False
     stop_requested: bool = False
     ended: bool = False
     usage: Usage | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -39,7 +39,8 @@ class JobBuilder:
     """The server validates the result, so that every client gets the same rules."""
 
     def __init__(self, file: str | None) -> None:
-        self._document = None if file is None else _read(file)
+        self._document: Document | None
+        self._document, self.is_batch_script = (None, False) if file is None else _read(file)
         self.fields: dict[str, Any] = dict(self._document.data) if self._document else {}
         self._flags: dict[FieldPath, str] = {}
         if file is not None and file != "-":
@@ -71,6 +72,13 @@ class JobBuilder:
     def set_command(self, command: Sequence[str]) -> None:
         self.override("COMMAND", list(command))
         self._name_after(_program(command))
+
+    def add_arguments(self, words: Sequence[str]) -> None:
+        """For a batch script."""
+        role = ("roles", "launcher") if "roles" in self.fields else ()
+        owner = self.fields["roles"]["launcher"] if role else self.fields
+        if words:
+            self.set_field((*role, "command"), [*owner["command"], *words], "ARGUMENTS")
 
     def add_links(self, names: Sequence[str]) -> None:
         """Without a file or `--port`, each link also gets a port of its name."""
@@ -146,7 +154,16 @@ def _program(command: Sequence[str]) -> str:
     return program
 
 
-def _read(file: str) -> Document:
+def holds_batch_script(file: str) -> bool:
+    from muster.formats.files import is_batch_script
+    from muster.formats.parsing.document import read_source
+
+    with suppress(InvalidInput):
+        return file != "-" and is_batch_script(read_source(file)[0])
+    return False
+
+
+def _read(file: str) -> tuple[Document, bool]:
     from muster.formats.files import is_batch_script, parse
     from muster.formats.parsing.document import read_source
 
@@ -169,4 +186,4 @@ def _read(file: str) -> Document:
     warn_of(parsed.warnings)
     if parsed.queues:
         warn_of([f"{source}: its queues are not applied; `muster queues apply` does that"])
-    return document
+    return document, is_batch_script(text)

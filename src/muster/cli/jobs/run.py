@@ -9,7 +9,7 @@ import click
 
 from muster.cli.common import FILE, INTERRUPTED, connect, examples, json_flag
 from muster.cli.jobs.follow import follow_and_exit
-from muster.cli.jobs.job_builder import JobBuilder
+from muster.cli.jobs.job_builder import JobBuilder, holds_batch_script
 from muster.cli.jobs.job_flags import (
     WithCommand,
     apply_flags,
@@ -94,12 +94,16 @@ def run(
 ) -> None:
     """Run a job, show its output, and exit with its exit code.
 
-    FILE is a job file, or - for standard input; flags override it. Local tasks run in this
+    FILE is a job file, or - for standard input; flags override it. An sbatch script gets the
+    words after it as its arguments. Local tasks run in this
     directory, with your environment variables and the code as it is now; pods get a copy of the
     directory. Ctrl-C leaves the job running; press it twice to cancel the job. With --json, the
     job's status is printed instead of its output.
     """
-    builder = JobBuilder(_only_file(files, command))
+    builder = JobBuilder(_job_file(files, command))
+    if builder.is_batch_script:
+        builder.add_arguments([*files[1:], *command])
+        command = []
     apply_flags(builder, flags)
     for assignment in grid:
         builder.add_grid(assignment)
@@ -133,8 +137,8 @@ def _warn_of_unexpanded(command: list[str], grid: tuple[str, ...]) -> None:
             return
 
 
-def _only_file(files: tuple[str, ...], command: list[str]) -> str | None:
-    if len(files) > 1:
+def _job_file(files: tuple[str, ...], command: list[str]) -> str | None:
+    if len(files) > 1 and not holds_batch_script(files[0]):
         example = f"muster run -- {' '.join(files)}"
         raise InvalidInput(Problem(f"give one job file, or put `--` before a command: {example}"))
     if not files and not command:

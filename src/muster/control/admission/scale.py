@@ -41,6 +41,8 @@ def scale(
 ) -> None:
     role = _chosen(job.spec, role)
     before = job.spec.roles[role].replicas
+    if before.run_all:
+        replicas = before.replace(min=min(before.min, replicas.max), max=replicas.max)
     if replicas == before:
         return
     spec = job.spec.with_role(role, replicas=replicas)

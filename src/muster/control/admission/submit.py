@@ -13,7 +13,8 @@ from muster.backends.router import BackendRouter
 from muster.control.admission import checkpoint_refs
 from muster.control.clusters.selection import WeightedRoundRobin
 from muster.engine import Engine
-from muster.frameworks import pytorch
+from muster.frameworks import pytorch, resolve_job
+from muster.frameworks.slurm import allocation
 from muster.model.errors import (
     Busy,
     Conflict,
@@ -178,7 +179,8 @@ class Admission:
     ) -> tuple[ResolvedJob, str]:
         """Like `admit`, for a spec that has roles. Returns it with its queue."""
         spec = checkpoint_refs.resolve(spec, submitter.user, self._store, self._backends, siblings)
-        spec, queue = self._route(spec, submitter, now)
+        route = self._route_batch_script if spec.dialect == "slurm" else self._route
+        spec, queue = route(spec, submitter, now)
         if spec.image and all(b.capabilities.needs_image for b in self._backends.candidates(spec)):
             if defaults := self._engine.queues.pod_policy(queue).defaults:
                 spec, queue = self._route(with_pod_defaults(spec, defaults), submitter, now)
@@ -189,6 +191,22 @@ class Admission:
                     break
         self._backends.permit(spec, queue, submitter.user)
         return spec, queue
+
+    def _route_batch_script(
+        self, spec: ResolvedJob, submitter: Submitter, now: float
+    ) -> tuple[ResolvedJob, str]:
+        """As with Slurm, a script that states no number of nodes gets as few as will do."""
+        queues, partition = self._engine.queues, spec.env.get(allocation.PARTITION)
+        is_private = self._engine.operator is None
+        if is_private and spec.queue == partition and partition:
+            spec = spec if queues.lists(queues.spelt_out(partition)) else spec.replace(queue=None)
+        try:
+            return self._route(spec, submitter, now)
+        except Refused:
+            for wider in allocation.on_more_nodes(spec, len(self._engine.nodes)):
+                with suppress(Refused):
+                    return self._route(resolve_job(wider), submitter, now)
+            raise
 
     def _route(
         self, spec: ResolvedJob, submitter: Submitter, now: float

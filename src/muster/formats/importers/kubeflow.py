@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 
 from muster.formats.importers import metadata
-from muster.formats.importers.assembly import NO_LIMIT, RETENTION, SUSPENDED, reaction, replicas
+from muster.formats.importers.assembly import NO_LIMIT, RETENTION, reaction, replicas
 from muster.formats.importers.pods import Pod, job_with, read_pod
-from muster.formats.importers.pods.template import seconds
+from muster.formats.importers.pods.template import drop_probes, seconds
 from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.errors import quoted, suggestion
 from muster.model.job.dialects import ENTRYPOINT, MPI_SLOTS
@@ -16,7 +16,10 @@ from muster.model.job.dialects import ENTRYPOINT, MPI_SLOTS
 _SIGNALS = "128-255"  # what the restart policy `ExitCode` retries
 _XGBOOST_PORT = "9999"
 _MPI_BACKOFF_LIMIT = 6  # the launcher of v2beta1 is a Kubernetes Job
-_IDLES = re.compile(r"\b(sshd|sleep|tail)\b")
+# A command that only gets ready for the launcher's `ssh`, or waits.
+_IDLES = re.compile(
+    r".*ssh.*|(\S*/)?(sleep|tail|trap|wait|true|echo|set|ulimit|while|do|done|:)\b.*|"
+)
 
 
 class _Training:
@@ -24,6 +27,8 @@ class _Training:
 
     def __init__(self, manifest: Field, key: str, kinds: Sequence[str], container: str) -> None:
         self.spec = manifest["spec"].required()
+        if (version := manifest["apiVersion"]).text().endswith("/v1alpha1") and not self.spec[key]:
+            version.refuse(f"this early form has no `{key}`; write it for kubeflow.org/v1")
         self.job = metadata.identity(manifest) | {"dialect": "kubernetes"}
         self.replica_specs: dict[str, Field] = {}
         for kind, role in self.spec[key].required().entries().items():
@@ -86,9 +91,7 @@ class _Training:
             self.policy("cleanPodPolicy").ignore(
                 "a job's pods end with it, and their logs are kept"
             )
-        is_queued = manifest["metadata"]["labels"][f"{metadata.KUEUE}queue-name"]
-        if self.policy("suspend").boolean() and not is_queued:
-            self.policy("suspend").refuse(SUSPENDED)
+        metadata.refuse_suspended(manifest, self.policy("suspend"))
         scheduling = self.policy("schedulingPolicy")
         self.job |= metadata.priority(scheduling["priorityClass"])
         scheduling["minResources"].ignore("Muster adds up what the tasks ask for")
@@ -196,15 +199,14 @@ def read_mpi(manifest: Field) -> Fields:
     launch[:] = [word.replace("/etc/mpi/hostfile", "$(MUSTER_HOSTFILE)") for word in launch]
     own = workers.role.pop("command")
     if own != [ENTRYPOINT]:
-        idle = _IDLES.search(" ".join(own))
-        workers.main["command" if workers.main["command"] else "args"].warn(
-            "is not run: Muster's workers wait for the launcher by themselves"
-            + ("" if idle else "; move any preparation to an init container")
-        )
-    for patched in workers.role["pod"].get("patch", {}).get("spec", {}).get("containers", ()):
-        for probe in ("readinessProbe", "livenessProbe", "startupProbe"):
-            patched.pop(probe, None)
-            workers.main[probe].ignore("the worker runs no sshd to probe")
+        field = workers.main["command"] or workers.main["args"]
+        script = re.sub(r"^(<entrypoint> ?|\S*sh (-\S+ )*)", "", " ".join(own))
+        if not all(_IDLES.fullmatch(part.strip()) for part in re.split(r"[;&|\n]+", script)):
+            field.refuse(
+                "Muster's workers only wait for the launcher; prepare in an init container"
+            )
+        field.warn("is not run: Muster's workers wait for the launcher by themselves")
+    drop_probes(workers, "the worker runs no sshd to probe")
     if slots != workers.role["resources"].get("gpu", 1):
         workers.add_env(**{MPI_SLOTS: str(slots)})
     training.job["framework"] = "mpi"

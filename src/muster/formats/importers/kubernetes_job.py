@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 
 from muster.formats.importers import cron, metadata
-from muster.formats.importers.assembly import RETENTION, SUSPENDED, reaction, replicas
+from muster.formats.importers.assembly import RETENTION, reaction, replicas
 from muster.formats.importers.metadata import KUEUE
-from muster.formats.importers.pods import Pod, job_with, read_pod
-from muster.formats.importers.pods.template import seconds
+from muster.formats.importers.pods import Pod, downward, job_with, read_pod
+from muster.formats.importers.pods.template import refuse_second_worker, seconds
 from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.job.array import write_ranges
+from muster.model.job.dialects import POD_NAME
 
 _BACKOFF_LIMIT = 6
 _INDEX = "JOB_COMPLETION_INDEX"
@@ -29,9 +30,12 @@ def _job(owner: Field, job: Fields) -> Fields:
     # Muster finds its pods by labels of its own, and replaces one only when it is gone.
     spec.skip("selector", "manualSelector", "podReplacementPolicy", "managedBy")
     spec["ttlSecondsAfterFinished"].ignore(RETENTION)
-    if spec["suspend"].boolean() and not owner["metadata"]["labels"][f"{KUEUE}queue-name"]:
-        spec["suspend"].refuse(SUSPENDED)
-    pod = read_pod(spec["template"])
+    metadata.refuse_suspended(owner, spec["suspend"])
+    is_indexed = spec["completionMode"].choice("Indexed", "NonIndexed") == "Indexed"
+    # Kubernetes ends the name with letters that are new for each pod.
+    own_name = f"$({POD_NAME})-$(MUSTER_JOB)" if is_indexed else None
+    pod = read_pod(spec["template"], known={**downward.USUAL, downward.NAME: own_name})
+    refuse_second_worker(pod)
     if pod.restart_policy == "Always":
         raise pod.spec["restartPolicy"].error("a Job's pods end, so this is Never or OnFailure")
     job = job | {"dialect": "kubernetes"} | compact(timeout=seconds(spec["activeDeadlineSeconds"]))
@@ -39,7 +43,7 @@ def _job(owner: Field, job: Fields) -> Fields:
     is_gang = pod.role["replicas"] != 1
     job |= _retries(spec, pod, is_gang) | _success(spec["successPolicy"], is_gang)
     hosts = {}
-    if spec["completionMode"].choice("Indexed", "NonIndexed") == "Indexed":
+    if is_indexed:
         pod.add_env(**{_INDEX: "$(MUSTER_ARRAY_INDEX)" if "array" in job else "$(MUSTER_INDEX)"})
         if (domain := pod.spec["subdomain"].text()) and "array" not in job:
             hosts["worker"] = rf"{re.escape(job.get('name', ''))}-(\d+)\.{re.escape(domain)}"

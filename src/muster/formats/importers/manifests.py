@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 
 from muster.formats.importers import (
+    jobset,
     kubeflow,
     kubernetes_job,
+    kueue,
     launcher,
+    leader_worker_set,
+    ray,
     spark,
     submarine,
+    train_job,
     volcano,
     yunikorn,
 )
@@ -28,6 +34,10 @@ _JOBS: dict[_Kind, Callable[[Field], Fields]] = {
     ("batch.volcano.sh", "Job"): volcano.read_job,
     ("batch.volcano.sh", "CronJob"): volcano.read_cron_job,
     ("frameworkcontroller.microsoft.com", "Framework"): launcher.read_framework,
+    ("jobset.x-k8s.io", "JobSet"): jobset.read_job_set,
+    ("leaderworkerset.x-k8s.io", "LeaderWorkerSet"): leader_worker_set.read_set,
+    ("ray.io", "RayCluster"): ray.read_cluster,
+    ("ray.io", "RayJob"): ray.read_job,
     ("kubeflow.org", "MPIJob"): kubeflow.read_mpi,
     ("kubeflow.org", "PyTorchJob"): kubeflow.read_pytorch,
     ("kubeflow.org", "TFJob"): kubeflow.read_tensorflow,
@@ -37,14 +47,16 @@ _JOBS: dict[_Kind, Callable[[Field], Fields]] = {
 }
 _QUEUE = ("scheduling.volcano.sh", "Queue")
 _FLOW, _TEMPLATE = ("flow.volcano.sh", "JobFlow"), ("flow.volcano.sh", "JobTemplate")
-_KNOWN = (*_JOBS, _QUEUE, _FLOW, _TEMPLATE)
+_TRAIN_JOB, *_RUNTIMES = (
+    ("trainer.kubeflow.org", kind)
+    for kind in ("TrainJob", "TrainingRuntime", "ClusterTrainingRuntime")
+)
+_KUEUE = [("kueue.x-k8s.io", kind) for kind in kueue.KINDS]
+# These refer to each other, so they are read together.
+_DEFERRED = (_QUEUE, _FLOW, _TEMPLATE, _TRAIN_JOB, *_RUNTIMES, *_KUEUE)
+_KNOWN = (*_JOBS, *_DEFERRED)
 _SYSTEMS = {"batch": "Kubernetes", "kubeflow.org": "Kubeflow", "volcano.sh": "Volcano"}
-# They run nothing, and often come with a job.
-_COMPANIONS = (
-    "ClusterRole", "ClusterRoleBinding", "ConfigMap", "Ingress", "Namespace", "NetworkPolicy",
-    "PersistentVolume", "PersistentVolumeClaim", "PriorityClass", "Role", "RoleBinding", "Secret",
-    "Service", "ServiceAccount",
-)  # fmt: skip
+_PRIORITIES = ("PriorityClass", "WorkloadPriorityClass")
 
 
 @dataclass(slots=True)
@@ -52,25 +64,39 @@ class _Contents:
     formats: list[str] = field(default_factory=list)
     jobs: list[tuple[Field, Fields]] = field(default_factory=list)
     trees: list[tuple[Field, Fields]] = field(default_factory=list)
-    deferred: dict[_Kind, list[Field]] = field(
-        default_factory=lambda: {_QUEUE: [], _FLOW: [], _TEMPLATE: []}
-    )  # these refer to each other
+    deferred: dict[_Kind, list[Field]] = field(default_factory=lambda: defaultdict(list))
+    others: list[Field] = field(default_factory=list)  # objects that are no jobs
 
 
 def convert(documents: list[Document]) -> ParsedFile:
     readers = [FieldReader(document) for document in documents]
     found = _Contents()
     objects = [manifest for reader in readers for manifest in _objects(reader.root)]
-    classes = [each for each in objects if each["kind"].text() == "PriorityClass"]
+    classes = [each for each in objects if each["kind"].text() in _PRIORITIES]
+    values = [each.value for each in objects]
     priorities = {
         c["metadata"]["name"].text(): c["value"].integer(0, minimum=None) for c in classes
     }
     for manifest in objects:
-        manifest.reader.priorities = priorities
+        manifest.reader.priorities, manifest.reader.objects = priorities, values
         _convert_object(manifest, found)
     found.jobs += volcano.read_flows(found.deferred[_FLOW], found.deferred[_TEMPLATE])
     if queues := found.deferred[_QUEUE]:
         found.trees.append((queues[0], volcano.read_queues(queues)))
+    runtimes = [each for kind in _RUNTIMES for each in found.deferred[kind]]
+    found.jobs += train_job.read_jobs(found.deferred[_TRAIN_JOB], runtimes)
+    if first := next((each for kind in _KUEUE for each in found.deferred[kind]), None):
+        of_kueue = {kind[1]: found.deferred[kind] for kind in _KUEUE}
+        if of_kueue["ClusterQueue"] or not found.jobs:
+            found.trees.append((first, kueue.read_queues(of_kueue)))
+        else:
+            found.others += (each for some in of_kueue.values() for each in some)
+    for other in found.others:
+        kind = other["kind"]
+        if not found.jobs and not found.trees:
+            raise kind.error(f"a {kind.text()} is no job and no queue; {_supported_kinds()}")
+        other.skip()
+        kind.warn(f"Muster creates no {kind.text()}; if it is needed, use `kubectl apply`")
     if not found.jobs and not found.trees:
         raise readers[0].root.error(f"the file has no job and no queue; {_supported_kinds()}")
     for origin, _ in found.trees[1:]:
@@ -116,6 +142,8 @@ def _convert_object(manifest: Field, found: _Contents) -> None:
             found.jobs.append((manifest, _JOBS[kind](manifest)))
         else:
             found.deferred[kind].append(manifest)
+    else:
+        found.others.append(manifest)
 
 
 def _kind(manifest: Field) -> _Kind | None:
@@ -125,16 +153,16 @@ def _kind(manifest: Field) -> _Kind | None:
     kind = (version.rpartition("/")[0], str(name))
     if kind in _KNOWN:
         return kind
-    if name in _COMPANIONS:
-        manifest.skip()
-        manifest["kind"].warn(f"Muster creates no {name}; if it is needed, use `kubectl apply`")
-        return None
     if groups := [group for group, known in _KNOWN if known == name]:
         message = (
             f"{quoted(version)} is not known; Muster reads the {name} of {' or '.join(groups)}"
         )
         raise manifest["apiVersion"].error(message)
     close = closest(name, (known for group, known in _KNOWN if group == kind[0]))
+    if not (close and kind[0] != "kueue.x-k8s.io") and not name.lower().endswith(
+        ("job", "workflow")
+    ):
+        return None
     hint = f"did you mean {close!r}?" if close else _supported_kinds()
     raise manifest["kind"].error(f"the kind {quoted(name)} is not known; {hint}")
 

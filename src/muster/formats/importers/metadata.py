@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from itertools import takewhile
-
-from muster.formats.importers.assembly import job_name
+from muster.formats.importers.assembly import SUSPENDED, job_name
 from muster.formats.parsing.fields import Field, Fields, compact
+from muster.model.units import format_duration
 
 KUEUE = "kueue.x-k8s.io/"
 _QUEUES = (
@@ -35,18 +34,19 @@ def name_of(manifest: Field) -> str:
     return job_name(field, field.text().rstrip("-")) if field else ""
 
 
-def owner_name(field: Field) -> str:
-    """The name of the object that contains the field."""
-    owner = field.reader.root
-    for step in takewhile(lambda step: step != "spec", field.path):
-        owner = owner[step] if isinstance(step, str) else owner.items()[step]
-    return owner["metadata"]["name"].text() if "spec" in field.path else ""
+def refuse_suspended(manifest: Field, suspend: Field) -> None:
+    """For Kueue, that is only how a job waits in its queue."""
+    if suspend.boolean() and not manifest["metadata"]["labels"][f"{KUEUE}queue-name"]:
+        suspend.refuse(SUSPENDED)
 
 
 def identity(manifest: Field) -> Fields:
     """The fields of a job that come from its object's metadata."""
     metadata = manifest["metadata"]
     job = compact(name=name_of(manifest)) | scheduling(metadata)
+    job |= priority(metadata["labels"][f"{KUEUE}priority-class"])
+    if limit := metadata["labels"][f"{KUEUE}max-exec-time-seconds"].integer():
+        job["timeout"] = format_duration(limit)
     namespace = metadata["namespace"].text()
     # The image's working directory is where such a job expects to start.
     job["pod"] = compact(namespace=None if namespace == "default" else namespace, ship_code=False)

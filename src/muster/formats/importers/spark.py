@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from muster.formats.importers import cron, metadata
+from muster.formats.importers import cron, metadata, spark_settings
 from muster.formats.importers.assembly import (
     NO_LIMIT,
     RETENTION,
@@ -20,7 +20,7 @@ from muster.formats.importers.assembly import (
     reaction,
     replicas,
 )
-from muster.formats.importers.pods import Pod, container, job_with
+from muster.formats.importers.pods import Pod, container, downward, job_with
 from muster.formats.importers.pods.template import from_parts, pull_policy, seconds
 from muster.formats.parsed_file import ParsedFile
 from muster.formats.parsing.document import Document
@@ -38,6 +38,11 @@ _DEPENDENCIES = {
 }  # fmt: skip
 _OPERATOR_SERVICE_ACCOUNTS = ("spark", "spark-operator-spark")
 _OWN_SETTINGS = ("spark.master", "spark.submit.deployMode", "spark.driver.host")
+_KNOWN = {**downward.USUAL, downward.NAME: None, "spark-role": "$(MUSTER_ROLE)"}
+_CONFIG_MAPS = {
+    "sparkConfigMap": ("SPARK_CONF_DIR", "/etc/spark/conf"),
+    "hadoopConfigMap": ("HADOOP_CONF_DIR", "/etc/hadoop/conf"),
+}
 _DYNAMIC = "spark.dynamicAllocation."
 
 
@@ -87,8 +92,8 @@ def _job(spec: Field, job: Fields) -> Fields:
     spec.skip("type", "pythonVersion", "sparkVersion", "mode", "batchScheduler")
     if spec["suspend"].boolean():
         spec["suspend"].refuse(SUSPENDED)
-    spec["sparkConfigMap"].refuse("mount it as a volume, and set SPARK_CONF_DIR to its directory")
-    spec["hadoopConfigMap"].refuse("mount it as a volume, and set HADOOP_CONF_DIR to its directory")
+    if namespace := _setting(spec, "namespace").text():
+        job["pod"] = compact(namespace=None if namespace == "default" else namespace) | job["pod"]
     spec["timeToLiveSeconds"].ignore(RETENTION)
     spec["sparkUIOptions"].ignore("`muster open` shows Spark's UI")
     options = spec["batchSchedulerOptions"]
@@ -105,6 +110,11 @@ def _job(spec: Field, job: Fields) -> Fields:
     )
     pods["driver"].role["command"] = _submit(spec, job.get("name"), settings)
     job |= compact(queue=metadata.queue_path(options["queue"]), framework="spark")
+    if any(
+        side["initContainers"] or side["sidecars"] or side["lifecycle"]
+        for side in (driver, executor)
+    ):
+        job["dialect"] = "kubernetes"  # by which a local task runs those too
     return job_with(job | _retries(spec["restartPolicy"], pods["driver"]), pods)
 
 
@@ -116,9 +126,20 @@ def _pod(side: _Side, settings: Fields) -> Pod:
         for each in (own, *inits, *sidecars)
         for mount in each["volumeMounts"].items()
     }
-    pod = from_parts(own, own, own, inits, sidecars, unused, spec["volumes"])
+    pod = from_parts(own, own, own, inits, sidecars, unused, spec["volumes"], _KNOWN)
     role, pod_fields = pod.role, pod.role["pod"]
-    role["image"] = (side["image"] or spec["image"] or _setting(spec, "container.image")).text()
+    images = (
+        side["image"],
+        spec["image"],
+        *(_setting(spec, f"{n}container.image") for n in (f"{side.name}.", "")),
+    )
+    role["image"] = next(filter(None, [each.text() for each in images]), "")
+    for key, (variable, directory) in _CONFIG_MAPS.items():
+        if name := spec[key].text():
+            role["env"][variable] = directory
+            pod_fields.setdefault("volumes", {})[directory] = {"config_map": name}
+    account = _setting(spec, f"authenticate.{side.name}.serviceAccountName").text()
+    pod_fields |= compact(service_account=pod_fields.get("service_account") or account)
     spec.skip("image")
     role["select"] = {k: v.text() for k, v in spec["nodeSelector"].entries().items()} | role.get(
         "select", {}
@@ -139,6 +160,7 @@ def _pod(side: _Side, settings: Fields) -> Pod:
         patched.setdefault("containers", [{"name": "main"}])[0].update(in_main)
     if side["javaOptions"]:
         settings[f"spark.{side.name}.extraJavaOptions"] = side["javaOptions"].raw_text()
+    pod.role = overlaid(spark_settings.role_fields(spec["sparkConf"], side.name), role)
     return _over_template(pod, side["template"], f"spark-kubernetes-{side.name}")
 
 
@@ -152,9 +174,13 @@ def _over_template(pod: Pod, template: Field, main_name: str) -> Pod:
     main["resources"].ignore("Spark sizes the pod by `cores` and `memory`")
     bare = replace(main, value={k: v for k, v in (main.value or {}).items() if k != "resources"})
     sidecars = [each for each in containers if each is not main]
-    base = from_parts(template["metadata"], spec, bare, spec["initContainers"].items(), sidecars)
+    base = from_parts(
+        template["metadata"], spec, bare, spec["initContainers"].items(), sidecars, known=_KNOWN
+    )
     pod.role["image"] = pod.role["image"] or main["image"].text()
-    return replace(pod, role=overlaid(base.role, pod.role), job=base.job | pod.job)
+    whose = spec if spec["affinity"] and not pod.spec["affinity"] else pod.spec
+    role, labels = overlaid(base.role, pod.role), base.labels | pod.labels
+    return replace(pod, role=role, job=base.job | pod.job, spec=whose, labels=labels)
 
 
 def _security(side: _Side, pod_fields: Fields) -> None:
@@ -244,8 +270,9 @@ def _submit(spec: Field, name: str | None, settings: Fields) -> list[str]:
     for key, value in spec["sparkConf"].entries().items():
         if value.path in spec.reader.used:
             continue
-        if key in _OWN_SETTINGS or key.startswith(("spark.kubernetes.", _DYNAMIC)):
-            _refuse_pod_settings(key, value)
+        if key.startswith(spark_settings.PREFIX):
+            spark_settings.check_unread(key, value)
+        elif key in _OWN_SETTINGS or key.startswith(_DYNAMIC):
             value.ignore("Muster starts the driver and the executors itself")
         else:
             settings[key] = value.raw_text()
@@ -263,11 +290,6 @@ def _submit(spec: Field, name: str | None, settings: Fields) -> list[str]:
     main = spec["mainApplicationFile"].required()
     arguments = [argument.raw_text() for argument in spec["arguments"].items()]
     return [*command, main.located(main.text().removeprefix("local://")), *arguments]
-
-
-def _refuse_pod_settings(key: str, value: Field) -> None:
-    if re.search(r"\.(volumes|secrets|secretKeyRef|driverEnv)\.|podTemplateFile", key):
-        value.refuse("write it as a field of the driver or executor")
 
 
 def _retries(policy: Field, driver: Pod) -> Fields:

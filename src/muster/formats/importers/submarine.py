@@ -20,6 +20,9 @@ _CHECKPOINTS = "$MUSTER_CHECKPOINT_DIR"
 _NAMES = {"vcores": "cpu", "yarn.io/gpu": "gpu", "memory-mb": "memory", "yarn.io/fpga": "fpga"}
 _AMOUNT = re.compile(r"([A-Za-z][\w./-]*)\s*=\s*([0-9]{1,12})\s*([MmGg]?)(?:i?[Bb]?)")
 _QUICKLINK = re.compile(r"([^=]+)=https?://([a-z]+)-([0-9]{1,6}):([0-9]{1,5})/?")
+_TUNES_TONY = re.compile(
+    r"tony\.(am\.|history\.|task\.(heartbeat|max-missed)|containers\.resources=.*tony)"
+)
 _TENSORBOARD = "tensorboard"
 
 
@@ -63,6 +66,8 @@ def read_file(root: Field) -> Fields:
             "Muster signs in with its own tokens; give a keytab as one of the job's `secrets`"
         )
     for setting in root["conf"].items():
+        if not _TUNES_TONY.match(setting.raw_text()):
+            setting.refuse("it is a setting for TonY; say it with Submarine's own flags")
         setting.ignore("it is a setting for TonY")
     framework = spec["framework"].choice("tensorflow", "pytorch", default="tensorflow")
     localizer = Localizer()

@@ -29,6 +29,7 @@ TRUNCATED_HINT = "the file ends here, so it may have been cut short"
 _MAX_ALIASED_VALUES = 1_000_000
 _MAX_ALIASED_TEXT = 64 * MIB
 _NULLS = ("", "~", "null", "Null", "NULL")
+_ARRAY_VALUES = ("array", "grid"), ("array", "list")
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -39,6 +40,8 @@ class Document:
     lines: dict[FieldPath, int]
     origins: dict[FieldPath, Problem] = field(default_factory=dict)
     """For data that was converted: the place in the other system's file of each field."""
+    blanks: tuple[FieldPath, ...] = ()
+    """The fields that are named, but have nothing after the colon."""
 
     def locate(self, problem: Problem) -> Problem:
         """Add the file, and the line of the field or of its nearest parent that is written."""
@@ -179,6 +182,7 @@ class _Builder:
     def __init__(self, source: str) -> None:
         self.root: Any = None
         self.lines: dict[FieldPath, int] = {}
+        self._blanks: list[FieldPath] = []
         self._source = source
         self._line = 1
         self._open: list[_OpenCollection] = []
@@ -192,7 +196,10 @@ class _Builder:
             raise self._error(f"the tag {quoted(tag)} is not supported; put the value in quotes")
         if isinstance(event, yaml.ScalarEvent):
             is_null = not event.style and not tag and event.value in _NULLS
-            text = None if is_null and not self._expects_key() else event.value
+            is_null = is_null and not self._expects_key() and not (event.value and self._in_text())
+            if is_null and not event.value and self._open and (key := self._open[-1].key):
+                self._blanks.append((*self._open[-1].path, key))
+            text = None if is_null else event.value
             self._add(_Value(text, characters=len(event.value)), event.anchor)
         elif isinstance(event, yaml.AliasEvent):
             self._add(self._expand(event.anchor or ""), None)
@@ -206,8 +213,8 @@ class _Builder:
 
     def finish_document(self) -> list[Document]:
         """The document that has been read, unless it is empty. The next may use its anchors."""
-        document = Document(self._source, self.root, self.lines)
-        self.root, self.lines = None, {}
+        document = Document(self._source, self.root, self.lines, blanks=tuple(self._blanks))
+        self.root, self.lines, self._blanks = None, {}, []
         return [] if document.data is None else [document]
 
     def _begin(self, empty: dict[str, Any] | list[Any], anchor: str | None) -> None:
@@ -285,6 +292,12 @@ class _Builder:
     def _expects_key(self) -> bool:
         parent = self._open[-1] if self._open else None
         return parent is not None and isinstance(parent.value.data, dict) and parent.key is None
+
+    def _in_text(self) -> bool:
+        """Whether the next value is a variable's or a command's, where `null` is a word."""
+        path = self._open[-1].path if self._open else ()
+        is_field = path[-2:-1] != ("roles",) and path[-1:] in (("env",), ("command",), ("args",))
+        return is_field or any(path[i : i + 2] in _ARRAY_VALUES for i in range(len(path)))
 
     def _check_depth(self, added: int) -> None:
         if len(self._open) + added > MAX_DEPTH:

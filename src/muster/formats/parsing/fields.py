@@ -1,6 +1,6 @@
 """Reads another system's file field by field, and tracks which fields were read.
 
-A field that the importer does not read gets a warning, so nothing is dropped silently. A value that
+A field that the importer does not read is refused, unless it is known to be harmless. A value that
 it does read remembers its field, so a later validation error points at the line in the file.
 """
 
@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, TypeVar, cast, overload
 
 from muster.formats.parsing.document import TRUNCATED_HINT, UNRENDERED_HINT, Document
+from muster.formats.parsing.harmless import why_harmless
 from muster.model.errors import FieldPath, InvalidInput, Problem, quoted, suggestion
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ Fields = dict[str, Any]
 
 _PLACEHOLDER = re.compile(r"\{\{.*\}\}|\{%|\$\{\w+.*\}|<<?[A-Za-z][\w -]*>>?")
 _HELM = re.compile(r"\{\{-?\s*(\$?\.(Values|Release|Chart)\b|include\s)")
+_MAX_PROBLEMS = 20
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -41,28 +43,46 @@ class FieldReader:
     def __init__(self, document: Document) -> None:
         self.document = document
         self.priorities: Mapping[str, int] = {}  # of the file's PriorityClasses, by name
+        self.objects: Sequence[Any] = ()  # all of the file's, as plain data
         self.root = Field(self, (), document.data)
+        self._roots = [self.root]
         self.used: set[FieldPath] = set()
         self.asked: dict[FieldPath, set[str]] = defaultdict(set)
         self.explicit_warnings: list[Problem] = []
 
+    def made_up(self, parent: Field, name: str, value: object) -> Field:
+        """A field that is put together from others. It too must be read whole."""
+        self._roots.append(Field(self, (*parent.path, name), value))
+        return self._roots[-1]
+
     def warnings(self) -> list[Problem]:
-        """In the order of the file, with one for each field that has not been read."""
+        """In the order of the file. Raises InvalidInput for the unread fields that may matter."""
         opened = {path[:n] for path in (*self.used, *self.asked) for n in range(len(path) + 1)}
-        found = dict.fromkeys((*self.explicit_warnings, *self._unread(self.root, opened)))
+        found, refused = dict.fromkeys(self.explicit_warnings), []
+        for field in (each for root in self._roots for each in self._unread(root, opened)):
+            if why := why_harmless(field.path):
+                found[field.problem(f"is ignored: {why}")] = None
+            else:
+                refused.append(
+                    field.problem(f"is not a field that Muster reads; {self._fix(field)}")
+                )
+        if refused:
+            raise InvalidInput(*refused[:_MAX_PROBLEMS])
         return sorted(found, key=lambda problem: problem.line or 0)
 
-    def _unread(self, field: Field, opened: set[FieldPath]) -> Iterator[Problem]:
+    def _unread(self, field: Field, opened: set[FieldPath]) -> Iterator[Field]:
         if field.path in self.used or not field:
             return
         if field.path in opened:
             for child in field.children():
                 yield from self._unread(child, opened)
-            return
+        else:
+            yield field
+
+    def _fix(self, field: Field) -> str:
         name, parent = str(field.path[-1]), field.path[:-1]
         close = get_close_matches(name[:100], sorted(self.asked[parent] - {name}), 1, 0.8)
-        hint = f"; did you mean {close[0]!r}?" if close else ""
-        yield field.problem(f"has no counterpart in Muster, and is ignored{hint}")
+        return f"did you mean {close[0]!r}?" if close else "check its place, or remove it"
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +105,11 @@ class Field:
             return self
         lines, parent = self.reader.document.lines, self.path[:-1]
         last = max(lines, key=lambda path: (lines[path], len(path)), default=None)
-        at_the_end = last is not None and last[: len(parent)] == parent
+        siblings = [str(path[-1]) for path in lines if path and path[:-1] == parent]
+        if close := get_close_matches(str(self.path[-1]), set(siblings) - {self.path[-1]}, 1, 0.8):
+            raise self.error(f"is required; is {close[0]!r} meant for it?")
+        below = last[len(parent) :] if last and last[: len(parent)] == parent else None
+        at_the_end = below is not None and (len(below) <= 1 or below[0] == "metadata")
         raise self.error("is required" + (f"; {TRUNCATED_HINT}" if at_the_end else ""))
 
     def children(self) -> list[Field]:
@@ -184,6 +208,8 @@ class Field:
     def skip(self, *keys: str) -> None:
         """Mark this field, or the named children, as read: Muster behaves that way anyway."""
         self.reader.used.update([(*self.path, key) for key in keys] or [self.path])
+        if keys:
+            self.reader.asked[self.path].update(keys)
 
     def warn(self, message: str) -> None:
         self.reader.explicit_warnings.append(self.problem(message))

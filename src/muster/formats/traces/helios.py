@@ -71,8 +71,8 @@ def read_helios(jobs: Path, clusters: Mapping[str, VirtualCluster]) -> Workload:
         else:
             without_gpus += 1
     times = [] if dated else [arrival.at for arrival in arrivals]
-    if all(int(at) in _SERIAL_DATES for at in times) and any(at % 1 for at in times):
-        message = "looks like a spreadsheet's days; write 2020-09-01 08:30:00, or whole seconds"
+    if times and all(int(at) in _SERIAL_DATES for at in times):
+        message = "may be a spreadsheet's days; write 2020-09-01 08:30:00, or seconds from 0"
         raise InvalidInput(Problem(message, ("submit_time",), str(jobs)))
     origin = min(arrival.at for arrival in arrivals) if dated and arrivals else 0.0
     if origin:

@@ -11,7 +11,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from muster.model.base import FieldError, Spec, Text, Whole, matching, one_or_many
+from muster.model.base import FieldError, Spec, Text, Whole, matching, one_or_many_texts
 from muster.model.errors import quoted
 
 MAX_MEMBERS = 1_000_000
@@ -28,7 +28,7 @@ _Parameter = Annotated[
     ),
 ]
 _Value = Annotated[Text, Field(max_length=_MAX_VALUE_LENGTH)]
-_Values = Annotated[tuple[_Value, ...], BeforeValidator(one_or_many)]
+_Values = Annotated[tuple[_Value, ...], BeforeValidator(one_or_many_texts)]
 
 
 def _joined(value: object) -> object:

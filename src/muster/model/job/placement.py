@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from muster.model.base import (
     Duration,
@@ -16,6 +16,7 @@ from muster.model.base import (
     Text,
     Whole,
     one_or_many,
+    one_or_many_texts,
     parse_text,
 )
 from muster.model.errors import FieldPath, suggestion
@@ -36,7 +37,7 @@ Labels = Annotated[
     dict[LabelKey, Annotated[str | tuple[str, ...], BeforeValidator(_one_or_any_of)]],
     Field(max_length=64),
 ]
-Texts = Annotated[tuple[Text, ...], Field(max_length=1000), BeforeValidator(one_or_many)]
+Texts = Annotated[tuple[Text, ...], Field(max_length=1000), BeforeValidator(one_or_many_texts)]
 
 
 class Affinity(Spec):
@@ -45,7 +46,7 @@ class Affinity(Spec):
     role: Text | None = None
     """A role of this job or, with `job`, of that one."""
     job: Name | None = None
-    """The name of running jobs."""
+    """The name of running jobs, or their `known_as`."""
     per: LabelKey = NODE_LABEL
     """What counts as the same place: the node, or one value of a label such as `rack`."""
     required: bool = True
@@ -95,8 +96,21 @@ class RolePlacement(Spec):
     ] = ()
     """Do not run beside these tasks."""
 
+    @field_validator("avoid", "prefer", mode="before")
+    @classmethod
+    def _without_commas(cls, labels: object) -> object:
+        """No label has such a value, so the rule would do nothing."""
+        for key, value in labels.items() if isinstance(labels, Mapping) else ():
+            try:
+                one_or_many_texts(value)
+            except ValueError as error:
+                raise FieldError((key,), str(error)) from None
+        return labels
+
 
 class JobPlacement(RolePlacement):
+    known_as: Name | None = None
+    """The name by which affinity rules refer to it and its members. Many jobs may share it."""
     within: LabelKey | None = None
     """Keep the whole gang on nodes that share one value of this label."""
     prefer_within: Annotated[

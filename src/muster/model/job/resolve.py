@@ -76,6 +76,8 @@ def _with_defaults(model: type[Spec]) -> frozenset[str]:
 
 
 def _written(value: Any, model: Any) -> Any:
+    if isinstance(value, ResolvedReplicas) and value.run_all:
+        return {"min": value.min, "max": value.max, "run_all": True}
     if isinstance(value, ResolvedReplicas):
         return {"min": value.min, "max": value.max} if value.elastic else value.max
     if isinstance(value, Resolved):

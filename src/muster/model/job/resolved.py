@@ -50,10 +50,16 @@ class Resolved(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc
 class ResolvedReplicas(Resolved, frozen=True):
     min: int
     max: int
+    run_all: bool = False
+
+    @property
+    def required(self) -> int:
+        """How many of its tasks must run."""
+        return self.max if self.run_all else self.min
 
     @property
     def elastic(self) -> bool:
-        return self.min < self.max
+        return self.required < self.max
 
 
 class ResolvedAffinity(Resolved, frozen=True, kw_only=True):
@@ -262,6 +268,7 @@ class ResolvedRole(ResolvedPlacement, frozen=True, kw_only=True):
     command: str | tuple[str, ...] | None = None
     image: str | None = None
     replicas: ResolvedReplicas
+    starts_after: dict[str, str] = _EMPTY
     resources: Resources = _NO_RESOURCES
     overhead: Resources = _NO_RESOURCES
     ports: dict[str, int] = _EMPTY
@@ -309,6 +316,7 @@ class ResolvedJob(ResolvedPlacement, frozen=True, kw_only=True):
     checkpoints_of: dict[str, str] = _EMPTY
     links: dict[str, ResolvedLink] = _EMPTY
     idle: Seconds | None = None
+    known_as: str | None = None
     within: str | None = None
     prefer_within: tuple[str, ...] = ()
     together: tuple[str, ...] = ()
@@ -347,6 +355,10 @@ class ResolvedJob(ResolvedPlacement, frozen=True, kw_only=True):
         return self.jobs or (self,)
 
     @property
+    def affinity_name(self) -> str:
+        return self.known_as or self.name
+
+    @property
     def is_service(self) -> bool:
         for role in self.roles.values():
             return role.service is not None  # all are, or none is
@@ -355,6 +367,10 @@ class ResolvedJob(ResolvedPlacement, frozen=True, kw_only=True):
     @property
     def min_tasks(self) -> int:
         return sum(role.replicas.min for role in self.roles.values())
+
+    @property
+    def required_tasks(self) -> int:
+        return sum(role.replicas.required for role in self.roles.values())
 
     @property
     def max_tasks(self) -> int:

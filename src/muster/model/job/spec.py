@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from operator import attrgetter
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -29,10 +29,10 @@ from muster.model.base import (
     matching,
     parse_text,
 )
-from muster.model.errors import quoted
+from muster.model.errors import quoted, suggestion
 from muster.model.job import service, workflow
 from muster.model.job.data import JobData
-from muster.model.job.dialects import ENTRYPOINT, Dialect
+from muster.model.job.dialects import ENTRYPOINT, SCRIPT, Dialect
 from muster.model.job.links import JobLinks
 from muster.model.job.placement import JobPlacement, RolePlacement
 from muster.model.job.pod import JobPod, RolePod
@@ -48,6 +48,7 @@ DEFAULT_ROLE = "worker"
 MAX_TASKS = 100_000
 NO_COMMAND = "say what to run, such as `command: python train.py`"
 _MAX_ARGUMENT_LENGTH = 128 * 1024 - 1  # Linux refuses to start a process with a longer one
+_MAX_SCRIPT_LENGTH = 4 * 1024 * 1024
 _SERVICE_OF = attrgetter("service")
 _SET_BY_MUSTER = re.compile(
     r"CUDA_VISIBLE_DEVICES|MUSTER_(JOB|JOB_NAME|ROLE|INDEX|ATTEMPT|ATTEMPT_ID|RANK|WORLD_SIZE"
@@ -72,17 +73,28 @@ def _argument(value: object) -> str:
     return text
 
 
+def _script(value: object) -> str:
+    text = parse_text(value)
+    if not text.startswith("#!"):
+        raise ValueError("a script starts with `#!` and its interpreter, such as #!/bin/sh")
+    if len(text.encode()) > _MAX_SCRIPT_LENGTH:
+        raise ValueError("is longer than the 4Mi that a script may have")
+    return text
+
+
 def _command(value: object) -> str | tuple[str, ...]:
     if not isinstance(value, list | tuple):
         program = _argument(value)
         command: str | tuple[str, ...] = program
     else:
-        arguments = []
+        arguments: list[str] = []
         for position, argument in enumerate(value):
             try:
-                arguments.append(_argument(argument))
+                arguments.append((_script if arguments == [SCRIPT] else _argument)(argument))
             except ValueError as error:
                 raise FieldError((position,), str(error)) from None
+        if arguments == [SCRIPT]:
+            raise ValueError(f"put the script's text after {SCRIPT}")
         program, command = arguments[0] if arguments else "", tuple(arguments)
     if not program.strip():
         raise ValueError("the command is empty")
@@ -155,6 +167,8 @@ class Replicas(Spec):
     """It starts once this many fit, and never shrinks below."""
     max: Whole = Field(ge=1, le=MAX_TASKS)
     """It grows to this many while there is idle capacity."""
+    run_all: bool = False
+    """All `max` tasks have work to do. Those above `min` wait their turn, and the job for them."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -164,7 +178,8 @@ class Replicas(Spec):
 
     @model_serializer
     def _shortest(self) -> int | dict[str, int]:
-        return self.max if self.min == self.max else {"min": self.min, "max": self.max}
+        bounds = {"min": self.min, "max": self.max} | ({"run_all": True} if self.run_all else {})
+        return self.max if self.min == self.max and not self.run_all else bounds
 
     @property
     def elastic(self) -> bool:
@@ -185,15 +200,31 @@ ReplicaCount = Annotated[
 ]
 
 
+def _prerequisites(value: object) -> object:
+    """`[server]` is short for `{server: ready}`."""
+    value = [value] if isinstance(value, str) else value
+    is_list = isinstance(value, list | tuple)
+    return dict.fromkeys(map(parse_text, value), "ready") if is_list else value  # type: ignore[call-overload]
+
+
+_Prerequisites = Annotated[
+    dict[_Identifier, Literal["ready", "succeeded"]],
+    BeforeValidator(_prerequisites, json_schema_input_type=str | list[str] | dict[str, str]),
+]
+
+
 class Role(RolePlacement, RoleRecovery, RoleService):
     """A set of identical tasks."""
 
     command: _Command | None = None
-    """A string runs in a shell; a list runs as it is. `<entrypoint>`, first, is the image's own."""
+    """A string runs in a shell; a list runs as it is. As its first word, `<entrypoint>` is the
+    image's own program, and `<script>` runs the next word as a file."""
     image: Text | None = Field(default=None, max_length=1024)
     """This role's image, if it is not the job's."""
     replicas: ReplicaCount = Replicas.model_construct(min=1, max=1)
     """A number of tasks, or `{min, max}` for a role that grows into idle capacity."""
+    starts_after: _Prerequisites = Field(default_factory=dict)
+    """Roles that must be `ready`, or have `succeeded`, before its tasks are placed."""
     resources: Resources = Field(default_factory=Resources)
     """What each task needs."""
     ports: _Ports = Field(default_factory=dict)
@@ -216,6 +247,12 @@ class Role(RolePlacement, RoleRecovery, RoleService):
         if resources.get(CPU) == 0:
             raise FieldError((CPU,), "must be at least 0.001")
         return resources
+
+    @model_validator(mode="after")
+    def _outside_the_gang(self) -> Self:
+        if self.starts_after:
+            self.__dict__["replicas"] = Replicas(min=0, max=self.replicas.max, run_all=True)
+        return self
 
     @property
     def runs_entrypoint(self) -> bool:
@@ -314,7 +351,11 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
             max_tasks += role.replicas.max
         if max_tasks > MAX_TASKS:
             raise FieldError(("roles",), f"a job may have at most {MAX_TASKS:,} tasks")
+        _check_order(self.roles)
         for name, role in self.roles.items():
+            if role.replicas.run_all and self.framework:
+                at = "roles", name, "starts_after" if role.starts_after else "replicas"
+                raise FieldError(at, f"the tasks of {self.framework} must all start together")
             if not min_tasks:
                 raise FieldError(("roles", name, "replicas"), "some role needs a min of 1 or more")
             if role.command is None and not (self.framework or _commands_optional(info)):
@@ -364,6 +405,20 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
     @property
     def max_tasks(self) -> int:
         return sum(role.replicas.max for role in self.roles.values())
+
+
+def _check_order(roles: Mapping[str, Role]) -> None:
+    waiting = {name: role.starts_after for name, role in roles.items() if role.starts_after}
+    for name, others in waiting.items():
+        for other in others.keys() - roles.keys():
+            message = f"the job has no role {other!r}; {suggestion(other, roles)}"
+            raise FieldError(("roles", name, "starts_after"), message)
+    while waiting:
+        blocked = {name: each for name, each in waiting.items() if each.keys() & waiting.keys()}
+        if len(blocked) == len(waiting):
+            message = f"{', '.join(blocked)} would wait for each other; remove the cycle"
+            raise FieldError(("roles", next(iter(blocked)), "starts_after"), message)
+        waiting = blocked
 
 
 def _commands_optional(info: ValidationInfo) -> bool:

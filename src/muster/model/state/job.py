@@ -5,11 +5,13 @@ Reports and events never change, but are not frozen: that would make each severa
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from muster.model.backend import LOCAL_BACKEND, Capabilities
+from muster.model.job.dialects import WITH_REFERENCES, pod_name_parts
 from muster.model.state.parents import Dependency, Progress
 
 if TYPE_CHECKING:  # clients import this module, and start faster without Pydantic
@@ -120,6 +122,7 @@ class Attempt:
     backend: str = LOCAL_BACKEND  # its node's
     capabilities: Capabilities = _NO_CAPABILITIES  # its backend's; not stored
     wraps_up: bool = False  # see `Job.wraps_up`; not stored
+    passed_probe: bool = False  # its readiness probe; not stored, since backends say so again
 
     @property
     def task(self) -> str:
@@ -236,6 +239,17 @@ class Job:
         if self.service_state is None or attempt.revision == self.revision:
             return self.spec
         return self.service_state.earlier[attempt.revision]
+
+    def hostname(self, role: str, index: int) -> str:
+        """Of a task that has a network of its own. A lone restart keeps it.
+
+        It is new for each run, so that no cached name leads to the last.
+        """
+        if self.spec.dialect not in WITH_REFERENCES:
+            return f"{role}-{index}-{self.run}".lower().replace("_", "-")
+        stem, end = pod_name_parts(self.spec, role, index)
+        end = f"r{self.run}{end}" if self.run > 1 else end
+        return re.sub("[._]", "-", stem[: 63 - len(end)] + end).lower()
 
     def wraps_up(self, attempt: Attempt) -> bool:
         """Whether it is stopped as no longer needed, so that its outputs count as finished."""

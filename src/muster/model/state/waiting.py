@@ -16,9 +16,10 @@ def waiting_tasks(job: Job) -> list[TaskKey]:
     if not may_have_waiting_tasks(job):
         return []
     waiting = dict.fromkeys(job.owed)
-    if all(attempt.outcome is not Outcome.SUCCEEDED for attempt in [*job.attempts.values()]):
-        for name, role in job.spec.roles.items():
-            for index in range(role.replicas.min, role.replicas.max):
-                if (attempt := job.attempts.get((name, index))) is None or attempt.outcome:
-                    waiting[name, index] = None
+    grows = all(attempt.outcome is not Outcome.SUCCEEDED for attempt in [*job.attempts.values()])
+    for name, role in job.spec.roles.items():
+        for index in range(role.replicas.min, role.replicas.max):
+            attempt = job.attempts.get((name, index))
+            if not attempt if role.replicas.run_all else grows and (not attempt or attempt.outcome):
+                waiting[name, index] = None
     return [*waiting]

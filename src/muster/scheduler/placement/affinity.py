@@ -20,7 +20,7 @@ class AffinityCheck:
     def __init__(self, job: JobInfo | None, affinity_index: AffinityIndex | None) -> None:
         self._job = job
         self._affinity_index = affinity_index
-        self._name = job.spec.name if job else None
+        self._name = job.spec.affinity_name if job else None
         self._placed: list[Allocation] = []
         self._counts: dict[_Subject, Counter[str | None]] = {}
         self._running: dict[_Subject, Mapping[str | None, int]] = {}
@@ -56,7 +56,10 @@ class AffinityCheck:
             is_own = other.submitter.user == self._job.submitter.user
             for role in {task.role for task in claim.planned[node]}:
                 theirs = other.gang.roles[role].rules if is_own else ()
-                sides = (role_req.rules, other.spec.name, role), (theirs, self._name, role_req.role)
+                sides = (
+                    (role_req.rules, other.spec.affinity_name, role),
+                    (theirs, self._name, role_req.role),
+                )
                 for rules, name, target in sides:
                     for rule in rules:
                         if rule.excludes and rule.job == name and rule.role in (None, target):

@@ -36,7 +36,7 @@ def _spec_key(spec: ResolvedJob) -> Hashable:
     key: list[Hashable] = [_hashable(fields) if any(fields) else None]
     for name, role in spec.roles.items():
         fields, size = _ROLE_FIELDS(role), role.replicas
-        key += name, size.min, size.max, *role.resources.items(), *role.ports.values()
+        key += name, size.min, size.max, size.run_all, *role.resources.items(), *role.ports.values()
         key += _hashable(fields) if any(fields) else None, *role.overhead.items()
     return tuple(key)
 
@@ -65,8 +65,8 @@ class GangCache:
             gang = self.gangs[key] = compile_gang(spec, queue, self._cluster)
         if gang.has_affinity:
             rules = (rule for role_req in gang.roles.values() for rule in role_req.rules)
-            if any(rule.job == spec.name for rule in rules):
-                return self.named(gang, user, spec.name)
+            if any(rule.job == spec.affinity_name for rule in rules):
+                return self.named(gang, user, spec.affinity_name)
         return gang
 
     def named(self, gang: Gang, user: str, name: str) -> Gang:
@@ -134,9 +134,9 @@ def _compile_role(name: str, spec: ResolvedJob, queue: Queue, cluster: Cluster) 
     models = next((values for key, values in select if key == GPU_MODEL_LABEL), ())
     kind = (resreq.gpu, resreq.cpu, () if ANY in models else models) if resreq.gpu else None
     rules = (*_rules(spec, None), *_rules(role, name))
-    return RoleRequest(
-        name, role.replicas.min, role.replicas.max, required, resreq, options, rules, kind
-    )
+    size = role.replicas  # the lifecycle asks for each task that is owed, so those are no growth
+    limit = size.max if size.elastic else size.min
+    return RoleRequest(name, size.min, limit, required, resreq, options, rules, kind)
 
 
 def _resreqs_by_gpu_size(

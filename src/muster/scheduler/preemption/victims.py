@@ -173,7 +173,7 @@ class PreemptionPolicy:
                 charge = charge_of(stopping) + ONE_JOB * job.ending
                 found.append(Victim(job, stopping, charge, Cost(), TERMINATING))
             tasks = [task for task in tasks if task.exit_by is None]
-        if not tasks or not job.preemptible or job.spec.name in self._affine_jobs:
+        if not tasks or not job.preemptible or job.spec.affinity_name in self._affine_jobs:
             return found
         # A job gets one decision per cycle, so one that has just grown loses only its new tasks.
         singles = self._decisions.started.get(job.id, tasks)

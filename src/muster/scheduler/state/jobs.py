@@ -85,7 +85,8 @@ class JobInfo:
         return self.spec.checkpoints is not None or self.spec.best_effort
 
     def is_elastic_task(self, task: Allocation) -> bool:
-        return task.index >= self.gang.roles[task.role].count
+        role_req = self.gang.roles[task.role]
+        return task.index >= role_req.count and not self.spec.roles[task.role].replicas.run_all
 
     def can_lose(self, task: Allocation) -> bool:
         """Whether the job keeps running if only this task is evicted."""

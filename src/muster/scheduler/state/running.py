@@ -128,7 +128,7 @@ class AffinityIndex:
             self.lists_all = True
             for job in self._jobs.values():
                 if job in job.assoc.running:
-                    self._named.setdefault(job.spec.name, {})[job] = None
+                    self._named.setdefault(job.spec.affinity_name, {})[job] = None
         return list(self._named.get(name, ()))
 
     def counts(self, name: str, role: str | None, per: str) -> _ByDomain:
@@ -140,10 +140,10 @@ class AffinityIndex:
         return found
 
     def is_excluded(self, job: JobInfo) -> bool:
-        return (job.submitter.user, job.spec.name) in self.anti_affine
+        return (job.submitter.user, job.spec.affinity_name) in self.anti_affine
 
     def rules_against(self, job: JobInfo) -> dict[AffinityRule, _ByDomain]:
-        name = job.submitter.user, job.spec.name
+        name = job.submitter.user, job.spec.affinity_name
         if name in self.anti_affine and name not in self._rules:
             self._rules[name] = {}
             for other in self.anti_affine[name]:
@@ -153,15 +153,15 @@ class AffinityIndex:
 
     def add(self, job: JobInfo) -> None:
         if self.lists_all:
-            self._named.setdefault(job.spec.name, {})[job] = None
+            self._named.setdefault(job.spec.affinity_name, {})[job] = None
         self.note_exclusions(job, 1)
 
     def remove(self, job: JobInfo) -> None:
         if self.lists_all:
-            del self._named[job.spec.name][job]
-            if not self._named[job.spec.name]:
-                del self._named[job.spec.name]
-                self._counts.pop(job.spec.name, None)
+            del self._named[job.spec.affinity_name][job]
+            if not self._named[job.spec.affinity_name]:
+                del self._named[job.spec.affinity_name]
+                self._counts.pop(job.spec.affinity_name, None)
         self.note_exclusions(job, -1)
 
     def note_exclusions(self, job: JobInfo, sign: int) -> None:
@@ -178,7 +178,7 @@ class AffinityIndex:
         return any(job in self.anti_affine.get(name, ()) for name in job.excluded)
 
     def note_task(self, job: JobInfo, task: Allocation, sign: int) -> None:
-        for (role, per), counts in self._counts.get(job.spec.name, {}).items():
+        for (role, per), counts in self._counts.get(job.spec.affinity_name, {}).items():
             if role in (None, task.role):
                 _add(counts, task.node.spec.label(per), sign)
         if job.excluded:

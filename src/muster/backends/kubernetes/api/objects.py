@@ -124,6 +124,7 @@ class ContainerState(Part):
 class ContainerStatus(Part):
     name: str = ""
     image: str = ""
+    ready: bool = False
     state: ContainerState = field(default_factory=ContainerState)
     resources: Requirements | None = None  # what it really has, during a resize
 

@@ -24,7 +24,7 @@ _ESCAPED_REFERENCE = re.compile(r"\$(\$\(([A-Za-z_][\w.-]*)\))")
 def adapted(pod: Manifest, launch: Launch) -> Manifest:
     job = launch.job.spec
     keys = job.pod and job.pod.ssh_keys
-    if not (job.dialect or keys or launch.argv[0] == ENTRYPOINT):
+    if not (job.dialect or keys or launch.files or launch.argv[0] == ENTRYPOINT):
         return pod
     files = {path: (text, 0o755) for path, text in launch.files.items()}
     if keys:

@@ -11,13 +11,14 @@ from muster.backends.kubernetes.api.objects import NodeTaint
 from muster.backends.kubernetes.pods import (
     devices,
     dialects,
+    hooks,
     init_containers,
     names,
     parts,
     service,
     timeouts,
 )
-from muster.backends.kubernetes.pods.parts import BUSYBOX, STATE_DIR, literal
+from muster.backends.kubernetes.pods.parts import BUSYBOX, literal
 from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
 from muster.backends.kubernetes.pods.user_spec import (
     checkpoint_mounts,
@@ -37,10 +38,6 @@ from muster.model.resources import CPU, MEMORY
 from muster.model.state.job import Attempt, Job, Submitter
 from muster.model.units import MILLI
 
-# The kubelet would signal process 1 alone, and a shell passes no signal on.
-_STOP = f": >{STATE_DIR}/stopping; [ ! -e {STATE_DIR}/supervised ] || kill -TERM -1 || :"
-# By its full path, since some builds of busybox would run a program of their own by that name.
-_BESIDE = f'_program=$({BUSYBOX} which -- "$1" || echo "$1"); shift; exec "$_program" "$@"'
 # Muster decides when a node is lost. While no server runs, nobody does.
 _OUTLAST_SILENCE = [
     {"key": f"node.kubernetes.io/{state}", "operator": "Exists", "effect": "NoExecute"}
@@ -56,7 +53,11 @@ def sized(cluster: ClusterSpec, spec: ResolvedJob, role: str) -> Manifest:
     main = in_main(image=spec.roles[role].image or spec.image, resources=amounts)
     pod = merged(main, init_containers.sidecar(cluster, spec), networked(network_of(spec, role)))
     from_user = merged({}, *(part for _, part in user_parts(spec, role)))
-    return merged(pod, from_user, typed(cluster.patch, ("patch",)))
+    pod = merged(pod, from_user, typed(cluster.patch, ("patch",)))
+    asked = parts.main_of(pod)["resources"]
+    if lifted := [name for name, amount in asked["limits"].items() if amount == "0"]:
+        asked["limits"] = {n: amount for n, amount in asked["limits"].items() if n not in lifted}
+    return pod
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +83,7 @@ def template(
 ) -> Template:
     spec = job.spec
     pod = merged(_frame(cluster, job, role, namespace, has_code), sized(cluster, spec, role))
+    hooks.add_stop_hook(parts.main_of(pod), _leaving_notice(spec, role))
     pod = merged(pod, {"metadata": _metadata(installation, job, role, namespace)})
     pod = timeouts.limited(pod, cluster, spec, role)
     main = parts.main_of(pod)
@@ -103,7 +105,8 @@ def template(
         for volume in pod["spec"]["volumes"]
     )
     helper = _helper(cluster, job, role, main, namespace, has_code)
-    return Template(pod["metadata"], pod["spec"], main, helper, defaults, claims or by_hami)
+    needs_scheduler = claims or by_hami or "affinity" in pod["spec"]
+    return Template(pod["metadata"], pod["spec"], main, helper, defaults, needs_scheduler)
 
 
 def pod(
@@ -131,7 +134,8 @@ def pod(
         "initContainers": [*shared.spec.get("initContainers", ()), helper],
         "tolerations": shared.spec["tolerations"] + tolerations_of(taints),
     }
-    spec |= {"affinity": _pinned_to(node)} if shared.needs_scheduler else {"nodeName": node}
+    affinity = shared.spec.get("affinity", {}) | _pinned_to(node)
+    spec |= {"affinity": affinity} if shared.needs_scheduler else {"nodeName": node}
     if not needs_service(launch):
         itself = {"ip": "127.0.0.1", "hostnames": [attempt.host]}
         spec["hostAliases"] = [*spec.get("hostAliases", ()), itself]
@@ -155,7 +159,7 @@ def sample(cluster: ClusterSpec, namespace: str) -> Manifest:
 
 def beside_task(argv: Sequence[str]) -> list[str]:
     """For `exec`. Started by a shell, a missing program ends with 127, as it does locally."""
-    return [BUSYBOX, "sh", "-c", _BESIDE, "muster", *argv]
+    return [BUSYBOX, "sh", "-c", parts.RUN_PROGRAM, "muster", *argv]
 
 
 def needs_service(launch: Launch) -> bool:
@@ -190,21 +194,19 @@ def _frame(cluster: ClusterSpec, job: Job, role: str, namespace: str, has_code: 
     sizes = [pod.shared_memory for pod in (spec.roles[role].pod, spec.pod) if pod]
     size = next(filter(None, (*sizes, spec.roles[role].resources.get(MEMORY))), None)
     shared_memory = {"medium": "Memory"} | ({"sizeLimit": str(size)} if size else {})
-    notice = service.LEAVING_NOTICE if service.takes_requests(spec.roles[role]) else 0
-    stop = f"{BUSYBOX} sleep {notice}; {_STOP}" if notice else _STOP
     frame = in_main(
         volumeMounts=[
             {"name": "muster", "mountPath": OWN_DIRECTORY},
             {"name": "muster-shm", "mountPath": "/dev/shm"},
         ],
-        lifecycle={"preStop": {"exec": {"command": [BUSYBOX, "sh", "-c", stop]}}},
         **({"workingDir": parts.CODE_DIR} if has_code else {}),
     )
     frame["spec"] |= {
         "restartPolicy": "Never",
         "enableServiceLinks": False,
         "subdomain": job.id,
-        "terminationGracePeriodSeconds": max(math.ceil(spec.grace), 1) + notice,
+        "terminationGracePeriodSeconds": max(math.ceil(spec.grace), 1)
+        + _leaving_notice(spec, role),
         "tolerations": _OUTLAST_SILENCE,
         "volumes": [
             {"name": "muster", "emptyDir": {}},
@@ -219,6 +221,10 @@ def _frame(cluster: ClusterSpec, job: Job, role: str, namespace: str, has_code: 
         if spec.checkpoints_of:
             frame = merged(frame, checkpoint_mounts(spec, "muster-checkpoints"))
     return merged(frame, init_containers.storage(cluster, job))
+
+
+def _leaving_notice(spec: ResolvedJob, role: str) -> int:
+    return service.LEAVING_NOTICE if service.takes_requests(spec.roles[role]) else 0
 
 
 def _metadata(installation: str, job: Job, role: str, namespace: str) -> Manifest:

@@ -23,8 +23,7 @@ STAGER = "muster-stage"
 
 
 def hostname(attempt: Attempt) -> str:
-    """New for each run, so that no cached name leads to the last. A lone restart keeps it."""
-    return f"{_task(attempt)}-{attempt.run}"
+    return attempt.host.partition(".")[0]
 
 
 def pod_name(attempt: Attempt) -> str:
@@ -33,7 +32,7 @@ def pod_name(attempt: Attempt) -> str:
 
 def host(attempt: Attempt) -> str:
     """Each job has a headless Service that is named by its id."""
-    return f"{hostname(attempt)}.{attempt.job}"
+    return f"{_task(attempt)}-{attempt.run}.{attempt.job}"
 
 
 def _task(attempt: Attempt) -> str:

@@ -16,6 +16,9 @@ CODE_DIR = f"{OWN_DIRECTORY}/code"
 STATE_DIR = f"{OWN_DIRECTORY}/state"
 CHECKPOINT_DIR = f"{OWN_DIRECTORY}/checkpoints"
 
+# By its full path, since some builds of busybox would run a program of their own by that name.
+RUN_PROGRAM = f'_program=$({BUSYBOX} which -- "$1" || echo "$1"); shift; exec "$_program" "$@"'
+
 # The security context of every container that is Muster's own.
 UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 

@@ -17,7 +17,8 @@ from muster.model.job.resolved import ResolvedJob
 # Whatever is not listed in this file needs `privileged`, so a field that is new in Kubernetes is
 # safe by default.
 _PLAIN_POD_FIELDS = frozenset({
-    "automountServiceAccountToken", "containers", "dnsConfig", "enableServiceLinks", "hostAliases",
+    "affinity", "automountServiceAccountToken", "containers", "dnsConfig", "enableServiceLinks",
+    "hostAliases",
     "hostUsers", "imagePullSecrets", "initContainers", "os", "overhead", "priorityClassName",
     "readinessGates", "resourceClaims", "resources", "runtimeClassName", "securityContext",
     "serviceAccount", "serviceAccountName", "shareProcessNamespace", "volumes",
@@ -39,7 +40,6 @@ _MAPS = frozenset({
 # Not even a privileged queue's jobs set these, since Muster's bookkeeping depends on them.
 _INSTEAD = {
     "activeDeadlineSeconds": "use `timeout`",
-    "affinity": "use `select`, `avoid` or `affinity`",
     "hostname": "tasks are named by role and index",
     "nodeName": "use `select`",
     "nodeSelector": "use `select`",
@@ -118,6 +118,8 @@ def _reserved(part: Manifest) -> Iterator[str]:
             yield f"{quoted(key)} is set by Muster"
     for field in sorted(spec.keys() & _INSTEAD):
         yield f"`{field}` is set by Muster; {_INSTEAD[field]}"
+    if "nodeAffinity" in spec.get("affinity", {}):
+        yield "`nodeAffinity` is set by Muster; use `select` or `avoid`"
     for container in spec.get("containers", ()):
         if container.get("name") != names.MAIN:
             yield (
@@ -169,6 +171,8 @@ def _needs_of(field: str, value: Any, spec: Manifest) -> Iterator[_Need]:
             yield "claims", value.get("claimName", "")
         case "dataSource" | "dataSourceRef":
             yield "claims", value.get("name", "")
+        case "namespaces" | "namespaceSelector":  # it could keep other teams' pods off its nodes
+            yield "privileged", "an affinity to pods of other namespaces"
         case "volumeName":
             yield "privileged", "a volume by its `volumeName`"
         case "secret" | "secretRef" | "secretKeyRef":

@@ -18,6 +18,7 @@ from muster.backends.kubernetes.pods.user_spec import user_parts
 from muster.backends.protocol import StorageProbe
 from muster.model.cluster import CHECKPOINTS_LABEL, ClusterSpec
 from muster.model.errors import Refused
+from muster.model.job.dialects import SCRIPT
 from muster.model.job.resolved import ResolvedJob, ResolvedRole
 from muster.model.resources import CPU, GPU, GPU_MEMORY, MEMORY, Resources
 from muster.model.units import MILLI
@@ -28,6 +29,7 @@ NEEDS_IMAGE = "needs-image"  # a taint on every node of a cluster, which keeps l
 SPOT = "spot"  # a taint on the nodes of spot pools
 
 _MAX_TASKS = 4096  # of one job: its peers' addresses must fit in one variable
+_MAX_SCRIPT_LENGTH = 200 * 1024  # it travels in an annotation
 _NATIVE = (CPU, MEMORY, GPU, GPU_MEMORY, "ephemeral-storage")
 
 Overheads = Mapping[str, Amounts]  # of a cluster's runtime classes, by name
@@ -52,6 +54,11 @@ def admit(spec: ResolvedJob, clusters: _Clusters) -> ResolvedJob:
         largest = max(spec.roles, key=lambda name: spec.roles[name].replicas.max)
         limit = f"a job on Kubernetes may have at most {_MAX_TASKS:,} tasks"
         raise Refused.at(("roles", largest, "replicas"), f"{limit}, not {spec.max_tasks:,}")
+    for name, role in spec.roles.items():
+        command = role.command or ()
+        if command[:1] == (SCRIPT,) and len(command[1].encode()) > _MAX_SCRIPT_LENGTH:
+            message = "a pod's script may have at most 200Ki; have a short one run the rest"
+            raise Refused.at(("roles", name, "command"), message)
     roles = {name: _complete(spec, name, clusters) for name in spec.roles}
     tolerate = (*spec.tolerate, NEEDS_IMAGE, *([SPOT] if spec.preemptible else []))
     spec = spec.replace(roles=roles, tolerate=tuple(dict.fromkeys(tolerate)))

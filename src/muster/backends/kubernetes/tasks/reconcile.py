@@ -21,7 +21,8 @@ from muster.backends.kubernetes.tasks.starter import Starter
 from muster.backends.kubernetes.tasks.task import StartRequest, Task
 from muster.backends.kubernetes.view import ClusterView
 from muster.backends.protocol import Listener
-from muster.model.reports import AttemptDelayed, AttemptReclaimed
+from muster.model.job.pod_patch import readiness_probe
+from muster.model.reports import AttemptDelayed, AttemptReady, AttemptReclaimed
 from muster.model.state.job import Attempt, AttemptStarted, Outcome
 
 _WATCH_LAG = 30.0  # after this long, a pod that was made and never seen is asked for
@@ -53,6 +54,7 @@ class TaskReconciler:
         if pod is None:
             return await self._without_pod(task)
         self._notice_start(task, pod)
+        self._notice_ready(task, pod)
         gone = pod.key not in self._view.pods.objects
         if pod.finished or gone or (pod.deleting and not pod.spec.node_name):
             return await self._conclude(task, pod)
@@ -141,6 +143,13 @@ class TaskReconciler:
             task.log = Log(pod.path, names.MAIN, self._directory_of(task.attempt))
             if not pod.finished:
                 self._capture.add(task.log)
+
+    def _notice_ready(self, task: Task, pod: Pod) -> None:
+        is_ready = any(each.ready for each in pod.status.container_statuses)
+        if is_ready and not task.ready_reported:
+            task.ready_reported = True
+            if readiness_probe(task.job.spec, task.attempt.role):
+                self._emit(AttemptReady(*task.attempt.identity))
 
     def _notice_reclaim(self, task: Task) -> None:
         node = self._view.nodes.objects.get(task.node)

@@ -53,6 +53,7 @@ class Task:
     last_delay: str = ""
     reclaim_reported: bool = False
     start_reported: bool = False
+    ready_reported: bool = False
 
     stop_at: float | None = None  # when it was told to stop
     evict: bool = False  # it is being preempted, so disruption budgets have a say

@@ -61,7 +61,7 @@ class TaskTracker:
             # Reports since the last commit were dropped, so they are sent again.
             task.start_reported = attempt.started_at is not None
             task.has_run |= task.start_reported
-            task.last_delay, task.reclaim_reported = "", False
+            task.last_delay, task.reclaim_reported, task.ready_reported = "", False, False
             if attempt.stop_cause is not None:  # or its pod would seem deleted by someone else
                 self.stop(attempt)
             kept.add(task)

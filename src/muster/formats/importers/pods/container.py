@@ -4,28 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from muster.formats.importers.pods import downward
 from muster.formats.parsing.fields import Field, Fields
 from muster.model.errors import quoted, suggestion
 from muster.model.job.dialects import ENTRYPOINT
 from muster.model.units import parse_bytes, parse_thousandths
 
 _GPUS = ("nvidia.com/gpu", "volcano.sh/vgpu-number", "volcano.sh/gpu-number")
-# Labels and annotations that other controllers put on a pod, and that its `env` may read.
-_DOWNWARD_API = {
-    "batch.kubernetes.io/job-completion-index": "$(JOB_COMPLETION_INDEX)",
-    "batch.kubernetes.io/job-name": "$(MUSTER_JOB_NAME)",
-    "job-name": "$(MUSTER_JOB_NAME)",
-    "training.kubeflow.org/job-name": "$(MUSTER_JOB_NAME)",
-    "training.kubeflow.org/replica-index": "$(MUSTER_INDEX)",
-    "training.kubeflow.org/replica-type": "$(MUSTER_ROLE)",
-    "volcano.sh/job-name": "$(MUSTER_JOB_NAME)",
-    "volcano.sh/task-index": "$(MUSTER_INDEX)",
-    "volcano.sh/task-spec": "$(MUSTER_ROLE)",
-}
+_LIMITED = ("memory", "ephemeral-storage")  # Muster would take a request alone as the limit too
 
 
 @dataclass(slots=True)
@@ -41,18 +31,21 @@ def command(container: Field) -> list[str]:
     return [*(program or [container.located(ENTRYPOINT)]), *arguments]
 
 
-def read_env(env: Field) -> Env:
+def read_env(container: Field, known: Mapping[str, str | None]) -> Env:
+    """`known` has the pod's fields for `downward`."""
     found, unknown = Env(), set[str]()
-    for entry in env.items():
+    for entry in container["env"].items():
         name, source = entry["name"].required().text(), entry["valueFrom"]
         secret = source["secretKeyRef"]
-        value = _field_ref(source["fieldRef"]) if source else entry["value"].raw_text()
+        value = downward.value_of(source, container, known) if source else entry["value"].raw_text()
         if secret and not secret["optional"].boolean():
             reference = f"{secret['name'].required().text()}/{secret['key'].required().text()}"
             found.secrets[name] = secret.located(reference)
             unknown.add(name)
         elif value is None or any(f"$({other})" in value for other in unknown):
-            found.patched.append(entry.copy())
+            found.patched.append(patched := entry.copy())
+            if source["resourceFieldRef"]:  # its container has another name here
+                patched["valueFrom"]["resourceFieldRef"].pop("containerName", None)
             unknown.add(name)
         elif name == "CUDA_VISIBLE_DEVICES":
             entry.ignore("Muster gives each task its own GPUs")
@@ -62,7 +55,7 @@ def read_env(env: Field) -> Env:
 
 
 def resources(written: Field) -> tuple[Fields, Fields]:
-    """The role's `resources`, and the limits that exceed the requests."""
+    """The role's `resources`, and the limits that exceed the requests. "0" is no limit."""
     requests, limits = written["requests"].entries(), written["limits"].entries()
     amounts, higher_limits = {}, {}
     for name, quantity in (limits | requests).items():  # a limit alone is also the request
@@ -70,6 +63,7 @@ def resources(written: Field) -> tuple[Fields, Fields]:
         if name in limits and not _same(name, text, limits[name].text()):
             higher_limits[name] = limits[name].text()
         if text not in ("", "0"):
+            higher_limits |= {name: "0"} if name in _LIMITED and name not in limits else {}
             amounts[name] = amount(quantity)
     for name in _GPUS:
         if name in amounts:
@@ -99,15 +93,6 @@ def _same(name: str, request: str, limit: str) -> bool:
     with suppress(ValueError):
         return parse(request) == parse(limit)
     return request == limit
-
-
-def _field_ref(reference: Field) -> str | None:
-    path = reference["fieldPath"].text()
-    found = re.fullmatch(r"metadata\.(?:labels|annotations)\['(.*)'\]", path)
-    if found is None or found[1] not in _DOWNWARD_API:
-        return None
-    reference.skip()
-    return reference.located(_DOWNWARD_API[found[1]])
 
 
 _SIMPLE = {

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from muster.formats.importers import metadata
 from muster.formats.importers.assembly import assemble
-from muster.formats.importers.pods import container
+from muster.formats.importers.pods import affinity, container, downward
 from muster.formats.importers.pods.placement import placement
 from muster.formats.parsing.fields import Field, Fields, compact
+from muster.model.job.dialects import expand
 from muster.model.job.spec import variable_suffix
-from muster.model.units import format_duration
+from muster.model.units import format_duration, parse_duration
 
 _POD_FIELDS = (
     "automountServiceAccountToken", "dnsConfig", "dnsPolicy", "enableServiceLinks", "hostAliases",
@@ -20,10 +21,11 @@ _POD_FIELDS = (
     "resourceClaims", "resources", "runtimeClassName", "securityContext", "shareProcessNamespace",
 )  # fmt: skip
 _CONTAINER_FIELDS = (
-    "envFrom", "livenessProbe", "readinessProbe", "securityContext", "startupProbe", "stdin", "tty",
-    "volumeDevices", "workingDir",
+    "envFrom", "lifecycle", "livenessProbe", "readinessProbe", "securityContext", "startupProbe",
+    "stdin", "tty", "volumeDevices", "workingDir",
 )  # fmt: skip
 _DEFAULTS = {"dnsPolicy": "ClusterFirst", "hostIPC": False, "hostNetwork": False, "hostPID": False}
+_GRACE = "30s"
 _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 _CONTROLLER_LABELS = re.compile(
     r"(batch\.kubernetes\.io/)?(controller-uid|job-name)|muster\.dev/.*"
@@ -39,6 +41,7 @@ class Pod:
     job: Fields  # what the template says of the whole job
     spec: Field
     main: Field
+    labels: Fields
 
     @property
     def restart_policy(self) -> str:
@@ -55,6 +58,7 @@ def read_pod(
     *,
     without: Collection[Field] = (),
     without_volumes: Collection[str] = (),
+    known: Mapping[str, str | None] = downward.USUAL,
 ) -> Pod:
     """`main_name` is the container that is the task, if it is not the first.
 
@@ -69,7 +73,10 @@ def read_pod(
         sidecar.warn(f"runs as a sidecar, so it is stopped when {main['name'].text()} ends")
     skipped = {each.path for each in without}
     inits = [each for each in spec["initContainers"].items() if each.path not in skipped]
-    pod = from_parts(template["metadata"], spec, main, inits, sidecars, without_volumes)
+    pod = from_parts(
+        template["metadata"], spec, main, inits, sidecars, without_volumes, known=known
+    )
+    pod.job.setdefault("grace", _GRACE)
     pod.role |= {"image": main["image"].required().text(), "command": container.command(main)}
     return pod
 
@@ -82,12 +89,16 @@ def from_parts(
     sidecars: list[Field],
     without_volumes: Collection[str] = (),
     volumes: Field | None = None,
+    known: Mapping[str, str | None] = downward.USUAL,
 ) -> Pod:
     """All but the image and the command. The parts may lie anywhere, as they do for Spark."""
     job = metadata.scheduling(object_meta)
     labels = _unread(object_meta["labels"])
-    role, job_fields = placement(spec, labels)
-    env = container.read_env(main["env"])
+    role = placement(spec)
+    stated = {
+        key: str(value) for key, value in (labels | _unread(object_meta["annotations"])).items()
+    }
+    env = container.read_env(main, known := {**known, **stated})
     amounts, limits = container.resources(main["resources"])
     volumes = spec["volumes"] if volumes is None else volumes
     mounted = container.storage(volumes, main, [*inits, *sidecars], without_volumes)
@@ -97,12 +108,12 @@ def from_parts(
         resources=compact(limits=limits, claims=main["resources"]["claims"].copy()),
         ports=_ports(main),
         volumeMounts=mounted.mounts,
-        lifecycle=compact(postStart=main["lifecycle"]["postStart"].copy()),
     )
-    main["lifecycle"]["preStop"].ignore("Muster sends SIGTERM to every process, so use a trap")
-    native_sidecars = [each.copy() | {"restartPolicy": "Always"} for each in sidecars]
+    native_sidecars = [
+        downward.rewritten(each, known) | {"restartPolicy": "Always"} for each in sidecars
+    ]
     in_spec = _passthrough(spec, _POD_FIELDS) | compact(
-        initContainers=[each.copy() for each in inits] + native_sidecars,
+        initContainers=[downward.rewritten(each, known) for each in inits] + native_sidecars,
         containers=[{"name": "main"} | in_main] if in_main else None,
         volumes=mounted.patched,
     )
@@ -126,11 +137,11 @@ def from_parts(
     job |= metadata.priority(spec["priorityClassName"])
     spec["hostname"].ignore(_NAMED_BY_MUSTER)
     spec["subdomain"].ignore(_NAMED_BY_MUSTER)
-    job |= job_fields | compact(
+    job |= compact(
         grace=seconds(spec["terminationGracePeriodSeconds"]),
         timeout=seconds(spec["activeDeadlineSeconds"]),
     )
-    return Pod(role | {"resources": amounts, "env": env.plain}, job, spec, main)
+    return Pod(role | {"resources": amounts, "env": env.plain}, job, spec, main, labels)
 
 
 def job_with(
@@ -140,8 +151,11 @@ def job_with(
 
     The pattern's one group is the task index. Literal matches become Muster's host names.
     """
-    job_fields: Fields = {}
+    graces = [pod.job.pop("grace") for pod in pods.values() if "grace" in pod.job]
+    job_fields: Fields = compact(grace=max(graces, key=parse_duration, default=None))
     for pod in pods.values():
+        if len({each.job.get("timeout") for each in pods.values()}) > 1:
+            pod.spec["activeDeadlineSeconds"].refuse("a job has one `timeout`; give all the same")
         for key, value in pod.job.items():
             if job_fields.setdefault(key, value) != value:
                 pod.spec.warn(
@@ -149,7 +163,26 @@ def job_with(
                 )
         for role, pattern in (hosts or {}).items():
             _rename_hosts(pod, role, pattern)
-    return assemble(job_fields | compact(**job), {name: pod.role for name, pod in pods.items()})
+    job, roles = job_fields | compact(**job), {name: pod.role for name, pod in pods.items()}
+    specs = {name: pod.spec for name, pod in pods.items()}
+    affinity.apply(job, specs, {name: pod.labels for name, pod in pods.items()}, roles)
+    return assemble(job, roles)
+
+
+def refuse_second_worker(pod: Pod) -> None:
+    """For a pod that is done only once all its containers are."""
+    for other in pod.spec["containers"].items()[1:]:
+        other.refuse(
+            "a task is one container; make this a job of its own or, if it only helps the first, "
+            "move it to `initContainers` with `restartPolicy: Always`"
+        )
+
+
+def drop_probes(pod: Pod, why: str) -> None:
+    for patched in pod.role["pod"].get("patch", {}).get("spec", {}).get("containers", ()):
+        for probe in _PROBES:
+            patched.pop(probe, None)
+            pod.main[probe].ignore(why)
 
 
 def seconds(field: Field) -> str | None:
@@ -170,10 +203,13 @@ def _rename_hosts(pod: Pod, role: str, pattern: str) -> None:
     reference = rf"$(MUSTER_HOSTS_{variable_suffix(role)}[\1])"
 
     def renamed(text: object) -> object:
-        found = isinstance(text, str) and whole.search(text)
-        return pod.main.located(whole.sub(reference, str(text))) if found else text
+        """A name may be put together from other variables."""
+        filled = expand(str(text).replace("$$", "$$$$"), literal)
+        found = isinstance(text, str) and whole.search(filled)
+        return pod.main.located(whole.sub(reference, filled)) if found else text
 
-    if "command" in pod.role:
+    literal = {name: str(value) for name, value in pod.role["env"].items() if "$" not in str(value)}
+    if isinstance(pod.role.get("command"), list):
         pod.role["command"] = list(map(renamed, pod.role["command"]))
     pod.role["env"] = {name: renamed(value) for name, value in pod.role["env"].items()}
 
@@ -198,6 +234,8 @@ def _unread(object_meta: Field) -> Fields:
 def _ports(main: Field) -> list[Fields] | None:
     """All ports of a pod are reachable, so they are declared only for a probe or a hostPort."""
     ports = main["ports"]
-    needed = any(main[probe] for probe in _PROBES) or any(p["hostPort"] for p in ports.items())
+    needed = any(main[key] for key in (*_PROBES, "lifecycle")) or any(
+        p["hostPort"] for p in ports.items()
+    )
     declared: list[Fields] = ports.copy()
     return declared if needed else None

@@ -6,8 +6,9 @@ import re
 from itertools import cycle
 
 from muster.formats.importers import cron, metadata
-from muster.formats.importers.assembly import RETENTION, ordered, replicas
+from muster.formats.importers.assembly import RETENTION, ordered
 from muster.formats.importers.pods import job_with, read_pod
+from muster.formats.importers.pods.template import refuse_second_worker
 from muster.formats.importers.volcano import plugins, policies
 from muster.formats.importers.volcano.policies import VolcanoTask
 from muster.formats.parsing.fields import Field, Fields, compact
@@ -38,16 +39,13 @@ def _from_spec(owner: Field, job: Fields) -> Fields:
     _mount_volumes(spec["volumes"], tasks)
     job = job | compact(queue=metadata.queue_path(spec["queue"]), dialect="volcano")
     job |= policies.apply(spec, tasks, gang)
-    if plugins.apply(spec["plugins"], tasks, job) and gang < total:
+    is_one_world = plugins.apply(spec["plugins"], tasks, job)
+    if is_one_world and gang < total and not any(task.spec["dependsOn"] for task in tasks):
         spec["minAvailable"].warn(f"is taken as {total}, since every rank needs all the others")
-        gang = total
-    elif gang < total:
-        spec["minAvailable"].warn(
-            f"{gang} of the {total} tasks make the gang; the others run if they fit before "
-            "the job ends, and a task's host lists have those that are placed when it starts"
-        )
-    for task, minimum in zip(tasks, _split_gang(gang, tasks), strict=True):
-        task.pod.role["replicas"] = replicas(minimum, task.replicas)
+    _size(tasks, total if is_one_world else gang, has_framework="framework" in job)
+    if not any(task.completes_job for task in tasks):
+        for task in tasks:
+            refuse_second_worker(task.pod)
     name = re.escape(job.get("name", ""))
     hosts = {task.name: rf"{name}-{re.escape(task.name)}-(\d+)(?:\.{name})?" for task in tasks}
     return job_with(job, {task.name: task.pod for task in tasks}, hosts)
@@ -68,13 +66,31 @@ def _tasks(written: Field) -> list[VolcanoTask]:
         minimum = spec["minAvailable"].integer(minimum or count)
         if minimum > count:
             raise spec["minAvailable"].error(f"is more than the task's {count} replicas")
-        spec["dependsOn"].ignore("a gang starts together, so a task must wait for those it needs")
         if spec["topologyPolicy"].text("none") != "none":
             spec["topologyPolicy"].ignore("Muster does not place by NUMA node")
         tasks[name] = VolcanoTask(name, spec, read_pod(spec["template"]), count, minimum)
     if not tasks:
         raise written.error("no task has any `replicas`, so there is nothing to run")
     return list(tasks.values())
+
+
+def _size(tasks: list[VolcanoTask], gang: int, *, has_framework: bool) -> None:
+    """Tasks above the gang's are owed, as Volcano's pending pods are."""
+    for task in tasks:
+        order = task.spec["dependsOn"]
+        if has_framework:
+            order.ignore("all ranks start together, and wait for each other")
+        elif names := order["name"].texts():
+            if order["iteration"].choice("any", "all") == "any" and len(names) > 1:
+                order["iteration"].refuse("a role waits for all that it names; name one")
+            task.pod.role |= {"replicas": task.replicas, "starts_after": names}
+    awaited = {name for task in tasks for name in task.pod.role.get("starts_after", ())}
+    first = [task for task in tasks if "starts_after" not in task.pod.role]
+    shares = _split_gang(min(gang, sum(task.replicas for task in first)), first)
+    for task, share in zip(first, shares, strict=True):
+        share = max(share, task.min_available if task.name in awaited else 0)
+        in_turn = {"min": share, "max": task.replicas, "run_all": True}
+        task.pod.role["replicas"] = in_turn if share < task.replicas else task.replicas
 
 
 def _split_gang(gang: int, tasks: list[VolcanoTask]) -> list[int]:

@@ -93,8 +93,11 @@ def _read(written: Field) -> list[_Policy]:
             policy["action"].refuse("only `muster resume` resumes a job")
         if name in _APPROXIMATE:
             policy["action"].warn(_APPROXIMATE[name])
-        policy["timeout"].ignore("Muster acts at once")
         events = [*filter(None, [policy["event"]]), *policy["events"].items()]
+        is_final = _ACTIONS[name] in ("fail", "complete")
+        if is_final and any(event.text() in ("PodEvicted", "*") for event in events):
+            policy["timeout"].refuse("Muster acts at once, and would end a job that may recover")
+        policy["timeout"].ignore("Muster acts at once")
         if bool(events) == bool(policy[_EXIT]):
             raise policy.error("give either an `event` or an `exitCode`")
         if policy[_EXIT]:

@@ -1,0 +1,1 @@
+"""What an sbatch script finds when Muster runs it."""
