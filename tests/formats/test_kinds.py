@@ -84,6 +84,15 @@ def test_kueues_queues_borrow_only_within_their_cohort():
     assert most("to-a") == 5
 
 
+def test_a_pods_own_labels_and_annotations_are_kept_and_can_be_read():
+    metadata = {"labels": {"app": "etl"}, "annotations": {"sidecar.istio.io/inject": "false"}}
+    app = {"name": "APP", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['app']"}}}
+
+    job = m.converted(m.batch(m.template(env=[app]) | {"metadata": metadata}))
+
+    assert (job.pod.patch["metadata"], job.env) == (metadata, {"APP": "etl"})
+
+
 def apart(labels):
     term = {"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"}
     rules = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}

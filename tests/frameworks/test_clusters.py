@@ -9,6 +9,7 @@ import httpx
 import psutil
 import pytest
 
+from tests.support import manifests as m
 from tests.support.browsing import Visitor
 from tests.support.frameworks import installed, listening_beyond_loopback
 from tests.support.installation import HOLD
@@ -204,3 +205,17 @@ def test_exec_joins_the_spark_cluster_whose_executors_have_the_gpus(example):
         """,  # noqa: E501
     )
     assert "spark:// ['0', '1']" in muster.run("exec", job.id, "--", "python", "gpus.py").stdout
+
+
+def test_a_ray_job_of_kuberay_runs_with_its_environment_and_its_nodes_resources(example):
+    muster = example("ray", "env")
+    show = (
+        "import os, ray; ray.init(); print('has', os.environ['WHO'], ray.cluster_resources()['a'])"
+    )
+    group = {"groupName": "g", "replicas": 2, "template": m.template(None), "resources": {"a": 2}}
+    spec = {"runtimeEnvYAML": "env_vars:\n  WHO: driver"}
+    job = m.ray_job(f'python -c "{show}"', spec=spec, workerGroupSpecs=[group])
+
+    assert (
+        "has driver 4.0" in muster.run("run", muster.write("kuberay.yaml", m.text_of(job))).stdout
+    )

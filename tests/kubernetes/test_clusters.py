@@ -41,6 +41,7 @@ def test_weights_share_out_jobs_and_labels_choose_a_cluster(muster, west):
 def test_a_queue_is_global_and_a_job_goes_where_there_is_capacity(muster, west):
     muster.client.apply_cluster(west.settings(name="west", weight=1000))
     muster.client.apply_queues({"queues": [{"name": "capped", "max": {"gpu": 16}}]})
+    muster.finish("true", resources=SMALL | {"gpu": 8}, select={"cluster": "west"}, queue="capped")
 
     jobs = [muster.submit("sleep 600", resources=SMALL | {"gpu": 8}, queue="capped") for _ in "abc"]
 

@@ -86,14 +86,14 @@ def test_data_moves_for_an_image_with_no_python_and_while_no_server_runs(
 
 
 def test_data_that_cannot_be_moved_is_the_cause(unconnected, keys, s3):
-    muster, url = unconnected, s3.folder()
-    unreadable = muster.submit("true", inputs={"a": url}, retries=2, **keys)
+    muster, url, absent = unconnected, s3.folder(), s3.folder()
+    unreadable = muster.submit("true", inputs={"a": absent}, retries=2, **keys)
     spoil = "echo >/only-here; ln -s /only-here $MUSTER_OUTPUT_B/f"
     unstored = muster.submit(spoil, outputs={"b": url}, **keys)
 
     unreadable, unstored = muster.wait(unreadable), muster.wait(unstored)
 
-    assert f"could not start: cannot read input a from {url}: it does not" in unreadable.reason
+    assert f"could not start: cannot read input a from {absent}: it does not" in unreadable.reason
     assert unreadable.tasks[0].attempt == 1
     assert (unstored.state, unstored.exit_code) == ("failed", 74)
     assert f"cannot store output b in {url}: f links to nothing in reach" in unstored.reason

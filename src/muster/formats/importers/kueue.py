@@ -50,14 +50,21 @@ def read_queues(objects: Mapping[str, Sequence[Field]]) -> Fields:
     return _written(tree) | compact(rules=rules)
 
 
-def _limit_borrowing(tree: Fields, queues: Mapping[str, Fields], paths: Mapping[str, str], clusters: Mapping[str, Field]) -> None:
+def _limit_borrowing(
+    tree: Fields,
+    queues: Mapping[str, Fields],
+    paths: Mapping[str, str],
+    clusters: Mapping[str, Field],
+) -> None:
     """What a queue may borrow, and keep, depends on the others of its cohort."""
     for name, queue in queues.items():
         cohort = paths[name].partition(".")[0]
-        mates = [other for other in queues if other != name and paths[other].startswith(f"{cohort}.")]
+        mates = [
+            other for other in queues if other != name and paths[other].startswith(f"{cohort}.")
+        ]
         if any(_preemption(clusters[other]["spec"])[0] != "Never" for other in mates):
             queue.pop("max_evictions", None)  # they take back what it has borrowed
-        total = next((each for each in tree["queues"] if each["name"] == cohort)).get("max", {})
+        total = next(each for each in tree["queues"] if each["name"] == cohort).get("max", {})
         for resource in {resource for other in mates for resource in queues[other].get("kept", ())}:
             unlent = sum(queues[other].get("kept", {}).get(resource, 0) for other in mates)
             own = queue.setdefault("max", {})

@@ -153,7 +153,10 @@ def _kind(manifest: Field) -> _Kind | None:
     kind = (version.rpartition("/")[0], str(name))
     if kind in _KNOWN:
         return kind
-    if groups := [group for group, known in _KNOWN if known == name]:
+    is_anothers = name in ("Queue", "Framework") and not kind[0].endswith(
+        ("volcano.sh", "microsoft.com")
+    )
+    if not is_anothers and (groups := [group for group, known in _KNOWN if known == name]):
         message = (
             f"{quoted(version)} is not known; Muster reads the {name} of {' or '.join(groups)}"
         )

@@ -11,7 +11,7 @@ import yaml
 
 from muster.formats.importers import metadata
 from muster.formats.importers.assembly import replicas
-from muster.formats.importers.pods import Pod, downward, job_with, read_pod
+from muster.formats.importers.pods import Pod, container, downward, job_with, read_pod
 from muster.formats.importers.pods.template import drop_probes, seconds
 from muster.formats.parsing.fields import Field, Fields, compact
 from muster.model.job.dialects import ENTRYPOINT, RAY_OPTIONS
@@ -21,6 +21,7 @@ _CHOSEN_BY_MUSTER = re.compile(r"block|address|no-monitor|node-ip-address|dashbo
 _ONLY_STARTS_RAY = re.compile(
     r"\S*sh -l?c (-- )?(ulimit -n \d+ ?(;|&&) ?)?\$KUBERAY_GEN_RAY_START_CMD"
 )
+_OWN_RESOURCES = {"CPU": "num-cpus", "cpu": "num-cpus", "GPU": "num-gpus", "gpu": "num-gpus"}
 _IDLE = "while sleep 3600; do :; done"
 _FOR_THE_DRIVER = {
     "entrypointNumCpus": "--entrypoint-num-cpus",
@@ -72,6 +73,7 @@ def _driver(spec: Field) -> str:
 
 def _cluster(spec: Field, job: Fields, command: str) -> Fields:
     spec.skip("rayVersion", "managedBy")
+    spec["authOptions"].ignore("only the job's own tasks have the token of its cluster")
     grows = spec["enableInTreeAutoscaling"].boolean()
     head = spec["headGroupSpec"].required()
     head.skip("replicas", "groupName")  # of early versions
@@ -115,6 +117,21 @@ def _node(group: Field, kind: str, name: str) -> Pod:
         text = value.raw_text()
         if not _CHOSEN_BY_MUSTER.fullmatch(key):
             options[key] = text
+    group["resources"].skip("memory")  # Muster gives Ray the pod's
+    custom = {key: value.text() for key, value in group["resources"].entries().items()}
+    for key, option in _OWN_RESOURCES.items():
+        options |= (
+            {option: str(container.amount(group["resources"][key]))}
+            if custom.pop(key, None)
+            else {}
+        )
+    custom.pop("memory", None)
+    if custom:
+        options["resources"] = shlex.quote(
+            json.dumps({key: container.amount(group["resources"][key]) for key in custom})
+        )
+    if labels := [f"{key}={value.text()}" for key, value in group["labels"].entries().items()]:
+        options["labels"] = shlex.quote(",".join(labels))
     # KubeRay puts these on a shell's command line as they are, so users quote them for one.
     words = (
         f"--{key}" if text == "true" and key != "include-dashboard" else f"--{key}={text}"

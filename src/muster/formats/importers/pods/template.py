@@ -93,11 +93,9 @@ def from_parts(
 ) -> Pod:
     """All but the image and the command. The parts may lie anywhere, as they do for Spark."""
     job = metadata.scheduling(object_meta)
-    labels = _unread(object_meta["labels"])
+    labels, annotations = _unread(object_meta["labels"]), _unread(object_meta["annotations"])
     role = placement(spec)
-    stated = {
-        key: str(value) for key, value in (labels | _unread(object_meta["annotations"])).items()
-    }
+    stated = {key: str(value) for key, value in (labels | annotations).items()}
     env = container.read_env(main, known := {**known, **stated})
     amounts, limits = container.resources(main["resources"])
     volumes = spec["volumes"] if volumes is None else volumes
@@ -118,7 +116,7 @@ def from_parts(
         volumes=mounted.patched,
     )
     patch = compact(
-        metadata=compact(labels=labels, annotations=_unread(object_meta["annotations"])),
+        metadata=compact(labels=labels, annotations=annotations),
         spec=in_spec,
     )
     spec.skip("serviceAccount")
