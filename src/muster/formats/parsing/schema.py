@@ -7,7 +7,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from muster.model.base import Spec, one_or_many
+from muster.model.base import Spec, one_or_many, one_or_many_texts
 from muster.model.cluster import ClusterSpec
 from muster.model.job.spec import JobSpec
 from muster.model.node import Taint
@@ -59,7 +59,7 @@ class _AsWritten(GenerateJsonSchema):
         self, schema: core_schema.BeforeValidatorFunctionSchema
     ) -> JsonSchemaValue:
         inner = super().function_before_schema(schema)
-        if schema["function"]["function"] is one_or_many and "items" in inner:
+        if schema["function"]["function"] in (one_or_many, one_or_many_texts) and "items" in inner:
             return {"anyOf": [inner["items"], inner]}
         return inner
 
