@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from muster.formats.parsing.custom_resources import definitions
 from muster.formats.parsing.schema import FILES, schema_of
 from muster.model.units import format_duration
 
@@ -41,7 +42,8 @@ def files() -> dict[str, str]:
         schema = schema_of(kind)
         written[f"{kind}.schema.json"] = json.dumps(schema, indent=1) + "\n"
         written[f"{kind}.md"] = page(kind, schema)
-    return written
+    resources = json.dumps({"apiVersion": "v1", "kind": "List", "items": definitions()})
+    return written | {"../../deploy/helm/muster/custom-resources.json": resources + "\n"}
 
 
 def page(kind: str, schema: Schema) -> str:

@@ -3,7 +3,8 @@ image: ""
 imagePullSecrets: []
 
 # Installs no server, but only the account and rights by which one elsewhere uses this cluster.
-# Of the other values, it reads `cluster.namespace`, `namespaces` and `otherPods`.
+# Of the other values, it reads `namespaces`, `otherPods`, `enforce`, and the cluster's `namespace`,
+# `scheduler_name`, `admits` and `serves`.
 accessOnly: false
 
 # With a database, Muster runs as several replicas. Without, it is one pod with SQLite on `storage`.
@@ -66,6 +67,13 @@ cluster:
 
 # The other namespaces that queues put pods in. They must exist. Muster can make pods in no others.
 namespaces: []
+
+# The queue file. If it is given here, nothing else may change the queues.
+queues: {}
+
+# Installs an admission policy by which, in the jobs' namespaces, work must go through Muster: as its
+# own job, with its `schedulerName`, or as one of the kinds in `cluster.admits`. Needs Kubernetes 1.30.
+enforce: false
 
 # Lets Muster schedule the pods of others that have `schedulerName: muster`, such as Spark's.
 # For that it may bind and delete pods in every namespace.

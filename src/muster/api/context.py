@@ -41,13 +41,29 @@ class LeaderServices:
     """The services that only the leader runs."""
 
     def __init__(
-        self, control: ControlLoop, backends: BackendRouter, subscriptions: Subscriptions
+        self,
+        control: ControlLoop,
+        backends: BackendRouter,
+        subscriptions: Subscriptions,
+        has_queue_file: bool = False,
     ) -> None:
+        self._has_queue_file = has_queue_file
         self.control = control
         self.backends = backends
         self.subscriptions = subscriptions
         self.forecaster = Forecaster(control)
         self.autoscaler = AutoscalerDemand(control, backends)
+
+    def queue_cluster(self) -> str | None:
+        """The cluster whose objects are the queues."""
+        serving = (name for name, each in self.backends.clusters.items() if each.spec.serves_queues)
+        return None if self._has_queue_file else min(serving, default=None)
+
+    def queue_owner(self) -> str | None:
+        """In words, where the queues come from, if not from the API."""
+        if self._has_queue_file:
+            return "the server's --queues file, which is the chart's `queues`"
+        return (cluster := self.queue_cluster()) and f"objects of cluster {cluster}"
 
 
 class Context:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 
 from muster.api.auth.rate_limit import release_slot
@@ -29,6 +29,7 @@ class Subscriptions:
 
     def __init__(self) -> None:
         self.closed = False
+        self.listeners: list[Callable[[Collection[str]], None]] = []  # hear of every job
         self._loop = asyncio.get_running_loop()
         self._subscriptions: dict[str, set[Subscription]] = {}
 
@@ -58,6 +59,8 @@ class Subscriptions:
                     del self._subscriptions[key]
 
     def _wake(self, job_ids: Collection[str]) -> None:
+        for listener in self.listeners:
+            listener(job_ids)
         for job_id in job_ids:
             for subscription in self._subscriptions.get(job_id, ()):
                 subscription.changed.set()

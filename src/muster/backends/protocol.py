@@ -24,7 +24,7 @@ from muster.model.node import Node
 from muster.model.proxy_routes import PodAddress
 from muster.model.queue.spec import QueueConfig
 from muster.model.reports import BackendEvent
-from muster.model.state.job import Attempt, Job, Report
+from muster.model.state.job import Attempt, Bar, Job, Report, Submitter
 from muster.model.views.exec import Command, Write
 from muster.model.views.jobs import ClusterStatus, Finding
 from muster.staging.protocol import Fault
@@ -99,7 +99,7 @@ class Backend(LogSource, Protocol):
     def adopt(self, jobs: Mapping[str, Job], attempts: Sequence[Attempt]) -> list[Report]:
         """Track exactly these unfinished jobs and live attempts, and report what they did."""
 
-    def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
+    def admit(self, spec: ResolvedJob, queue: str, candidates: Sequence[Backend]) -> ResolvedJob:
         """Complete a job for all the backends that may get it, this one too, or raise Refused."""
         return spec
 
@@ -136,9 +136,13 @@ class Backend(LogSource, Protocol):
         """Replace the timeout that these tasks keep by themselves, for when no server runs."""
         return
 
-    def permit(self, spec: ResolvedJob, queue: str, user: str) -> None:
+    def permit(self, spec: ResolvedJob, queue: str, submitter: Submitter) -> None:
         """Raise Refused unless this user and this queue may run the job here."""
         return
+
+    def bar(self, job: Job) -> Bar | None:
+        """Where a new job cannot run for now. Changes to that are reported."""
+        return None
 
     def preflight(
         self, spec: ResolvedJob, context: SubmitContext | None, waits: bool
@@ -222,6 +226,9 @@ class Cluster(Backend, Protocol):
 
     def is_open_to(self, namespace: str, queue: str) -> bool:
         """Whether external workloads in this namespace may name this queue."""
+
+    def is_idle(self) -> bool:
+        """Whether it has no task. It may be called from any thread."""
 
     def is_clean(self) -> bool:
         """Whether nothing of Muster's is left that the cluster would not remove by itself."""

@@ -17,8 +17,8 @@ from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
-from muster.model.reports import NodesChanged
-from muster.model.state.job import Attempt, AttemptEnded, Job, Outcome, Report
+from muster.model.reports import ForeignUse, NodesChanged
+from muster.model.state.job import Attempt, AttemptEnded, Bar, Job, Outcome, Report, Submitter
 from muster.model.views.exec import Command, Write
 from muster.model.views.jobs import ClusterStatus
 
@@ -74,23 +74,26 @@ class BackendRouter:
         backends = self._removed, *self
         return [report for each in backends for report in each.adopt(jobs, by_backend[each])]
 
-    def admit(self, spec: ResolvedJob) -> ResolvedJob:
+    def admit(self, spec: ResolvedJob, queue: str) -> ResolvedJob:
         if candidates := self.candidates(spec):
             is_plain = candidates[0].capabilities.shares_directory and not spec.container
             if spec.image_unused != (unused := is_plain and spec.image is not None):
                 spec = spec.replace(image_unused=unused)
-            return candidates[0].admit(spec, candidates)
+            return candidates[0].admit(spec, queue, candidates)
         fix = "add one with `muster clusters add`, or start the server with --local"
         raise Unavailable(f"this server has no cluster yet, and runs no local tasks; {fix}")
 
-    def permit(self, spec: ResolvedJob, queue: str, user: str) -> None:
+    def permit(self, spec: ResolvedJob, queue: str, submitter: Submitter) -> None:
         """Raise Refused unless the user may run this, and the queue on every candidate."""
         if self.services.egress:
-            self.services.egress.check(user, spec)
+            self.services.egress.check(submitter.user, spec)
         for backend in self.candidates(spec):
             if spec.pod and self.runs_images and not backend.capabilities.needs_image:
                 raise Refused.at(("image",), "a job with `pod` settings needs an image")
-            backend.permit(spec, queue, user)
+            backend.permit(spec, queue, submitter)
+
+    def bars(self, job: Job) -> dict[str, Bar] | None:
+        return {b.name: bar for b in self.candidates(job.spec) if (bar := b.bar(job))} or None
 
     def outages(self, spec: ResolvedJob) -> list[str]:
         """A message for each backend that might run this job but is unreachable."""
@@ -168,6 +171,7 @@ class BackendRouter:
             self._index({key: other for key, other in self.clusters.items() if key != name})
             backend.close()
             self._listener(NodesChanged((), tuple(node.name for node in backend.nodes())))
+            self._listener(ForeignUse(name, {}))
 
     def _index(self, clusters: dict[str, Cluster]) -> None:
         """Each mapping is replaced and never changed, for the sake of other threads."""

@@ -168,7 +168,7 @@ class SimulatedBackend(Backend):
             self._changed.notify()
             return list(self._end_due(now))
 
-    def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
+    def admit(self, spec: ResolvedJob, queue: str, candidates: Sequence[Backend]) -> ResolvedJob:
         if spec.links or spec.is_service:
             raise Refused.at((), "simulated tasks listen on no port, so have no link or service")
         for role in spec.roles:

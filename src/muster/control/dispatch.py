@@ -15,9 +15,14 @@ from muster.model.proxy_routes import ProxyStatus
 from muster.model.reports import (
     AttemptDelayed,
     AttemptEvent,
+    AttemptKept,
+    AttemptMoved,
     AttemptNoticed,
     AttemptReady,
     AttemptReclaimed,
+    ClusterEvent,
+    ForeignUse,
+    JobBarred,
     NodesChanged,
 )
 from muster.model.state.job import AttemptEnded, AttemptSampled, AttemptState, JobState, Outcome
@@ -26,15 +31,23 @@ from muster.model.units import round_duration
 _LOG_TAIL = 8192  # bytes; a Python traceback from inside a framework is this long
 
 
-def apply_report(
-    engine: Engine, backends: BackendRouter, report: AttemptEvent | NodesChanged, now: float
-) -> None:
-    if isinstance(report, NodesChanged):
-        for node in report.changed:
+def apply_cluster_event(engine: Engine, event: ClusterEvent, now: float) -> None:
+    if isinstance(event, NodesChanged):
+        for node in event.changed:
             engine.set_node(node, now)
-        for name in report.gone:
+        for name in event.gone:
             engine.remove_node(name, now)
+    elif isinstance(event, ForeignUse):
+        engine.cluster_rules.set_foreign_use(event.backend, event.by_queue)
+    elif (job := engine.jobs.get(event.job)) is None:
         return
+    elif isinstance(event, JobBarred):
+        engine.cluster_rules.bar(job, event.backend, event.bar, now)
+    else:
+        engine.cluster_rules.guard(job, event.guard)
+
+
+def apply_report(engine: Engine, backends: BackendRouter, report: AttemptEvent, now: float) -> None:
     job = engine.jobs.get(report.job)
     attempt = job.attempts.get((report.role, report.index)) if job else None
     if job is None or attempt is None or attempt.number != report.number:
@@ -49,6 +62,10 @@ def apply_report(
         engine.note_ready(attempt, now)
     elif isinstance(report, AttemptReclaimed):
         engine.maintenance.reclaim(attempt, report.reason, now)
+    elif isinstance(report, AttemptMoved):
+        engine.cluster_rules.move(attempt, report.node)
+    elif isinstance(report, AttemptKept):
+        engine.cluster_rules.keep(job, attempt, report.guard, now)
     else:
         has_peers = len(job.attempts) > 1
         if has_peers and isinstance(report, AttemptEnded) and report.outcome is Outcome.FAILED:

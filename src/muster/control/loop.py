@@ -36,7 +36,7 @@ from muster.model.errors import Busy, MusterError, Refused, Unavailable
 from muster.model.job.resolved import ResolvedJob
 from muster.model.proxy_routes import ProxyStatus
 from muster.model.queue.spec import QueueConfig
-from muster.model.reports import BackendEvent, NodesChanged
+from muster.model.reports import BackendEvent, ClusterEvent, NodesChanged
 from muster.model.server_settings import Settings
 from muster.model.state.external import ExternalPodsChanged
 from muster.model.state.job import Job, Submitter
@@ -158,6 +158,8 @@ class ControlLoop:
         def apply(iteration: Iteration) -> None:
             if isinstance(report, ExternalPodsChanged):
                 external.reconcile(iteration, report, self._faults.reasons.get(report.origin))
+            elif isinstance(report, ClusterEvent):
+                dispatch.apply_cluster_event(iteration.engine, report, iteration.now)
             else:
                 dispatch.apply_report(iteration.engine, self._backends, report, iteration.now)
 

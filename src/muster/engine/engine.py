@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from muster.engine.cluster_rules import ClusterRules, explained, with_bars
 from muster.engine.maintenance import Maintenance
 from muster.engine.parents import ParentController
 from muster.engine.retrying import RetryPolicy
@@ -18,6 +19,7 @@ from muster.model.errors import Forbidden, Refused
 from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
+from muster.model.resources import Resources
 from muster.model.state import members
 from muster.model.state.external import DesiredJob
 from muster.model.state.faults import placeholder
@@ -49,6 +51,7 @@ class Snapshot:
     estimates: Mapping[str, Any]
     drain_states: Mapping[str, DrainState] = field(default_factory=dict)
     operator: str | None = None  # of a shared server, whose other users need roles
+    foreign_use: Mapping[str, Mapping[str, Resources]] = field(default_factory=dict)
 
 
 class Engine:
@@ -67,7 +70,10 @@ class Engine:
         )
         self._retries = RetryPolicy(self.nodes, self.scheduler, self._lifecycle)
         self._timers = Timers()
-        self._sync = SchedulerSync(self.scheduler, self._retries.with_avoided_nodes)
+        self._sync = SchedulerSync(self.scheduler, self._as_scheduled)
+        self.cluster_rules = ClusterRules(
+            self.maintenance, self.nodes, self.scheduler, self._lifecycle, self._sync, self._follow
+        )
         self._dependents: dict[str, list[Job]] = {}
         self.parents = ParentController(
             self._lifecycle, self._timers, self._track, self._follow, self._admit_run
@@ -83,6 +89,8 @@ class Engine:
         engine.maintenance.restore(snapshot.drain_states, now)
         for node in snapshot.nodes:
             engine.set_node(node, now)
+        for backend, by_queue in snapshot.foreign_use.items():
+            engine.cluster_rules.set_foreign_use(backend, by_queue)
         engine.scheduler.restore(snapshot.estimates)
         for job in snapshot.jobs:
             if not job.fault:
@@ -96,7 +104,8 @@ class Engine:
         """Shares this engine's jobs: copy or pickle it before the next event."""
         estimates = self.scheduler.estimates(everything=True)
         nodes, jobs = [*self.nodes.values()], [*self.jobs.values()] if only is None else only
-        return Snapshot(self.queues, nodes, jobs, estimates, self.maintenance.drain_states)
+        drains, foreign = self.maintenance.drain_states, self.cluster_rules.foreign_use
+        return Snapshot(self.queues, nodes, jobs, estimates, drains, foreign_use=foreign)
 
     def set_queues(self, config: QueueConfig, now: float) -> list[str]:
         warnings = self.scheduler.set_queues(config, now)
@@ -153,7 +162,8 @@ class Engine:
 
     def revise(self, job: Job, desired: DesiredJob | None, now: float) -> None:
         self._lifecycle.revise(job, desired)
-        self.scheduler.revise(job, now)
+        if job.not_before is None:
+            self.scheduler.revise(job, now)
 
     def cancel(self, job_id: str, reason: str, now: float) -> None:
         if job := self.jobs.get(job_id):
@@ -305,22 +315,25 @@ class Engine:
         if job.not_before is not None:
             left = round_duration(job.not_before - now)
             return Explanation(cause="pause", reason=f"{job.reason} ({left} left)")
-        return self.scheduler.explain(job_id, now, brief=brief)
+        return explained(job, self.scheduler.explain(job_id, now, brief=brief))
 
     def _explain_tasks(self, job: Job, now: float, *, brief: bool) -> Explanation | None:
         if not (waiting := len(waiting_tasks(job))):
             return None
         if not job.owed and (reason := turns.describe_wait(job)):
             return Explanation(cause="dependency", reason=reason)
-        why = self.scheduler.explain(job.id, now, brief=brief)
+        why = explained(job, self.scheduler.explain(job.id, now, brief=brief))
         if why.cause == "started":
             return None
         reason = f"{counted(waiting, 'more task waits', 'more tasks wait')}: {why.reason}"
         return why.model_copy(update={"reason": reason})
 
+    def _as_scheduled(self, job: Job, now: float) -> Job:
+        return with_bars(self._retries.with_avoided_nodes(job, now))
+
     def _admit_run(self, spec: ResolvedJob, submitter: Submitter, now: float) -> str:
         """A schedule's run is checked as if its owner had submitted it now."""
-        if self.operator not in (None, submitter.user):
+        if self.operator not in (None, submitter.user) and submitter.namespace is None:
             try:
                 spec = Permissions(submitter, self.queues).authorize(spec)
             except Forbidden as error:

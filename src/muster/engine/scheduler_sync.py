@@ -27,9 +27,9 @@ class SchedulerSync:
             self._sent.pop(job.id, None)
             return
         shown, changed, is_new = job, False, job.id not in self._runs
-        if job.restart_state or job.owed or job.service_state or job.id in self._sent:
+        if job.restart_state or job.owed or job.service_state or job.barred or job.id in self._sent:
             avoided = (*job.restart_state.avoided_nodes,) if job.restart_state else ()
-            version = job.spec, job.owed, avoided, job.withheld()
+            version = job.spec, job.owed, avoided, job.withheld(), job.barred
             if changed := is_new or version != self._sent.get(job.id):
                 shown, self._sent[job.id] = self._adjust(job, now), version
         if is_new:
@@ -41,6 +41,10 @@ class SchedulerSync:
 
     def expect_changes(self, job: Job) -> None:
         self._sent.setdefault(job.id, None)
+
+    def spared(self, job: Job, attempt: Attempt) -> None:
+        self._ending.pop(job.id, None)
+        self._scheduler.spare(job.id, attempt.role, attempt.index)
 
     def ended(self, job: Job, attempt: Attempt, now: float) -> None:
         if job.fault:

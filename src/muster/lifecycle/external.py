@@ -9,6 +9,8 @@ from muster.model.job.resolved import ResolvedJob, ResolvedReplicas
 from muster.model.state.external import DesiredJob
 from muster.model.state.job import ExternalWorkload, Job, JobState, Outcome
 
+_FIRST_PAUSE, _LONGEST_PAUSE = 10.0, 600.0  # before an object that did not come up is tried again
+
 
 def revised(
     job: Job, workload: ExternalWorkload, desired: DesiredJob | None
@@ -34,17 +36,26 @@ def _widened(running: ResolvedJob, wanted: ResolvedJob) -> ResolvedJob:
 
 
 def judge(job: Job, workload: ExternalWorkload) -> Verdict:
-    """It never runs again: the tasks that its owner makes next are a new job."""
+    """Once its pods have run, only an object runs again: the next pods are a new job."""
     if job.ending is Outcome.CANCELLED:
         return cancelled(job.reason)
-    if job.ending is not None:
+    attempts = job.attempts.values()
+    deferred = [attempt for attempt in attempts if attempt.outcome is Outcome.DEFERRED]
+    if workload.suspends and any(a.outcome is Outcome.PREEMPTED for a in attempts):
+        return Verdict(JobState.QUEUED, job.reason)
+    if workload.suspends and deferred:
+        pause = min(_FIRST_PAUSE * 2.0 ** min(job.losses, 10), _LONGEST_PAUSE)
+        return Verdict(JobState.QUEUED, f"it {deferred[0].message}", pause=pause, is_loss=True)
+    if len(deferred) == len(attempts):
+        return Verdict(JobState.QUEUED, describe_end(deferred[0]))
+    if job.ending is not None and not workload.suspends:
         return Verdict(JobState.FAILED, job.reason, 1)
     decisive = [
         attempt
         for attempt in job.attempts.values()
         if attempt.index < job.spec.roles[attempt.role].replicas.min
         and (not workload.loose or attempt.role in workload.pinned)
-        and attempt.outcome is not Outcome.SUCCEEDED
+        and attempt.outcome not in (Outcome.SUCCEEDED, Outcome.DEFERRED)
     ]
     if not decisive:
         return Verdict(JobState.SUCCEEDED, "its pods have ended", 0)

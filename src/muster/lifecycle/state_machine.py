@@ -25,6 +25,7 @@ from muster.model.state.job import (
     Attempt,
     AttemptEnded,
     AttemptState,
+    Guard,
     Job,
     JobState,
     Outcome,
@@ -137,8 +138,13 @@ class Lifecycle(Transitions):
             return
         attempt.message = message
         self.changes.attempts[attempt] = None
-        if not job.reason.endswith(message):
-            if job.ending is None and job.state is JobState.STARTING:
+        if not message:
+            if job.ending is None and job.reason.startswith(f"{attempt.task} "):
+                job.reason = ""
+                self.note(job, now, "notice", f"{attempt.task} is back")
+        elif not job.reason.endswith(message):
+            is_news = job.state is JobState.STARTING or attempt.state is AttemptState.RUNNING
+            if job.ending is None and is_news:
                 job.reason = verdict.describe_end(attempt)
             self.note(job, now, "delayed", verdict.describe_end(attempt))
 
@@ -223,6 +229,13 @@ class Lifecycle(Transitions):
             self.stop(job, attempt, Outcome.PREEMPTED)
         self.note(job, now, "shrunk", f"gives up {counted(len(attempts), 'task')}: {reason}")
 
+    def spare(self, job: Job, attempt: Attempt, reason: str, now: float) -> None:
+        """Withdraw the eviction of one task, or of a job that has no other."""
+        attempt.stop_cause, attempt.message = None, ""
+        self.set_state(job, attempt, AttemptState.RUNNING)
+        job.ending, job.reason = None, ""
+        self.note(job, now, "notice", f"{attempt.task} runs on: {reason}")
+
     def deadline(self, job: Job) -> float | None:
         """When `tick` next has something to do."""
         own = self._state_deadline(job)
@@ -296,6 +309,8 @@ class Lifecycle(Transitions):
         attempt.ended_at, attempt.exit_code = report.at, report.exit_code
         attempt.lost_peer, attempt.usage = report.lost_peer, report.usage or attempt.usage
         job.live -= 1
+        if job.reason and job.ending is None and job.reason.startswith(f"{attempt.task} "):
+            job.reason = ""
         self.changes.ended.append((job, attempt, job.spec_of(attempt).roles[attempt.role].request))
 
         harmless = attempt.left_on_request or job.external
@@ -356,7 +371,7 @@ class Lifecycle(Transitions):
         job.losses = job.losses + 1 if result.is_loss else 0
         job.retries_used += result.costs_retry
         job.preemptions += job.ending is Outcome.PREEMPTED
-        job.state, job.attempts = JobState.QUEUED, {}
+        job.state, job.attempts, job.guard = JobState.QUEUED, {}, Guard.NONE
         job.ending = job.stop_at = job.run_placed_at = job.run_started_at = None
         if job.restart_state:
             job.restart_state.tolerated.clear()

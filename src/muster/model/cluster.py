@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from muster.model.backend import LOCAL_BACKEND
 from muster.model.base import Duration, FieldError, LabelKey, PositiveDuration, Spec, Text, Whole
-from muster.model.job.pod import DnsLabel, ObjectName, Volume
+from muster.model.job.pod import AbsolutePath, DnsLabel, ObjectName, Volume
 from muster.model.node import Taint
 from muster.model.resources import CPU, MEMORY, Resources
 from muster.model.units import MIB
@@ -64,6 +64,26 @@ class Staging(Spec):
     """A partial Pod, merged into pods that stage data. The init container is `muster-stage`."""
 
 
+class OnDemand(Spec):
+    """How clusters are created and deleted. `pools` says what each can offer."""
+
+    hook: AbsolutePath
+    """A program on the server. It gets `create NAME` or `delete NAME`, perhaps more than once."""
+    max: Whole = Field(default=1, ge=1, le=100)
+    """How many such clusters there may be."""
+    idle: PositiveDuration = 600.0
+    """How long one may have no task before it is deleted."""
+    timeout: PositiveDuration = 3600.0
+    """How long the hook may take."""
+
+
+Admitted = Literal[
+    "Job", "JobSet", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob",
+    "TrainJob", "RayJob", "SparkApplication", "Pod",
+]  # fmt: skip
+Served = Literal["MusterJob", "MusterQueue", "VolcanoJob", "VolcanoQueue"]
+
+
 class ClusterSpec(Spec):
     name: DnsLabel
     """Its name in Muster."""
@@ -104,6 +124,12 @@ class ClusterSpec(Spec):
     """A shell command that each pod with GPUs runs first. If it fails, the node is quarantined."""
     scheduler_name: ObjectName = "muster"
     """Pods that others create with this `schedulerName` join Muster's queues."""
+    admits: tuple[Admitted, ...] = ()
+    """Kinds of object that wait suspended, with a queue's label, until Muster admits them."""
+    serves: tuple[Served, ...] = ()
+    """Custom resources that Muster is the controller of. Volcano's need Volcano not to run."""
+    on_demand: OnDemand | None = None
+    """Makes this the pattern of clusters that a hook creates when jobs need them."""
     pod_groups: bool = True
     """Whether to write the status of PodGroups. Turn it off where Volcano runs too."""
 
@@ -115,8 +141,8 @@ class ClusterSpec(Spec):
     """How long a node may be down before its tasks are replaced."""
     stuck_timeout: PositiveDuration = 120.0
     """How long a deleted pod may stay Terminating after its grace period before it is lost."""
-    budget_timeout: Duration = 600.0
-    """How long a PodDisruptionBudget may delay a preemption."""
+    budget_timeout: Duration | None = None
+    """How long a PodDisruptionBudget may delay a preemption. By default it is never overridden."""
     loss_timeout: PositiveDuration | None = None
     """How long the cluster may be unreachable before its jobs start elsewhere. Default: never."""
 
@@ -126,6 +152,14 @@ class ClusterSpec(Spec):
         return self.labels.get(CHECKPOINTS_LABEL, self.name) if self.checkpoints else None
 
     @property
+    def hook(self) -> str | None:
+        return self.on_demand.hook if self.on_demand else None
+
+    @property
+    def serves_queues(self) -> bool:
+        return any(kind.endswith("Queue") for kind in self.serves)
+
+    @property
     def access(self) -> tuple[str | None, str | None]:
         return self.kubeconfig, self.context
 
@@ -133,6 +167,13 @@ class ClusterSpec(Spec):
     def _consistent(self) -> Self:
         if self.name == LOCAL_BACKEND:
             raise FieldError(("name",), "`local` stands for the server's machine; choose another")
+        if self.on_demand and not any(pool.max for pool in self.pools):
+            raise FieldError(("pools",), "say what a new cluster offers, in a pool with a `max`")
+        if self.on_demand and (self.kubeconfig or len(self.name) > 58):
+            problem = "its hook gives each cluster a kubeconfig, and its name has room for a number"
+            raise FieldError(("on_demand",), f"{problem}; leave out the one, or shorten the other")
+        if {"MusterQueue", "VolcanoQueue"} <= set(self.serves):
+            raise FieldError(("serves",), "queues have one owner; keep MusterQueue or VolcanoQueue")
         names = [pool.name for pool in self.pools]
         for position, name in enumerate(names):
             if name in names[:position]:
@@ -153,6 +194,7 @@ class Demand:
     resources: Resources
     jobs: tuple[str, ...]
     new: bool  # the node does not exist yet
+    shares: int = 0  # how many of the tasks ask for a part of a GPU
 
 
 def node_name(cluster: str, node: str) -> str:

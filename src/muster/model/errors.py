@@ -63,6 +63,13 @@ class Refused(InvalidInput):
     pass
 
 
+def without_places(error: Exception) -> str:
+    """For people who wrote no job file, to whom its fields mean nothing."""
+    if isinstance(error, InvalidInput):
+        return "; ".join(problem.message for problem in error.problems)
+    return str(error)
+
+
 class NotFound(MusterError):
     pass
 

@@ -17,6 +17,7 @@ from muster.model.resources import Resources
 # Labels that the scheduler knows by name.
 NODE_LABEL = "node"  # the node's name, unless the node has a label of its own by this key
 CLUSTER_LABEL = "cluster"  # likewise, its cluster
+NAME_LABEL = "muster.dev/node"  # the node's name, whatever labels it has
 ARCH_LABEL = "arch"  # such as amd64 or arm64
 GPU_MODEL_LABEL = "gpu_model"  # such as A100
 
@@ -70,7 +71,7 @@ class Node:
     backend: str = LOCAL_BACKEND  # the name of the one that runs its tasks
 
     def label(self, key: str) -> str | None:
-        value = self.labels.get(key)
+        value = self.name if key == NAME_LABEL else self.labels.get(key)
         if value is None and key in (NODE_LABEL, CLUSTER_LABEL):
             return self.name if key == NODE_LABEL else self.cluster
         return value

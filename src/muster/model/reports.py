@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from muster.model.node import Node
+from muster.model.resources import Resources
 from muster.model.state.external import ExternalPodsChanged
-from muster.model.state.job import AttemptReport, AttemptSampled, Report
+from muster.model.state.job import AttemptReport, AttemptSampled, Bar, Guard, Report
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +42,50 @@ class AttemptReady(AttemptReport):
     """Its readiness probe has passed. Only for a role that another starts after."""
 
 
+@dataclass(slots=True)
+class AttemptMoved(AttemptReport):
+    """The cluster's own scheduler has put the task on another node than the one planned."""
+
+    node: str
+
+
+@dataclass(slots=True)
+class AttemptKept(AttemptReport):
+    """A disruption budget has refused its eviction. The backend tries again only if told to."""
+
+    guard: Guard
+
+
+@dataclass(frozen=True, slots=True)
+class JobBarred:
+    job: str
+    backend: str
+    bar: Bar | None
+
+
+@dataclass(frozen=True, slots=True)
+class JobGuarded:
+    job: str
+    guard: Guard
+
+
+@dataclass(frozen=True, slots=True)
+class ForeignUse:
+    """What other schedulers' pods take in the namespaces of queues."""
+
+    backend: str
+    by_queue: dict[str, Resources]
+
+
 AttemptEvent = (
-    Report | AttemptSampled | AttemptDelayed | AttemptNoticed | AttemptReclaimed | AttemptReady
+    Report
+    | AttemptSampled
+    | AttemptDelayed
+    | AttemptNoticed
+    | AttemptReclaimed
+    | AttemptReady
+    | AttemptMoved
+    | AttemptKept
 )
-BackendEvent = AttemptEvent | NodesChanged | ExternalPodsChanged
+ClusterEvent = NodesChanged | JobBarred | JobGuarded | ForeignUse
+BackendEvent = AttemptEvent | ClusterEvent | ExternalPodsChanged

@@ -181,3 +181,9 @@ def _format_amount(name: str, amount: int) -> int | float | str:
     if name in (CPU, GPU):
         return units.format_thousandths(amount)
     return units.format_bytes(amount) if _is_size(name) else amount
+
+
+def wants_share(resources: Mapping[str, int]) -> bool:
+    """Whether it asks for a part of a GPU."""
+    gpu = resources.get(GPU, 0)
+    return gpu % units.MILLI != 0 or (gpu == 0 and resources.get(GPU_MEMORY, 0) > 0)

@@ -11,7 +11,16 @@ from muster.model.auth.visibility import Visibility
 from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
 from muster.model.queue.spec import QueueConfig
-from muster.model.state.job import AttemptState, ExternalWorkload, Job, Outcome, Submitter, Usage
+from muster.model.resources import Resources
+from muster.model.state.job import (
+    AttemptState,
+    ExternalWorkload,
+    Guard,
+    Job,
+    Outcome,
+    Submitter,
+    Usage,
+)
 from muster.model.views.occupancy import Occupancy
 from muster.model.views.scheduler import Explanation, NodeStatus, QueueStatus
 from muster.model.views.usage import UserShare
@@ -22,7 +31,7 @@ from muster.scheduler.decisions import Decision
 from muster.scheduler.explain import status
 from muster.scheduler.explain.explainer import Explainer
 from muster.scheduler.explain.forecast_set import ForecastSet, forecast_set
-from muster.scheduler.feasibility import Feasibility, check_guarantees
+from muster.scheduler.feasibility import Feasibility, check_guarantees, route
 from muster.scheduler.preemption.preemptor import Preemptor
 from muster.scheduler.resources import ZERO, covers
 from muster.scheduler.scheduler_state import GarbageCollector, SchedulerState
@@ -111,7 +120,7 @@ class Scheduler:
             job.id, spec, submitter, job.submitted_at, self._added, since, job.run_seconds,
             job.preemptions, assoc, gang, series_of(submitter.user, spec.name),
         )  # fmt: skip
-        info.lost_seconds = job.lost_seconds
+        info.lost_seconds, info.guard = job.lost_seconds, job.guard
         if job.external is not None:
             info.external = _copy(job.external)
         if job.attempts:
@@ -132,6 +141,36 @@ class Scheduler:
         info = self._state.jobs[job]
         info.ending = True
         self._state.mark_terminating(info, info.tasks.values(), now)
+
+    def is_awaited(self, job: str, role: str, index: int) -> bool:
+        """Whether a waiting job counts on the end of this task."""
+        return any(
+            not c.is_reservation for c in self._state.jobs[job].tasks[role, index].awaited_by
+        )
+
+    def spare(self, job: str, role: str, index: int) -> None:
+        """The task's eviction is withdrawn. If the run was ending, it was the only task."""
+        info = self._state.jobs[job]
+        info.ending = info.evicted = False
+        self._state.unmark_terminating(info, info.tasks[role, index])
+
+    def guard(self, job: str, guard: Guard) -> None:
+        if info := self._state.jobs.get(job):
+            info.guard = guard
+            self._state.note_global_change()
+
+    def move(self, job: str, role: str, index: int, node: str) -> None:
+        """The task is on this node, whether it fits there or not."""
+        info = self._state.jobs[job]
+        self._state.move(info, info.tasks[role, index], self._state.cluster.node_named(node))
+
+    def set_foreign_use(self, by_queue: Mapping[str, Resources]) -> None:
+        """Work that is not Muster's counts against these queues' quotas and shares."""
+        self._state.set_foreign_use({q: self._state.layout.pack(n) for q, n in by_queue.items()})
+
+    def queue_for(self, spec: ResolvedJob, submitter: Submitter) -> str:
+        """Raises Refused if it has none."""
+        return route(self._state.tree, spec.queue, submitter).name
 
     def release(self, job: str, role: str, index: int, now: float, *, done: bool = False) -> None:
         """A task is gone. Once one is `done` (it succeeded), the job grows no more."""

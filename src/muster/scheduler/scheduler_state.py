@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -48,6 +49,7 @@ class SchedulerState:
         self.retry_classes = NO_CLASSES  # those changes may let these classes preempt
         self.planning_debt = 0  # work spent on reservations; each start pays some off
         self._enqueued = 0
+        self._foreign_use: dict[str, ResourceVector] = {}  # by queue
         self.rebuild(QueueConfig(), 0.0)
 
     def rebuild(self, config: QueueConfig, now: float) -> None:
@@ -65,7 +67,8 @@ class SchedulerState:
         self.running = RunningJobs(self.affinity_index)
         self.cluster.forget_slots()
         self.hopeless = NO_CLASSES  # none of their requests can preempt, until they are retried
-        self._note_global_change()
+        self.note_global_change()
+        self._charge_foreign_use(1)
         for job in self.jobs.values():
             job.assoc = assoc = self.tree.assoc(job.assoc.queue.name, job.submitter)
             job.gang = self.gang_cache.gang(job.spec, assoc.queue, job.submitter.user)
@@ -260,7 +263,7 @@ class SchedulerState:
                     self.add_request(job)
             for task_indexes in (job.task_indexes or {}).values():
                 task_indexes.full_below = 0
-            self._note_global_change()
+            self.note_global_change()
         job.elastic = job.gang.elastic or external is not None
         if job.tasks:
             self.running.add(job)
@@ -306,6 +309,50 @@ class SchedulerState:
                 self._add_delta(job, -task.resreq.charge)
                 task.node.recount() if task.node.oversubscribes else task.node.touch()
         self._note_change(job, job.tasks.values())
+
+    def unmark_terminating(self, job: JobInfo, task: Allocation) -> None:
+        for claim in task.awaited_by:
+            claim.expires = -math.inf
+        task.exit_by = None
+        job.terminating -= 1
+        if not job.terminating:
+            del self.terminating[job]
+        self._add_delta(job, task.resreq.charge)
+        task.node.recount()
+        self.needs_another_cycle = True
+        self.note_global_change()
+        self.request_growth(job)
+
+    def move(self, job: JobInfo, task: Allocation, node: NodeState) -> None:
+        before = task.node
+        before.deallocate(task)
+        for claim in (*task.awaited_by, *node.claims):
+            claim.expires = -math.inf
+        if len(devices := node.pick_devices(task.resreq)) == len(task.devices):
+            task.devices = devices
+        task.node = node
+        node.restore(task)
+        self.note_capacity(before)
+        self._note_change(job, (task,))
+
+    def set_foreign_use(self, by_queue: dict[str, ResourceVector]) -> None:
+        self._charge_foreign_use(-1)
+        self._foreign_use = by_queue
+        self._charge_foreign_use(1)
+        self.note_global_change()
+
+    def _charge_foreign_use(self, sign: int) -> None:
+        for name, amounts in self._foreign_use.items():
+            if (queue := self.tree.queues.get(name)) is None or queue.on_demand:
+                continue
+            for tenant in queue.charged:
+                tenant.used += amounts * sign
+            for limit in (each for above in queue.ancestry() for each in above.limits):
+                if limit.kind == "max":
+                    limit.used += amounts * sign
+                    self.recheck_quota(limit.over_quota)
+            for each in (queue, *queue.descendants()):
+                self.pending.dirty.update(dict.fromkeys(each.assocs.values()))
 
     def add_claim(self, claim: Claim, awaited: Iterable[Allocation]) -> None:
         """Unless it is for a move, the claim's request leaves the pending queue."""
@@ -369,7 +416,7 @@ class SchedulerState:
         self.reserved_quota.advance(now)
         self.recheck_quota(self.reserved_quota.over_quota)
         self.pending.dirty.update(dict.fromkeys(self.reserved_quota.owners))
-        self._note_global_change()
+        self.note_global_change()
 
     def recheck_quota(self, over_quota: dict[Tenant, None]) -> None:
         for tenant in over_quota:
@@ -394,7 +441,7 @@ class SchedulerState:
             for task in tasks:
                 self.retry_classes |= self.classes.allowed_on(task.node)
 
-    def _note_global_change(self) -> None:
+    def note_global_change(self) -> None:
         self.version += 1
         self.retry_classes = ALL_CLASSES
 

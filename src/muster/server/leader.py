@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -20,18 +21,25 @@ from muster.backends.router import BackendRouter
 from muster.backends.secrets import FileSecretStore, Secrets, SecretStore
 from muster.control import ControlLoop
 from muster.control.clusters.changes import ClusterChanges
+from muster.control.clusters.on_demand import Provisioner
 from muster.control.proxy.publisher import RoutePublisher
 from muster.control.workers.log_archiver import LogArchiver
 from muster.home import Home
 from muster.model.auth.egress_policy import EgressPolicy
 from muster.model.auth.settings import AccessSettings
 from muster.model.cluster import ClusterSpec
+from muster.model.errors import MusterError
 from muster.model.ha import Fence
+from muster.model.queue.spec import QueueConfig
 from muster.model.server_settings import Settings
 from muster.proxy.settings import LinkSettings
 from muster.server import simulated
 from muster.server.options import Shared, owner
 from muster.store import Store
+
+_APPLY_AGAIN_AFTER = 30.0
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,10 +97,41 @@ async def leading(
         stack.push_async_callback(asyncio.to_thread, control.stop)
         for spec in config.clusters:
             await asyncio.wrap_future(control.change_clusters(partial(_put, backends, spec)))
-        leader = LeaderServices(control, backends, subscriptions)
-        stack.callback(asyncio.create_task(leader.autoscaler.run()).cancel)
+        queues = config.shared.queues if config.shared else None
+        leader = LeaderServices(control, backends, subscriptions, queues is not None)
+        provisioner = Provisioner(control, backends, leader.autoscaler)
+        tasks = [leader.autoscaler.run(), provisioner.run(), _serve_objects(leader, store)]
+        if queues is not None and not await _apply(control, queues):
+            tasks.append(_keep_applying(control, queues))
+        for task in tasks:
+            stack.callback(asyncio.create_task(task).cancel)
         stack.callback(subscriptions.close)
         yield leader
+
+
+async def _apply(control: ControlLoop, queues: QueueConfig) -> bool:
+    try:
+        await asyncio.wrap_future(control.set_queues(queues))
+    except MusterError as error:
+        logger.error("the queues stay as they were, since --queues cannot be applied: %s", error)
+        return False
+    return True
+
+
+async def _keep_applying(control: ControlLoop, queues: QueueConfig) -> None:
+    """The nodes that its guarantees need may be still to come."""
+    while True:
+        await asyncio.sleep(_APPLY_AGAIN_AFTER)
+        if await _apply(control, queues):
+            return
+
+
+async def _serve_objects(leader: LeaderServices, store: Store) -> None:
+    while not any(each.spec.serves for each in leader.backends.clusters.values()):
+        await asyncio.sleep(1)
+    from muster.server.objects.serving import serve  # it needs the `kubernetes` extra
+
+    await serve(leader, store)
 
 
 def _secrets_and_egress(

@@ -14,6 +14,7 @@ from typing import Self
 
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import InvalidInput, Problem, quoted
+from muster.model.queue.spec import QueueConfig
 from muster.model.state.job import Submitter
 from muster.model.units import parse_duration
 from muster.server.tls import Tls
@@ -32,6 +33,7 @@ class Shared:
     tls: Tls | None = None
     work_root: Path | None = None  # for the directories of users' local tasks
     former_tokens: Sequence[str] = field(default=(), repr=False)  # they only decrypt secrets
+    queues: QueueConfig | None = None  # applied when it begins to lead, and then by nobody else
 
 
 @dataclass(frozen=True, slots=True)

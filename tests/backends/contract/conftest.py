@@ -54,7 +54,7 @@ class Driver:
     def place(self, command, **fields):
         """A job's only attempt, stored but not started."""
         fields = {"command": command, "image": IMAGE, "resources": SMALL, "grace": 2} | fields
-        spec = self.backend.admit(resolved(fields), [self.backend])
+        spec = self.backend.admit(resolved(fields), "q", [self.backend])
         job = Job(f"j{secrets.token_hex(3)}", spec, Submitter("ann"), "ann", time.time())
         node = next(node for node in self.backend.nodes() if node.ready and not node.cordoned)
         attempt = Attempt(job.id, "worker", 0, 1, 1, node.name, (), time.time())

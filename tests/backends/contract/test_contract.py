@@ -76,7 +76,7 @@ def test_a_job_without_an_image_is_refused_if_it_needs_one(driver):
     needed = driver.backend.capabilities.needs_image
 
     with pytest.raises(Refused, match="image") if needed else nullcontext():
-        driver.backend.admit(resolved({"command": "true"}), [driver.backend])
+        driver.backend.admit(resolved({"command": "true"}), "q", [driver.backend])
 
 
 def test_a_task_sees_the_submitters_directory_or_its_snapshot_as_stated(driver):

@@ -26,7 +26,27 @@ app.kubernetes.io/component: server
 {{- if has .Release.Namespace $all -}}
 {{- fail "jobs may not share the server's namespace, where they could read its token; install Muster in another" -}}
 {{- end -}}
-{{- toJson $all -}}
+{{- /* One that is taken out keeps its Role while it has pods of Muster's, to let them go. */ -}}
+{{- range (lookup "rbac.authorization.k8s.io/v1" "Role" "" "").items -}}
+{{- if and (eq .metadata.name (include "muster.wideName" $)) (not (has .metadata.namespace $all)) -}}
+{{- range (lookup "v1" "Pod" .metadata.namespace "").items -}}
+{{- if hasKey (.metadata.labels | default dict) "muster.dev/installation" -}}
+{{- $all = append $all .metadata.namespace -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- toJson (uniq $all) -}}
+{{- end -}}
+
+{{/* Of a kind that Muster admits or serves. */}}
+{{- define "muster.apiGroup" -}}
+{{- $groups := dict
+  "Pod" "" "Job" "batch" "JobSet" "jobset.x-k8s.io" "TrainJob" "trainer.kubeflow.org"
+  "RayJob" "ray.io" "RayCluster" "ray.io" "SparkApplication" "sparkoperator.k8s.io"
+  "MusterJob" "muster.dev" "MusterQueue" "muster.dev"
+  "VolcanoJob" "batch.volcano.sh" "VolcanoQueue" "scheduling.volcano.sh" -}}
+{{- dig . "kubeflow.org" $groups -}}
 {{- end -}}
 
 {{/* The server's image can move data too, so jobs with inputs and outputs need no more set-up. */}}

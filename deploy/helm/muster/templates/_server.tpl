@@ -4,7 +4,7 @@
 {{- $scheme := ternary "HTTP" "HTTPS" (empty .Values.tlsSecret) -}}
 metadata:
   labels: {{- include "muster.serverLabels" . | nindent 4 }}
-  annotations: {{ merge (dict "muster.dev/settings" (include "muster.clusterFile" . | sha256sum)) .Values.podAnnotations | toJson }}
+  annotations: {{ merge (dict "muster.dev/settings" (include "muster.clusterFile" . | print (toJson .Values.queues) | sha256sum)) .Values.podAnnotations | toJson }}
 spec:
   serviceAccountName: {{ include "muster.name" . }}
   priorityClassName: {{ .Values.priorityClassName | quote }}
@@ -30,6 +30,9 @@ spec:
         - --port=8700
         - --token-file=/etc/muster/token/token
         - --cluster=/etc/muster/settings/cluster.yaml
+        {{- if .Values.queues }}
+        - --queues=/etc/muster/settings/queues.yaml
+        {{- end }}
         {{- if $replicated }}
         - --advertise=$(POD_IP)
         {{- end }}

@@ -7,27 +7,24 @@ kind: ServiceAccount
 metadata:
   name: {{ $name }}
   annotations: {{- include "muster.purgeHook" . | nindent 4 }}
-{{- range $namespaces }}
 ---
+{{- /* Not a Role in each namespace: one that has been deleted would fail the whole hook. */}}
 apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
+kind: ClusterRole
 metadata:
-  name: {{ include "muster.wideName" $ }}:purge
-  namespace: {{ . }}
-  annotations: {{- include "muster.purgeHook" $ | nindent 4 }}
+  name: {{ include "muster.wideName" . }}:purge
+  annotations: {{- include "muster.purgeHook" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
   - {apiGroups: [""], resources: [services], verbs: [list, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
+kind: ClusterRoleBinding
 metadata:
-  name: {{ include "muster.wideName" $ }}:purge
-  namespace: {{ . }}
-  annotations: {{- include "muster.purgeHook" $ | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "{{ include "muster.wideName" $ }}:purge"}
-subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace }}}]
-{{- end }}
+  name: {{ include "muster.wideName" . }}:purge
+  annotations: {{- include "muster.purgeHook" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "{{ include "muster.wideName" . }}:purge"}
+subjects: [{kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}]
 ---
 apiVersion: batch/v1
 kind: Job

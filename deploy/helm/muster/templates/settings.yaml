@@ -6,6 +6,9 @@ metadata:
   labels: {{- include "muster.labels" . | nindent 4 }}
 data:
   cluster.yaml: {{ include "muster.clusterFile" . | quote }}
+  {{- with .Values.queues }}
+  queues.yaml: {{ merge (deepCopy .) (dict "queues" list) | toYaml | quote }}
+  {{- end }}
 {{- if not .Values.tokenSecret }}
 {{- $earlier := lookup "v1" "Secret" .Release.Namespace (include "muster.name" .) }}
 ---

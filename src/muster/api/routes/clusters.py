@@ -55,11 +55,14 @@ async def apply_cluster(
     if context.simulated:
         raise Conflict("this server simulates its nodes, and runs nothing on a real cluster")
     before = backends.clusters.get(spec.name)
-    if not (permissions.operator or (before and before.spec.access == spec.access)):
+    is_known = before and (before.spec.access, before.spec.hook) == (spec.access, spec.hook)
+    if not (permissions.operator or is_known):
         # A kubeconfig is a file of the server's, and may name a program for it to run.
-        raise Forbidden("only the operator may add a cluster, or change its kubeconfig or context")
+        raise Forbidden("only the operator may add a cluster, or change its kubeconfig or hook")
+    if before and bool(before.spec.on_demand) != bool(spec.on_demand):
+        raise Conflict(f"cluster {spec.name} cannot gain or lose `on_demand`; remove it first")
     kind.check_settings(spec)
-    if check and not (before and before.spec.access == spec.access):
+    if check and not is_known:
         spec = await kind.check_access(spec, list(backends.clusters.values()))
     await wrap_future(context.control.change_clusters(lambda c, now: c.put(spec, now)))
     await wait_until_connected([*backends])

@@ -104,6 +104,8 @@ async def apply_queue_file(
     config: QueueConfig, context: ContextDep, _: Admin, auth: AuthDep
 ) -> Applied:
     """Replace the queue tree, all or nothing. Running jobs keep running."""
+    if owner := context.require_leader().queue_owner():
+        raise Conflict(f"the queues are kept in {owner}; change them there")
     before = await to_thread(context.store.queue_file.current)
     audit_middleware.annotate(detail=differences(before, config))
     warnings = await wrap_future(context.control.set_queues(config))

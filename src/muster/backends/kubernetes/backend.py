@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import math
+import os
 import threading
 import time
 import zlib
@@ -20,25 +21,29 @@ from typing import Any, TypeVar
 
 from muster.backends import masking
 from muster.backends.kubernetes import doctor
+from muster.backends.kubernetes.admission.controller import AdmissionController
 from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.api.credentials import Credentials
 from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.exec import run_in
+from muster.backends.kubernetes.budgets import Budgets
 from muster.backends.kubernetes.external.controller import ExternalPodController
+from muster.backends.kubernetes.filters.filters import Filters
 from muster.backends.kubernetes.logs.log_capture import allow_open_files
+from muster.backends.kubernetes.namespaces import Namespaces
 from muster.backends.kubernetes.nodes.inventory import Inventory
 from muster.backends.kubernetes.nodes.placeholders import Placeholders
 from muster.backends.kubernetes.nodes.pod_requests import amounts
 from muster.backends.kubernetes.pods import (
     manifest,
     names,
-    neighbours,
     patching,
     permissions,
     resolve,
     service,
     timeouts,
 )
+from muster.backends.kubernetes.tasks.obstacles import Obstacles
 from muster.backends.kubernetes.tasks.task import StartRequest
 from muster.backends.kubernetes.tasks.tracker import TaskTracker
 from muster.backends.kubernetes.view import ClusterView
@@ -46,12 +51,13 @@ from muster.backends.protocol import Backend, BackendServices, Cluster, Listener
 from muster.model.backend import Capabilities
 from muster.model.cluster import POSSIBLE_LABEL, ClusterSpec, Demand
 from muster.model.errors import Conflict, InvalidInput, NotFound, Refused, Unavailable
+from muster.model.job.pod import PodPolicy
 from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
 from muster.model.proxy_routes import PodAddress
 from muster.model.queue.spec import QueueConfig
-from muster.model.state.job import Attempt, Job, Report
+from muster.model.state.job import Attempt, Bar, Job, Outcome, Report, Submitter
 from muster.model.views.exec import Command, Write
 from muster.model.views.jobs import ClusterStatus, Finding
 
@@ -98,6 +104,9 @@ class KubernetesBackend(Cluster):
             self._placeholders.refresh()
             self._tasks.wake_all()
             self._tasks.gc.check_all()
+            self._budgets.report_again()
+            self._external.configure()
+            self._admitted.configure()
 
         self.spec = spec
         self._soon(apply)
@@ -108,6 +117,8 @@ class KubernetesBackend(Cluster):
 
     def set_queues(self, config: QueueConfig) -> None:
         self._queues = config
+        if hasattr(self, "_inventory"):
+            self._soon(self._inventory.set_queues, config)
 
     @staticmethod
     def check_settings(spec: ClusterSpec) -> None:
@@ -116,6 +127,10 @@ class KubernetesBackend(Cluster):
 
     @staticmethod
     async def check_access(spec: ClusterSpec, known: Sequence[Cluster]) -> ClusterSpec:
+        if spec.on_demand:
+            if not os.access(spec.on_demand.hook, os.X_OK):
+                raise InvalidInput.at(("on_demand", "hook"), "is no program on the server")
+            return spec
         try:
             async with _connect(spec) as client:
                 await client.probe(_PROBE_TIMEOUT)
@@ -133,8 +148,10 @@ class KubernetesBackend(Cluster):
         return spec.model_copy(update={"context": context})
 
     async def diagnose(self) -> list[Finding]:
+        if self.spec.on_demand:
+            return []
         async with _connect(self.spec) as client:
-            return await doctor.diagnose(client, self.spec, self._queues)
+            return await doctor.diagnose(client, self.spec, self._queues, self._namespaces.rules)
 
     def is_connecting(self) -> bool:
         return not self._inventory.complete and self._view.problem is None
@@ -143,6 +160,9 @@ class KubernetesBackend(Cluster):
         if problem := self._view.problem:
             return f"cluster {self.spec.name} is unreachable: {problem}"
         return f"cluster {self.spec.name} has not answered yet" if self.is_connecting() else None
+
+    def is_idle(self) -> bool:
+        return not (self._tasks.by_name or self._external.has_jobs or self._admitted.has_jobs)
 
     def is_clean(self) -> bool:
         async def look() -> bool:
@@ -154,7 +174,9 @@ class KubernetesBackend(Cluster):
         view = self._view
         real = [node for node in self.nodes() if POSSIBLE_LABEL not in node.labels]
         state = "drained" if self.spec.drained else "ready"
-        if not view.current or not self._inventory.complete:
+        if self.spec.on_demand:
+            state = "drained" if self.spec.drained else "on demand"
+        elif not view.current or not self._inventory.complete:
             state = "unreachable" if view.problem else "connecting"
         lost_at = view.lost_at if view.problem else None
         lost_at = lost_at and lost_at + time.time() - time.monotonic()
@@ -191,16 +213,27 @@ class KubernetesBackend(Cluster):
         def apply() -> None:
             self._inventory.adopted = True
             self._tasks.adopt(unfinished, live)
-            self._external.adopt(external)
+            self._obstacles.forget_all()
+            self._external.adopt(each for each in external if not _is_admitted(each[0]))
+            self._admitted.adopt(each for each in external if _is_admitted(each[0]))
+            self._budgets.report_again()
             self._inventory.recount_all()
 
         self._soon(apply)
         return []
 
-    def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
-        clusters = _of_this_kind(candidates)
-        spec = resolve.admit(spec, [(each.spec, each._overheads()) for each in clusters])
-        return neighbours.with_bounds(spec, [each._view for each in clusters])
+    def admit(self, spec: ResolvedJob, queue: str, candidates: Sequence[Backend]) -> ResolvedJob:
+        destinations = [each._destination(spec, queue) for each in _of_this_kind(candidates)]
+        return resolve.admit(spec, destinations)
+
+    def bar(self, job: Job) -> Bar | None:
+        async def look() -> Bar | None:
+            return self._obstacles.watch(job, namespace)
+
+        namespace = self._namespace_of(job)
+        if self._view.current and self._obstacles.may_concern(job.spec, namespace):
+            return self._submit(look()).result()
+        return None
 
     def storage_probe(
         self, spec: ResolvedJob, shell: SubmitContext | None, user: str, env: Mapping[str, str]
@@ -209,21 +242,25 @@ class KubernetesBackend(Cluster):
         allows = partial(egress.allows, user) if egress else lambda _: True
         return resolve.storage_probe(self.spec, spec, env, allows)
 
-    def permit(self, spec: ResolvedJob, queue: str, user: str) -> None:
-        permissions.check(spec, queue, self._queues.pod_policy(queue), self.spec.namespace)
+    def permit(self, spec: ResolvedJob, queue: str, submitter: Submitter) -> None:
+        policy = self._queues.pod_policy(queue)
+        if submitter.namespace:
+            policy = _in_own_namespace(policy, submitter.namespace)
+        permissions.check(spec, queue, policy, self.spec.namespace)
         resolve.check_staging(spec, self.spec)
-        namespace = permissions.namespace_for(
-            spec, self._queues.pod_policy(queue), self.spec.namespace
-        )
-        resolve.check_claims(spec, partial(self._inventory.dynamic_gpus.asks_for_gpus, namespace))
+        namespace = permissions.namespace_for(spec, policy, self.spec.namespace)
+        resolve.check_claims(spec, partial(self._inventory.dynamic.asks_for_gpus, namespace))
 
     def is_open_to(self, namespace: str, queue: str) -> bool:
+        if "VolcanoQueue" in self.spec.serves:  # as in Volcano
+            return True
         policy = self._queues.pod_policy(queue)
         return permissions.may_use_namespace(policy, namespace, self.spec.namespace)
 
     def unstage(self, job: str, *, may_rerun: bool = False) -> None:
         self._soon(self._tasks.finish_job, job)
         self._soon(self._external.finish_job, job)
+        self._soon(self._admitted.finish_job, job)
 
     def address(self, attempt: Attempt, ports: Mapping[str, int]) -> tuple[str, dict[str, int]]:
         # Each pod has every port to itself. The spread is for those on the node's own network.
@@ -235,15 +272,17 @@ class KubernetesBackend(Cluster):
     def start(self, launches: Sequence[Launch]) -> None:
         job, number = launches[0].job, launches[0].attempt.number
         if job.external:
-            self._soon(self._external.assign, job, [each.attempt for each in launches])
+            controller = self._admitted if _is_admitted(job) else self._external
+            self._soon(controller.assign, job, [each.attempt for each in launches])
             return
         try:  # the queue's rules may have changed while the job waited
             if job.spec.image is None:
                 raise Refused.at(("image",), "a job on Kubernetes needs one")
-            self.permit(job.spec, job.queue, job.submitter.user)
+            self.permit(job.spec, job.queue, job.submitter)
             secrets = self._services.secrets.of_job(job)
         except (InvalidInput, NotFound) as error:
-            self._soon(self._tasks.refuse, job, [each.attempt for each in launches], str(error))
+            attempts = [each.attempt for each in launches]
+            self._soon(self._tasks.refuse, job, attempts, str(error), Outcome.CANNOT_START)
             return
         self._soon(self._placeholders.job_started, job.id)
         gang = [a for a in job.attempts.values() if a.number == number]
@@ -257,7 +296,8 @@ class KubernetesBackend(Cluster):
         self._soon(self._tasks.start, requests, any(a.outcome is not None for a in gang))
 
     def stop(self, attempt: Attempt) -> None:
-        self._soon(self._external.stop if attempt.adopted else self._tasks.stop, attempt)
+        for owner in (self._external, self._admitted) if attempt.adopted else (self._tasks,):
+            self._soon(owner.stop, attempt)
 
     def check_update(self, job: Job, updated: Job, live: Sequence[Attempt]) -> None:
         before, after = self._namespace_of(job), self._namespace_of(updated)
@@ -328,9 +368,13 @@ class KubernetesBackend(Cluster):
                     values.append(self._services.secrets.read(job.submitter.user, name))
             masking.remember(directory, values)
 
-    def _overheads(self) -> resolve.Overheads:
+    def _destination(self, spec: ResolvedJob, queue: str) -> resolve.Destination:
         runtimes = self._view.runtimes.objects.copy()
-        return {name: amounts(runtime.overhead.pod_fixed) for name, runtime in runtimes.items()}
+        overheads = {name: amounts(each.overhead.pod_fixed) for name, each in runtimes.items()}
+        policy = self._queues.pod_policy(queue)
+        namespace = permissions.namespace_for(spec, policy, self.spec.namespace)
+        claimed = partial(self._inventory.dynamic.claimed, namespace)
+        return resolve.Destination(self.spec, overheads, self._namespaces.rules(namespace), claimed)
 
     def _follow(self, attempt: Attempt) -> Future[None] | None:
         """Begin to copy a log that was not being followed. The future waits for what it has."""
@@ -348,10 +392,16 @@ class KubernetesBackend(Cluster):
         self._view = view = ClusterView(self.spec, self._installation)
         view.client.fence = self._services.fence
         self._inventory = Inventory(view, listener)
-        self._tasks = TaskTracker(view, self._inventory, self._services)
+        self._inventory.set_queues(self._queues)
+        inventory, filters = self._inventory, Filters(view)
+        self._namespaces = namespaces = Namespaces(view)
+        self._budgets = budgets = Budgets(view, inventory, filters.neighbours)
+        self._obstacles = obstacles = Obstacles(view, inventory, filters, namespaces)
+        self._tasks = TaskTracker(view, inventory, self._services, namespaces, obstacles, budgets)
         self._placeholders = Placeholders(view)
-        self._external = ExternalPodController(view, self._inventory)
-        watching = asyncio.create_task(view.run())
+        self._external = ExternalPodController(view, inventory, filters, budgets)
+        self._admitted = AdmissionController(view, inventory, namespaces)
+        watching = asyncio.create_task(self._closing.wait() if self.spec.on_demand else view.run())
         built.set_result(None)
         await self._closing.wait()
         watching.cancel()
@@ -360,6 +410,15 @@ class KubernetesBackend(Cluster):
                 task.cancel()
             await asyncio.wait(others)
         await view.client.close()
+
+
+def _is_admitted(job: Job) -> bool:
+    return job.external is not None and job.external.suspends
+
+
+def _in_own_namespace(policy: PodPolicy, namespace: str) -> PodPolicy:
+    """Whoever may create a workload in a namespace may use its accounts, as for any controller."""
+    return policy.model_copy(update={"namespace": namespace, "service_accounts": ("*",)})
 
 
 def _of_this_kind(backends: Sequence[Backend]) -> list[KubernetesBackend]:

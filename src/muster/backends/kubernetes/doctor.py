@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import msgspec
 
+from muster.backends.kubernetes.admission.adapters import ADAPTERS
 from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.api.errors import ApiError
+from muster.backends.kubernetes.api.kinds import SERVED
 from muster.backends.kubernetes.api.objects import pods_path
 from muster.backends.kubernetes.pods.manifest import sample
+from muster.backends.kubernetes.pods.namespace_rules import NamespaceRules
 from muster.model.cluster import ClusterSpec
 from muster.model.queue.spec import QueueConfig
 from muster.model.views.jobs import Finding
@@ -37,8 +41,21 @@ EVERYWHERE = (
     Rule("events", _WATCH, "say why a volume cannot be mounted", required=False),
     Rule("runtimeclasses.node.k8s.io", _WATCH, "count a runtime's overhead", required=False),
     *(
-        Rule(f"resource{kind}.resource.k8s.io", _WATCH, "count GPUs that are claimed", False)
-        for kind in ("slices", "claims", "claimtemplates")
+        Rule(resource, _WATCH, purpose, required=False)
+        for purpose, resources in {
+            "count devices that are claimed": (
+                "resourceslices.resource.k8s.io resourceclaims.resource.k8s.io "
+                "resourceclaimtemplates.resource.k8s.io deviceclasses.resource.k8s.io"
+            ),
+            "meet namespaces' own rules": "namespaces limitranges resourcequotas",
+            "preempt within disruption budgets": "poddisruptionbudgets.policy",
+            "place pods where their volumes are": (
+                "persistentvolumeclaims persistentvolumes storageclasses.storage.k8s.io "
+                "csinodes.storage.k8s.io csidrivers.storage.k8s.io "
+                "csistoragecapacities.storage.k8s.io"
+            ),
+        }.items()
+        for resource in resources.split()
     ),
 )
 FOR_OTHER_PODS = tuple(
@@ -49,8 +66,7 @@ FOR_OTHER_PODS = tuple(
         "pods/eviction": "create",
         "events": "create",
         "persistentvolumeclaims": "get patch",
-        "persistentvolumes": "get",
-        "storageclasses.storage.k8s.io": "get",
+        "persistentvolumes": "patch",
         "podgroups.scheduling.volcano.sh": "list watch patch",
         "podgroups.scheduling.volcano.sh/status": "patch",
         "podgroups.scheduling.x-k8s.io": "list watch patch",
@@ -69,13 +85,19 @@ IN_JOB_NAMESPACES = (
 )
 
 
-async def diagnose(client: Client, spec: ClusterSpec, queues: QueueConfig) -> list[Finding]:
+async def diagnose(
+    client: Client,
+    spec: ClusterSpec,
+    queues: QueueConfig,
+    rules_of: Callable[[str], NamespaceRules],
+) -> list[Finding]:
     try:
         findings = [_version(spec, await client.probe(_TIMEOUT))]
-        findings += [await _access(client, spec, rule, "") for rule in EVERYWHERE + FOR_OTHER_PODS]
+        everywhere = (*EVERYWHERE, *FOR_OTHER_PODS, *_for_objects(spec))
+        findings += [await _access(client, spec, rule, "") for rule in everywhere]
         for namespace in sorted({spec.namespace} | _namespaces(queues)):
             findings += [await _access(client, spec, rule, namespace) for rule in IN_JOB_NAMESPACES]
-            findings.append(await _trial_pod(client, spec, namespace))
+            findings.append(await _trial_pod(client, spec, rules_of(namespace)))
     except ApiError as error:
         remedy = "check its kubeconfig with `kubectl get nodes`, as the server's user"
         return [Finding(cluster=spec.name, check="answers", problem=str(error), remedy=remedy)]
@@ -89,6 +111,15 @@ async def diagnose(client: Client, spec: ClusterSpec, queues: QueueConfig) -> li
         )
         findings.append(no_storage)
     return findings
+
+
+def _for_objects(spec: ClusterSpec) -> Iterator[Rule]:
+    for kind in spec.admits:
+        resource = ADAPTERS[kind].kind.resource if kind in ADAPTERS else "pods"
+        yield Rule(resource, (*_WATCH, "patch"), f"admit each {kind}")
+    for served in spec.serves:
+        yield Rule(SERVED[served].resource, _WATCH, f"serve each {served}")
+        yield Rule(f"{SERVED[served].resource}/status", ("patch",), f"serve each {served}")
 
 
 def _namespaces(config: QueueConfig) -> set[str]:
@@ -132,9 +163,9 @@ async def _may(client: Client, rule: Rule, verb: str, namespace: str) -> bool:
     return bool(reply["status"]["allowed"])
 
 
-async def _trial_pod(client: Client, spec: ClusterSpec, namespace: str) -> Finding:
+async def _trial_pod(client: Client, spec: ClusterSpec, rules: NamespaceRules) -> Finding:
     """A dry run finds a missing namespace, and a policy that would refuse every job."""
-    pod, problem = sample(spec, namespace), None
+    pod, namespace, problem = sample(spec, rules), rules.name, None
     try:
         await client.call("POST", pods_path(namespace), pod, query={"dryRun": "All"})
     except ApiError as error:

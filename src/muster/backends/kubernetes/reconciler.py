@@ -36,6 +36,12 @@ class Reconciler(Generic[K]):
         else:
             self._running[key] = asyncio.create_task(self._run(key))
 
+    def close(self) -> None:
+        for timer in self._timers.values():
+            timer.cancel()
+        for task in self._running.values():
+            task.cancel()
+
     async def _run(self, key: K) -> None:
         try:
             while True:

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class ClusterView:
-    """Lives on the cluster's event loop. Add listeners before `run`."""
+    """Lives on the cluster's event loop."""
 
     def __init__(self, spec: ClusterSpec, installation: str) -> None:
         self.spec = spec
@@ -41,16 +41,20 @@ class ClusterView:
         self.on_pod: list[Callable[[Pod | None, Pod | None], None]] = []
         self.on_health: list[Callable[[], None]] = []
         self._informers: list[Informer[Any]] = []
+        self._running: tuple[asyncio.TaskGroup, list[asyncio.Task[None]]] | None = None
         self._probe_error: str | None = None
         self._down_since: dict[str, float] = {}
         self.nodes = self.watch("/api/v1/nodes", KubeNode, self._node_changed)
         self.pods = self.watch("/api/v1/pods", Pod, self._pod_changed)
+        self.namespaces = self.watch("/api/v1/namespaces", Object, optional=True)
         self.runtimes = self.watch(_RUNTIME_CLASSES, RuntimeClass, optional=True)
 
     def watch(self, path: str, kind: type[T], *on_change: Any, **options: Any) -> Informer[T]:
         informer = Informer(self.client, path, kind, *on_change, **options)
         informer.on_state = self._update_health
         self._informers.append(informer)
+        if self._running:
+            self._running[1].append(self._running[0].create_task(informer.run()))
         return informer
 
     def down_for(self, node: str) -> float | None:
@@ -63,7 +67,9 @@ class ClusterView:
             await self._until_probe(answers=True)
             async with asyncio.TaskGroup() as group:
                 running = [group.create_task(informer.run()) for informer in self._informers]
+                self._running = group, running
                 await self._until_probe(answers=False)
+                self._running = None
                 for task in running:
                     task.cancel()
 
@@ -89,6 +95,7 @@ class ClusterView:
         problem = self._probe_error or self.nodes.problem or self.pods.problem
         # At first every informer must have answered, or its objects would be taken for deleted.
         waits = not all(informer.listed or informer.problem for informer in self._informers)
+        waits &= not self.current
         current = problem is None and self.nodes.watching and self.pods.watching and not waits
         if (problem, current) == (self.problem, self.current):
             return

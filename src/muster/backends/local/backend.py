@@ -38,7 +38,15 @@ from muster.model.launch import THREAD_COUNTS, Launch, ProcessSettings, SubmitCo
 from muster.model.node import Node
 from muster.model.reports import AttemptReady, NodesChanged
 from muster.model.resources import CPU, GPU, Resources
-from muster.model.state.job import Attempt, AttemptEnded, AttemptSampled, Job, Outcome, Report
+from muster.model.state.job import (
+    Attempt,
+    AttemptEnded,
+    AttemptSampled,
+    Job,
+    Outcome,
+    Report,
+    Submitter,
+)
 from muster.model.units import MILLI
 from muster.model.views.exec import Command, Write
 from muster.staging.plan import Plan, is_url, plan_for
@@ -112,7 +120,7 @@ class LocalBackend(Backend):
             self._archive_logs(self._watches.values())
         return reports
 
-    def admit(self, spec: ResolvedJob, candidates: Sequence[Backend]) -> ResolvedJob:
+    def admit(self, spec: ResolvedJob, queue: str, candidates: Sequence[Backend]) -> ResolvedJob:
         """Tasks that state no `cpu` share what the others leave, if 1 each would not fit."""
         if spec.max_tasks > _MAX_TASKS:
             largest = max(spec.roles, key=lambda name: spec.roles[name].replicas.max)
@@ -134,8 +142,8 @@ class LocalBackend(Backend):
             spec = spec.with_role(name, resources=Resources({CPU: share, **role.resources}))
         return spec
 
-    def permit(self, spec: ResolvedJob, queue: str, user: str) -> None:
-        self._account_of(user)
+    def permit(self, spec: ResolvedJob, queue: str, submitter: Submitter) -> None:
+        self._account_of(submitter.user)
 
     def preflight(
         self, spec: ResolvedJob, context: SubmitContext | None, waits: bool

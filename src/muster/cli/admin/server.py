@@ -50,6 +50,7 @@ _port_option = click.option(
 @click.option("--tls-cert", type=FILE, help="With --listen: serve HTTPS with this PEM chain.")
 @click.option("--tls-key", type=FILE, help="With --listen: that certificate's private key.")
 @click.option("--cluster", type=FILE, multiple=True, help="With --listen: a cluster file to apply.")
+@click.option("--queues", type=FILE, help="With --listen: the queue file, which nothing may edit.")
 @click.option(
     "--database", metavar="URL", help="Run a replica on this PostgreSQL. Or set MUSTER_DATABASE."
 )
@@ -88,11 +89,14 @@ def _shared(
     local: str | None,
     token_file: str | None,
     cluster: tuple[str, ...],
+    queues: str | None,
     tls_cert: str | None,
     tls_key: str | None,
 ) -> Shared:
+    from muster.formats.files import read
     from muster.formats.parsing.document import read_document
     from muster.model.cluster import ClusterSpec
+    from muster.model.queue.spec import QueueConfig
     from muster.server.options import Shared
     from muster.server.tls import Tls
 
@@ -107,7 +111,11 @@ def _shared(
         with document.locating():
             clusters.append(ClusterSpec.parse(document.data))
     work_root = Path(local).resolve() if local else None
-    return Shared(listen, token, clusters, Tls.read(tls_cert, tls_key), work_root, former_tokens)
+    config, tls = None, Tls.read(tls_cert, tls_key)
+    if queues:
+        with (document := read(queues).only_queues()).locating():
+            config = QueueConfig.parse(document.data)
+    return Shared(listen, token, clusters, tls, work_root, former_tokens, config)
 
 
 def _read_tokens(file: str) -> list[str]:

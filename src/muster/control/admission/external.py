@@ -7,7 +7,7 @@ from dataclasses import replace
 from muster.control.admission.submit import Admission
 from muster.control.iteration import Iteration
 from muster.engine import Engine
-from muster.model.errors import MusterError
+from muster.model.errors import MusterError, without_places
 from muster.model.queue.external_pods import granted_priority
 from muster.model.state.external import DesiredJob, ExternalAnswer, ExternalPodsChanged
 from muster.model.state.job import Job, JobState
@@ -16,26 +16,27 @@ from muster.model.state.job import Job, JobState
 def reconcile(iteration: Iteration, event: ExternalPodsChanged, fault: str | None) -> None:
     engine, now = iteration.engine, iteration.now
     job, desired = engine.external_jobs.get(event.origin), event.desired
-    if fault := fault or (job.fault if job else None):
+    fault = fault or (job.fault if job else None)
+    if job is not None and job.state is not JobState.QUEUED:
+        if not fault:  # first, so that an allocation which ends is not requested again
+            engine.revise(job, desired, now)
         for end in event.ended:
             engine.report(end, now)
+    if fault:
         answer = ExternalAnswer(job, fault, fault, refused=True)
     elif job is not None and job.state is not JobState.QUEUED:
-        # Revise first, so that an allocation which ends is not requested again.
-        engine.revise(job, desired, now)
-        for end in event.ended:
-            engine.report(end, now)
         answer = _why(engine, job, now) if event.asks_why else ExternalAnswer(job)
     elif desired is None or desired.lacks:
         lacks = (desired and desired.lacks) or ""
-        _withdraw(engine, job, f"it {lacks}" if lacks else "its pods were deleted", now)
+        _withdraw(engine, job, f"it {lacks}" if lacks else event.why_none, now)
         answer = ExternalAnswer(None, lacks if event.asks_why else "", "gang")
     else:
         try:
             job = _queue(engine, iteration.admission, job, desired, now)
         except MusterError as refusal:
-            _withdraw(engine, job, str(refusal), now)
-            answer = ExternalAnswer(None, str(refusal), str(refusal), refused=True)
+            reason = without_places(refusal)
+            _withdraw(engine, job, reason, now)
+            answer = ExternalAnswer(None, reason, reason, refused=True)
         else:
             answer = _why(engine, job, now) if event.asks_why else ExternalAnswer(job)
     event.answer(answer)

@@ -98,7 +98,7 @@ def _check_admission(
         after = before.replace(**changed)
         if after.queue != queue or after.priority > before.priority:
             admitted = engine.scheduler.admit(caller.authorize(after, before), job.submitter, now)
-            backends.permit(after, admitted, job.submitter.user)
+            backends.permit(after, admitted, job.submitter)
 
 
 def _check_tasks(backends: BackendRouter, job: Job, changed: Mapping[str, Any], now: float) -> None:

@@ -47,7 +47,7 @@ def scale(
         return
     spec = job.spec.with_role(role, replicas=replicas)
     _check_sizes(spec)
-    backends.admit(spec)
+    backends.admit(spec, job.queue)
     if replicas.min > before.min:
         engine.scheduler.admit(spec, job.submitter, now)
     in_place = frameworks.framework_of(spec).scales_in_place(job.spec, spec, role)

@@ -30,10 +30,11 @@ from muster.model.job.resolve import with_pod_defaults
 from muster.model.job.resolved import ResolvedJob
 from muster.model.job.workflow import each_job
 from muster.model.launch import SubmitContext
+from muster.model.node import CLUSTER_LABEL
 from muster.model.queue import external_pods
 from muster.model.state.external import DesiredJob, cluster_of
 from muster.model.state.job import Event, Job, Submitter
-from muster.model.state.parents import Dependency
+from muster.model.state.parents import Dependency, Kind
 from muster.model.views.scheduler import Explanation
 from muster.store import BatchIdempotencyRecord, IdempotencyRecord, JobDetail, NewJob, Store
 
@@ -156,13 +157,17 @@ class Admission:
     def admit_external(self, desired: DesiredJob, now: float) -> str:
         """Its queue, or InvalidInput. The namespace alone decides: a pod can claim any user."""
         spec, namespace = desired.spec, desired.submitter.namespace or ""
-        admit, owner = self._engine.scheduler.admit, Submitter(namespace, namespace=namespace)
-        cluster = self._backends.cluster(cluster_of(desired.external.origin))
-        config, is_open = self._engine.queues, partial(cluster.is_open_to, namespace)
+        queue = self.queue_in(cluster_of(desired.external.origin), namespace, spec)
+        owner = Submitter(namespace, namespace=namespace)
+        return self._engine.scheduler.admit(spec.replace(queue=queue), owner, now)
+
+    def queue_in(self, cluster: str, namespace: str, spec: ResolvedJob) -> str:
+        """The queue of work that comes from a namespace, or Refused."""
+        config = self._engine.queues
+        is_open = partial(self._backends.cluster(cluster).is_open_to, namespace)
         if spec.queue is None:
-            usual = external_pods.default_queue(config, namespace, is_open)
-            return admit(spec.replace(queue=usual), owner, now)
-        queue = admit(spec, owner, now)
+            return external_pods.default_queue(config, namespace, is_open)
+        queue = self._engine.scheduler.queue_for(spec, Submitter(namespace, namespace=namespace))
         if not external_pods.may_name(config, namespace, queue, is_open):
             message = f"{queue} is not open to namespace {namespace}"
             raise Refused.at(("queue",), f"{message}; an operator can add it to `pods.namespaces`")
@@ -178,6 +183,10 @@ class Admission:
         self, spec: ResolvedJob, siblings: Sequence[ResolvedJob], submitter: Submitter, now: float
     ) -> tuple[ResolvedJob, str]:
         """Like `admit`, for a spec that has roles. Returns it with its queue."""
+        if namespace := submitter.namespace:  # it was made from an object, whose cluster it selects
+            queue = self.queue_in(str(spec.select[CLUSTER_LABEL]), namespace, spec)
+            priority = external_pods.granted_priority(self._engine.queues, queue, spec.priority)
+            spec = spec.replace(queue=queue, priority=priority)
         spec = checkpoint_refs.resolve(spec, submitter.user, self._store, self._backends, siblings)
         route = self._route_batch_script if spec.dialect == "slurm" else self._route
         spec, queue = route(spec, submitter, now)
@@ -186,10 +195,10 @@ class Admission:
                 spec, queue = self._route(with_pod_defaults(spec, defaults), submitter, now)
             for fewer in pytorch.grouped(spec):
                 with suppress(Refused):  # no node is that large
-                    fewer = self._backends.admit(fewer)
+                    fewer = self._backends.admit(fewer, queue)
                     spec, queue = fewer, self._engine.scheduler.admit(fewer, submitter, now)
                     break
-        self._backends.permit(spec, queue, submitter.user)
+        self._backends.permit(spec, queue, submitter)
         return spec, queue
 
     def _route_batch_script(
@@ -211,7 +220,7 @@ class Admission:
     def _route(
         self, spec: ResolvedJob, submitter: Submitter, now: float
     ) -> tuple[ResolvedJob, str]:
-        spec = self._backends.admit(spec)
+        spec = self._backends.admit(spec, self._engine.scheduler.queue_for(spec, submitter))
         try:
             queue = self._engine.scheduler.admit(spec, submitter, now)
         except Refused as refusal:
@@ -241,6 +250,8 @@ class Admission:
             if spec.roles and (clusters := self._backends.clusters_for(spec)):
                 spec = self._round_robin.assign(spec, [c.spec for c in clusters if not c.outage()])
             job = Job(job_id, spec, request.submitter, queues[0], now)
+            if spec.image and spec.kind is Kind.JOB:
+                job.barred = self._backends.bars(job)
             self._engine.accept(job, queues, after)
             needed = tuple(other.id for other in after[: len(spec.after)]) if after else ()
             self.accepted.append(NewJob(job, needed, idempotency))

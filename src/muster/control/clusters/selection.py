@@ -52,7 +52,8 @@ def _may_use(spec: ResolvedJob, cluster: ClusterSpec) -> bool:
             return False
         if key in spec.avoid and _matches(value, spec.avoid[key]):
             return False
-    return not cluster.drained and bool(cluster.storage or CHECKPOINTS_LABEL not in spec.select)
+    takes_jobs = not (cluster.drained or cluster.on_demand)
+    return takes_jobs and bool(cluster.storage or CHECKPOINTS_LABEL not in spec.select)
 
 
 def _matches(value: str, wanted: str | tuple[str, ...]) -> bool:

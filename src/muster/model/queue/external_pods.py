@@ -34,6 +34,18 @@ def default_queue(config: QueueConfig, namespace: str, is_open: Callable[[str], 
     raise Refused.at(("queue",), f"no queue is open to namespace {namespace}; {fix}")
 
 
+def queue_of_namespace(config: QueueConfig, namespace: str) -> str | None:
+    """The listed queue whose own namespace this is, if there is exactly one."""
+    by_rule = (
+        r.queue for r in config.rules if namespace in r.namespaces and not r.users + r.groups
+    )
+    stating = [p for p, _, q in config.walk() if q.pods and q.pods.namespace == namespace]
+    topmost = [path for path in stating if not any(path.startswith(f"{p}.") for p in stating)]
+    choices = (*topmost[: len(topmost) == 1], *by_rule, as_queue_name(namespace))
+    found = (path.replace("{namespace}", as_queue_name(namespace)) for path in choices)
+    return next(filter(config.lists, found), None)
+
+
 def may_name(
     config: QueueConfig, namespace: str, queue: str, is_open: Callable[[str], bool]
 ) -> bool:

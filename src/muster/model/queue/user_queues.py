@@ -15,6 +15,8 @@ def own_queues(config: QueueConfig, submitter: Submitter) -> Iterator[str]:
     """The queues that the rules give this submitter, in order, then the one named after them."""
     yield from queues_by_rules(config, submitter)
     yield as_queue_name(submitter.user)
+    if submitter.namespace:
+        yield as_queue_name(submitter.namespace)
 
 
 def queues_by_rules(config: QueueConfig, submitter: Submitter) -> Iterator[str]:

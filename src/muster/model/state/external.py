@@ -41,3 +41,4 @@ class ExternalPodsChanged:
     ended: tuple[AttemptEnded, ...]
     answer: Callable[[ExternalAnswer], None]
     asks_why: bool = False
+    why_none: str = "its pods were deleted"  # if nothing is desired

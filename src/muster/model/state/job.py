@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import TYPE_CHECKING
 
 from muster.model.backend import LOCAL_BACKEND, Capabilities
@@ -162,6 +162,25 @@ class ExternalWorkload:
     loose: bool = False  # its tasks are evicted one by one, even below a role's minimum
     pinned: tuple[str, ...] = ()  # roles of a loose job that are never evicted
     dismissed: bool = False  # it was cancelled through Muster, so its waiting tasks go too
+    preempts: bool = True
+    suspends: bool = False  # it is an object that is suspended to stop it, and so can run again
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    """Where a cluster's own rules keep a job from running, for now."""
+
+    avoid: dict[str, dict[str, tuple[str, ...]]]  # by role, then by label
+    reason: str
+    is_total: bool  # no node of that cluster is left
+
+
+class Guard(IntEnum):
+    """What a disruption budget makes of a running job."""
+
+    NONE = 0
+    LAST_RESORT = 1
+    NO_VICTIM = 2
 
 
 @dataclass(slots=True)
@@ -222,6 +241,8 @@ class Job:
     attempts: dict[TaskKey, Attempt] = field(default_factory=dict)  # each task's latest, this run
     starting: int = 0  # how many of `attempts` are still starting
     live: int = 0  # how many of `attempts` have not ended
+    barred: dict[str, Bar] | None = None  # by backend; not stored, since backends say so again
+    guard: Guard = Guard.NONE  # likewise
     fault: str = ""  # why the server cannot handle it, so that it must fail; not stored
 
     @property

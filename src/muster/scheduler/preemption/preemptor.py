@@ -127,6 +127,10 @@ class Preemptor:
             self._retry(request.req_class, at)
             state.pending.mark_tried(request)
             return
+        if not job.preempts:
+            if request.rank is not None:
+                state.pending.mark_tried(request)
+            return
         plain = request.claim is None and not state.tree.has_guarantees
         if plain and not (self._prospects(request) or self._may_move(request)):
             state.hopeless |= request.req_class.bit

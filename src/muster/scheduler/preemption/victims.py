@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
+from muster.model.state.job import Guard
 from muster.scheduler.decisions import Decisions
 from muster.scheduler.preemption.planner import (
     Cost,
@@ -41,6 +42,7 @@ _MIN_RUN = 1.0  # so that a chain of preemptions cannot end a run at the instant
 _TOLERANCE = 1e-12
 _TIERS = {TERMINATING: 0, BEST_EFFORT: 1, PARTLY_BORROWED: 5}
 _ELASTIC_TIER, _LOOSE_TIER, _WHOLE_TIER = 2, 3, 4  # loose: within an external job's minimum
+_GUARDED_TIER = 6
 
 
 class _Branches(NamedTuple):
@@ -175,6 +177,8 @@ class PreemptionPolicy:
             tasks = [task for task in tasks if task.exit_by is None]
         if not tasks or not job.preemptible or job.spec.affinity_name in self._affine_jobs:
             return found
+        if job.guard is Guard.NO_VICTIM:
+            return found
         # A job gets one decision per cycle, so one that has just grown loses only its new tasks.
         singles = self._decisions.started.get(job.id, tasks)
         victims = list(self._single_victims(job, singles)) if job.elastic else []
@@ -257,7 +261,8 @@ class PreemptionPolicy:
         # Take from the largest share first, or the victim would only preempt someone else.
         share = self._weighted_share(job.assoc) if ground == FAIR else 0.0
         loss = self._share(charge) * (unsaved + _RESTART)
-        return Cost(_TIERS.get(ground, tier), -share, loss, job.priority)
+        tier = _GUARDED_TIER if job.guard else _TIERS.get(ground, tier)
+        return Cost(tier, -share, loss, job.priority)
 
     def _evens_out(self, branches: _Branches, taken: ResourceVector) -> bool:
         """The preemptor must not end up with the larger share, or the victim could preempt back."""

@@ -33,7 +33,7 @@ from muster.scheduler.state.nodes import NodeState
 _MAX_FREED_NODES = 64  # with more freed nodes than this, trying each woken class is cheaper
 _NEVER = 1 << 62
 
-_Key = tuple[Gang, float, float, float, bool, bool]  # the first fields of RequestClass
+_Key = tuple[Gang, float, float, float, bool, bool, bool]  # the first fields of RequestClass
 
 
 class ClassIndex:
@@ -82,7 +82,7 @@ class ClassIndex:
         else:
             level = queue.priority
         borrows = gang.best_effort or (cheap and preemptible and not queue.policy.min_runtime)
-        key = gang, level, job.priority, length, preemptible, borrows
+        key = gang, level, job.priority, length, preemptible, borrows, job.preempts
         return self.known.get(key) or self._register(key)
 
     def prune(self) -> None:
@@ -216,7 +216,7 @@ class ClassIndex:
     def _register(self, key: _Key) -> RequestClass:
         index = self._free_indexes.pop() if self._free_indexes else len(self.known)
         req_class = self.known[key] = RequestClass(*key, index, ClassSet(1 << index))
-        bit, (gang, level, priority, length, preemptible, borrows) = req_class.bit, key
+        bit, (gang, level, priority, length, preemptible, borrows, _) = req_class.bit, key
         if level not in self.at_level:
             insort(self.levels, level)
         self.at_level[level] = self.at_level.get(level, NO_CLASSES) | bit

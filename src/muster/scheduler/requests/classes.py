@@ -49,6 +49,7 @@ class RequestClass:
     length: float
     preemptible: bool
     borrows: bool  # it is cheap to preempt, so it may backfill a reservation of any length
+    preempts: bool
     index: int  # of its bit in a ClassSet
     bit: ClassSet
     requests: int = 0

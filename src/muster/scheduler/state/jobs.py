@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from muster.model.job.resolved import ResolvedJob
 from muster.model.node import Node
-from muster.model.state.job import ExternalWorkload, Job, Submitter, TaskKey
+from muster.model.state.job import ExternalWorkload, Guard, Job, Submitter, TaskKey
 from muster.scheduler.requests.classes import RequestClass
 from muster.scheduler.requests.gangs import Gang
 from muster.scheduler.state.claims import Claim
@@ -56,6 +56,7 @@ class JobInfo:
     series: str  # the key of its run-time history
     priority: float = 0  # includes its queues' priorities; lowest for a best-effort job
     preemptible: bool = True
+    guard: Guard = Guard.NONE
     elastic: bool = False  # its gang is elastic, or it is an external workload
     is_yielding: bool = False  # it runs, and has work that jobs of its own priority may preempt
     excluded: Collection[tuple[str, str]] = ()  # the users' job names that it keeps away
@@ -83,6 +84,10 @@ class JobInfo:
     @property
     def is_cheap_to_preempt(self) -> bool:
         return self.spec.checkpoints is not None or self.spec.best_effort
+
+    @property
+    def preempts(self) -> bool:
+        return self.external is None or self.external.preempts
 
     def is_elastic_task(self, task: Allocation) -> bool:
         role_req = self.gang.roles[task.role]

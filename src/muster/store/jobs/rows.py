@@ -29,9 +29,7 @@ _ATTEMPT = RowCodec(Attempt, attempts)
 _EVENT = RowCodec(Event, events)
 _FIXED = ("submitted_at", "member_of", "member_index", "queue")
 _CHANGING = [name for name in _JOB.names if name not in _FIXED]
-_PLACEMENT = (
-    "run", "backend", "node", "devices", "placed_at", "revision", "adopted", "host", "ports",
-)  # fmt: skip
+_PLACEMENT = ("run", "backend", "devices", "placed_at", "revision", "adopted", "host", "ports")
 _COURSE = [name for name in _ATTEMPT.names if name not in _PLACEMENT]
 _UNREADABLE = "its stored record cannot be read ({})"
 _READ_AT_ONCE = 500  # rows, whose memory the next ones then use again

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import random
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from http import HTTPStatus
 from typing import Any, Self
 
@@ -26,6 +26,7 @@ MERGE = "application/merge-patch+json"
 STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 METADATA_ONLY = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1, {JSON}"
 IN_FLIGHT = 64  # with more, the API server only queues them
+PING_EVERY = 5.0  # as kubectl
 
 _CONNECT_TIMEOUT = 10.0
 _CALL = aiohttp.ClientTimeout(total=70, sock_connect=_CONNECT_TIMEOUT)  # the server allows 60s
@@ -152,7 +153,11 @@ class Client:
                 await self.call("GET", path, query=query)
                 raise ApiError(error.message, error.status) from error
             async with socket:
-                yield socket
+                pinging = asyncio.create_task(_keep_open(socket))
+                try:
+                    yield socket
+                finally:
+                    pinging.cancel()
 
     @asynccontextmanager
     async def _send(
@@ -185,6 +190,14 @@ class Client:
                 raise error_from(body, response.status, response.headers.get("Retry-After", ""))
             self._credentials.refused(access)
             access, renewed = await self._credentials.get(), True
+
+
+async def _keep_open(socket: Socket) -> None:
+    """Load balancers drop idle connections. No answer is awaited, since the reader may be slow."""
+    with suppress(ConnectionError, aiohttp.ClientError):
+        while True:
+            await asyncio.sleep(PING_EVERY)
+            await socket.ping()
 
 
 def _route(access: Access) -> dict[str, Any]:

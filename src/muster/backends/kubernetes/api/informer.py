@@ -65,16 +65,18 @@ class Informer(Generic[T]):
         *,
         query: Mapping[str, str] | None = None,
         optional: bool = False,
+        decode: Callable[[msgspec.Raw], T] | None = None,
     ) -> None:
         """An `optional` kind counts as empty while it is not installed or may not be read."""
         self.objects: dict[str, T] = {}  # by key
         self.listed = False  # at least once
         self.watching = False  # and so up to date, but for a moment after a dropped connection
-        self.problem: str | None = None  # why it is not
+        self.is_absent = False  # its kind is not installed
+        self.problem: str | None = None  # why it is not watching
         self.on_state: Callable[[], None] = lambda: None  # called when one of those three changes
         self._client = client
         self._path = path
-        self._decode = msgspec.json.Decoder(kind).decode
+        self._decode = decode or msgspec.json.Decoder(kind).decode
         self._on_change = on_change
         self._query = dict(query or {})
         self._optional = optional
@@ -112,6 +114,7 @@ class Informer(Generic[T]):
             return backoff(failures)
         if self._optional and error.code in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
             self._version = ""
+            self.is_absent = error.code == HTTPStatus.NOT_FOUND
             self._keep_only(set())
             self._set_state(False, None)
             return _RETRY_OPTIONAL_EVERY
@@ -132,7 +135,7 @@ class Informer(Generic[T]):
             if not page.metadata.more:
                 break
             query["continue"] = page.metadata.more
-        self._version = page.metadata.version
+        self._version, self.is_absent = page.metadata.version, False
         self._keep_only(seen)
 
     def _keep_only(self, keys: set[str]) -> None:

@@ -14,6 +14,7 @@ Quantities = Mapping[str, str | int | float]
 T = TypeVar("T")
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_DURING = "DuringSchedulingIgnoredDuringExecution"
 _MAX_SHARED = 4096
 _seen: dict[bytes, Any] = {}
 _encode = msgspec.msgpack.Encoder().encode
@@ -45,6 +46,7 @@ class Metadata(Part):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
+    generation: int = 0
     labels: dict[str, str] = field(default_factory=dict)
     annotations: dict[str, str] = field(default_factory=dict)
     finalizers: tuple[str, ...] = ()
@@ -62,6 +64,13 @@ class Object(Part):
         return f"{meta.namespace}/{meta.name}" if meta.namespace else meta.name
 
 
+class Unstructured(Object):
+    """Of a kind that is read field by field."""
+
+    spec: dict[str, Any] = field(default_factory=dict)
+    status: dict[str, Any] = field(default_factory=dict)
+
+
 class Condition(Part):
     type: str = ""
     status: str = ""
@@ -76,6 +85,8 @@ class Requirements(Part):
 
 class Port(Part):
     host_port: int = 0
+    host_ip: str = field(default="0.0.0.0", name="hostIP")
+    protocol: str = "TCP"
 
 
 class Container(Part):
@@ -83,6 +94,85 @@ class Container(Part):
     resources: Requirements | None = None
     restart_policy: str = ""  # "Always" makes an init container a sidecar
     ports: tuple[Port, ...] = ()
+
+
+class Expression(msgspec.Struct, frozen=True, gc=False):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class NodeTerm(Part):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelector(Part):
+    node_selector_terms: tuple[NodeTerm, ...] = ()  # a node must match one of them
+
+
+class Preference(Part):
+    preference: NodeTerm = field(default_factory=NodeTerm)
+
+
+class NodeAffinity(Part):
+    required: NodeSelector | None = field(default=None, name=f"required{_DURING}")
+    preferred: tuple[Preference, ...] = field(default=(), name=f"preferred{_DURING}")
+
+
+class LabelSelector(Part):
+    match_labels: dict[str, str] = field(default_factory=dict)
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class PodTerm(Part):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class PodAffinity(Part):
+    required: tuple[PodTerm, ...] = field(default=(), name=f"required{_DURING}")
+
+
+class Affinity(Part):
+    node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
+    pod_affinity: PodAffinity = field(default_factory=PodAffinity)
+    pod_anti_affinity: PodAffinity = field(default_factory=PodAffinity)
+
+
+_NO_AFFINITY = Affinity()
+
+
+class _Source(Part):
+    """Of a volume. Each kind has some of these fields."""
+
+    claim_name: str = ""
+    pd_name: str = ""
+    volume_id: str = field(default="", name="volumeID")
+    iqn: str = ""
+    pool: str = ""
+    image: str = ""
+    read_only: bool = False
+
+
+class Volume(Part):
+    name: str = ""
+    persistent_volume_claim: _Source | None = None
+    ephemeral: Part | None = None
+    gce_persistent_disk: _Source | None = None
+    aws_elastic_block_store: _Source | None = None
+    iscsi: _Source | None = None
+    rbd: _Source | None = None
+
+    @property
+    def disk(self) -> _Source | None:
+        return self.gce_persistent_disk or self.aws_elastic_block_store or self.iscsi or self.rbd
+
+    @property
+    def constrains(self) -> bool:
+        return bool(self.persistent_volume_claim or self.ephemeral or self.disk)
 
 
 class PodSpec(Part):
@@ -96,6 +186,8 @@ class PodSpec(Part):
     active_deadline_seconds: int | None = None
     scheduling_gates: tuple[Any, ...] = ()
     resource_claims: tuple[Any, ...] = ()
+    affinity: Affinity = field(default_factory=lambda: _NO_AFFINITY)
+    volumes: tuple[Volume, ...] = ()  # of a Pod, only those that constrain its place
 
 
 class Waiting(Part):
@@ -131,6 +223,7 @@ class ContainerStatus(Part):
 
 class PodStatus(Part):
     phase: str = "Pending"
+    start_time: datetime | None = None
     reason: str = ""
     message: str = ""
     conditions: tuple[Condition, ...] = ()
@@ -150,6 +243,9 @@ class Pod(Object):
         meta.annotations, meta.finalizers = _shared(meta.annotations), _shared(meta.finalizers)
         spec.containers = _shared(spec.containers)
         spec.init_containers = _shared(spec.init_containers)
+        spec.volumes = tuple([volume for volume in spec.volumes if volume.constrains])
+        if spec.affinity is not _NO_AFFINITY:
+            spec.affinity = _shared(spec.affinity)
         status.conditions = _shared(status.conditions)
         for container in status.container_statuses + status.init_container_statuses:
             container.resources = _shared(container.resources)
@@ -165,6 +261,20 @@ class Pod(Object):
     @property
     def deleting(self) -> bool:
         return self.metadata.deletion_timestamp is not None
+
+    def host_ports(self) -> list[Port]:
+        sidecars = (each for each in self.spec.init_containers if each.restart_policy == "Always")
+        containers = (*self.spec.containers, *sidecars)
+        return [port for each in containers for port in each.ports if port.host_port]
+
+    def claims(self) -> list[str]:
+        """The keys of its PersistentVolumeClaims."""
+        meta = self.metadata
+        return [
+            f"{meta.namespace}/{claim.claim_name if claim else f'{meta.name}-{volume.name}'}"
+            for volume in self.spec.volumes
+            if (claim := volume.persistent_volume_claim) or volume.ephemeral
+        ]
 
     def condition(self, kind: str) -> Condition | None:
         return next((c for c in self.status.conditions if c.type == kind), None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -13,23 +13,39 @@ from muster.backends.kubernetes.api.client import MERGE
 from muster.backends.kubernetes.api.errors import ObjectNotFound
 from muster.backends.kubernetes.api.informer import Informer
 from muster.backends.kubernetes.api.objects import KubeNode, Pod
+from muster.backends.kubernetes.budgets import Budgets
 from muster.backends.kubernetes.external import conventions
 from muster.backends.kubernetes.external.conventions import COSCHEDULING, SLOT, VOLCANO, GroupKey
 from muster.backends.kubernetes.external.group import Group, Slot
-from muster.backends.kubernetes.external.objects import ExternalPod, PodGroup, PodGroupStatus
+from muster.backends.kubernetes.external.objects import (
+    GATE,
+    ExternalPod,
+    PodGroup,
+    PodGroupStatus,
+    decode_gated_pod,
+    decode_pod,
+)
 from muster.backends.kubernetes.external.reconcile import GroupReconciler
-from muster.backends.kubernetes.nodes.inventory import Inventory
+from muster.backends.kubernetes.filters.filters import Filters
+from muster.backends.kubernetes.nodes.inventory import Charge, Inventory
 from muster.backends.kubernetes.pods import devices, names
 from muster.backends.kubernetes.reconciler import Reconciler
 from muster.backends.kubernetes.view import ClusterView
+from muster.model.cluster import node_name
+from muster.model.reports import AttemptMoved
 from muster.model.state.external import ExternalAnswer, cluster_of
 from muster.model.state.job import Attempt, Job
+
+_PODS = "/api/v1/pods"
 
 
 class ExternalPodController:
     """Lives on the cluster's event loop."""
 
-    def __init__(self, view: ClusterView, inventory: Inventory) -> None:
+    def __init__(
+        self, view: ClusterView, inventory: Inventory, filters: Filters, budgets: Budgets
+    ) -> None:
+        self._filters = filters
         self._view = view
         self._inventory = inventory
         self._groups: dict[GroupKey, Group] = {}
@@ -39,12 +55,16 @@ class ExternalPodController:
         self._by_driver: dict[str, set[GroupKey]] = defaultdict(set)  # by the driver's uid
         self._reconciler = Reconciler(self._step)
         self._loop = asyncio.get_running_loop()
-        self._steps = GroupReconciler(view, inventory, self._on_answer, self._reconciler.wake)
+        self._steps = GroupReconciler(
+            view, inventory, filters, budgets, self._on_answer, self._reconciler.wake
+        )
         selector = {
             "fieldSelector": f"spec.schedulerName={view.spec.scheduler_name}",
             "labelSelector": f"!{names.INSTALLATION}",
         }
-        self._pods = view.watch("/api/v1/pods", ExternalPod, self._pod_changed, query=selector)
+        self._informers = [
+            view.watch(_PODS, ExternalPod, self._pod_changed, query=selector, decode=decode_pod)
+        ]
         self._pod_groups: dict[str, Informer[PodGroup]] = {}
         for kind in (VOLCANO, COSCHEDULING):
             path, changed = f"/apis/{kind}/podgroups", partial(self._group_changed, kind)
@@ -53,10 +73,27 @@ class ExternalPodController:
         view.on_node.append(self._node_changed)
         view.on_health.append(self.wake_all)
         inventory.covers.append(self._cover)
+        self.configure()
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._by_job)
+
+    def configure(self) -> None:
+        view = self._view
+        if "Pod" in view.spec.admits and len(self._informers) == 1:
+            others = {"fieldSelector": f"spec.schedulerName!={view.spec.scheduler_name}"}
+            for labels in conventions.QUEUE_SELECTORS:
+                options = {"query": others | {"labelSelector": labels}, "decode": decode_gated_pod}
+                self._informers.append(
+                    view.watch(_PODS, ExternalPod, self._gated_changed, **options)
+                )
 
     def adopt(self, jobs: Iterable[tuple[Job, list[Attempt]]]) -> None:
         """Take these jobs and their live attempts as all there are."""
         self._by_job, self._jobs = {}, {}
+        for pod in (pod for group in self._groups.values() for pod in group.pods.values()):
+            self._filters.unassume(pod)
         self._groups = {key: Group(key, group.pods) for key, group in self._groups.items()}
         self._by_pod = {uid: group for group in self._groups.values() for uid in group.pods}
         for job, attempts in jobs:
@@ -72,9 +109,10 @@ class ExternalPodController:
         self._join(group, job)
         for attempt in attempts:
             if attempt.name not in group.slots and attempt.name not in group.spent:
+                is_core = attempt.placed_at == job.run_placed_at
                 request = job.spec.roles[attempt.role].request
                 charged = devices.to_kubernetes(self._view.spec, request)
-                group.slots[attempt.name] = Slot(attempt, attempt.number == 1, charged)
+                group.slots[attempt.name] = Slot(attempt, is_core, charged)
         for pod in group.pods.values():
             self._attach_if_bound(group, pod)
         self._reconciler.wake(group.key)
@@ -108,7 +146,7 @@ class ExternalPodController:
         group = self._groups.get(key)
         if group is None or not (self._view.current and self._inventory.complete):
             return 1.0 if group and self._view.current else None
-        if not self._pods.watching:
+        if not all(informer.watching for informer in self._informers):
             return 1.0
         informer = self._pod_groups.get(key.kind)
         stated = informer.objects.get(f"{key.namespace}/{key.name}") if informer else None
@@ -155,6 +193,13 @@ class ExternalPodController:
     def _group(self, key: GroupKey) -> Group:
         return self._groups.get(key) or self._groups.setdefault(key, Group(key))
 
+    def _gated_changed(self, old: ExternalPod | None, new: ExternalPod | None) -> None:
+        pod = new or old
+        assert pod is not None
+        is_gated = {"name": GATE} in pod.spec.scheduling_gates and "Pod" in self._view.spec.admits
+        if is_gated or pod.mark(SLOT) or pod.metadata.uid in self._by_pod:
+            self._pod_changed(old, new)
+
     def _pod_changed(self, old: ExternalPod | None, new: ExternalPod | None) -> None:
         pod = new or old
         assert pod is not None
@@ -165,7 +210,7 @@ class ExternalPodController:
         if new is None:
             self._by_pod.pop(uid, None)
             group.forget(uid)
-            self._steps.locks.forget(uid)
+            self._steps.turns.forget(uid)
             if driver and not any(map(group.driver_of, group.pods.values())):
                 self._by_driver.pop(driver.uid, None)
         else:
@@ -181,7 +226,11 @@ class ExternalPodController:
     def _attach_if_bound(self, group: Group, pod: ExternalPod) -> None:
         """After a restart, a pod's annotation says which slot it has."""
         slot = group.slots.get(pod.metadata.annotations.get(SLOT, ""))
-        if slot and slot.pod is None and slot.node == pod.spec.node_name:
+        if slot and pod.is_gated and pod.spec.node_name not in ("", slot.node):
+            slot.moved_to = pod.spec.node_name
+            node = node_name(self._view.spec.name, slot.node)
+            self._inventory.emit(AttemptMoved(*slot.attempt.identity, node))
+        if slot and slot.pod is None and (pod.is_gated or slot.node == pod.spec.node_name):
             slot.pod, slot.bound = pod, True
             self._inventory.recount(pod)
 
@@ -201,11 +250,11 @@ class ExternalPodController:
                 if any(slot.node == old.key for slot in group.slots.values()):
                     self._reconciler.wake(group.key)
 
-    def _cover(self, pod: Pod) -> Mapping[str, int] | None:
+    def _cover(self, pod: Pod) -> Charge | None:
         group = self._by_pod.get(pod.metadata.uid)
         slot = group.slots.get(pod.metadata.annotations.get(SLOT, "")) if group else None
         is_its_own = slot and slot.pod and slot.pod.metadata.uid == pod.metadata.uid
-        return slot.charged if slot and is_its_own else None
+        return (slot.attempt.job, slot.charged) if slot and is_its_own else None
 
 
 def _status_of(key: GroupKey, group: PodGroup, pods: Collection[ExternalPod]) -> PodGroupStatus:

@@ -11,6 +11,7 @@ from muster.backends.kubernetes.external.objects import ExternalPod, PodGroup, T
 from muster.backends.kubernetes.pods import names
 from muster.model.errors import InvalidInput, quoted
 from muster.model.job.naming import as_job_name
+from muster.model.queue.spec import QueueConfig
 
 SLOT = f"{names.PREFIX}seat"  # set with the binding, so it outlives any server
 GROUP = f"{names.PREFIX}group"
@@ -28,7 +29,10 @@ _YUNIKORN = "yunikorn.apache.org/"
 _TASK_GROUPS = f"{_YUNIKORN}task-groups"
 _OLD_COSCHEDULING = "pod-group.scheduling.sigs.k8s.io/"
 _APPLICATION = (f"{_YUNIKORN}app-id", "applicationId", "spark-app-selector")
-_QUEUE = (names.QUEUE, "scheduling.volcano.sh/queue-name", f"{_YUNIKORN}queue", "queue")
+_KUEUE = "kueue.x-k8s.io/"
+QUEUE_LABELS = (names.QUEUE, f"{_KUEUE}queue-name")  # of what is to be admitted
+QUEUE_SELECTORS = (QUEUE_LABELS[0], f"!{QUEUE_LABELS[0]},{QUEUE_LABELS[1]}")  # no object has both
+_QUEUE = (*QUEUE_LABELS, "scheduling.volcano.sh/queue-name", f"{_YUNIKORN}queue")
 _ROLE = (
     names.ROLE,
     "spark-role",
@@ -54,7 +58,7 @@ def group_of(pod: ExternalPod) -> GroupKey:
         return GroupKey(namespace, VOLCANO, name)
     if name := pod.mark("scheduling.x-k8s.io/pod-group"):
         return GroupKey(namespace, COSCHEDULING, name)
-    if name := pod.mark(GROUP, f"{_OLD_COSCHEDULING}name"):
+    if name := pod.mark(GROUP, f"{_OLD_COSCHEDULING}name", f"{_KUEUE}pod-group-name"):
         return GroupKey(namespace, LABELLED, name)
     # An application's id alone promises no gang, so its pods must not count as elastic replicas.
     related = spark_role(pod) or pod.mark(_TASK_GROUPS, f"{_YUNIKORN}task-group-name")
@@ -83,10 +87,15 @@ def job_name(key: GroupKey, pod: ExternalPod) -> str:
     return as_job_name(written) or "pods"
 
 
-def queue_of(pod: ExternalPod, group: PodGroup | None) -> str | None:
-    """Volcano writes `default` where none is named, and YuniKorn's paths begin with `root`."""
+def queue_of(pod: ExternalPod, group: PodGroup | None, queues: QueueConfig) -> str | None:
+    """Volcano writes `default` where none is named, and YuniKorn's paths begin with `root`.
+
+    YuniKorn also reads the label `queue`, which many a pod has for a purpose of its own.
+    """
     of_group = group.spec.queue if group and group.spec.queue != "default" else None
     named = pod.mark(names.QUEUE) or of_group or pod.mark(*_QUEUE)
+    if not named and (plain := pod.mark("queue")):
+        named = plain if plain.startswith("root.") or queues.lists(queues.spelt_out(plain)) else ""
     path = (named or "").removeprefix("root.")
     return path if path not in ("", "default") else pod.mark(names.QUEUE)
 
@@ -107,7 +116,8 @@ def is_preemptible(pod: ExternalPod) -> bool:
 
 
 def min_members(pod: ExternalPod) -> int | None:
-    return count_in(pod, MIN_MEMBERS, f"{_OLD_COSCHEDULING}min-available")
+    others = f"{_OLD_COSCHEDULING}min-available", f"{_KUEUE}pod-group-total-count"
+    return count_in(pod, MIN_MEMBERS, *others)
 
 
 def count_in(pod: ExternalPod, *keys: str) -> int | None:

@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from muster.backends.kubernetes.api.objects import KubeNode
-from muster.backends.kubernetes.external import conventions, pod_affinity, pod_roles
+from muster.backends.kubernetes.api.objects import Affinity, KubeNode
+from muster.backends.kubernetes.external import conventions, pod_roles
 from muster.backends.kubernetes.external.conventions import GroupKey
 from muster.backends.kubernetes.external.objects import (
-    Affinity,
     ExternalPod,
     ExternalPodSpec,
     PodGroup,
 )
 from muster.backends.kubernetes.external.pod_roles import request_of
+from muster.backends.kubernetes.filters import pod_affinity
 from muster.backends.kubernetes.nodes.pod_requests import PODS, amounts, excess
 from muster.backends.kubernetes.pods import devices
 from muster.model.cluster import ClusterSpec
@@ -26,6 +26,7 @@ from muster.model.errors import InvalidInput, quoted
 from muster.model.job.resolve import resolve
 from muster.model.job.resolved import ResolvedJob, ResolvedReplicas, ResolvedRole
 from muster.model.job.spec import JobSpec
+from muster.model.queue.spec import QueueConfig
 from muster.model.resources import CPU, GPU, MEMORY, Resources
 from muster.model.state.external import DesiredJob
 from muster.model.state.job import ExternalWorkload, Submitter
@@ -79,6 +80,7 @@ class GroupSnapshot:
     succeeded: int
     group: PodGroup | None
     max_guessed: int  # executors to hold slots for, if the driver does not state their number
+    queues: QueueConfig
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +120,7 @@ def plan(
     stated = {name: {"replicas": {"min": n.min, "max": n.max}} for name, n in sizes.items()}
     fields = {
         "name": conventions.job_name(snapshot.key, lead),
-        "queue": conventions.queue_of(lead, snapshot.group),
+        "queue": conventions.queue_of(lead, snapshot.group, snapshot.queues),
         "priority": lead.spec.priority,
         "grace": max(pod.spec.termination_grace_period_seconds for pod, _ in pods),
         "preemptible": loose or not protected,
@@ -129,7 +131,8 @@ def plan(
     spec = resolve(JobSpec.parse(fields, commands_optional=True)).replace(roles=shapes)
     pinned = tuple(sorted({*protected, *held})) if loose else ()
     submitter = Submitter(conventions.user_of(lead), namespace=snapshot.key.namespace)
-    workload = ExternalWorkload(snapshot.origin, dict(demand), loose, pinned)
+    preempts = all(pod.spec.preemption_policy != "Never" for pod, _ in pods)
+    workload = ExternalWorkload(snapshot.origin, dict(demand), loose, pinned, preempts=preempts)
     return Plan(DesiredJob(spec, submitter, workload, lacks), held, guessed)
 
 

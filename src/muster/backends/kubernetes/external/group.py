@@ -9,7 +9,6 @@ from muster.backends.kubernetes.api.objects import Owner
 from muster.backends.kubernetes.external.conventions import EXECUTOR, GroupKey, spark_role
 from muster.backends.kubernetes.external.desired_job import SPARK_EXECUTORS, Roles
 from muster.backends.kubernetes.external.objects import ExternalPod
-from muster.backends.kubernetes.external.volume_binding import PodClaims
 from muster.backends.kubernetes.pods.pod_status import brief
 from muster.model.cluster import split_node_name
 from muster.model.state.external import DesiredJob, ExternalAnswer
@@ -23,15 +22,17 @@ class Slot:
     charged: dict[str, int]  # by Kubernetes' names
     given_at: float = field(default_factory=time.monotonic)
     pod: ExternalPod | None = None  # its last known state, from the moment that it is chosen
-    bound: bool = False
+    bound: bool = False  # or, behind a gate, let through
+    moved_to: str | None = None  # by the scheduler that places a pod once it is let through
     start_reported: bool = False
     stop_at: float | None = None
+    first_stop_at: float | None = None  # of the stops that a budget has refused since
     deleted_at: float | None = None
     last_notice: str = ""
 
     @property
     def node(self) -> str:
-        return split_node_name(self.attempt.node)[1]
+        return self.moved_to or split_node_name(self.attempt.node)[1]
 
     def end(self, outcome: Outcome, message: str = "", code: int | None = None) -> AttemptEnded:
         whose = f"(pod {self.pod.key}) " if self.pod and message else ""
@@ -47,7 +48,8 @@ class Group:
     spent: set[str] = field(default_factory=set)  # slots whose end has yet to be stored
     roles: Roles = field(default_factory=Roles)
     role_of: dict[str, str] = field(default_factory=dict)  # by uid
-    claims: dict[str, PodClaims] = field(default_factory=dict)  # by uid
+    refused: dict[str, dict[str, str]] = field(default_factory=dict)  # by uid: nodes, and why
+    is_constrained: bool = False  # its roles depend on other pods or on volumes
     problems: dict[str, str] = field(default_factory=dict)  # by uid: why a pod has no role
     causes_posted: dict[str, str] = field(default_factory=dict)  # by uid
     job: Job | None = None
@@ -77,7 +79,7 @@ class Group:
         return next((owner for owner in owners if owner.kind == "Pod"), None)
 
     def forget(self, uid: str) -> None:
-        for known in (self.pods, self.role_of, self.claims, self.problems, self.causes_posted):
+        for known in (self.pods, self.role_of, self.refused, self.problems, self.causes_posted):
             known.pop(uid, None)
         self.dismissed.discard(uid)
 

@@ -3,60 +3,35 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Any
 
 import msgspec
 from msgspec import field
 
-from muster.backends.kubernetes.api.objects import Metadata, Object, Part, Pod, PodSpec, Quantities
+from muster.backends.kubernetes.api.objects import (
+    Affinity,
+    LabelSelector,
+    Metadata,
+    Object,
+    Part,
+    Pod,
+    PodSpec,
+    Quantities,
+)
 
-_DURING = "DuringSchedulingIgnoredDuringExecution"
+GATE = "muster.dev/admission"
 
-
-class Expression(msgspec.Struct, frozen=True, gc=False):
-    key: str = ""
-    operator: str = ""
-    values: tuple[str, ...] = ()
-
-
-class NodeTerm(Part):
-    match_expressions: tuple[Expression, ...] = ()
-    match_fields: tuple[Expression, ...] = ()
-
-
-class NodeSelector(Part):
-    node_selector_terms: tuple[NodeTerm, ...] = ()  # a node must match one of them
-
-
-class Preference(Part):
-    preference: NodeTerm = field(default_factory=NodeTerm)
-
-
-class NodeAffinity(Part):
-    required: NodeSelector | None = field(default=None, name=f"required{_DURING}")
-    preferred: tuple[Preference, ...] = field(default=(), name=f"preferred{_DURING}")
-
-
-class LabelSelector(Part):
-    match_labels: dict[str, str] = field(default_factory=dict)
-    match_expressions: tuple[Expression, ...] = ()
-
-
-class PodTerm(Part):
-    topology_key: str = ""
-    label_selector: LabelSelector | None = None
-    namespaces: tuple[str, ...] = ()
-    namespace_selector: LabelSelector | None = None
-
-
-class PodAffinity(Part):
-    required: tuple[PodTerm, ...] = field(default=(), name=f"required{_DURING}")
-
-
-class Affinity(Part):
-    node_affinity: NodeAffinity = field(default_factory=NodeAffinity)
-    pod_affinity: PodAffinity = field(default_factory=PodAffinity)
-    pod_anti_affinity: PodAffinity = field(default_factory=PodAffinity)
+# A pod's, as of Kubernetes 1.34. Each is either evaluated, or has no say in where the pod may run.
+_KNOWN_FIELDS = frozenset({
+    "activeDeadlineSeconds", "affinity", "automountServiceAccountToken", "containers", "dnsConfig",
+    "dnsPolicy", "enableServiceLinks", "ephemeralContainers", "hostAliases", "hostIPC",
+    "hostNetwork", "hostPID", "hostUsers", "hostname", "hostnameOverride", "imagePullSecrets",
+    "initContainers", "nodeName", "nodeSelector", "os", "overhead", "preemptionPolicy", "priority",
+    "priorityClassName", "readinessGates", "resourceClaims", "resources", "restartPolicy",
+    "runtimeClassName", "schedulerName", "schedulingGates", "securityContext", "serviceAccount",
+    "serviceAccountName", "setHostnameAsFQDN", "shareProcessNamespace", "subdomain",
+    "terminationGracePeriodSeconds", "tolerations", "topologySpreadConstraints", "volumes",
+})  # fmt: skip
+_AFFINITIES = ("nodeAffinity", "podAffinity", "podAntiAffinity")
 
 
 class Spread(Part):
@@ -77,24 +52,12 @@ class Toleration(Part):
     effect: str = ""
 
 
-class ClaimSource(Part):
-    claim_name: str = ""
-
-
-class Volume(Part):
-    name: str = ""
-    persistent_volume_claim: ClaimSource | None = None
-    ephemeral: Part | None = None
-
-
 class ExternalPodSpec(PodSpec):
     node_selector: dict[str, str] = field(default_factory=dict)
-    affinity: Affinity = field(default_factory=Affinity)
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Spread, ...] = ()
-    volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Any, ...] = ()
     priority: int = 0
+    preemption_policy: str = ""
     termination_grace_period_seconds: int = 30
 
 
@@ -105,10 +68,13 @@ class ExternalPodMetadata(Metadata):
 class ExternalPod(Pod):
     metadata: ExternalPodMetadata = field(default_factory=ExternalPodMetadata)
     spec: ExternalPodSpec = field(default_factory=ExternalPodSpec)
+    unknown: tuple[str, ...] = ()  # what it states that may constrain its place in unknown ways
+    is_gated: bool = False  # Muster only admits it, and another scheduler places it
 
     @property
     def waiting(self) -> bool:
-        held_back = self.spec.scheduling_gates or self.deleting or self.finished
+        gates = [gate["name"] for gate in self.spec.scheduling_gates]
+        held_back = gates != [GATE] * self.is_gated or self.deleting or self.finished
         return not self.spec.node_name and not held_back
 
     def mark(self, *keys: str) -> str | None:
@@ -116,6 +82,37 @@ class ExternalPod(Pod):
         meta = self.metadata
         found = (meta.labels.get(key) or meta.annotations.get(key) for key in keys)
         return next(filter(None, found), None)
+
+
+class _Fields(msgspec.Struct):
+    spec: dict[str, msgspec.Raw]
+
+
+_decode_pod = msgspec.json.Decoder(ExternalPod).decode
+_decode_fields = msgspec.json.Decoder(_Fields).decode
+
+
+def decode_pod(raw: msgspec.Raw | bytes) -> ExternalPod:
+    pod, fields = _decode_pod(raw), _decode_fields(raw).spec
+    affinities = msgspec.json.decode(fields["affinity"]) if "affinity" in fields else {}
+    operators = {each.operator for each in pod.spec.tolerations} - {"", "Equal", "Exists"}
+    pod.unknown = (
+        *(f"the field {name}" for name in sorted(fields.keys() - _KNOWN_FIELDS)),
+        *(
+            f"the field affinity.{kind}.{name}"
+            for kind, rules in affinities.items()
+            for name in rules
+            if kind not in _AFFINITIES or not name.endswith("SchedulingIgnoredDuringExecution")
+        ),
+        *(f"a toleration with the operator {operator}" for operator in sorted(operators)),
+    )
+    return pod
+
+
+def decode_gated_pod(raw: msgspec.Raw) -> ExternalPod:
+    pod = _decode_pod(raw)
+    pod.is_gated = True
+    return pod
 
 
 class PodGroupSpec(Part):

@@ -7,6 +7,7 @@ import logging
 import resource
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from muster.backends.kubernetes.api.client import Client, backoff
@@ -14,7 +15,8 @@ from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.logs.log_cursor import LogCursor
 from muster.backends.protocol import LogArchive
 
-# Each followed log holds a connection. The others are fetched when read, and when their pods end.
+# Each followed log holds a connection. The others are fetched in turn, before nodes rotate them.
+_POLLED_AT_ONCE, _POLL_EVERY = 16, 1.0
 _FOLLOWED_BY_DEFAULT = 256
 _MAX_FOLLOWED = 768
 _FETCHES_AT_ONCE = 32
@@ -45,6 +47,8 @@ class Log:
     following: asyncio.Task[None] | None = None
     streaming: bool = False
     closed: bool = False
+    is_whole: bool = False  # its container has ended, and the end of its output was read
+    was_read: bool = False  # by a stream of this server's, which has not broken since
     connected: asyncio.Event | None = None
 
 
@@ -55,11 +59,14 @@ class LogCapture:
         self._keeper = keeper
         self._followed: set[Log] = set()
         self._unfollowed: dict[Log, None] = {}  # oldest first
+        self._polling: asyncio.Task[None] | None = None
         self._fetches = asyncio.Semaphore(_FETCHES_AT_ONCE)
 
     def add(self, log: Log) -> None:
         self._unfollowed[log] = None
         self._fill()
+        if self._unfollowed and (self._polling is None or self._polling.done()):
+            self._polling = asyncio.create_task(self._poll())
 
     def want(self, log: Log) -> None:
         """Follow it now: someone reads it, or its container is about to be removed."""
@@ -68,6 +75,10 @@ class LogCapture:
 
     async def catch_up(self, log: Log) -> None:
         """Fetch what a log that is not followed has so far, and follow it from there."""
+        await self._fetch_unfollowed(log)
+        self.want(log)
+
+    async def _fetch_unfollowed(self, log: Log) -> None:
         if log not in self._unfollowed:
             return
         del self._unfollowed[log]
@@ -75,7 +86,13 @@ class LogCapture:
         await asyncio.wait([log.following])
         if not log.closed:
             log.following, self._unfollowed[log] = None, None
-            self.want(log)
+
+    async def _poll(self) -> None:
+        while self._unfollowed:
+            await asyncio.sleep(_POLL_EVERY)
+            due = [*islice(self._unfollowed, _POLLED_AT_ONCE)]
+            await asyncio.gather(*map(self._fetch_unfollowed, due))
+            self._fill()
 
     async def until_connected(self, log: Log) -> None:
         self.want(log)
@@ -85,7 +102,7 @@ class LogCapture:
 
     async def finish(self, log: Log, *, reachable: bool) -> None:
         """Take the rest of a log whose container has ended, as far as its node still has it."""
-        log.closed = True
+        log.closed, was_followed = True, log.was_read and reachable
         if (following := log.following) is not None:
             if reachable and log.streaming:
                 # The stream outlives the container's log file, which a new request would not.
@@ -96,6 +113,9 @@ class LogCapture:
         self.drop(log)
         if reachable:  # a stream that was cut looks like one that ended
             await self._fetch(log, _FETCH_TRIES)
+        if not (log.is_whole or was_followed):
+            with suppress(OSError), closing(LogCursor(log.directory, self._limit)) as cursor:
+                cursor.mark_gap("its node no longer had it" if reachable else "its node was lost")
         if self._keeper:  # before the end is reported, after which the pod or this server may go
             sealed = asyncio.wrap_future(self._keeper.seal(log.directory))
             with suppress(TimeoutError):
@@ -156,7 +176,15 @@ class LogCapture:
             async with self._client.stream(f"{log.pod_path}/log", query, silence) as chunks:
                 if log.connected is not None:
                     log.connected.set()
-                async for chunk in chunks:
-                    cursor.take(chunk)
+                was_read, log.was_read = log.was_read, log.was_read or follow
+                try:
+                    async for chunk in chunks:
+                        cursor.take(chunk)
+                except ApiError:
+                    log.was_read = False
+                    raise
+                finally:
+                    log.was_read &= was_read or not cursor.has_remark
             if log.closed and not follow:
                 cursor.finish()
+                log.is_whole = not cursor.has_remark

@@ -28,6 +28,8 @@ class LogCursor:
         self._directory = directory
         second, begins = log_files.bookmark(directory)
         self._second, self._skip = second.encode(), max(self._log.offset - begins, 0)
+        self.has_remark = False
+        self._is_resuming = bool(second)
         self._unread = b""
         self._in_line = False
         self._from_task = True
@@ -53,7 +55,12 @@ class LogCursor:
                     if (second := stamp[1] + stamp[2]) > self._second:
                         self._log.write(bytes(kept))
                         kept.clear()
+                        if self._is_resuming:  # the second at which it left off is gone
+                            self.mark_gap("the node had rotated it away")
                         self._begin(second)
+                    self._is_resuming = False
+                else:
+                    self.has_remark = True
             if self._from_task:
                 kept += self._unseen(self._mask.feed(data[position:end]))
             position, self._in_line = end, data[end - 1] != 0x0A
@@ -62,6 +69,9 @@ class LogCursor:
     def finish(self) -> None:
         """The log has ended, so what looked like the start of a secret was none."""
         self._log.write(self._unseen(self._mask.flush()))
+
+    def mark_gap(self, why: str) -> None:
+        self._log.write(f"\nmuster: some output may be missing here, since {why}\n".encode())
 
     def close(self) -> None:
         self._log.close()

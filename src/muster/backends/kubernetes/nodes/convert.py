@@ -16,7 +16,7 @@ from muster.model.cluster import (
     Pool,
     node_name,
 )
-from muster.model.node import ARCH_LABEL, CLUSTER_LABEL, GPU_MODEL_LABEL, Node, Taint
+from muster.model.node import ARCH_LABEL, CLUSTER_LABEL, GPU_MODEL_LABEL, NODE_LABEL, Node, Taint
 from muster.model.resources import GPU, GPU_MEMORY, Resources
 from muster.model.units import MIB, MILLI
 
@@ -45,6 +45,17 @@ _SPOT_RECLAIM_TAINTS = frozenset({"karpenter.sh/disrupted"})  # elsewhere it can
 _NEEDS_IMAGE, _SPOT = Taint(key=NEEDS_IMAGE), Taint(key=SPOT)
 
 
+_ADDED = frozenset({
+    *_ALIASES, CHECKPOINTS_LABEL, CLUSTER_LABEL, NODE_LABEL, POOL_LABEL, POSSIBLE_LABEL,
+    devices.SHARING_LABEL, devices.DYNAMIC_LABEL,
+})  # fmt: skip
+
+
+def is_added_label(cluster: ClusterSpec, key: str) -> bool:
+    """Whether the scheduler may see this label on a node that Kubernetes shows without it."""
+    return key in _ADDED or key in cluster.labels
+
+
 def pool_of(cluster: ClusterSpec, node: KubeNode) -> Pool | None:
     labels = node.metadata.labels.items()
     return next((pool for pool in cluster.pools if pool.labels.items() <= labels), None)
@@ -65,9 +76,10 @@ def real_node(
     foreign: Mapping[str, int],
     reachable: bool,
     dynamic_gpus: tuple[int, str | None] = (0, None),
+    other_devices: Mapping[str, int] | None = None,
 ) -> Node:
     allocatable, pool = amounts(node.status.allocatable), pool_of(cluster, node)
-    offer = devices.node_offer(cluster, allocatable)
+    offer = devices.node_offer(cluster, allocatable) | dict(other_devices or {})
     labels = _labels(cluster, pool, node.metadata.labels)
     if (count := dynamic_gpus[0]) and GPU not in offer:
         offer[GPU], labels[devices.DYNAMIC_LABEL] = count * MILLI, cluster.gpu_driver

@@ -1,19 +1,35 @@
-"""GPUs that a cluster offers through Dynamic Resource Allocation, and the claims on them."""
+"""Devices that a cluster offers through Dynamic Resource Allocation, and the claims on them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import msgspec
 from msgspec import field
 
-from muster.backends.kubernetes.api.objects import Object, Owner, Part
+from muster.backends.kubernetes.api.objects import (
+    KubeNode,
+    NodeSelector,
+    Object,
+    Owner,
+    Part,
+    Pod,
+    Unstructured,
+)
+from muster.backends.kubernetes.filters.selectors import selects
+from muster.backends.kubernetes.nodes.pod_requests import Amounts
 from muster.backends.kubernetes.pods import names
 from muster.backends.kubernetes.pods.patching import Manifest
 from muster.backends.kubernetes.view import ClusterView
 
 _API = "/apis/resource.k8s.io/v1"
 _CLAIM = "muster-gpus"
+_DRIVER = re.compile(r"""device\.driver\s*==\s*["']([^"']+)["']""")
+
+DEVICES = "/devices"  # after a driver's name, it makes that of a resource
 
 
 class _Device(Part):
@@ -51,47 +67,110 @@ class ResourceClaim(Object):
     spec: dict[str, Any] = field(default_factory=dict)
     status: _ClaimStatus = field(default_factory=_ClaimStatus)
 
-    def device_classes(self) -> Iterator[str]:
+    def requests(self) -> Iterator[list[dict[str, Any]]]:
+        """Each with its alternatives."""
         for request in self.spec.get("spec", self.spec).get("devices", {}).get("requests", ()):
-            choices = request.get("firstAvailable") or [request.get("exactly", {})]
-            yield from (choice.get("deviceClassName", "") for choice in choices)
+            yield request.get("firstAvailable") or [request.get("exactly", {})]
 
 
-class DynamicGpus:
+class DynamicDevices:
+    """A driver's devices are the resource `DRIVER/devices`, and those of `gpu_driver` are GPUs."""
+
     def __init__(
         self, view: ClusterView, on_node: Callable[[str], None], on_pod: Callable[[str], None]
     ) -> None:
-        """The listeners get the key of a node whose GPUs, or a pod whose claims, have changed."""
+        """The listeners get the key of a node whose devices, or a pod whose claims, changed."""
         self._view = view
         self._on_node, self._on_pod = on_node, on_pod
         self._slices: dict[str, dict[str, _SliceSpec]] = {}  # by node, then by name
-        self._held: dict[str, dict[str, int]] = {}  # GPUs by pod, then by claim
+        self._held: dict[str, dict[str, Counter[str]]] = {}  # by pod, then by claim
+        self._classes = view.watch(f"{_API}/deviceclasses", Unstructured, optional=True)
         view.watch(f"{_API}/resourceslices", ResourceSlice, self._slice_changed, optional=True)
         self._claims = view.watch(
             f"{_API}/resourceclaims", ResourceClaim, self._claim_changed, optional=True
         )
         self._templates = view.watch(f"{_API}/resourceclaimtemplates", ResourceClaim, optional=True)
 
-    def offered(self, node: str) -> tuple[int, str | None]:
+    def gpus_on(self, node: str) -> tuple[int, str | None]:
         """How many whole GPUs the node has, and their model."""
-        slices = self._slices.get(node, {}).values()
-        own = [each for each in slices if each.driver == self._view.spec.gpu_driver]
-        own.sort(key=lambda each: each.pool.generation)
-        newest = {each.pool.name: each.pool.generation for each in own}
-        current = (each for each in own if each.pool.generation == newest[each.pool.name])
-        devices = (device for each in current for device in each.devices or ())
-        gpus = [device for device in devices if not _is_part(device)]
+        driver = self._view.spec.gpu_driver
+        gpus = [each for whose, each in self._on(node) if whose == driver and not _is_part(each)]
         return len(gpus), gpus[0].text("productName") if gpus else None
 
-    def held_by(self, pod: str) -> int:
-        return sum(self._held[pod].values()) if pod in self._held else 0
+    def others_on(self, node: str) -> Amounts:
+        gpus = self._view.spec.gpu_driver
+        return Counter(driver + DEVICES for driver, _ in self._on(node) if driver != gpus)
+
+    def held_by(self, pod: str) -> Amounts | None:
+        return sum(self._held[pod].values(), Counter()) if pod in self._held else None
+
+    def claimed(self, namespace: str, references: Iterable[Manifest]) -> Amounts:
+        """What each pod with these `resourceClaims` takes for itself. Any thread may call it."""
+        total: Counter[str] = Counter()
+        for each in references:
+            template = self._find(namespace, each) if "resourceClaimTemplateName" in each else None
+            for first, *others in template.requests() if template else ():
+                driver = self._driver_of(first)
+                if not (others or first.get("adminAccess")) and self._is_on_nodes(driver):
+                    total[self._resource(driver)] += first.get("count", 1)
+        return total
 
     def asks_for_gpus(self, namespace: str, reference: Manifest) -> bool:
         """Whether an entry of a pod's `resourceClaims` does. It may be called from any thread."""
+        claim = self._find(namespace, reference)
+        choices = [each for request in claim.requests() for each in request] if claim else []
+        return self._view.spec.gpu_driver in map(self._driver_of, choices)
+
+    def objections(self, pod: Pod, nodes: Mapping[str, KubeNode]) -> dict[str, str]:
+        """The nodes on which one of the pod's claims cannot be met, whatever is free there."""
+        found: dict[str, str] = {}
+        namespace = pod.metadata.namespace
+        for claim in filter(None, (self._find(namespace, r) for r in pod.spec.resource_claims)):
+            problem = f"the devices of claim {claim.metadata.name} are elsewhere"
+            if where := claim.status.allocation.get("nodeSelector"):
+                selector = msgspec.convert(where, NodeSelector)
+                found |= {name: problem for name in nodes if not selects(selector, nodes[name])}
+            for request in claim.requests():
+                drivers = {*map(self._driver_of, request)}
+                for name in nodes if all(map(self._is_on_nodes, drivers)) else ():
+                    if drivers.isdisjoint(driver for driver, _ in self._on(name)):
+                        found[name] = problem
+        return found
+
+    def _on(self, node: str) -> Iterator[tuple[str, _Device]]:
+        """With their drivers. Only the newest generation of a pool counts."""
+        slices = sorted(self._slices.get(node, {}).values(), key=lambda each: each.pool.generation)
+        newest = {(each.driver, each.pool.name): each.pool.generation for each in slices}
+        for each in slices:
+            if each.pool.generation == newest[each.driver, each.pool.name]:
+                yield from ((each.driver, device) for device in each.devices or ())
+
+    def _is_on_nodes(self, driver: str) -> bool:
+        """Whether it has devices, and each belongs to one node."""
+        homes = {
+            node
+            for node, by in [*self._slices.items()]
+            for s in [*by.values()]
+            if s.driver == driver
+        }
+        return bool(homes) and "" not in homes
+
+    def _find(self, namespace: str, reference: Manifest) -> ResourceClaim | None:
         template = reference.get("resourceClaimTemplateName")
         known = self._templates if template else self._claims
-        claim = known.objects.get(f"{namespace}/{template or reference.get('resourceClaimName')}")
-        return claim is not None and self._view.spec.gpu_driver in claim.device_classes()
+        return known.objects.get(f"{namespace}/{template or reference.get('resourceClaimName')}")
+
+    def _driver_of(self, request: Manifest) -> str:
+        """Selectors are not evaluated: kube-scheduler has the last word on a node."""
+        name: str = request.get("deviceClassName", "")
+        kind = self._classes.objects.get(name)
+        stated = kind.spec.get("selectors", ()) if kind else ()
+        found = _DRIVER.search(" ".join(s.get("cel", {}).get("expression", "") for s in stated))
+        return found[1] if found else name
+
+    def _resource(self, driver: str) -> str:
+        cluster = self._view.spec
+        return cluster.gpu_resource if driver == cluster.gpu_driver else driver + DEVICES
 
     async def claim_instead(self, pod: Manifest) -> Manifest:
         """The pod, with a claim in place of the GPUs that a device plugin would give it."""
@@ -138,9 +217,9 @@ class DynamicGpus:
                 pod = f"{claim.metadata.namespace}/{holder.name}"
                 if claim is new:
                     results = claim.status.allocation.get("devices", {}).get("results", ())
-                    own = (r for r in results if r.get("driver") == self._view.spec.gpu_driver)
-                    count = sum(not result.get("adminAccess") for result in own)
-                    self._held.setdefault(pod, {})[claim.key] = count
+                    drivers = (r.get("driver", "") for r in results if not r.get("adminAccess"))
+                    held = Counter(map(self._resource, drivers))
+                    self._held.setdefault(pod, {})[claim.key] = held
                 else:
                     _discard(self._held, pod, claim.key)
                 self._on_pod(pod)

@@ -14,6 +14,7 @@ import msgspec
 
 from muster.backends.kubernetes.api.client import STRATEGIC_MERGE
 from muster.backends.kubernetes.api.objects import Pod, pods_path
+from muster.backends.kubernetes.nodes.dra import DEVICES
 from muster.backends.kubernetes.nodes.pod_requests import PODS, quantities
 from muster.backends.kubernetes.pods import devices, names
 from muster.backends.kubernetes.pods.parts import UNPRIVILEGED
@@ -21,6 +22,8 @@ from muster.backends.kubernetes.pods.patching import Manifest
 from muster.backends.kubernetes.reconciler import Reconciler
 from muster.backends.kubernetes.view import ClusterView
 from muster.model.cluster import ClusterSpec, Demand, Pool
+from muster.model.resources import GPU
+from muster.model.units import MILLI
 
 _MAX_PLACEHOLDERS = 1000
 _NOBODY = "muster-placeholder"  # the name of no scheduler
@@ -88,7 +91,7 @@ def _pods(cluster: ClusterSpec, installation: str, demand: Iterable[Demand]) -> 
     alike: Counter[str] = Counter()
     for each in demand:
         if pool := pools.get(each.pool):
-            spec = _spec(cluster, pool, each)
+            spec = _spec(cluster, pool, each) | _apart(installation)
             content = msgspec.json.encode((installation, spec), order="sorted")
             kind = f"muster-wants-{pool.name}-{hashlib.sha256(content).hexdigest()[:8]}"
             alike[kind] += 1
@@ -98,9 +101,26 @@ def _pods(cluster: ClusterSpec, installation: str, demand: Iterable[Demand]) -> 
     return pods
 
 
+def _apart(installation: str) -> Manifest:
+    """Each stands for what one node would run, so two on a node would ask for too few."""
+    others = {"matchLabels": {names.PLACEHOLDER: installation}}
+    terms = [{"labelSelector": others, "topologyKey": "kubernetes.io/hostname"}]
+    rule = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+    return {"affinity": {"podAntiAffinity": rule}}
+
+
 def _spec(cluster: ClusterSpec, pool: Pool, demand: Demand) -> Manifest:
-    request = {name: amount for name, amount in demand.resources.items() if name != PODS}
-    amounts = quantities(devices.to_kubernetes(cluster, request))
+    """It asks only for what nodes advertise, since an autoscaler can judge nothing else."""
+    request = {
+        name: amount
+        for name, amount in demand.resources.items()
+        if amount and name not in (PODS, GPU) and not name.endswith(DEVICES)
+    }
+    if demand.shares and not devices.uses_hami(cluster):
+        request[cluster.gpu_resource + devices.SLICE_SUFFIX] = demand.shares
+    elif gpus := max(-(-demand.resources.get(GPU, 0) // MILLI), bool(demand.shares)):
+        request[cluster.gpu_resource] = int(gpus)
+    amounts = quantities(request)
     tolerated = {cluster.gpu_resource, *(taint.key for taint in pool.taints)}
     container = {
         "name": "placeholder",

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from muster.backends.kubernetes.nodes.pod_requests import Amounts
 from muster.model.cluster import ClusterSpec
-from muster.model.resources import GPU, GPU_MEMORY
+from muster.model.resources import GPU, GPU_MEMORY, wants_share
 from muster.model.units import MIB, MILLI
 
 SHARING_LABEL = "gpu_sharing"  # on nodes whose GPUs can be shared: the plugin's name
@@ -18,12 +18,7 @@ HAMI_MEMORY_SHARE = "nvidia.com/gpumem-percentage"
 
 HAMI_PACKING = "hami.io/gpu-scheduler-policy", "binpack"  # as Muster counts; its default spreads
 
-_SLICE_SUFFIX = ".shared"  # NVIDIA's plugin, with `renameByDefault`
-
-
-def wants_share(resources: Mapping[str, int]) -> bool:
-    gpu = resources.get(GPU, 0)
-    return gpu % MILLI != 0 or (gpu == 0 and resources.get(GPU_MEMORY, 0) > 0)
+SLICE_SUFFIX = ".shared"  # NVIDIA's plugin, with `renameByDefault`
 
 
 def is_mig(resource: str) -> bool:
@@ -38,7 +33,7 @@ def sharing_plugin(cluster: ClusterSpec, allocatable: Mapping[str, int]) -> str 
     """What shares the GPUs of a node that offers these amounts."""
     if cluster.gpu_sharing is None:
         return None
-    resource = cluster.gpu_resource + ("" if uses_hami(cluster) else _SLICE_SUFFIX)
+    resource = cluster.gpu_resource + ("" if uses_hami(cluster) else SLICE_SUFFIX)
     return cluster.gpu_sharing.plugin if allocatable.get(resource) else None
 
 
@@ -47,7 +42,7 @@ def to_kubernetes(cluster: ClusterSpec, resources: Mapping[str, int]) -> Amounts
     result = {name: n for name, n in resources.items() if n and name not in (GPU, GPU_MEMORY)}
     gpu, share = resources.get(GPU, 0), wants_share(resources)
     if share and cluster.gpu_sharing and not uses_hami(cluster):
-        result[cluster.gpu_resource + _SLICE_SUFFIX] = 1
+        result[cluster.gpu_resource + SLICE_SUFFIX] = 1
     elif gpu or share:
         result[cluster.gpu_resource] = max(gpu // MILLI, 1)
         if uses_hami(cluster) and gpu:
@@ -62,7 +57,7 @@ def node_offer(cluster: ClusterSpec, allocatable: Mapping[str, int]) -> Amounts:
     slices = cluster.gpu_sharing.slices if cluster.gpu_sharing else 1
     gpus = result.pop(cluster.gpu_resource, 0) // (slices if uses_hami(cluster) else 1)
     if cluster.gpu_sharing:
-        gpus += result.pop(cluster.gpu_resource + _SLICE_SUFFIX, 0) // slices
+        gpus += result.pop(cluster.gpu_resource + SLICE_SUFFIX, 0) // slices
     return result | {GPU: gpus * MILLI} if gpus else result
 
 
@@ -75,6 +70,6 @@ def from_kubernetes(cluster: ClusterSpec, request: Mapping[str, int]) -> Amounts
         result.pop(HAMI_MEMORY, None)
         gpu = gpu * min(percent or 100, 100) // 100
     elif cluster.gpu_sharing:
-        slices = result.pop(cluster.gpu_resource + _SLICE_SUFFIX, 0)
+        slices = result.pop(cluster.gpu_resource + SLICE_SUFFIX, 0)
         gpu += slices * MILLI // cluster.gpu_sharing.slices
     return result | {GPU: gpu} if gpu else result

@@ -18,6 +18,7 @@ from muster.backends.kubernetes.pods import (
     service,
     timeouts,
 )
+from muster.backends.kubernetes.pods.namespace_rules import NO_RULES, NamespaceRules, confined
 from muster.backends.kubernetes.pods.parts import BUSYBOX, literal
 from muster.backends.kubernetes.pods.patching import Manifest, merged, typed
 from muster.backends.kubernetes.pods.user_spec import (
@@ -43,10 +44,13 @@ _OUTLAST_SILENCE = [
     {"key": f"node.kubernetes.io/{state}", "operator": "Exists", "effect": "NoExecute"}
     for state in ("not-ready", "unreachable")
 ]
+_HELPER_RESOURCES = (CPU, MEMORY, "ephemeral-storage")
 _PREPARE, _RUN = literal(parts.script("prepare.sh")), literal(parts.script("run.sh"))
 
 
-def sized(cluster: ClusterSpec, spec: ResolvedJob, role: str) -> Manifest:
+def sized(
+    cluster: ClusterSpec, spec: ResolvedJob, role: str, rules: NamespaceRules = NO_RULES
+) -> Manifest:
     """A role's pod with its resources, and all that the job and the cluster's patch ask for."""
     resources = {CPU: MILLI} | dict(spec.roles[role].resources.items())
     amounts = parts.requirements(devices.to_kubernetes(cluster, resources), spec.best_effort)
@@ -57,7 +61,7 @@ def sized(cluster: ClusterSpec, spec: ResolvedJob, role: str) -> Manifest:
     asked = parts.main_of(pod)["resources"]
     if lifted := [name for name, amount in asked["limits"].items() if amount == "0"]:
         asked["limits"] = {n: amount for n, amount in asked["limits"].items() if n not in lifted}
-    return pod
+    return rules.sized(pod)
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +74,7 @@ class Template:
     helper: Manifest
     defaults: Mapping[str, str]  # variables that the job's own replace
     needs_scheduler: bool  # it has something that only kube-scheduler or HAMi can allocate
+    security: Manifest  # what its namespace insists on
 
 
 def template(
@@ -77,12 +82,14 @@ def template(
     installation: str,
     job: Job,
     role: str,
-    namespace: str,
-    has_code: bool,
+    rules: NamespaceRules,
+    has_code: bool = False,
     check: str | None = None,
 ) -> Template:
-    spec = job.spec
-    pod = merged(_frame(cluster, job, role, namespace, has_code), sized(cluster, spec, role))
+    spec, namespace = job.spec, rules.name
+    pod = merged(_frame(cluster, job, role, namespace, has_code), sized(cluster, spec, role, rules))
+    if pod["spec"].get("hostNetwork"):  # with the usual policy, it would not find its peers' names
+        pod["spec"].setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     hooks.add_stop_hook(parts.main_of(pod), _leaving_notice(spec, role))
     pod = merged(pod, {"metadata": _metadata(installation, job, role, namespace)})
     pod = timeouts.limited(pod, cluster, spec, role)
@@ -96,6 +103,8 @@ def template(
     has_gpu = has_gpu or any(map(devices.is_mig, main["resources"]["limits"]))
     threads = str(max(spec.roles[role].resources.get(CPU, MILLI) // MILLI, 1))
     defaults = {"OMP_NUM_THREADS": threads, "PYTHONUNBUFFERED": "1"}
+    if rules.security:  # the image knows nothing of the user that it then runs as
+        defaults |= {"HOME": "/tmp", "USER": "muster"}
     if has_gpu:
         defaults["MUSTER_NODE_CHECK"] = check or cluster.check or ":"
     elif "resourceClaims" not in pod["spec"]:
@@ -106,7 +115,8 @@ def template(
     )
     helper = _helper(cluster, job, role, main, namespace, has_code)
     needs_scheduler = claims or by_hami or "affinity" in pod["spec"]
-    return Template(pod["metadata"], pod["spec"], main, helper, defaults, needs_scheduler)
+    shared = pod["metadata"], pod["spec"], main, helper
+    return Template(*shared, defaults, needs_scheduler, rules.security)
 
 
 def pod(
@@ -142,10 +152,11 @@ def pod(
     labels = {names.INDEX: str(attempt.index), names.ATTEMPT: str(attempt.number)}
     metadata = merged(shared.metadata, {"name": names.pod_name(attempt), "labels": labels})
     whole = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
-    return dialects.adapted(init_containers.completed(whole, launch), launch)
+    whole = dialects.adapted(init_containers.completed(whole, launch), launch)
+    return confined(whole, shared.security) if shared.security else whole
 
 
-def sample(cluster: ClusterSpec, namespace: str) -> Manifest:
+def sample(cluster: ClusterSpec, rules: NamespaceRules) -> Manifest:
     """The pod of a small job that asks for nothing special."""
     resources = {CPU: "0.001", MEMORY: "16Mi"}
     fields = {"image": cluster.helper_image, "command": "true", "resources": resources}
@@ -153,7 +164,7 @@ def sample(cluster: ClusterSpec, namespace: str) -> Manifest:
     job = Job("sample", spec, Submitter("muster"), "sample", 0)
     attempt = Attempt(job.id, DEFAULT_ROLE, 0, 1, 1, "sample", (), 0, host="sample")
     launch = Launch(job, attempt, ("true",), {}, spec.roles[DEFAULT_ROLE].request, None, spec.grace)
-    shared = template(cluster, "sample", job, DEFAULT_ROLE, namespace, has_code=False)
+    shared = template(cluster, "sample", job, DEFAULT_ROLE, rules)
     return pod(shared, launch, "sample", (), ())
 
 
@@ -260,7 +271,7 @@ def _helper(
         "env": [{"name": "WAIT_FOR_CODE", "value": "1"}] if has_code else [],
         # The same as the main container's: it adds nothing to the pod, and quotas accept it.
         "resources": {
-            kind: {name: amounts[name] for name in (CPU, MEMORY) if name in amounts}
+            kind: {name: amounts[name] for name in _HELPER_RESOURCES if name in amounts}
             for kind, amounts in main["resources"].items()
             if kind != "claims"
         },

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 import msgspec
@@ -12,15 +13,18 @@ import msgspec
 from muster.backends.kubernetes.api.objects import PodSpec
 from muster.backends.kubernetes.nodes.pod_requests import Amounts, add, excess, pod_request
 from muster.backends.kubernetes.pods import devices, manifest
+from muster.backends.kubernetes.pods.namespace_rules import NO_RULES, NamespaceRules, quota_use
 from muster.backends.kubernetes.pods.parts import main_of
 from muster.backends.kubernetes.pods.patching import Manifest
 from muster.backends.kubernetes.pods.user_spec import user_parts
 from muster.backends.protocol import StorageProbe
 from muster.model.cluster import CHECKPOINTS_LABEL, ClusterSpec
 from muster.model.errors import Refused
+from muster.model.job import pod_patch
 from muster.model.job.dialects import SCRIPT
 from muster.model.job.resolved import ResolvedJob, ResolvedRole
-from muster.model.resources import CPU, GPU, GPU_MEMORY, MEMORY, Resources
+from muster.model.node import NODE_LABEL
+from muster.model.resources import CPU, GPU, GPU_MEMORY, MEMORY, Resources, wants_share
 from muster.model.units import MILLI
 from muster.staging.plan import is_url
 from muster.staging.protocol import Fault
@@ -32,8 +36,16 @@ _MAX_TASKS = 4096  # of one job: its peers' addresses must fit in one variable
 _MAX_SCRIPT_LENGTH = 200 * 1024  # it travels in an annotation
 _NATIVE = (CPU, MEMORY, GPU, GPU_MEMORY, "ephemeral-storage")
 
-Overheads = Mapping[str, Amounts]  # of a cluster's runtime classes, by name
-_Clusters = Sequence[tuple[ClusterSpec, Overheads]]
+
+@dataclass(frozen=True, slots=True)
+class Destination:
+    """A cluster that may get a job, and what there adds to the requests of its pods."""
+
+    cluster: ClusterSpec
+    runtimes: Mapping[str, Amounts] = field(default_factory=dict)  # their overheads, by name
+    rules: NamespaceRules = NO_RULES
+    claimed: Callable[[Sequence[Manifest]], Amounts] = lambda claims: {}
+
 
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 # Other variables could make the server read its own files, or run a program, for a pod's owner.
@@ -47,7 +59,7 @@ _AMAZON = "https://s3.amazonaws.com"
 _IN_A_BUCKET = re.compile(r"s3://[\w.-]+(/(?!.*::).*)?")  # `::` would chain another kind of storage
 
 
-def admit(spec: ResolvedJob, clusters: _Clusters) -> ResolvedJob:
+def admit(spec: ResolvedJob, destinations: Sequence[Destination]) -> ResolvedJob:
     if spec.image is None:
         raise Refused.at(("image",), "a job on Kubernetes needs one; give `image` or --image")
     if spec.max_tasks > _MAX_TASKS:
@@ -59,10 +71,19 @@ def admit(spec: ResolvedJob, clusters: _Clusters) -> ResolvedJob:
         if command[:1] == (SCRIPT,) and len(command[1].encode()) > _MAX_SCRIPT_LENGTH:
             message = "a pod's script may have at most 200Ki; have a short one run the rest"
             raise Refused.at(("roles", name, "command"), message)
-    roles = {name: _complete(spec, name, clusters) for name in spec.roles}
+    roles = {name: _complete(spec, name, destinations) for name in spec.roles}
+    if all(shortfalls := [_over_quota(spec, each) for each in destinations]):
+        raise Refused.at(("resources",), f"the job {shortfalls[0]}; ask for less")
     tolerate = (*spec.tolerate, NEEDS_IMAGE, *([SPOT] if spec.preemptible else []))
     spec = spec.replace(roles=roles, tolerate=tuple(dict.fromkeys(tolerate)))
-    return _with_lasting_storage(spec, [cluster for cluster, _ in clusters])
+    return _with_lasting_storage(spec, [each.cluster for each in destinations])
+
+
+def _over_quota(spec: ResolvedJob, at: Destination) -> str | None:
+    need: Amounts = {}
+    for name, role in spec.roles.items() if at.rules.quotas else ():
+        add(need, quota_use(manifest.sized(at.cluster, spec, name, at.rules)), role.replicas.min)
+    return at.rules.shortfall(need, now=False)
 
 
 def _with_lasting_storage(spec: ResolvedJob, clusters: Sequence[ClusterSpec]) -> ResolvedJob:
@@ -115,7 +136,7 @@ def check_claims(spec: ResolvedJob, asks_for_gpus: Callable[[Manifest], bool]) -
                 raise Refused.at(at, "no quota would count the GPUs of this claim; ask with `gpu`")
 
 
-def _complete(spec: ResolvedJob, name: str, clusters: _Clusters) -> ResolvedRole:
+def _complete(spec: ResolvedJob, name: str, destinations: Sequence[Destination]) -> ResolvedRole:
     role = spec.roles[name]
     for resource in role.resources:
         if resource not in _NATIVE and "/" not in resource and "hugepages-" not in resource:
@@ -123,24 +144,31 @@ def _complete(spec: ResolvedJob, name: str, clusters: _Clusters) -> ResolvedRole
             message = f"Kubernetes has no such resource; use the name that nodes give, like {hint}"
             raise Refused.at(("roles", name, "resources", resource), message)
     overhead: Amounts = {}
-    for cluster, runtimes in clusters:
-        add(overhead, excess(_overhead(spec, name, cluster, runtimes), overhead))
+    for each in destinations:
+        add(overhead, excess(_overhead(spec, name, each), overhead))
     role = role.replace(overhead=Resources(overhead))
+    stated = (pod_patch.at(p, "spec", "containers") or () for p in pod_patch.patches(spec, name))
+    ports = (port for some in stated for each in some for port in each.get("ports", ()))
+    if any(port.get("hostPort") for port in ports):
+        role = role.replace(max_per=role.max_per | {NODE_LABEL: 1})
     if role.resources.get(GPU) or role.resources.get(GPU_MEMORY):
-        role = _with_gpu_rules(role, name, [cluster for cluster, _ in clusters])
+        role = _with_gpu_rules(role, name, [each.cluster for each in destinations])
     elif any(map(devices.is_mig, role.request)):
         role = role.replace(tolerate=tuple(dict.fromkeys((*role.tolerate, "nvidia.com/gpu"))))
     return role
 
 
-def _overhead(spec: ResolvedJob, name: str, cluster: ClusterSpec, runtimes: Overheads) -> Amounts:
+def _overhead(spec: ResolvedJob, name: str, destination: Destination) -> Amounts:
+    cluster = destination.cluster
     try:
-        pod = msgspec.convert(manifest.sized(cluster, spec, name)["spec"], PodSpec)
+        sized = manifest.sized(cluster, spec, name, destination.rules)
+        pod = msgspec.convert(sized["spec"], PodSpec)
         request = pod_request(pod)
     except ValueError as error:
         raise Refused.at(("pod", "patch"), str(error)) from None
     if pod.overhead is None:
-        add(request, runtimes.get(pod.runtime_class_name, {}))
+        add(request, destination.runtimes.get(pod.runtime_class_name, {}))
+    add(request, destination.claimed(pod.resource_claims))
     stated = {CPU: MILLI} | dict(spec.roles[name].resources.items())
     return devices.from_kubernetes(cluster, excess(request, devices.to_kubernetes(cluster, stated)))
 
@@ -150,7 +178,7 @@ def _with_gpu_rules(role: ResolvedRole, name: str, clusters: Sequence[ClusterSpe
     tolerate = tuple(dict.fromkeys((*role.tolerate, *(c.gpu_resource for c in clusters))))
     role = role.replace(tolerate=tolerate)
     plugins = [cluster.gpu_sharing for cluster in clusters if cluster.gpu_sharing]
-    if not devices.wants_share(role.resources):
+    if not wants_share(role.resources):
         sliced = {devices.SHARING_LABEL: "time-slicing"} if plugins else {}
         return role.replace(avoid=role.avoid | sliced)
     at = ("roles", name, "resources", GPU if GPU in role.resources else GPU_MEMORY)

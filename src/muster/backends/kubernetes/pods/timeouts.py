@@ -11,6 +11,7 @@ import math
 from muster.backends.kubernetes.api.objects import Pod
 from muster.backends.kubernetes.pods import names
 from muster.backends.kubernetes.pods.patching import Manifest, merged
+from muster.backends.kubernetes.pods.pod_status import started_at
 from muster.backends.kubernetes.pods.user_spec import in_main
 from muster.model.cluster import ClusterSpec
 from muster.model.job.pod import OWN_DIRECTORY
@@ -19,6 +20,7 @@ from muster.model.job.resolved import ResolvedJob
 _ANNOTATION = f"{names.PREFIX}stop-after-seconds"
 _VOLUME = "muster-timeout"
 _MAX_SECONDS = 2**31 - 1
+_LONGEST_START = 1800  # the field counts the pull of the image too, which a timeout does not
 
 
 def limited(pod: Manifest, cluster: ClusterSpec, spec: ResolvedJob, role: str) -> Manifest:
@@ -26,7 +28,8 @@ def limited(pod: Manifest, cluster: ClusterSpec, spec: ResolvedJob, role: str) -
         return pod
     shares_processes = pod["spec"].get("shareProcessNamespace") or pod["spec"].get("hostPID")
     if spec.roles[role].runs_entrypoint or shares_processes:
-        return merged({"spec": {"activeDeadlineSeconds": seconds}}, pod)
+        limit = min(seconds + _LONGEST_START, _MAX_SECONDS)
+        return merged({"spec": {"activeDeadlineSeconds": limit}}, pod)
     source = {"fieldPath": f"metadata.annotations['{_ANNOTATION}']"}
     volume = {"name": _VOLUME, "downwardAPI": {"items": [{"path": "seconds", "fieldRef": source}]}}
     mount = {"name": _VOLUME, "mountPath": f"{OWN_DIRECTORY}/timeout", "readOnly": True}
@@ -45,7 +48,9 @@ def patch_for(pod: Pod, cluster: ClusterSpec, timeout: float | None) -> Manifest
 def can_reach(pod: Pod, cluster: ClusterSpec, timeout: float | None) -> bool:
     """Whether Kubernetes would let the pod run for that long."""
     fixed = pod.spec.active_deadline_seconds
-    return fixed is None or (_seconds(cluster, timeout) or math.inf) <= fixed
+    began, working = pod.status.start_time, started_at(pod)
+    spent = working - began.timestamp() if began and working else _LONGEST_START
+    return fixed is None or spent + (_seconds(cluster, timeout) or math.inf) <= fixed
 
 
 def _seconds(cluster: ClusterSpec, timeout: float | None) -> int | None:

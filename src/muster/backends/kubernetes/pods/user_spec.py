@@ -49,8 +49,8 @@ def networked(network: ResolvedNetwork | None) -> Manifest:
             resources={"requests": devices, "limits": devices},
             securityContext={"capabilities": {"add": ["IPC_LOCK"]}},
         )
-    if network and network.host:  # with the usual policy, it would not find its peers' names
-        part = merged(part, {"spec": {"hostNetwork": True, "dnsPolicy": "ClusterFirstWithHostNet"}})
+    if network and network.host:
+        part = merged(part, {"spec": {"hostNetwork": True}})
     if network and network.attach:
         part["metadata"] = {
             "annotations": {"k8s.v1.cni.cncf.io/networks": ",".join(network.attach)}

@@ -12,22 +12,28 @@ from muster.backends import masking
 from muster.backends.kubernetes.api.client import MERGE
 from muster.backends.kubernetes.api.errors import ApiError, NotSent, ObjectNotFound
 from muster.backends.kubernetes.api.objects import Pod, pod_path
+from muster.backends.kubernetes.budgets import Budgets, guard_in
 from muster.backends.kubernetes.logs.log_capture import Log, LogCapture
 from muster.backends.kubernetes.nodes import convert
 from muster.backends.kubernetes.pods import names, pod_status, timeouts
 from muster.backends.kubernetes.pods.pod_status import StartProblem, Termination
 from muster.backends.kubernetes.tasks import removal
+from muster.backends.kubernetes.tasks.obstacles import Obstacles
 from muster.backends.kubernetes.tasks.starter import Starter
 from muster.backends.kubernetes.tasks.task import StartRequest, Task
 from muster.backends.kubernetes.view import ClusterView
 from muster.backends.protocol import Listener
 from muster.model.job.pod_patch import readiness_probe
-from muster.model.reports import AttemptDelayed, AttemptReady, AttemptReclaimed
+from muster.model.reports import AttemptDelayed, AttemptKept, AttemptReady, AttemptReclaimed
 from muster.model.state.job import Attempt, AttemptStarted, Outcome
+from muster.model.units import round_duration
 
 _WATCH_LAG = 30.0  # after this long, a pod that was made and never seen is asked for
 _ASK_BUDGET_EVERY = 5.0
 _RETRY_DELIVERY_AFTER = 1.0
+_UNSCHEDULABLE_FOR = 10.0  # then the job looks for another node
+_USUAL_PEER_WAIT = 20.0
+_NODE_IS_DOWN = "is on a node that is down"
 
 Next = Termination | float | None  # the task's end, or in how many seconds to look again
 
@@ -38,12 +44,16 @@ class TaskReconciler:
         view: ClusterView,
         starter: Starter,
         capture: LogCapture,
+        obstacles: Obstacles,
+        budgets: Budgets,
         emit: Listener,
         directory_of: Callable[[Attempt], Path],
     ) -> None:
         self._view = view
         self._starter = starter
         self._capture = capture
+        self._obstacles = obstacles
+        self._budgets = budgets
         self._emit = emit
         self._directory_of = directory_of
 
@@ -58,6 +68,7 @@ class TaskReconciler:
         gone = pod.key not in self._view.pods.objects
         if pod.finished or gone or (pod.deleting and not pod.spec.node_name):
             return await self._conclude(task, pod)
+        self._notice_node(task)
         overdue = self._overdue(task, pod)
         if isinstance(overdue, Termination):
             return overdue
@@ -67,6 +78,8 @@ class TaskReconciler:
             step = await self._remove(task, pod)
         else:
             self._notice_reclaim(task)
+            if task.attempt.stop_cause is None:  # an eviction may have been withdrawn
+                task.first_stop_at = None
             if patch := timeouts.patch_for(pod, self._view.spec, task.timeout):
                 await self._view.client.call("PATCH", pod.path, patch, content_type=MERGE)
             step = None if task.has_run else await self._prepare(task, pod)
@@ -151,6 +164,15 @@ class TaskReconciler:
             if readiness_probe(task.job.spec, task.attempt.role):
                 self._emit(AttemptReady(*task.attempt.identity))
 
+    def _notice_node(self, task: Task) -> None:
+        if self._view.down_for(task.node) is not None:
+            task.was_cut_off |= task.attempt.stop_cause is Outcome.STOPPED
+            limit = round_duration(self._view.spec.node_timeout)
+            then = f"; it is given up after {limit}" if _replaceable(task) else ""
+            self._delay(task, f"{_NODE_IS_DOWN}, {task.attempt.node}{then}")
+        elif task.last_delay.startswith(_NODE_IS_DOWN):
+            self._delay(task, "")
+
     def _notice_reclaim(self, task: Task) -> None:
         node = self._view.nodes.objects.get(task.node)
         notice = node and convert.reclaim_notice(self._view.spec, node)
@@ -166,6 +188,8 @@ class TaskReconciler:
             up = task.node in self._view.nodes.objects and self._view.down_for(task.node) is None
             await self._capture.finish(task.log, reachable=up)
         ending = task.verdict or pod_status.ending(pod, task.stop_at is not None)
+        if task.was_cut_off and ending.outcome in (Outcome.STOPPED, Outcome.FAILED):
+            ending = Termination(Outcome.LOST, f"was cut off with node {task.node}")
         if not task.job.spec.has_secrets:
             return ending
         mask = masking.mask_of(self._directory_of(task.attempt))
@@ -187,11 +211,19 @@ class TaskReconciler:
         wraps_up = task.attempt.wraps_up and task.has_run and not task.verdict
         if wraps_up and await removal.wrap_up(self._view, pod):
             return _ASK_BUDGET_EVERY
-        asks_budget = task.evict and task.has_run and not task.reclaim_reported
-        if kept := await removal.delete_or_evict(
-            self._view, pod, task.stop_at if asks_budget else None
-        ):
+        # A gang that has lost a task is down already, so a budget would keep nothing available.
+        is_whole = task.job.live >= min(len(task.job.attempts), task.job.spec.min_tasks)
+        asks_budget = task.evict and task.has_run and is_whole and not task.reclaim_reported
+        since = task.first_stop_at = task.first_stop_at or task.stop_at
+        if task.stop_at and task.stop_at != since:
+            left = task.stop_at + _ASK_BUDGET_EVERY - time.monotonic()
+            if asks_budget and left > 0:
+                return left
+        if kept := await removal.delete_or_evict(self._view, pod, since if asks_budget else None):
             self._delay(task, kept)
+            task.stop_at = None
+            self._budgets.note_refusal(pod.metadata.namespace, task.attempt.job)
+            self._emit(AttemptKept(*task.attempt.identity, guard_in(self._view.spec)))
             return _ASK_BUDGET_EVERY
         task.deleted_at = time.monotonic()
         return self._view.spec.stuck_timeout
@@ -201,21 +233,38 @@ class TaskReconciler:
         retry = None
         if problem is None and pod.state_of(names.HELPER).running:
             problem = await self._serve_helper(task, pod)
-            retry = problem and _RETRY_DELIVERY_AFTER
+            retry = _RETRY_DELIVERY_AFTER if problem else self._notice_peer_wait(task)
         if problem is None:
             # Between two tries at an image its container shows no problem, so the clock runs on.
             if task.problem is None or pod_status.has_passed(task.problem, pod):
                 task.problem = None
-                return None
+                return retry
         elif task.problem is None or task.problem.kind != problem.kind:
             task.problem, task.problem_since = problem, time.monotonic()
             self._delay(task, problem.message)
         assert task.problem is not None
-        left = task.problem_since + self._view.spec.start_timeout - time.monotonic()
+        limit = self._view.spec.start_timeout
+        is_misplaced = task.problem.kind == "schedule" and task.problem.outcome is Outcome.LOST
+        limit = min(limit, _UNSCHEDULABLE_FOR) if is_misplaced else limit
+        left = task.problem_since + limit - time.monotonic()
+        if is_misplaced and left <= 0:
+            why = f"its pod {task.problem.message}"
+            role, namespace = task.attempt.role, pod.metadata.namespace
+            self._obstacles.note_refusal(task.job, namespace, role, task.node, why)
+            task.problem = replace(task.problem, outcome=Outcome.DEFERRED)
         if problem is not None and (left <= 0 or problem.hopeless):
             task.verdict = Termination(task.problem.outcome, task.problem.message)
             return 0
         return retry or (left if left > 0 else None)
+
+    def _notice_peer_wait(self, task: Task) -> float | None:
+        if not (task.request and task.request.peers):
+            return None
+        task.helper_since = task.helper_since or time.monotonic()
+        if (left := task.helper_since + _USUAL_PEER_WAIT - time.monotonic()) > 0:
+            return left
+        self._delay(task, "waits for its peers' pods to start, and their names to resolve")
+        return None
 
     async def _serve_helper(self, task: Task, pod: Pod) -> StartProblem | None:
         try:

@@ -29,11 +29,12 @@ _WITHOUT_FINALIZER = {"metadata": {"$deleteFromPrimitiveList/finalizers": [names
 async def delete_or_evict(view: ClusterView, pod: Pod, preempted_at: float | None) -> str | None:
     """Delete a pod, or say what keeps it. Disruption budgets may delay a preemption."""
     limit = view.spec.budget_timeout
-    if preempted_at is None or time.monotonic() - preempted_at >= limit:
+    if preempted_at is None or (limit is not None and time.monotonic() - preempted_at >= limit):
         await view.client.delete(pod.path, pod.metadata.uid)
         return None
     objection = await _evict(view.client, pod)
-    return objection and f"is kept for up to {round_duration(limit)}: {objection}"
+    how_long = "" if limit is None else f" for up to {round_duration(limit)}"
+    return objection and f"is kept{how_long}: {objection}"
 
 
 async def wrap_up(view: ClusterView, pod: Pod) -> bool:

@@ -16,6 +16,7 @@ from typing import BinaryIO
 from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.exec import output_of
 from muster.backends.kubernetes.api.objects import Pod, pods_path, services_path
+from muster.backends.kubernetes.namespaces import Namespaces
 from muster.backends.kubernetes.nodes.inventory import Inventory
 from muster.backends.kubernetes.pods import devices, init_containers, manifest, names
 from muster.backends.kubernetes.pods.init_containers import SECRETS_FILE, CodeLink
@@ -53,7 +54,8 @@ logger = logging.getLogger(__name__)
 
 
 class Starter:
-    def __init__(self, view: ClusterView, inventory: Inventory) -> None:
+    def __init__(self, view: ClusterView, inventory: Inventory, namespaces: Namespaces) -> None:
+        self._namespaces = namespaces
         self._view = view
         self._inventory = inventory
         self._uploads = CodeUploads()
@@ -91,8 +93,9 @@ class Starter:
         job, key = launch.job, (launch.attempt.role, request.namespace)
         templates, spec = self._templates.setdefault(job.id, {}), job.spec
         if key not in templates or templates[key][0] is not spec:  # a service may be revised
+            rules = self._namespaces.rules(request.namespace)
             fresh = manifest.template(
-                view.spec, view.installation, job, *key, bool(request.code), request.check
+                view.spec, view.installation, job, key[0], rules, bool(request.code), request.check
             )
             templates[key] = spec, fresh
         taints = found.spec.taints if (found := view.nodes.objects.get(node)) else ()
@@ -102,7 +105,7 @@ class Starter:
             shared = replace(shared, needs_scheduler=True)
         pod = manifest.pod(shared, launch, node, request.peers, taints)
         if by_claim:
-            pod = await self._inventory.dynamic_gpus.claim_instead(pod)
+            pod = await self._inventory.dynamic.claim_instead(pod)
         if uploaded:
             pod = init_containers.fetching(pod, uploaded)
         await view.client.create(pods_path(request.namespace), pod)

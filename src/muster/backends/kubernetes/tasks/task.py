@@ -48,6 +48,7 @@ class Task:
     skips_peer_wait: bool = False  # a peer has finished, and so will never resolve
     peer_wait_ended: bool = False
     warning: str = ""
+    helper_since: float | None = None  # when its init container was first seen to run
     problem: StartProblem | None = None
     problem_since: float = 0.0
     last_delay: str = ""
@@ -56,6 +57,8 @@ class Task:
     ready_reported: bool = False
 
     stop_at: float | None = None  # when it was told to stop
+    first_stop_at: float | None = None  # of the stops that a budget has refused since
+    was_cut_off: bool = False  # its node was down when its job needed it to stop
     evict: bool = False  # it is being preempted, so disruption budgets have a say
     deleted_at: float | None = None  # when Muster deleted its pod, or first saw that someone had
     verdict: Termination | None = None  # settled before its pod is over

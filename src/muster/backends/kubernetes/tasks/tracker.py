@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Sequence
 
 from muster.backends.kubernetes.api.objects import KubeNode, Pod, WarningEvent
+from muster.backends.kubernetes.budgets import Budgets
 from muster.backends.kubernetes.logs.log_capture import LogCapture
-from muster.backends.kubernetes.nodes.inventory import Inventory
+from muster.backends.kubernetes.namespaces import Namespaces
+from muster.backends.kubernetes.nodes.inventory import Charge, Inventory
 from muster.backends.kubernetes.pods import devices, names
 from muster.backends.kubernetes.pods.pod_status import Termination
 from muster.backends.kubernetes.reconciler import Reconciler
+from muster.backends.kubernetes.tasks.obstacles import Obstacles
 from muster.backends.kubernetes.tasks.reconcile import TaskReconciler, plausible
 from muster.backends.kubernetes.tasks.removal import GarbageCollector
 from muster.backends.kubernetes.tasks.sampler import Sampler
@@ -27,15 +30,30 @@ _WARNINGS = {"fieldSelector": "type=Warning,involvedObject.kind=Pod"}
 class TaskTracker:
     """Lives on the cluster's event loop."""
 
-    def __init__(self, view: ClusterView, inventory: Inventory, services: BackendServices) -> None:
+    def __init__(
+        self,
+        view: ClusterView,
+        inventory: Inventory,
+        services: BackendServices,
+        namespaces: Namespaces,
+        obstacles: Obstacles,
+        budgets: Budgets,
+    ) -> None:
+        self._obstacles = obstacles
         self.by_name: dict[str, Task] = {}  # by pod name, until their ends are stored
         self.capture = LogCapture(view.client, services.log_limit, services.archive)
         self._view = view
         self._inventory = inventory
-        self._starter = Starter(view, inventory)
+        self._starter = Starter(view, inventory, namespaces)
         self._sampler = Sampler(view, inventory.emit)
         self._steps = TaskReconciler(
-            view, self._starter, self.capture, inventory.emit, services.home.directory_of
+            view,
+            self._starter,
+            self.capture,
+            obstacles,
+            budgets,
+            inventory.emit,
+            services.home.directory_of,
         )
         self._reconciler = Reconciler(self._step)
         self._unfinished: set[str] = set()  # jobs, which keep their Service between runs
@@ -75,7 +93,13 @@ class TaskTracker:
         self.wake_all()
         self.gc.check_all()
 
-    def start(self, requests: Iterable[StartRequest], peer_has_finished: bool) -> None:
+    def start(self, requests: Sequence[StartRequest], peer_has_finished: bool) -> None:
+        job, attempts = requests[0].launch.job, [each.launch.attempt for each in requests]
+        if names.pod_name(attempts[0]) not in self.by_name:
+            places = {(attempt.role, attempt.node) for attempt in attempts}
+            if objection := self._obstacles.objection(job, requests[0].namespace, places):
+                self.refuse(job, attempts, objection, Outcome.DEFERRED)
+                return
         for request in requests:
             job, attempt = request.launch.job, request.launch.attempt
             task = self.by_name.get(names.pod_name(attempt)) or self._add(job, attempt)
@@ -87,11 +111,11 @@ class TaskTracker:
                     self._unstarted.setdefault(job.id, set()).add(task)
                 self._reconciler.wake(task.name)
 
-    def refuse(self, job: Job, attempts: Iterable[Attempt], message: str) -> None:
+    def refuse(self, job: Job, attempts: Iterable[Attempt], why: str, outcome: Outcome) -> None:
         for attempt in attempts:
             task = self.by_name.get(names.pod_name(attempt)) or self._add(job, attempt)
             if task.pod is None and task.ending is None and not task.maybe_created:
-                self._end(task, Termination(Outcome.CANNOT_START, f"could not start: {message}"))
+                self._end(task, Termination(outcome, f"could not start: {why}"))
 
     def stop(self, attempt: Attempt) -> None:
         # An attempt that is not known has ended, and its report has been taken.
@@ -112,6 +136,7 @@ class TaskTracker:
 
     def finish_job(self, job: str) -> None:
         self._unfinished.discard(job)
+        self._obstacles.forget(job)
         self.gc.check_job(job)
 
     def wake_all(self) -> None:
@@ -199,9 +224,9 @@ class TaskTracker:
             task.pod, task.maybe_created = pod, True
         return task
 
-    def _cover(self, pod: Pod) -> Mapping[str, int] | None:
+    def _cover(self, pod: Pod) -> Charge | None:
         task = self._task_of(pod)
-        return task.charged if task and task.ending is None else None
+        return (task.attempt.job, task.charged) if task and task.ending is None else None
 
     def _needs_pod(self, pod: Pod) -> bool:
         return not self._inventory.adopted or self._task_of(pod) is not None

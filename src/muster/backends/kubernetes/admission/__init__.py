@@ -1,0 +1,1 @@
+"""Admits objects that wait suspended. Their own controllers make the pods."""

@@ -1,0 +1,1 @@
+"""Where a pod may run, by the hard constraints that kube-scheduler has."""

@@ -1,0 +1,1 @@
+"""Serves jobs and queues that are objects of a Kubernetes cluster."""
