@@ -118,4 +118,4 @@ def _one_line(text: str) -> str:
 
 if __name__ == "__main__":
     for name, text in files().items():
-        Path(__file__).with_name(name).write_text(text)
+        (Path(__file__).parent / name).write_text(text)

@@ -133,7 +133,7 @@ def test_a_gang_that_a_quota_lets_in_partly_is_rolled_back_and_waits(muster, spa
     assert (job.state, job.retries_used) == ("succeeded", 0)
 
 
-def test_a_disruption_budget_holds_off_a_preemption_but_not_for_ever(muster, space):
+def test_a_budget_may_be_given_a_timeout_and_a_stop_that_nobody_needs_is_withdrawn(muster, space):
     muster.client.apply_cluster(space.settings(budget_timeout="1h"))
     muster.client.apply_queues({"queues": [{"name": "one", "max": {"cpu": "10m"}}]})
     budget = {"minAvailable": 1, "selector": {}}
@@ -145,6 +145,11 @@ def test_a_disruption_budget_holds_off_a_preemption_but_not_for_ever(muster, spa
 
     until(lambda: "disruption budget" in muster.events(victim), "the budget's objection")
     assert "deletionTimestamp" not in space.get("pods", pod)["metadata"]
+    muster.client.cancel(urgent)
+    until(lambda: "no job needs its place" in muster.events(victim), "the stop to be withdrawn")
+    assert muster.client.status(victim).tasks[0].state == "running"
+
+    urgent = muster.submit("true", queue="one", priority=1)
     muster.client.apply_cluster(space.settings(budget_timeout=0))
     assert muster.wait(urgent).state == "succeeded"
     assert muster.client.status(victim).preemptions == 1

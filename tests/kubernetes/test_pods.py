@@ -64,7 +64,7 @@ def test_a_container_that_is_being_shrunk_counts_at_what_it_still_has():
 def test_c16_the_cases_own_numbers():
     inits = [sidecar("500m") | {"name": "proxy"}, cpu("4", name="init")]
     patch = {"spec": {"initContainers": inits, "runtimeClassName": "sandbox"}}
-    clusters = [(ClusterSpec(name="east"), {"sandbox": {"cpu": 250}})]
+    clusters = [resolve.Destination(ClusterSpec(name="east"), {"sandbox": {"cpu": 250}})]
 
     once = resolve.admit(job(resources={"cpu": 2}, pod={"patch": patch}), clusters)
 
@@ -84,7 +84,7 @@ def test_a_request_that_no_pod_can_make_is_refused(resources, sharing, words):
     cluster = ClusterSpec.parse({"name": "east", "gpu_sharing": sharing})
 
     with pytest.raises(InvalidInput, match=words):
-        resolve.admit(job(resources=resources), [(cluster, {})])
+        resolve.admit(job(resources=resources), [resolve.Destination(cluster)])
 
 
 PROCESSES = (

@@ -58,6 +58,15 @@ class ExternalPods:
         found = self.space.cluster.http.get(f"{self._groups(kind)}/{name}").json()
         return found.get("status", {}).get("phase")
 
+    def priority(self, value, policy="PreemptLowerPriority"):
+        """The name of a PriorityClass that the API server has come to know."""
+        space, name = self.space, f"{self.space.name}-{policy.lower()}"
+        space.create("priorityclasses", name, value=value, preemptionPolicy=policy)
+        spec = {"priorityClassName": name, "containers": [{"name": "a", "image": "a"}]}
+        trial = {"json": {"metadata": {"name": "a"}, "spec": spec}, "params": {"dryRun": "All"}}
+        until(lambda: space.cluster.http.post(space.path("pods"), **trial).is_success, "the class")
+        return name
+
     def cap_queue(self, **quota):
         """The queue that this namespace's pods go to."""
         self.muster.client.apply_queues({"queues": [{"name": self.space.name, "max": quota}]})

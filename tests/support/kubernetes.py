@@ -36,6 +36,12 @@ _GROUPS = {
     "poddisruptionbudgets": "/apis/policy/v1",
     "priorityclasses": "/apis/scheduling.k8s.io/v1",
     "runtimeclasses": "/apis/node.k8s.io/v1",
+    "jobs": "/apis/batch/v1",
+    "deployments": "/apis/apps/v1",
+    **dict.fromkeys(
+        ("storageclasses", "csinodes", "csidrivers", "csistoragecapacities"),
+        "/apis/storage.k8s.io/v1",
+    ),
     **dict.fromkeys(
         ("deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates"),
         "/apis/resource.k8s.io/v1",
@@ -47,7 +53,8 @@ _GROUPS = {
 }
 _UNSCOPED = (
     "nodes", "namespaces", "persistentvolumes", "priorityclasses", "runtimeclasses",
-    "clusterroles", "clusterrolebindings", "deviceclasses", "resourceslices",
+    "clusterroles", "clusterrolebindings", "deviceclasses", "resourceslices", "storageclasses",
+    "csinodes", "csidrivers",
 )  # fmt: skip
 _CLUSTERS = pytest.StashKey()
 
@@ -191,6 +198,17 @@ class Space:
         reply = self.cluster.http.delete(self.path(kind, name), params=query)
         assert reply.status_code == 404 or _checked(reply)
 
+    def kubectl(self, *arguments, **options):
+        command = "kubectl", "--namespace", self.name, "--cache-dir", self.cluster.bed.folder / "kc"
+        return self.cluster.bed.run(*command, *arguments, **options)
+
+    def apply(self, *objects, **options):
+        return self.kubectl("apply", "-f", "-", input=yaml.safe_dump_all(objects), **options)
+
+    def events_of(self, name):
+        events = (e for e in self.list("events") if e["involvedObject"]["name"] == name)
+        return "\n".join(event["message"] for event in events)
+
     def pods(self, job):
         return self.list("pods", job=job.id)
 
@@ -281,6 +299,8 @@ class Space:
             relay.close()
 
     def close(self):
+        for kind in ("jobs", "deployments"):
+            self.cluster.http.delete(self.path(kind), params={"propagationPolicy": "Background"})
         for pod in self.list("pods"):
             name = pod["metadata"]["name"]
             self.cluster.http.patch(

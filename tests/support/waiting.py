@@ -8,10 +8,12 @@ _ENDED = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
 
 
 def until(condition, what="the condition", patience=120):
-    """Return the first true value of `condition`."""
+    """Return the first true value of `condition`. `what` may be a function, for a late look."""
     deadline, pause = time.monotonic() + patience, 0.01
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        assert time.monotonic() < deadline, (
+            f"gave up waiting for {what() if callable(what) else what}"
+        )
         time.sleep(pause)
         pause = min(pause * 1.3, 0.25)  # looking takes CPU from what is looked for
     return value

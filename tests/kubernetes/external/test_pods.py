@@ -1,7 +1,10 @@
 """Single pods that name Muster as their scheduler."""
 
+import json
+
 import pytest
 
+from muster.backends.kubernetes.external.objects import decode_pod
 from tests.support.external_pods import FOREVER
 from tests.support.waiting import until
 
@@ -149,18 +152,60 @@ def test_pods_that_come_at_once_are_spread_within_their_skew(external, space):
 
 
 def test_a_pod_that_cannot_be_placed_rightly_is_told_and_left_alone(external):
-    beside = about("db") | {"namespaceSelector": {"matchLabels": {"team": "a"}}}
-    external.idle_pod("sociable", affinity={"podAffinity": {REQUIRED: [beside]}})
+    external.idle_pod("claimant", resourceClaims=[{"name": "a", "resourceClaimName": "a"}])
     external.idle_pod("huge", gpus=99)
     external.idle_pod("garbled", labels={"muster.dev/group": "g", "muster.dev/min-members": "many"})
     external.idle_pod("gated", schedulingGates=[{"name": "example.com/later"}])
-    external.until_event("sociable", "cannot honour a namespaceSelector")
-    external.until_event("huge", "99 GPUs")
+    external.until_event("claimant", "only kube-scheduler allocates")
+    assert external.until_event("huge", "99 GPUs").startswith("a task needs")
     external.until_event("garbled", "'many' must be a whole number")
     assert not external.bound()
 
     external.space.patch("pods", "gated", {"spec": {"schedulingGates": None}})
     external.until_bound("gated")
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"workloadRef": {"name": "a"}}, "the field workloadRef"),
+        ({"tolerations": [{"key": "a", "operator": "Gt", "value": "1"}]}, "the operator Gt"),
+        ({"affinity": {"nodeAffinity": {"requiredAlways": {}}}}, "nodeAffinity.requiredAlways"),
+    ],
+)
+def test_what_a_later_kubernetes_adds_is_noticed(spec, words):
+    [unknown] = decode_pod(json.dumps({"spec": spec}).encode()).unknown
+    assert words in unknown
+
+
+def test_an_ordinary_label_called_queue_names_none(external, space):
+    external.idle_pod("mailer", labels={"queue": "emails"})
+    external.until_bound("mailer")
+    assert external.job("mailer").queue == space.name
+
+
+def test_no_pod_of_a_gang_is_bound_before_all_have_their_volumes(external, space):
+    kind = {"provisioner": "example.com/slow", "volumeBindingMode": "WaitForFirstConsumer"}
+    space.create("storageclasses", space.name, **kind)
+    storage = {"accessModes": ["ReadWriteOnce"], "storageClassName": space.name}
+    size = {"storage": "1Gi"}
+    space.create("persistentvolumeclaims", "data", spec=storage | {"resources": {"requests": size}})
+    labels = {"muster.dev/group": "g", "muster.dev/min-members": "2"}
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    external.idle_pod("plain", labels=labels)
+    external.pod("reader", labels=labels, volumes=volumes)
+
+    def claim():
+        return space.get("persistentvolumeclaims", "data")["metadata"]
+
+    until(lambda: "volume.kubernetes.io/selected-node" in claim().get("annotations", {}), "a node")
+    until(lambda: "waits for a volume" in external.job("g").reason, "the job to say so")
+    assert not external.bound()
+
+    owner = {key: claim()[key] for key in ("name", "namespace", "uid")}
+    made = storage | {"capacity": size, "hostPath": {"path": "/tmp"}, "claimRef": owner}
+    space.create("persistentvolumes", space.name, spec=made)
+    external.until_bound("plain", "reader")
 
 
 def test_a_pod_follows_its_volume(external, space):
@@ -193,14 +238,44 @@ def test_a_higher_priority_evicts_a_pod_unless_it_is_protected(external, muster,
     external.until_bound("protected")
     external.pod("victim", gpus=1)
     external.until_bound("victim")
-    space.create("priorityclasses", space.name, value=100)
-    trial = {"priorityClassName": space.name, "containers": [{"name": "a", "image": "a"}]}
-    dry_run = {"json": {"metadata": {"name": "a"}, "spec": trial}, "params": {"dryRun": "All"}}
-    until(lambda: space.cluster.http.post(space.path("pods"), **dry_run).is_success, "the class")
-    external.pod("urgent", gpus=1, priorityClassName=space.name)
+    external.pod("patient", gpus=1, priorityClassName=external.priority(100, "Never"))
+    external.until_event("patient", "in queue")
+    assert set(external.bound()) == {"protected", "victim"}
+    space.delete("pods", "patient")
+    external.pod("urgent", gpus=1, priorityClassName=external.priority(100))
 
     assert set(external.until_bound("urgent")) == {"protected", "urgent"}
     assert "higher priority" in external.job("victim").reason
+
+
+def test_a_pod_that_a_budget_guards_is_no_victim_until_the_budget_goes(external, space):
+    external.cap_queue(gpu=2)
+    for name in ("free", "guarded"):  # the younger would go first
+        external.pod(name, gpus=1, labels={"app": name})
+        external.until_phase(name, "Running")
+    budget = {"minAvailable": 1, "selector": {"matchLabels": {"app": "guarded"}}}
+    space.create("poddisruptionbudgets", "keep", spec=budget)
+    urgent = external.priority(100)
+
+    external.pod("first", gpus=1, priorityClassName=urgent)
+    assert set(external.until_bound("first")) == {"guarded", "first"}
+    external.pod("second", gpus=1, priorityClassName=urgent)
+    external.until_event("second", "in queue")
+    assert (external.job("guarded").state, external.job("guarded").reason) == ("running", "")
+
+    space.delete("poddisruptionbudgets", "keep")
+    assert set(external.until_bound("second")) == {"first", "second"}
+
+
+def test_pods_of_another_scheduler_use_up_their_namespaces_quota(external, muster, space):
+    external.cap_queue(gpu=4)
+    external.idle_pod("outsider", gpus=8, schedulerName="default-scheduler")
+    until(lambda: muster.client.queues()[0].used.get("gpu") == 8000, "the queue to be charged")
+
+    external.idle_pod("insider", gpus=1)
+    external.until_event("insider", "4 GPUs")
+    space.delete("pods", "outsider", gracePeriodSeconds=0)
+    external.until_bound("insider")
 
 
 def test_cancelling_its_job_deletes_a_pod_whether_it_runs_or_waits(external, muster, space):
