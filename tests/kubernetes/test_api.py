@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,49 @@ def with_informer(kubeconfig, space, scenario):
 
 def lists(relay):
     return [line for line in relay.requests if "limit=" in line]
+
+
+PLUGIN = """#!/bin/sh
+cd "$(dirname "$0")"; [ ! -e broken ] || exit 1
+echo "$KUBERNETES_EXEC_INFO" >told
+echo '{"apiVersion": "v1", "kind": "ExecCredential",
+  "status": {"token": "good", "expirationTimestamp": "2999-01-01T00:00:00Z"}}'
+"""
+
+
+def test_a_plugin_is_run_as_kubectl_runs_it_and_its_token_outlasts_a_failed_renewal(tmp_path):
+    (tmp_path / "plugin").write_text(PLUGIN)
+    (tmp_path / "plugin").chmod(0o755)
+    plugin = {"apiVersion": "v1", "command": "./plugin", "provideClusterInfo": True}
+    server = {"server": "https://api.invalid"}
+    credentials = Credentials(write_kubeconfig(tmp_path, server, {"exec": plugin}))
+
+    async def before_and_after():
+        first = await credentials.get()
+        (tmp_path / "broken").touch()
+        credentials._access = replace(first, stale_at=0)
+        return first, await credentials.get()
+
+    assert {each.headers["Authorization"] for each in asyncio.run(before_and_after())} == {
+        "Bearer good"
+    }
+    assert json.loads((tmp_path / "told").read_text())["spec"]["cluster"] == server
+
+
+@pytest.mark.parametrize(
+    ("host", "is_proxied"),
+    [("api.invalid", True), ("192.0.2.1", False), ("a.near.invalid", False), ("127.0.0.1", False)],
+)
+def test_the_environments_proxy_is_chosen_as_kubectl_chooses(
+    host, is_proxied, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("https_proxy", "proxy.invalid:3128")
+    monkeypatch.setenv("no_proxy", "192.0.2.0/24,.near.invalid")
+    kubeconfig = write_kubeconfig(tmp_path, {"server": f"https://{host}:6443"}, {})
+
+    proxy = asyncio.run(Credentials(kubeconfig).get()).proxy
+
+    assert proxy == ("http://proxy.invalid:3128" if is_proxied else None)
 
 
 def test_a_long_list_is_read_in_pages(relayed, space, monkeypatch):

@@ -171,6 +171,18 @@ def test_an_oom_kill_is_the_jobs_own_failure(muster, space):
     assert (job.state, job.exit_code, job.tasks[0].state) == ("failed", 137, "out_of_memory")
 
 
+def test_the_output_of_a_pod_that_went_while_no_server_ran_is_marked_as_cut(muster, space):
+    job = muster.submit("[ $MUSTER_ATTEMPT != 1 ] || { echo up; sleep 600; }")
+    pod = running_pod(muster, space, job)
+
+    muster.kill_server()
+    space.patch("pods", pod, {"metadata": {"finalizers": None}})
+    space.delete("pods", pod, gracePeriodSeconds=0)
+
+    assert muster.wait(job).state == "succeeded"
+    assert "may be missing here" in muster.client.logs(job, attempt=1)
+
+
 def test_exit_codes_and_logs_survive_the_servers_absence(muster, space):
     command = f"echo before; {HOLD}; echo after; exit $CODE"
     kept, collected = (muster.submit(command, env={"CODE": code}) for code in (3, 4))

@@ -44,6 +44,9 @@ class Release:
             "cluster": {"namespace": self.jobs.name, "helper_image": IMAGE},
         }
 
+    def namespace(self):
+        return self._stack.enter_context(closing(Space(self.system.cluster)))
+
     def helm(self, *arguments, **options):
         directories = [
             f"HELM_{kind}_HOME={self.folder}/helm" for kind in ("CACHE", "CONFIG", "DATA")
@@ -157,7 +160,11 @@ def test_three_replicas_lose_their_leader_and_are_upgraded_with_no_task_interrup
     system.create("persistentvolumeclaims", "logs", spec=claim)
     release.secret("oidc", {"client-secret": "unused"})
     release.load_image()
+    former, deleted = (release.namespace() for _ in range(2))
     release.apply(
+        namespaces=[former.name, deleted.name],
+        queues={"template": {"pods": {"namespaces": [former.name]}}},
+        enforce=True,
         database={"secret": release.database()},
         tlsSecret=release.certificate(),
         archive={"claim": "logs"},
@@ -181,12 +188,21 @@ def test_three_replicas_lose_their_leader_and_are_upgraded_with_no_task_interrup
     assert client.wait(staged, timeout=240).state == "succeeded"
     until(lambda: client.logs(lasting), "the lasting job")
 
+    left_behind = client.submit(command="sleep 900", pod={"namespace": former.name}, **fields)
+    until(lambda: former.pods(left_behind), "a pod in the namespace that is to be taken out")
+    with pytest.raises(muster.Conflict, match="the chart's `queues`"):
+        client.apply_queues({})
+
     with steady_jobs(client, work):
         deposed = until(lambda: leader(client), "a leader")
         system.delete("pods", first_servers[deposed])
         until(lambda: leader(client) not in (None, deposed), "the next leader")
-        release.apply(cluster=release.values["cluster"] | {"weight": 2})
+        release.apply(cluster=release.values["cluster"] | {"weight": 2}, namespaces=[deleted.name])
         until(lambda: client.clusters()[0].spec.get("weight") == 2, "a new replica to lead")
+
+    client.cancel(left_behind)
+    until(lambda: not former.list("pods"), "the pod in the former namespace to go")
+    deleted.delete("namespaces", deleted.name)
 
     client.exec(lasting, ["touch", "stop"], write=print)
     lasting = client.wait(lasting, timeout=240)

@@ -49,6 +49,15 @@ def test_the_kubelets_own_remarks_are_not_the_tasks_output(tmp_path):
     assert log_files.tail(tmp_path, 100) == b"real\n"
 
 
+def test_output_that_the_node_rotated_away_leaves_a_mark(tmp_path):
+    for line in (b"2030-01-01T00:00:00Z early\n", b"2030-01-01T00:09:00Z late\n"):
+        with closing(LogCursor(tmp_path, 1 << 20)) as cursor:
+            cursor.take(line)
+
+    early, _, mark, late = log_files.tail(tmp_path, 1000).decode().splitlines()
+    assert (early, late, "may be missing here" in mark) == ("early", "late", True)
+
+
 def test_two_leaders_that_copy_one_log_keep_each_byte_once(tmp_path):
     lines = [(b"2030-01-01T00:00:%02dZ" % second, b"%d" % second) for second in range(4)]
     with closing(LogCursor(tmp_path, 1 << 20)) as old:

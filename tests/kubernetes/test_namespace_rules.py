@@ -13,7 +13,7 @@ def until_heard(muster, space):
 
 
 def test_a_limit_ranges_defaults_are_counted_and_never_refuse_a_request(muster, space):
-    [node, *_] = muster.client.nodes()
+    node = next(each for each in muster.client.nodes() if each.cluster == "east")
     memory = str(node.resources["memory"] * 2 // 3)
     defaults = {"defaultRequest": {"memory": memory}, "default": {"cpu": "5m", "memory": memory}}
     space.create("limitranges", "usual", spec={"limits": [{"type": "Container", **defaults}]})
@@ -47,7 +47,7 @@ def test_a_gang_waits_whole_for_its_quota_and_one_that_can_never_fit_is_refused(
     [pod] = until(lambda: space.pods(holder), "the first pod")
     space.until_running(pod["metadata"]["name"])
 
-    with pytest.raises(Refused, match="needs 3 pods, but ResourceQuota few .* allows 2"):
+    with pytest.raises(Refused, match=r"needs 3 pods, but ResourceQuota few .* allows 2"):
         muster.submit("true", replicas=3)
     gang = muster.submit("true", replicas=2)
     why = muster.client.why(gang)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.kubernetes import IMAGE, SMALL
+from tests.support.kubernetes import HOLD, IMAGE, SMALL
 from tests.support.waiting import until
 
 GPU = "nvidia.com/gpu"
@@ -91,7 +91,7 @@ def test_cordons_and_taints_keep_jobs_away_unless_tolerated(muster, space):
 
 
 def test_c10_c19_a_silent_node_is_waited_for_and_then_its_tasks_are_replaced(muster, space):
-    """One outage serves three jobs, since Kubernetes is slow to notice one."""
+    """One outage serves four jobs, since Kubernetes is slow to notice one."""
     space.cluster.bed.run("true")
     muster.client.apply_cluster(space.settings(node_timeout="1h", stuck_timeout="3s"))
     muster.client.apply_queues({"queues": [{"name": "capped", "max": {"gpu": 14}}]})
@@ -101,7 +101,10 @@ def test_c10_c19_a_silent_node_is_waited_for_and_then_its_tasks_are_replaced(mus
     gang = muster.submit(
         "sleep 600", replicas=2, resources=SMALL | {"gpu": 7}, queue="capped", prefer=on("node-2")
     )
-    for job in (lost, kept, gang):
+    peers = {"cut": {"command": "sleep 600", **there}, "left": {"command": HOLD + "; exit 1"}}
+    peers["left"]["select"] = on("node-1")
+    pair = muster.submit(roles={name: role | {"resources": SMALL} for name, role in peers.items()})
+    for job in (lost, kept, gang, pair):
         assert "node-2@east" in [task.node for task in muster.until_state(job, "running").tasks]
     [stuck] = [p["metadata"]["name"] for p in space.pods(gang) if p["spec"]["nodeName"] == "node-2"]
 
@@ -122,6 +125,13 @@ def test_c10_c19_a_silent_node_is_waited_for_and_then_its_tasks_are_replaced(mus
         assert next(q for q in muster.client.queues() if q.name == "capped").used["gpu"] == 14_000
         assert muster.client.status(lost).earlier_attempts == ()
 
+        assert "is on a node that is down, node-2@east" in muster.client.status(lost).reason
+
+        space.release(f"{pair.id}-left-0-1")
+        pair = until(lambda: (s := muster.client.status(pair)).earlier_attempts and s, "a restart")
+        assert (pair.state in ("queued", "starting", "running"), pair.retries_used) == (True, 0)
+        muster.client.cancel(pair)
+
         muster.client.apply_cluster(space.settings(node_timeout="1s"))
         lost = muster.wait(lost)
         assert "was lost with node node-2" in lost.earlier_attempts[0].reason
@@ -134,7 +144,7 @@ def test_c10_c19_a_silent_node_is_waited_for_and_then_its_tasks_are_replaced(mus
     until(lambda: not space.pods(lost) and not space.get("pods", stuck), "the old pods to end")
     assert muster.client.status(lost) == lost
     kept = muster.client.status(kept)
-    assert (kept.state, kept.earlier_attempts) == ("running", ())
+    assert (kept.state, kept.reason, kept.earlier_attempts) == ("running", "", ())
 
 
 def test_the_tasks_of_a_node_that_is_removed_wait_for_another(muster, space):

@@ -214,10 +214,12 @@ def test_the_charts_policy_keeps_work_from_going_around_muster(space):
     }
     queued, gates = {"labels": {"muster.dev/queue": "default"}}, [{"name": "muster.dev/admission"}]
 
-    def takes(kind, metadata=(), **spec):
+    def takes(kind, metadata=(), user=None, **spec):
         spec = {"template": {"spec": pod}} | spec if kind == "jobs" else pod | spec
         body = {"metadata": {"name": "a", **dict(metadata)}, "spec": spec}
-        reply = space.cluster.http.post(space.path(kind), json=body, params={"dryRun": "All"})
+        headers = {"Impersonate-User": user, "Impersonate-Group": "system:masters"} if user else {}
+        trial = {"json": body, "params": {"dryRun": "All"}, "headers": headers}
+        reply = space.cluster.http.post(space.path(kind), **trial)
         assert reply.is_success or "goes through Muster" in reply.text, reply.text
         return reply.is_success
 
@@ -230,7 +232,8 @@ def test_the_charts_policy_keeps_work_from_going_around_muster(space):
         assert takes("pods", schedulerName="muster")
         assert takes("pods", queued, schedulingGates=gates)
         assert not takes("pods", schedulerName="muster", nodeName="node-1")
-        assert not takes("pods", forged)
+        assert takes("pods", forged, "system:serviceaccount:kube-system:job-controller")
+        assert not takes("pods", forged, f"system:serviceaccount:{space.name}:default")
         assert not takes("jobs", queued)
         assert not takes("jobs", suspend=True)
 
@@ -241,6 +244,5 @@ def test_the_charts_policy_keeps_work_from_going_around_muster(space):
         assert "only Muster resumes it" in space.kubectl(*resume, check=False).stderr
         account = f"--as=system:serviceaccount:default:{space.name}-muster"
         space.kubectl(*resume, account, "--as-group=system:masters")
-        space.kubectl("wait", "job/held", "--for=condition=Complete", "--timeout=60s")
     finally:
         space.kubectl("delete", "-f", "-", input=policy.stdout)

@@ -24,7 +24,7 @@ fi
   setsid socat TCP-LISTEN:{port},bind=127.0.0.1,reuseaddr,fork UNIX:$TESTBED_DIR/api.sock &
   echo $! >$TESTBED_DIR.pid
 }} >/dev/null 2>&1 </dev/null
-sed 's|server: "[^"]*"|server: https://127.0.0.1:{port}|' $TESTBED_DIR/kubeconfig >$TESTBED_DIR.config
+sed 's|https://[0-9.:]*|https://127.0.0.1:{port}|' $TESTBED_DIR/kubeconfig >$TESTBED_DIR.config
 echo "kubeconfig: $TESTBED_DIR.config"
 """
 

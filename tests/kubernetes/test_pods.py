@@ -4,15 +4,17 @@ import msgspec
 import pytest
 
 from muster.backends.kubernetes.api.objects import Pod, PodSpec
+from muster.backends.kubernetes.nodes import placeholders
 from muster.backends.kubernetes.nodes.pod_requests import parse_quantity, pod_request
 from muster.backends.kubernetes.pods import permissions, pod_status, resolve
 from muster.backends.kubernetes.pods.patching import merged, typed
 from muster.backends.kubernetes.tasks.sampler import parse_usage
-from muster.model.cluster import ClusterSpec
+from muster.model.cluster import ClusterSpec, Demand
 from muster.model.errors import InvalidInput
 from muster.model.job.pod import PodPolicy
 from muster.model.job.resolve import as_file
 from muster.model.queue.spec import QueueConfig
+from muster.model.resources import Resources
 from muster.model.state.job import Outcome, Usage
 from tests.support.jobs import resolved
 
@@ -85,6 +87,23 @@ def test_a_request_that_no_pod_can_make_is_refused(resources, sharing, words):
 
     with pytest.raises(InvalidInput, match=words):
         resolve.admit(job(resources=resources), [resolve.Destination(cluster)])
+
+
+@pytest.mark.parametrize(
+    ("plugin", "asked"),
+    [("hami", {"nvidia.com/gpu": "2"}), ("time-slicing", {"nvidia.com/gpu.shared": "3"})],
+)
+def test_placeholders_keep_apart_and_ask_only_for_what_nodes_advertise(plugin, asked):
+    pool = {"name": "a", "labels": {"pool": "a"}}
+    sharing = {"plugin": plugin, "slices": 4}
+    cluster = ClusterSpec.parse({"name": "east", "pools": [pool], "gpu_sharing": sharing})
+    halves = Demand("east", "a", Resources({"gpu": 1500}), ("job",), new=True, shares=3)
+
+    [pod] = placeholders._pods(cluster, "own", [halves]).values()
+
+    assert pod["spec"]["containers"][0]["resources"]["requests"] == asked
+    [[term]] = pod["spec"]["affinity"]["podAntiAffinity"].values()
+    assert term["labelSelector"]["matchLabels"] == pod["metadata"]["labels"]
 
 
 PROCESSES = (

@@ -206,8 +206,8 @@ class World:
     def of_kube_scheduler(self, name):
         def answer():
             conditions = self.space.get("pods", name)["status"].get("conditions", ())
-            said = next((c["message"] for c in conditions if c["status"] == "False"), "not found")
-            return "yes" if self.is_placed(name) else "not found" not in said and said
+            said = next((each["message"] for each in conditions if each["status"] == "False"), None)
+            return "yes" if self.is_placed(name) else said
 
         return until(answer, f"kube-scheduler's answer for {name}")
 
@@ -216,7 +216,7 @@ class World:
             return "yes" if self.is_placed(name) else expected != "yes" and events()
 
         def events():
-            return self.space.events_of(name).replace("waits for its turn", "")
+            return self.space.events_of(name)
 
         return until(answer, lambda: f"{name} to be bound: {events()}", patience=40)
 
@@ -234,7 +234,15 @@ class World:
         return job
 
     def trial(self, number):
-        own, seed, name = self.rng.random() < 0.25, self.rng.random(), f"{self.name}-t{number}"
+        """Either may answer before it has heard of a new volume. A true difference comes again."""
+        own, seed = self.rng.random() < 0.25, self.rng.random()
+        for again in range(3):
+            answers, drawn = self.ask_both(f"{self.name}-t{number}-{again}", seed, own)
+            if (answers[0] == "yes") == (answers[1] == "yes"):
+                return answers[0] == "yes"
+        pytest.fail(f"{self.name}, trial {number}: {answers} for {own=} {drawn}")
+
+    def ask_both(self, name, seed, own):
         answers = []
         for scheduler in ("default-scheduler", "muster"):
             self.rng, twin = random.Random(seed), f"{name}-{scheduler[0]}"
@@ -242,14 +250,11 @@ class World:
             if own and answers:
                 answers.append(self.await_job(twin, self.of_own_job(twin, *drawn), answers[0]))
                 continue
-            spec = spec | {"schedulerName": scheduler, "preemptionPolicy": None}
-            self.pod(self.space, twin, labels, spec, ports, {f"example.com/{node}": 1})
-            answers.append(
-                self.of_muster(twin, *answers) if answers else self.of_kube_scheduler(twin)
-            )
+            limits = {f"example.com/{node}": 1}
+            self.pod(self.space, twin, labels, spec | {"schedulerName": scheduler}, ports, limits)
+            answers.append((self.of_muster if answers else self.of_kube_scheduler)(twin, *answers))
             self.space.delete("pods", twin, gracePeriodSeconds=0)
-        assert (answers[0] == "yes") == (answers[1] == "yes"), (name, answers, own, drawn)
-        return answers[0] == "yes"
+        return answers, drawn
 
     def await_job(self, name, job, expected):
         def pods():
@@ -260,7 +265,9 @@ class World:
         client = self.muster.client
         if expected == "yes":
             until(lambda: any(map(self.is_placed, (name, *pods()))), lambda: client.why(job).reason)
-        answer = "yes" if expected == "yes" or pods() or client.status(job).tasks else "no"
+        status = client.status(job)
+        is_tried = status.state != "queued" or status.earlier_attempts
+        answer = "yes" if expected == "yes" or is_tried else "no"
         client.cancel(job)
         for pod in pods():
             ended = {"status": {"phase": "Failed"}}

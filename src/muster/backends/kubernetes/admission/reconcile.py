@@ -83,8 +83,9 @@ class WorkloadReconciler:
             pod_sets = [*workload.adapter.pod_sets(found, self._runtime)]
             if all(each.spec.get("schedulerName") != view.spec.scheduler_name for each in pod_sets):
                 request_of = partial(self._request_of, found.metadata.namespace)
+                nodes, queues = view.nodes.objects, self._inventory.queues
                 workload.planned = desired_job(
-                    workload, pod_sets, view.spec, view.nodes.objects, request_of, priorities
+                    workload, pod_sets, view.spec, nodes, queues, request_of, priorities
                 )
         except InvalidInput as error:
             workload.problem = without_places(error)

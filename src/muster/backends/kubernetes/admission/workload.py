@@ -66,6 +66,7 @@ def desired_job(
     pod_sets: Sequence[PodSet],
     cluster: ClusterSpec,
     nodes: Mapping[str, KubeNode],
+    queues: QueueConfig,
     request_of: Callable[[Manifest], dict[str, int]],
     priorities: Mapping[str, tuple[int, str]],
 ) -> DesiredJob | None:
@@ -86,7 +87,7 @@ def desired_job(
     demand = {name: role.replicas.max for name, role in shapes.items()}
     fields = {
         "name": as_job_name(meta.name) or "pods",
-        "queue": conventions.queue_of(marks, None, QueueConfig()),
+        "queue": conventions.queue_of(marks, None, queues),
         "priority": priority,
         "grace": max(each.spec.get("terminationGracePeriodSeconds", 30) for each in pod_sets),
         "preemptible": conventions.is_preemptible(marks),

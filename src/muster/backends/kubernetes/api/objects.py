@@ -13,6 +13,8 @@ from msgspec import field
 Quantities = Mapping[str, str | int | float]
 T = TypeVar("T")
 
+ANY_ADDRESS = "0.0.0.0"
+
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _DURING = "DuringSchedulingIgnoredDuringExecution"
 _MAX_SHARED = 4096
@@ -85,8 +87,11 @@ class Requirements(Part):
 
 class Port(Part):
     host_port: int = 0
-    host_ip: str = field(default="0.0.0.0", name="hostIP")
-    protocol: str = "TCP"
+    host_ip: str = field(default="", name="hostIP")
+    protocol: str = ""
+
+    def __post_init__(self) -> None:
+        self.host_ip, self.protocol = self.host_ip or ANY_ADDRESS, self.protocol or "TCP"
 
 
 class Container(Part):

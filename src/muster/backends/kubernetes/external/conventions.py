@@ -97,7 +97,8 @@ def queue_of(pod: ExternalPod, group: PodGroup | None, queues: QueueConfig) -> s
     if not named and (plain := pod.mark("queue")):
         named = plain if plain.startswith("root.") or queues.lists(queues.spelt_out(plain)) else ""
     path = (named or "").removeprefix("root.")
-    return path if path not in ("", "default") else pod.mark(names.QUEUE)
+    is_meant = pod.mark(names.QUEUE) and queues.lists("default")
+    return path if path and (path != "default" or is_meant) else None
 
 
 def user_of(pod: ExternalPod) -> str:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from muster.backends.kubernetes.api.objects import Expression, KubeNode, NodeSelector
+from muster.backends.kubernetes.api.objects import ANY_ADDRESS, Expression, KubeNode, NodeSelector
 from muster.backends.kubernetes.external.objects import ExternalPod, ExternalPodSpec, Toleration
 from muster.backends.kubernetes.filters import pod_affinity, selectors
-from muster.backends.kubernetes.filters.filters import ANY_ADDRESS
 from muster.backends.kubernetes.nodes.convert import is_added_label
 from muster.backends.kubernetes.nodes.pod_requests import pod_request
 from muster.backends.kubernetes.pods import devices

@@ -6,7 +6,13 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from muster.backends.kubernetes.api.objects import KubeNode, NodeSelector, NodeTaint, Pod
+from muster.backends.kubernetes.api.objects import (
+    ANY_ADDRESS,
+    KubeNode,
+    NodeSelector,
+    NodeTaint,
+    Pod,
+)
 from muster.backends.kubernetes.external.objects import ExternalPod
 from muster.backends.kubernetes.filters import pod_affinity
 from muster.backends.kubernetes.filters.neighbours import Neighbours
@@ -15,8 +21,6 @@ from muster.backends.kubernetes.filters.storage import Claim, Storage
 from muster.backends.kubernetes.filters.volumes import Volumes
 from muster.backends.kubernetes.view import ClusterView
 from muster.model.units import counted
-
-ANY_ADDRESS = "0.0.0.0"
 
 
 @dataclass(frozen=True, slots=True)

@@ -114,12 +114,18 @@ class LogCapture:
         if reachable:  # a stream that was cut looks like one that ended
             await self._fetch(log, _FETCH_TRIES)
         if not (log.is_whole or was_followed):
-            with suppress(OSError), closing(LogCursor(log.directory, self._limit)) as cursor:
-                cursor.mark_gap("its node no longer had it" if reachable else "its node was lost")
+            why = "its node no longer had it" if reachable else "its node was lost"
+            self.mark_gap(log.directory, why)
         if self._keeper:  # before the end is reported, after which the pod or this server may go
             sealed = asyncio.wrap_future(self._keeper.seal(log.directory))
             with suppress(TimeoutError):
                 await asyncio.wait_for(sealed, _ARCHIVE_TIMEOUT)
+
+    def mark_gap(self, directory: Path, why: str) -> None:
+        if self._keeper:
+            self._keeper.watch(directory)
+        with suppress(OSError), closing(LogCursor(directory, self._limit)) as cursor:
+            cursor.mark_gap(why)
 
     def drop(self, log: Log) -> None:
         log.closed = True

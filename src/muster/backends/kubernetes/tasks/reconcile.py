@@ -111,6 +111,8 @@ class TaskReconciler:
                 return left
         if request and task.maybe_created and await self._exists(request.namespace, task.name):
             return _WATCH_LAG
+        if task.has_run:
+            self._capture.mark_gap(self._directory_of(task.attempt), "its pod was deleted")
         if stopping:
             return Termination(Outcome.STOPPED)
         return Termination(Outcome.LOST, pod_status.DELETED)
