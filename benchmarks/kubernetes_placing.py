@@ -27,6 +27,7 @@ from kubernetes_plane import PODS, TASK, Plane, control_plane, cpu_of_family, cp
 from muster import frameworks
 from muster.backends.kubernetes.api.client import Client
 from muster.backends.kubernetes.pods import manifest, names
+from muster.backends.kubernetes.pods.namespace_rules import NamespaceRules
 from muster.model.cluster import ClusterSpec
 from muster.model.job.resolve import resolve
 from muster.model.job.spec import JobSpec
@@ -96,7 +97,9 @@ def musters_pod(gang: int) -> dict[str, Any]:
         attempt.host = names.host(attempt)
     [launch] = frameworks.launches(job, [attempt])
     peers = [names.hostname(task) for task in job.attempts.values() if gang > 1]
-    shared = manifest.template(ClusterSpec(name="a"), "0" * 12, job, "worker", "default", False)
+    shared = manifest.template(
+        ClusterSpec(name="a"), "0" * 12, job, "worker", NamespaceRules("default")
+    )
     return manifest.pod(shared, launch, "", peers, ())
 
 

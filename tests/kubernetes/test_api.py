@@ -1,6 +1,7 @@
 """The client and the informer against a real API server, with a relay that breaks things."""
 
 import asyncio
+import base64
 import json
 import sys
 import time
@@ -18,6 +19,7 @@ from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.objects import Object
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Busy
+from tests.support.certificates import self_signed
 from tests.support.kubernetes import HOLD, write_kubeconfig
 from tests.support.waiting import until
 
@@ -68,7 +70,8 @@ def test_a_plugin_is_run_as_kubectl_runs_it_and_its_token_outlasts_a_failed_rene
     (tmp_path / "plugin").write_text(PLUGIN)
     (tmp_path / "plugin").chmod(0o755)
     plugin = {"apiVersion": "v1", "command": "./plugin", "provideClusterInfo": True}
-    server = {"server": "https://api.invalid"}
+    authority = Path(self_signed(tmp_path)[0])
+    server = {"server": "https://api.invalid", "certificate-authority": authority.name}
     credentials = Credentials(write_kubeconfig(tmp_path, server, {"exec": plugin}))
 
     async def before_and_after():
@@ -80,7 +83,9 @@ def test_a_plugin_is_run_as_kubectl_runs_it_and_its_token_outlasts_a_failed_rene
     assert {each.headers["Authorization"] for each in asyncio.run(before_and_after())} == {
         "Bearer good"
     }
-    assert json.loads((tmp_path / "told").read_text())["spec"]["cluster"] == server
+    told = json.loads((tmp_path / "told").read_text())["spec"]["cluster"]
+    assert told["server"] == server["server"]
+    assert base64.b64decode(told["certificate-authority-data"]) == authority.read_bytes()
 
 
 @pytest.mark.parametrize(

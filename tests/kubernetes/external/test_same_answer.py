@@ -9,7 +9,7 @@ import random
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -270,8 +270,8 @@ class World:
         answer = "yes" if expected == "yes" or is_tried else "no"
         client.cancel(job)
         for pod in pods():
-            ended = {"status": {"phase": "Failed"}}
-            self.space.patch("pods", f"{pod}/status", ended)
+            with suppress(AssertionError):  # one with no node is gone at once
+                self.space.patch("pods", f"{pod}/status", {"status": {"phase": "Failed"}})
             self.space.delete("pods", pod, gracePeriodSeconds=0)
         until(lambda: not pods(), "its pod to go")
         return answer

@@ -110,7 +110,8 @@ class Credentials:
             return None, _FILE_LIFE
         if not any(Path(path).is_file() for path in self._kubeconfig.split(os.pathsep)):
             raise FileNotFoundError("there is no such file")
-        loader = _Loader(KubeConfigMerger(self._kubeconfig).config, self._context)
+        merged = KubeConfigMerger(self._kubeconfig).config
+        loader = _Loader(merged, self._context, config_base_path=None)  # paths start at its file
         await loader.load_and_set(settings)
         if not hasattr(loader, "host"):
             raise ValueError("its cluster has no `server`")
