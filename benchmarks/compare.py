@@ -44,7 +44,7 @@ def beside_peers(rounds: int) -> list[str]:
         "Slurm": (slurm.available(), ["local_speed.py", f"short_jobs.py --rounds {rounds}"]),
         "kube-scheduler": (
             (TOOLS / "kube-scheduler").exists(),
-            [f"kubernetes_placing.py --rounds {rounds}"],
+            [f"kubernetes_{what}.py --rounds {rounds}" for what in ("placing", "admitting")],
         ),
     }
     for peer, (installed, _) in peers.items():

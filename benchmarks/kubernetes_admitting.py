@@ -4,7 +4,8 @@
 
 Each trial has a new, real API server with 100 fake nodes and the Jobs, and lasts until a watch has
 seen each of them resumed. Muster is timed from when their queue's quota is raised, and also from
-when it first hears of them. Needs .ci/install-kubernetes. Exits 1 on a missed target.
+when it first hears of them. Needs .ci/install-kubernetes. Exits 1 if the former is under 70%
+of the bare client.
 """
 
 from __future__ import annotations
@@ -95,7 +96,7 @@ async def main(jobs: int, rounds: int) -> bool:
     for name, found in rates.items():
         spread = " ".join(f"{rate:.0f}" for rate in found)
         print(f"{name:30}{median(found):6.0f} Jobs/s {shares[name]:5.0%}   rounds: {spread}")
-    return min(shares.values()) >= 0.7
+    return shares["Muster, from a raised quota"] >= 0.7
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -61,6 +61,12 @@ class AdmissionController:
                 watch(partial(self._object_changed, adapter), query={"labelSelector": labels})
                 for labels in QUEUE_SELECTORS
             ]
+            for informer in self._informers[kind]:
+                informer.on_state = partial(self._informer_changed, informer.on_state)
+        self._wake_all()
+
+    def _informer_changed(self, tell_view: Callable[[], None]) -> None:
+        tell_view()
         self._wake_all()
 
     def adopt(self, jobs: Iterable[tuple[Job, list[Attempt]]]) -> None:
@@ -116,7 +122,7 @@ class AdmissionController:
         informers = self._informers.get(workload.adapter.kind.name, ())
         is_known = all(each.watching or each.is_absent for each in informers)
         if not (self._inventory.complete and is_known):
-            return 1.0
+            return None if self._inventory.complete else 1.0
         if workload.adapter.kind.name not in self._view.spec.admits and not workload.allocations:
             workload.object = None
         self._steps.plan(workload)

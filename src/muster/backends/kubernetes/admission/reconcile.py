@@ -9,13 +9,15 @@ from functools import partial
 
 import msgspec
 
-from muster.backends.kubernetes.admission.adapters import RUNTIMES
+from muster.backends.kubernetes.admission.adapters import RUNTIMES, PodSet
 from muster.backends.kubernetes.admission.workload import Allocation, Workload, desired_job
 from muster.backends.kubernetes.api.client import MERGE, METADATA_ONLY
 from muster.backends.kubernetes.api.errors import ObjectNotFound
 from muster.backends.kubernetes.api.events import post_event
 from muster.backends.kubernetes.api.informer import Informer
-from muster.backends.kubernetes.api.objects import Object, Pod, PodSpec, Unstructured
+from muster.backends.kubernetes.api.objects import Object, Pod, Unstructured
+from muster.backends.kubernetes.external import pod_roles
+from muster.backends.kubernetes.external.objects import ExternalPodSpec
 from muster.backends.kubernetes.namespaces import Namespaces
 from muster.backends.kubernetes.nodes.inventory import Inventory
 from muster.backends.kubernetes.nodes.pod_requests import add, pod_request
@@ -24,7 +26,8 @@ from muster.backends.kubernetes.pods.patching import Manifest
 from muster.backends.kubernetes.pods.pod_status import brief, start_problem
 from muster.backends.kubernetes.view import ClusterView
 from muster.model.errors import InvalidInput, without_places
-from muster.model.state.external import ExternalAnswer, ExternalPodsChanged
+from muster.model.job.resolved import ResolvedRole
+from muster.model.state.external import DesiredJob, ExternalAnswer, ExternalPodsChanged
 from muster.model.state.job import AttemptEnded, AttemptStarted, Outcome
 from muster.model.units import round_duration
 
@@ -64,14 +67,24 @@ class WorkloadReconciler:
 
     def plan(self, workload: Workload) -> None:
         """Work out the job that it asks for, if that may have changed."""
-        found, (version, at) = workload.object, workload.planned_from
-        is_fresh = not workload.problem or time.monotonic() < at + _SLOWEST_RETRY / 2
-        if found and found.metadata.resource_version == version and is_fresh:
-            return
-        workload.planned = workload.problem = None
-        workload.planned_from = found.metadata.resource_version if found else "", time.monotonic()
+        found = workload.object
         if found is None or CANCELLED in found.metadata.annotations:
+            workload.planned = workload.problem = workload.planned_from = None
             return
+        try:
+            pod_sets = [*workload.adapter.pod_sets(found, self._runtime)]
+            inputs = pod_sets, found.metadata.labels, found.metadata.annotations
+            if inputs != workload.planned_from:
+                workload.planned, workload.problem = self._job_for(workload, pod_sets), None
+                workload.planned_from = inputs
+            return
+        except InvalidInput as error:
+            workload.problem = without_places(error)
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            workload.problem = f"Muster cannot read its pods' templates: {error!r}"
+        workload.planned = workload.planned_from = None
+
+    def _job_for(self, workload: Workload, pod_sets: list[PodSet]) -> DesiredJob | None:
         assert self._classes is not None
         view, classes = self._view, self._classes.objects.values()
         priorities = {
@@ -79,18 +92,10 @@ class WorkloadReconciler:
             for each in classes
             for name in (each.key, *[""] * each.global_default)
         }
-        try:
-            pod_sets = [*workload.adapter.pod_sets(found, self._runtime)]
-            if all(each.spec.get("schedulerName") != view.spec.scheduler_name for each in pod_sets):
-                request_of = partial(self._request_of, found.metadata.namespace)
-                nodes, queues = view.nodes.objects, self._inventory.queues
-                workload.planned = desired_job(
-                    workload, pod_sets, view.spec, nodes, queues, request_of, priorities
-                )
-        except InvalidInput as error:
-            workload.problem = without_places(error)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            workload.problem = f"Muster cannot read its pods' templates: {error!r}"
+        if any(each.spec.get("schedulerName") == view.spec.scheduler_name for each in pod_sets):
+            return None  # its pods are queued themselves
+        shape_of = partial(self._shape, workload.origin.split()[1])
+        return desired_job(workload, pod_sets, self._inventory.queues, shape_of, priorities)
 
     async def reconcile(self, workload: Workload, pods: Sequence[Pod]) -> float | None:
         """Returns in how many seconds it needs another step."""
@@ -205,6 +210,8 @@ class WorkloadReconciler:
             return None
         said, problem = workload.answer or ExternalAnswer(None), workload.problem
         is_stuck = problem or said.refused
+        if asks_why:  # nodes, queues or the namespace's rules may have changed
+            workload.planned_from = None if is_stuck else workload.planned_from
         if asks_why or not workload.ask_at:
             workload.ask_every = min(workload.ask_every * 3 or _FIRST_ASK, _SLOWEST_ASK)
             workload.ask_at = now + workload.ask_every
@@ -215,11 +222,13 @@ class WorkloadReconciler:
             await post_event(self._view.client, workload.object, word, reason, kind)
         return max(workload.ask_at - time.monotonic(), 0.01)
 
-    def _request_of(self, namespace: str, spec: Manifest) -> dict[str, int]:
+    def _shape(self, namespace: str, spec: Manifest) -> ResolvedRole:
         sized = self._namespaces.rules(namespace).sized({"spec": spec})["spec"]
-        request = pod_request(pod := msgspec.convert(sized, PodSpec))
+        request = pod_request(pod := msgspec.convert(sized, ExternalPodSpec))
         add(request, self._inventory.dynamic.claimed(namespace, pod.resource_claims))
-        return devices.from_kubernetes(self._view.spec, request)
+        cluster, nodes = self._view.spec, self._view.nodes.objects
+        request = devices.from_kubernetes(cluster, request)
+        return pod_roles.shape(cluster, pod, request, nodes, on_spot=True)
 
     def _runtime(self, kind: str, key: str) -> Unstructured | None:
         return self._runtimes[kind].objects.get(key) if kind in self._runtimes else None

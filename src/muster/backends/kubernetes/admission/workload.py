@@ -5,19 +5,20 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
 
 import msgspec
 
 from muster.backends.kubernetes.admission.adapters import Adapter, PodSet
-from muster.backends.kubernetes.api.objects import KubeNode, Pod, Unstructured
-from muster.backends.kubernetes.external import conventions, pod_roles
+from muster.backends.kubernetes.api.objects import Pod, Unstructured
+from muster.backends.kubernetes.external import conventions
 from muster.backends.kubernetes.external.desired_job import Roles
-from muster.backends.kubernetes.external.objects import ExternalPod, ExternalPodSpec
+from muster.backends.kubernetes.external.objects import ExternalPod
 from muster.backends.kubernetes.pods.patching import Manifest
-from muster.model.cluster import ClusterSpec
 from muster.model.job.naming import as_job_name
 from muster.model.job.resolve import resolve
-from muster.model.job.resolved import ResolvedReplicas
+from muster.model.job.resolved import ResolvedJob, ResolvedReplicas, ResolvedRole
 from muster.model.job.spec import JobSpec
 from muster.model.queue.spec import QueueConfig
 from muster.model.state.external import DesiredJob, ExternalAnswer
@@ -46,7 +47,7 @@ class Workload:
     spent: set[str] = field(default_factory=set)
     job: Job | None = None
     planned: DesiredJob | None = None
-    planned_from: tuple[str, float] = ("", 0.0)  # the object's version, and when
+    planned_from: tuple[Any, ...] | None = None
     problem: str | None = None
     sent: DesiredJob | None = None
     unanswered: int = 0
@@ -64,36 +65,49 @@ class Workload:
 def desired_job(
     workload: Workload,
     pod_sets: Sequence[PodSet],
-    cluster: ClusterSpec,
-    nodes: Mapping[str, KubeNode],
     queues: QueueConfig,
-    request_of: Callable[[Manifest], dict[str, int]],
+    shape_of: Callable[[Manifest], ResolvedRole],
     priorities: Mapping[str, tuple[int, str]],
 ) -> DesiredJob | None:
     """None if it has no pods. Raises InvalidInput, or msgspec's error for an odd template."""
     assert workload.object is not None
     meta, shapes, classes = workload.object.metadata, {}, []
     for each in (each for each in pod_sets if each.count):
-        spec = msgspec.convert(each.spec, ExternalPodSpec)
-        shape = pod_roles.shape(cluster, spec, request_of(each.spec), nodes, on_spot=True)
+        shape = shape_of(each.spec)
         name = workload.roles.name(each.name, shape)
         shapes[name] = shape.replace(replicas=ResolvedReplicas(min=each.count, max=each.count))
         workload.pod_sets[name] = each
         classes.append(priorities.get(each.spec.get("priorityClassName", ""), (0, "")))
     if not shapes:
         return None
-    marks = msgspec.convert({"metadata": msgspec.to_builtins(meta)}, ExternalPod)
+    stated = {"namespace": meta.namespace, "labels": meta.labels, "annotations": meta.annotations}
+    marks = msgspec.convert({"metadata": stated}, ExternalPod)
     priority, policy = max(classes)
     demand = {name: role.replicas.max for name, role in shapes.items()}
-    fields = {
-        "name": as_job_name(meta.name) or "pods",
-        "queue": conventions.queue_of(marks, None, queues),
-        "priority": priority,
-        "grace": max(each.spec.get("terminationGracePeriodSeconds", 30) for each in pod_sets),
-        "preemptible": conventions.is_preemptible(marks),
-        "roles": {name: {"replicas": count} for name, count in demand.items()},
-    }
-    job = resolve(JobSpec.parse(fields, commands_optional=True)).replace(roles=shapes)
+    usual = _usual_job(
+        conventions.queue_of(marks, None, queues),
+        priority,
+        max(each.spec.get("terminationGracePeriodSeconds", 30) for each in pod_sets),
+        conventions.is_preemptible(marks),
+        tuple(demand.items()),
+    )
+    job = usual.replace(name=as_job_name(meta.name) or "pods", roles=shapes)
     external = ExternalWorkload(workload.origin, demand, preempts=policy != "Never", suspends=True)
     submitter = Submitter(conventions.user_of(marks), namespace=meta.namespace)
     return DesiredJob(job, submitter, external)
+
+
+@lru_cache(maxsize=1024)
+def _usual_job(
+    queue: str | None,
+    priority: int,
+    grace: int,
+    preemptible: bool,
+    sizes: tuple[tuple[str, int], ...],
+) -> ResolvedJob:
+    """Objects come by the thousand, and most are alike but for their names."""
+    fields = {"queue": queue, "priority": priority, "grace": grace, "preemptible": preemptible}
+    roles = {name: {"replicas": count} for name, count in sizes}
+    return resolve(
+        JobSpec.parse({"name": "pods", "roles": roles, **fields}, commands_optional=True)
+    )

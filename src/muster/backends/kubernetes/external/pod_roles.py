@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+
+import msgspec
 
 from muster.backends.kubernetes.api.objects import ANY_ADDRESS, Expression, KubeNode, NodeSelector
 from muster.backends.kubernetes.external.objects import ExternalPod, ExternalPodSpec, Toleration
@@ -54,14 +57,19 @@ def shape(
     preferred = (e for p in affinity.preferred for e in p.preference.match_expressions)
     fields = {
         "command": _NO_COMMAND,
-        # A role that stated no CPU would be charged a whole one.
-        "resources": Resources(dict(sorted({CPU: 1, **request}.items()))),
         "select": wanted.select,
         "avoid": wanted.avoid,
         "prefer": {e.key: e.values for e in preferred if e.operator == "In"},
         "tolerate": _tolerated(spec.tolerations, on_spot),
     }
-    return resolve_role(Role.parse(fields))
+    # A role that stated no CPU would be charged a whole one.
+    return _resolved(msgspec.json.encode(fields), tuple(sorted({CPU: 1, **request}.items())))
+
+
+@lru_cache(maxsize=256)
+def _resolved(fields: bytes, request: tuple[tuple[str, int], ...]) -> ResolvedRole:
+    resources = {"resources": Resources(dict(request))}
+    return resolve_role(Role.parse(msgspec.json.decode(fields) | resources))
 
 
 def kept_apart(role: ResolvedRole, pod: ExternalPod) -> ResolvedRole:
