@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from muster.api.jobs import preflight
-from muster.backends.registry import kubernetes_backend
+from muster.backends.registry import cluster_backend
 from muster.backends.router import BackendRouter
 from muster.home import Home
 from muster.model.auth.egress_policy import EgressPolicy, parse_destinations, parse_ports
@@ -103,7 +103,7 @@ def test_a_pods_input_is_checked_only_at_an_allowed_host_and_with_the_jobs_keys(
     tmp_path, monkeypatch
 ):
     pytest.importorskip("kubernetes_asyncio", reason="needs the `kubernetes` extra")
-    cluster = kubernetes_backend()
+    cluster = cluster_backend(ClusterSpec(name="east"))
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "THE-SERVERS-KEY")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the-servers-secret")
     with Listener() as listed, Listener() as other:

@@ -34,6 +34,14 @@ class Slurm:
         assert not (check and done.returncode), (command, done.stdout, done.stderr)
         return done
 
+    def path_with_ssh(self):
+        """A PATH whose `ssh` is the system's, with a configuration that knows the host `login`."""
+        (folder := self.directory / "bin").mkdir(exist_ok=True)
+        ssh, config = shutil.which("ssh", path=os.defpath), self.directory / "ssh_config"
+        (folder / "ssh").write_text(f'#!/bin/sh\nexec {ssh} -F {config} "$@"\n')
+        (folder / "ssh").chmod(0o755)
+        return f"{folder}:{os.environ['PATH']}"
+
     def __enter__(self):
         return self
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from muster.backends.protocol import Backend, BackendServices, Cluster
 from muster.home import Home
+from muster.model.cluster import ClusterSpec
 from muster.model.errors import Unavailable
 from muster.model.node import Node
 
@@ -36,7 +37,11 @@ def simulated_backend(home: Home, nodes: Sequence[Node]) -> Backend:
     return SimulatedBackend(home, nodes)
 
 
-def kubernetes_backend() -> type[Cluster]:
+def cluster_backend(spec: ClusterSpec) -> type[Cluster]:
+    if spec.slurm:
+        from muster.backends.slurm.backend import SlurmBackend
+
+        return SlurmBackend
     try:
         from muster.backends.kubernetes.backend import KubernetesBackend
     except ModuleNotFoundError as error:

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from muster.backends import masking
 from muster.backends.protocol import Backend, BackendServices, Cluster, Listener
-from muster.backends.registry import kubernetes_backend
+from muster.backends.registry import cluster_backend
 from muster.home import Home
 from muster.model.backend import Capabilities
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Conflict, NotFound, Refused, Unavailable, quoted, suggestion
 from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
-from muster.model.node import Node
+from muster.model.node import CLUSTER_LABEL, Node
 from muster.model.queue.spec import QueueConfig
 from muster.model.reports import ForeignUse, NodesChanged
 from muster.model.state.job import Attempt, AttemptEnded, Bar, Job, Outcome, Report, Submitter
@@ -43,8 +43,11 @@ class BackendRouter:
     def candidates(self, spec: ResolvedJob) -> Sequence[Backend]:
         """A job with an image goes to those that need one, and any other job to the rest.
 
-        If there is none of that sort, the others get it, to run or to refuse.
+        If there is none of that sort, the others get it, to run or to refuse. A cluster that places
+        tasks itself gets only the jobs that name it.
         """
+        if isinstance(name := spec.select.get(CLUSTER_LABEL), str) and name in self._placing:
+            return [self._placing[name]]
         return self._by_needs_image[spec.image is not None and spec.container is None]
 
     @property
@@ -88,7 +91,8 @@ class BackendRouter:
         if self.services.egress:
             self.services.egress.check(submitter.user, spec)
         for backend in self.candidates(spec):
-            if spec.pod and self.runs_images and not backend.capabilities.needs_image:
+            is_plain = not (backend.capabilities.needs_image or backend.capabilities.ships_code)
+            if spec.pod and self.runs_images and is_plain:
                 raise Refused.at(("image",), "a job with `pod` settings needs an image")
             backend.permit(spec, queue, submitter)
 
@@ -160,7 +164,7 @@ class BackendRouter:
             if backend.spec != spec:
                 backend.configure(spec)
             return None
-        backend = kubernetes_backend()(self.services, spec, self.installation)
+        backend = cluster_backend(spec)(self.services, spec, self.installation)
         backend.set_queues(self._queues)
         backend.open(self._listener)
         self._index(self.clusters | {spec.name: backend})
@@ -178,6 +182,8 @@ class BackendRouter:
         backends = [*self._built_in, *clusters.values()]
         self.clusters = clusters
         self._by_name = {backend.name: backend for backend in backends}
+        self._placing = {b.name: b for b in backends if b.capabilities.places_tasks}
+        backends = [each for each in backends if each.name not in self._placing]
         self._by_needs_image = {
             need: [each for each in backends if each.capabilities.needs_image == need] or backends
             for need in (False, True)

@@ -257,13 +257,18 @@ class JobCalls(Calls):
         if self._connection.url is None:
             private_server.restart_if_confined(self._connection.home)
         parts = [part for job in jobs for part in submit_context.parts(job)]
-        in_pods = [part for part in parts if submit_context.wants_pods(part)]
+        in_pods = [part for part in parts if self._runs_elsewhere(part)]
         if not (in_pods and self.clusters()):
             return own | self._local_code(parts, own["directory"])
         shipped = submit_context.for_pods(self._connection, in_pods, own["directory"])
         if len(in_pods) == len(parts):
             return shipped
         return own | (shipped if shipped["code"] else self._local_code(parts, own["directory"]))
+
+    def _runs_elsewhere(self, job: Mapping[str, Any]) -> bool:
+        named = select.get("cluster") if isinstance(select := job.get("select"), Mapping) else None
+        is_on_cluster = named is not None and any(each.name == named for each in self.clusters())
+        return submit_context.wants_pods(job) or is_on_cluster
 
     def _local_code(self, jobs: Iterable[Mapping[str, Any]], directory: str) -> dict[str, str]:
         from muster.client.local_code import upload
@@ -275,7 +280,7 @@ class JobCalls(Calls):
         self, written: Mapping[str, Any], directory: str | os.PathLike[str] | None
     ) -> dict[str, Any]:
         """A request with no environment variables. Pods get the code of `directory`, if given."""
-        if directory is None or not (submit_context.wants_pods(written) and self.clusters()):
+        if directory is None or not (self._runs_elsewhere(written) and self.clusters()):
             return {"job": written}
         path = submit_context.of_this_process(directory)["directory"]
         return {"job": written, "shell": submit_context.for_pods(self._connection, [written], path)}

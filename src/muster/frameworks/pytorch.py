@@ -205,6 +205,8 @@ def _local_ranks(gang: Gang, task: Attempt) -> list[Attempt]:
     spec, neighbours = gang.job.spec, gang.by_node[task.node]
     if _is_elastic(spec) or task.capabilities.needs_image:  # a pod is a machine of its own
         return []
+    if task.capabilities.places_tasks:  # its node is not known yet
+        return []
     if not any(peer.devices for peer in neighbours):
         return neighbours
     roles = spec.roles.values()

@@ -282,6 +282,8 @@ class Lifecycle(Transitions):
     def _start_deadline(self, job: Job) -> float | None:
         if not job.starting or job.run_placed_at is None or job.external or job.service_state:
             return None
+        if next(iter(job.attempts.values())).capabilities.places_tasks:
+            return None  # it waits its turn there
         placed_at = job.run_placed_at
         if job.state is JobState.RUNNING:
             starting = (a for a in job.attempts.values() if a.state is AttemptState.STARTING)

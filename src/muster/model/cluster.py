@@ -1,4 +1,4 @@
-"""A Kubernetes cluster, as the operator describes it."""
+"""A Kubernetes or Slurm cluster, as the operator describes it."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from muster.model.units import MIB
 POOL_LABEL = "pool"
 POSSIBLE_LABEL = "possible"  # on a node that its pool could add, and that does not exist
 CHECKPOINTS_LABEL = "checkpoints"  # names the storage that its tasks' checkpoints go to
+
+_OF_ANY_CLUSTER = {"name", "slurm", "labels", "drained"}
 
 
 class Pool(Spec):
@@ -77,6 +79,34 @@ class OnDemand(Spec):
     """How long the hook may take."""
 
 
+_Line = Annotated[str, Field(pattern=r"^[^\n\x00]+$", max_length=1000)]
+
+
+class SlurmSettings(Spec):
+    """A Slurm cluster, which Muster uses through one account and the ordinary commands."""
+
+    ssh: _Line | None = None
+    """The login node, as `ssh` on the server names it. Without it, the server is on one."""
+    user: Text | None = None
+    """On a shared server, whose account that is. Only their jobs run. Default: the operator's."""
+    directory: _Line = ".muster-slurm"
+    """For code, logs and checkpoints, from the account's home. The nodes must share it."""
+    partition: _Line | None = None
+    """A job can name another with SBATCH_PARTITION in its `env`."""
+    account: _Line | None = None
+    """Likewise, SBATCH_ACCOUNT."""
+    qos: _Line | None = None
+    """Likewise, SBATCH_QOS."""
+    options: tuple[_Line, ...] = ()
+    """More options for sbatch, such as `--constraint=ib`."""
+    setup: Text | None = None
+    """Shell text that each task runs first, such as `module load cuda`."""
+    max_submitted: Whole = Field(default=1000, ge=1, le=1_000_000)
+    """How many jobs Muster keeps in Slurm at once."""
+    ask_every: PositiveDuration = 30.0
+    """How often `squeue` is run while no job is about to start or to end."""
+
+
 Admitted = Literal[
     "Job", "JobSet", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob",
     "TrainJob", "RayJob", "SparkApplication", "Pod",
@@ -87,6 +117,8 @@ Served = Literal["MusterJob", "MusterQueue", "VolcanoJob", "VolcanoQueue"]
 class ClusterSpec(Spec):
     name: DnsLabel
     """Its name in Muster."""
+    slurm: SlurmSettings | None = None
+    """Makes it a Slurm cluster, which of the other fields has only `labels` and `drained`."""
     kubeconfig: Text | None = None
     """A file on the server. Without one, Muster uses the service account of its own pod."""
     context: Text | None = None
@@ -149,11 +181,13 @@ class ClusterSpec(Spec):
     @property
     def storage(self) -> str | None:
         """Clusters that mount the same checkpoints say so by giving this label one value."""
-        return self.labels.get(CHECKPOINTS_LABEL, self.name) if self.checkpoints else None
+        has_some = self.checkpoints or self.slurm
+        return self.labels.get(CHECKPOINTS_LABEL, self.name) if has_some else None
 
     @property
-    def hook(self) -> str | None:
-        return self.on_demand.hook if self.on_demand else None
+    def authority(self) -> tuple[object, ...]:
+        """What lets it read the server's files, or run programs as the server's user."""
+        return self.access, self.on_demand and self.on_demand.hook, self.slurm
 
     @property
     def serves_queues(self) -> bool:
@@ -167,6 +201,8 @@ class ClusterSpec(Spec):
     def _consistent(self) -> Self:
         if self.name == LOCAL_BACKEND:
             raise FieldError(("name",), "`local` stands for the server's machine; choose another")
+        for field in self.dump().keys() - _OF_ANY_CLUSTER if self.slurm else ():
+            raise FieldError((field,), "is for Kubernetes; a Slurm cluster cannot have it")
         if self.on_demand and not any(pool.max for pool in self.pools):
             raise FieldError(("pools",), "say what a new cluster offers, in a pool with a `max`")
         if self.on_demand and (self.kubeconfig or len(self.name) > 58):

@@ -16,7 +16,7 @@ from muster.archive.blob_store import BlobStore
 from muster.archive.copying import LIMIT_IN_DATABASE
 from muster.backends.code import CodeStore
 from muster.backends.protocol import Backend, BackendServices
-from muster.backends.registry import kubernetes_backend, local_backend
+from muster.backends.registry import cluster_backend, local_backend
 from muster.backends.router import BackendRouter
 from muster.backends.secrets import FileSecretStore, Secrets, SecretStore
 from muster.control import ControlLoop
@@ -71,7 +71,7 @@ class LeaderConfig:
             machine = local_backend(home, env, access.lowest_uid)
         clusters = shared.clusters if shared else ()
         for spec in clusters:
-            kubernetes_backend().check_settings(spec)
+            cluster_backend(spec).check_settings(spec)
         links = LinkSettings.read(env)
         links = links.shared(shared.token) if shared else links
         return cls(home, settings, links, log_limit, machine, clusters, access, shared)

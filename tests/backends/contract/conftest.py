@@ -30,6 +30,7 @@ from muster.model.views.exec import Command
 from tests.support.backends import services_in
 from tests.support.jobs import resolved
 from tests.support.kubernetes import IMAGE, OWN_KUBECONFIG, SMALL, Space, the_cluster
+from tests.support.slurm import Slurm
 from tests.support.waiting import until
 
 
@@ -54,6 +55,8 @@ class Driver:
     def place(self, command, **fields):
         """A job's only attempt, stored but not started."""
         fields = {"command": command, "image": IMAGE, "resources": SMALL, "grace": 2} | fields
+        if self.backend.capabilities.places_tasks:
+            del fields["image"]
         spec = self.backend.admit(resolved(fields), "q", [self.backend])
         job = Job(f"j{secrets.token_hex(3)}", spec, Submitter("ann"), "ann", time.time())
         node = next(node for node in self.backend.nodes() if node.ready and not node.cordoned)
@@ -129,10 +132,17 @@ class Driver:
 
 
 _GROUP = pytest.mark.xdist_group("kubernetes" if OWN_KUBECONFIG else "kubernetes-2")
+_SLURM_GROUP = pytest.mark.xdist_group("slurm-contract")
 _REAL = ["local", pytest.param("kubernetes", marks=_GROUP)]
 
 
-@pytest.fixture(params=[*_REAL, "simulated"])
+@pytest.fixture(scope="module")
+def slurm():
+    with Slurm() as started:
+        yield started
+
+
+@pytest.fixture(params=[*_REAL, "simulated", pytest.param("slurm", marks=_SLURM_GROUP)])
 def driver(request, tmp_path):
     yield from _drive(request, tmp_path)
 
@@ -153,11 +163,18 @@ def _drive(request, tmp_path):
 
             def make(_services):
                 return registry.simulated_backend(home, [Node("n", Resources({"cpu": 4000}))])
+        elif request.param == "slurm":
+            path = request.getfixturevalue("slurm").path_with_ssh()
+            request.getfixturevalue("monkeypatch").setenv("PATH", path)
+
+            def make(services):
+                spec = ClusterSpec.parse({"name": "hpc", "slurm": {"ssh": "login"}})
+                return registry.cluster_backend(spec)(services, spec, tmp_path.name)
         else:
             space = stack.enter_context(closing(Space(the_cluster(request.config))))
 
             def make(services):
                 spec = ClusterSpec.parse(space.settings())
-                return registry.kubernetes_backend()(services, spec, space.name)
+                return registry.cluster_backend(spec)(services, spec, space.name)
 
         yield stack.enter_context(closing(Driver(make, services_in(home), tmp_path)))

@@ -1,4 +1,4 @@
-"""The routes for Kubernetes clusters, and for the code that is shipped to them."""
+"""The routes for clusters, and for the code that is shipped to them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from muster.api.auth.authorization import Admin, AnySubmitter, SignedIn
 from muster.api.context import ContextDep
 from muster.api.requests import StrictRoute
 from muster.backends.protocol import Backend
-from muster.backends.registry import kubernetes_backend
+from muster.backends.registry import cluster_backend
 from muster.control.admission.submit import writing_files
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Conflict, Forbidden, InvalidInput, NotFound, Unavailable
@@ -51,16 +51,16 @@ async def apply_cluster(
 ) -> ClusterStatus:
     """Add a cluster, or replace the settings of the one with this name. Its jobs keep running."""
     audit_middleware.annotate(spec.name)
-    backends, kind = context.backends, await to_thread(kubernetes_backend)
+    backends, kind = context.backends, await to_thread(cluster_backend, spec)
     if context.simulated:
         raise Conflict("this server simulates its nodes, and runs nothing on a real cluster")
     before = backends.clusters.get(spec.name)
-    is_known = before and (before.spec.access, before.spec.hook) == (spec.access, spec.hook)
+    is_known = before and before.spec.authority == spec.authority
     if not (permissions.operator or is_known):
         # A kubeconfig is a file of the server's, and may name a program for it to run.
-        raise Forbidden("only the operator may add a cluster, or change its kubeconfig or hook")
-    if before and bool(before.spec.on_demand) != bool(spec.on_demand):
-        raise Conflict(f"cluster {spec.name} cannot gain or lose `on_demand`; remove it first")
+        raise Forbidden("only the operator may add a cluster, or change how it is reached")
+    if before and _kind_of(before.spec) != _kind_of(spec):
+        raise Conflict(f"cluster {spec.name} cannot become another kind or place; remove it first")
     kind.check_settings(spec)
     if check and not is_known:
         spec = await kind.check_access(spec, list(backends.clusters.values()))
@@ -126,6 +126,10 @@ async def upload_code(
                 raise InvalidInput.at((), f"a snapshot may be {round_bytes(MAX_SNAPSHOT_SIZE)}")
             file.write(chunk)
     await to_thread(context.backends.services.code.share, digest)
+
+
+def _kind_of(spec: ClusterSpec) -> tuple[object, ...]:
+    return bool(spec.on_demand), spec.slurm and spec.slurm.directory
 
 
 async def wait_until_connected(backends: Collection[Backend], timeout: float = _TIMEOUT) -> None:

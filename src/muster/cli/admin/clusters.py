@@ -29,13 +29,16 @@ _evict = click.option("--evict", is_flag=True, help="Preempt its jobs, to start 
 
 @click.group(
     invoke_without_command=True,
-    short_help="Show, add, drain or remove Kubernetes clusters.",
+    short_help="Show, add, drain or remove Kubernetes and Slurm clusters.",
     epilog=examples("muster clusters", "muster clusters add east --kubeconfig ~/.kube/config"),
 )
 @json_flag
 @click.pass_context
 def clusters(ctx: click.Context, as_json: bool) -> None:
-    """Show the Kubernetes clusters, or change them. Jobs with an image run on them."""
+    """Show the clusters, or change them.
+
+    Jobs with an image run on Kubernetes, and those that name a Slurm cluster run there.
+    """
     if not ctx.invoked_subcommand:
         headings = "CLUSTER STATE VERSION NODES TASKS WEIGHT LABELS REASON"
         empty = "no clusters; jobs run on this machine. Add one: muster clusters add NAME"
@@ -54,12 +57,19 @@ def _row(cluster: ClusterStatus) -> tuple[object, ...]:
     epilog=examples(
         "muster clusters add east --kubeconfig ~/.kube/config --context prod --namespace jobs",
         "muster clusters add here --in-cluster",
+        "muster clusters add hpc --slurm --ssh login.example.org --partition gpu",
     )
 )
 @_name
 @click.option("--kubeconfig", type=FILE, help="On the server. Default: as kubectl finds it.")
 @click.option("--context", metavar="NAME", help="Default: the one that is current now.")
 @click.option("--in-cluster", is_flag=True, help="Use the service account of the server's pod.")
+@click.option("--slurm", is_flag=True, help="It is a Slurm cluster, used with your own account.")
+@click.option("--ssh", metavar="HOST", help="Slurm: the login node. Default: this machine.")
+@click.option("--partition", metavar="NAME", help="Slurm: the partition for jobs that name none.")
+@click.option("--account", metavar="NAME", help="Slurm: the account to charge.")
+@click.option("--qos", metavar="NAME", help="Slurm: the quality of service.")
+@click.option("--setup", metavar="COMMAND", help="Slurm: run before each task, as `module load`.")
 @_namespace
 @_weight
 @_label
@@ -68,12 +78,20 @@ def add(
     name: str, kubeconfig: str | None, in_cluster: bool, labels: tuple[str, ...], **fields: Any
 ) -> None:
     """Add a cluster, after checking that it answers."""
-    client = connect()
+    client, is_slurm = connect(), fields.pop("slurm")
+    stated = ("ssh", "partition", "account", "qos", "setup")
+    slurm = {option: value for option in stated if (value := fields.pop(option))}
+    if slurm and not is_slurm:
+        raise InvalidInput(Problem("is for Slurm; add --slurm", source=f"--{min(slurm)}"))
+    if is_slurm and (kubeconfig or in_cluster):
+        raise InvalidInput(Problem("leave out --kubeconfig and --in-cluster", source="--slurm"))
     if in_cluster and (kubeconfig or fields["context"]):
         raise InvalidInput(Problem("leave out --kubeconfig and --context", source="--in-cluster"))
     if any(cluster.name == name for cluster in client.clusters()):
         raise InvalidInput(Problem(f"cluster {name} exists; change it with `muster clusters set`"))
-    if not in_cluster:
+    if is_slurm:
+        fields["slurm"] = slurm
+    elif not in_cluster:
         paths = (kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
         absolute = (str(Path(path).expanduser().absolute()) for path in paths if path)
         fields["kubeconfig"] = os.pathsep.join(absolute)
@@ -146,9 +164,10 @@ def purge(namespaces: tuple[str, ...], kubeconfig: str | None, context: str | No
     """Delete every Muster object in these namespaces. Use it when their server is gone for good."""
     import asyncio
 
-    from muster.backends.registry import kubernetes_backend
+    from muster.backends.registry import cluster_backend
+    from muster.model.cluster import ClusterSpec
 
-    kubernetes_backend()  # says so if the extra is missing
+    cluster_backend(ClusterSpec(name="any"))  # says so if the extra is missing
     from muster.backends.kubernetes.purge import purge
 
     removed = asyncio.run(purge(kubeconfig, context, namespaces))

@@ -57,7 +57,8 @@ class _RunCommand(WithCommand):
 @click.option("--link", metavar="NAME", multiple=True, help="A port that `muster open` reaches.")
 @click.option("--framework", metavar="NAME", help="Such as pytorch, mpi, ray or spark.")
 @click.option("--image", metavar="REF", help="Run in pods of this image, if there is a cluster.")
-@click.option("--no-code", is_flag=True, help="Do not send this directory to the pods.")
+@click.option("--cluster", metavar="NAME", help="Run on this cluster. A Slurm one must be named.")
+@click.option("--no-code", is_flag=True, help="Do not send this directory to the cluster.")
 @click.option("--live-code", is_flag=True, help="Run the code as it is when each task starts.")
 @env_flag
 @setup_flags
@@ -85,6 +86,7 @@ def run(
     link: tuple[str, ...],
     grid: tuple[str, ...],
     key: str | None,
+    cluster: str | None,
     no_code: bool,
     live_code: bool,
     detach: bool,
@@ -109,6 +111,8 @@ def run(
         builder.add_grid(assignment)
     if link:
         builder.add_links(link)
+    if cluster:
+        builder.set_field(("select", "cluster"), cluster, "--cluster")
     if no_code:
         builder.ship_no_code()
     if live_code:

@@ -84,7 +84,8 @@ class JobObjects:
                     group.create_task(informer.run())
                 while True:
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._deleted.wait(), _SWEEP_EVERY)
+                        async with asyncio.timeout(_SWEEP_EVERY):
+                            await self._deleted.wait()
                     self._deleted.clear()
                     with suppress(MusterError):
                         await self._cancel_orphans()

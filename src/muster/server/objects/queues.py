@@ -38,7 +38,8 @@ class QueueObjects:
             group.create_task(self._informer.run())
             while True:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), _COUNT_EVERY)
+                    async with asyncio.timeout(_COUNT_EVERY):
+                        await self._changed.wait()
                 await asyncio.sleep(_SETTLE)
                 self._changed.clear()
                 # With none at all the tree stays, or turning this on would lift every quota.

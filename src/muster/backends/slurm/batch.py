@@ -1,0 +1,113 @@
+"""Writes what Slurm is given for one run of a job: sbatch's options, and each task's script."""
+
+from __future__ import annotations
+
+import math
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from muster.backends.pip import with_packages
+from muster.backends.slurm.site import Site
+from muster.model.cluster import SlurmSettings
+from muster.model.launch import THREAD_COUNTS, Launch
+from muster.model.node import GPU_MODEL_LABEL, NODE_LABEL
+from muster.model.resources import CPU, GPU, MEMORY
+from muster.model.state.job import Attempt
+from muster.model.units import MIB, MILLI
+
+# Slurm's own input variables, which a job may set in its `env`.
+_OPTIONS = {
+    f"SBATCH_{name.upper()}": name
+    for name in ("partition", "account", "qos", "constraint", "reservation")
+}
+_MAX_NOTICE = 65535  # the most seconds that `--signal` takes
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    options: tuple[str, ...]  # runs with the same can be one array
+    files: Mapping[str, str]  # by name, in the run's directory
+
+
+def host_of(attempt: Attempt) -> str:
+    """Stands for the task's host wherever it is named, until Slurm has chosen its node."""
+    return f"host-of-{attempt.job}-{attempt.role}-{attempt.index}-x".lower().replace("_", "-")
+
+
+def request(
+    launches: Sequence[Launch],
+    settings: SlurmSettings,
+    site: Site,
+    root: str,
+    secrets: Mapping[str, str],
+    has_code: bool,
+) -> Request:
+    """`root` is this installation's directory on the cluster."""
+    job, spec = launches[0].job, launches[0].job.spec
+    chosen = {name: getattr(settings, name, None) for name in _OPTIONS.values()}
+    chosen |= {
+        name: spec.env[variable] for variable, name in _OPTIONS.items() if variable in spec.env
+    }
+    most = site.limits.get(chosen["partition"], math.inf)
+    limit = min(
+        most, math.ceil((spec.timeout + spec.grace) / 60 + 1) * 60 if spec.timeout else most
+    )
+    sizes = _sizes(launches, site)
+    options = [*(f"--{name}={value}" for name, value in chosen.items() if value), *sizes]
+    if limit < math.inf:
+        options.append(f"--time={max(int(limit // 60), 1)}")
+    # The notice also shows later that the limit was the cause, when Slurm has forgotten the job.
+    saves = bool(spec.checkpoints) and limit == most
+    notice = min(max(spec.grace, 1) if saves else 1, limit / 2, _MAX_NOTICE)
+    options.append(f"--signal=B:USR1@{math.ceil(notice)}")
+    hosts = {launch.attempt.host: position for position, launch in enumerate(launches)}
+    checkpoints = f"{root}/checkpoints/{job.id}"
+    shared = {
+        "tasks": len(launches),
+        "step": shlex.join(size for size in sizes if not size.startswith("--mem")),
+        "work": f"{root}/code/{job.root}" if has_code else "",
+        "checkpoints": checkpoints,
+        "saves": "1" * saves,
+        "grace": math.ceil(spec.grace),
+    }
+    files = {"settings": "".join(f"{k}={shlex.quote(str(v))}\n" for k, v in shared.items())}
+    files["setup"] = settings.setup or ""
+    for position, launch in enumerate(launches):
+        threads = dict.fromkeys(THREAD_COUNTS, str(launch.resources[CPU] // MILLI))
+        env = {**threads, "PYTHONUNBUFFERED": "1", **launch.env, **secrets}
+        env |= {"MUSTER_ATTEMPT_ID": launch.attempt.name, "MUSTER_CHECKPOINT_DIR": checkpoints}
+        argv = with_packages(launch, f"{root}/pip", "/dev/null")
+        files[f"{position}.sh"] = _task(env, argv, hosts)
+    return Request((*options, *settings.options), files)
+
+
+def _sizes(launches: Sequence[Launch], site: Site) -> list[str]:
+    """Every task gets what the largest needs."""
+    spec, first = launches[0].job.spec, launches[0]
+    cpus, memory = (max(each.resources.get(name, 0) for each in launches) for name in (CPU, MEMORY))
+    sizes = [f"--ntasks={len(launches)}", f"--cpus-per-task={cpus // MILLI}"]
+    if memory:
+        sizes.append(f"--mem-per-cpu={math.ceil(memory / MIB / (cpus // MILLI))}M")
+    if gpus := first.resources.get(GPU, 0) // MILLI:
+        planned = next((node for node in site.nodes if node.name == first.attempt.node), None)
+        is_choosy = spec.gpu_model or spec.roles[first.attempt.role].gpu_model
+        model = f"{planned.labels[GPU_MODEL_LABEL]}:" if planned and is_choosy else ""
+        sizes.append(f"--gpus-per-task={model}{gpus}")
+    if per_node := spec.max_per.get(NODE_LABEL):
+        sizes += f"--ntasks-per-node={per_node}", f"--nodes={-(-len(launches) // per_node)}"
+    return sizes
+
+
+def _task(env: Mapping[str, str], argv: Sequence[str], hosts: Mapping[str, int]) -> str:
+    """Sets two arrays for run.sh. A stand-in for a host becomes that task's entry in `hosts`."""
+
+    def word(text: str) -> str:
+        parts = re.split(r"(host-of-[a-z0-9-]+?-\d+-x)", text)
+        return "".join(
+            f'"${{hosts[{hosts[part]}]}}"' if part in hosts else shlex.quote(part) for part in parts
+        )
+
+    variables = (word(f"{name}={value}") for name, value in env.items())
+    return f"variables=({' '.join(variables)})\ncommand=({' '.join(map(word, argv))})\n"

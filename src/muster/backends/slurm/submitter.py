@@ -1,0 +1,88 @@
+"""Submits runs, alike ones as an array, within the site's limits."""
+
+from __future__ import annotations
+
+import re
+import secrets
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from muster.backends.code import CodeStore
+from muster.backends.slurm import batch
+from muster.backends.slurm.remote import Remote, Seen
+from muster.backends.slurm.runs import Run
+from muster.model.cluster import SlurmSettings
+
+_OVER_A_LIMIT = re.compile(r"MaxSubmit|GrpSubmit|temporarily unable|Resource temporarily")
+_PAUSE = 30.0  # after the site has refused even one more job
+_RETRY_AFTER = 5.0
+
+
+class Submitter:
+    def __init__(
+        self, code: CodeStore, delay: Callable[[Run, str], None], refuse: Callable[[Run, str], None]
+    ) -> None:
+        self._code = code
+        self._delay, self._refuse = delay, refuse
+        self._not_before = 0.0
+
+    async def submit(self, remote: Remote, settings: SlurmSettings, runs: Sequence[Run]) -> bool:
+        """Of all runs, those that Slurm does not have. True if any was sent."""
+        unsent = [run for run in runs if run.seen and not run.seen.is_sent and run.stop_at is None]
+        if not unsent or time.monotonic() < self._not_before:
+            return False
+        for name in {run.seen.batch[0] for run in unsent if run.seen and run.seen.batch}:
+            members = [r for r in unsent if r.seen and r.seen.batch and r.seen.batch[0] == name]
+            self._settle(members, *await remote.submit(name, (), {}))
+        room = settings.max_submitted - sum(bool(r.seen and r.seen.batch) for r in runs)
+        new = [run for run in unsent if run.launches and run.seen and run.seen.batch is None]
+        for run in new[max(room, 0) :]:
+            self._delay(
+                run, f"waits until Slurm has fewer than {settings.max_submitted} of its jobs"
+            )
+        alike: dict[tuple[str, ...], list[tuple[Run, batch.Request]]] = defaultdict(list)
+        shipped = set()
+        for run in new[: max(room, 0)]:
+            pod = run.job.spec.pod
+            code = self._code.of(run.job) if pod is None or pod.ship_code else None
+            if code and run.job.root not in shipped:
+                await remote.ship(run.job.root, code)
+                shipped.add(run.job.root)
+            where = settings, remote.site, remote.root
+            request = batch.request(run.launches, *where, run.secrets, code is not None)
+            alike[request.options].append((run, request))
+        for options, waiting in alike.items():
+            await self._send(remote, options, waiting)
+        return bool(alike)
+
+    async def _send(
+        self, remote: Remote, options: Sequence[str], waiting: list[tuple[Run, batch.Request]]
+    ) -> None:
+        """A batch that is over one of the site's limits is halved until it is taken."""
+        size = max(remote.site.max_array, 1)
+        while waiting and time.monotonic() >= self._not_before:
+            some, name = waiting[:size], f"muster-{waiting[0][0].job.root}-{secrets.token_hex(3)}"
+            runs = [run for run, _ in some]
+            for run in runs:
+                run.seen = None  # whatever becomes of the reply, only its directory can tell
+            verdict, why = await remote.submit(name, options, {r.name: q.files for r, q in some})
+            if verdict == "refused" and len(some) > 1 and _OVER_A_LIMIT.search(why):
+                size = len(some) // 2
+                continue
+            for index, run in enumerate(runs if verdict == "sent" else ()):
+                run.seen = Seen((name, index))
+            self._settle(runs, verdict, why)
+            waiting = waiting[size:]
+
+    def _settle(self, runs: Sequence[Run], verdict: str, why: str) -> None:
+        why = why.replace("sbatch: error: ", "")
+        for run in runs:
+            if verdict == "sent" and run.seen:
+                run.seen.is_sent, run.launches = True, ()
+            elif verdict == "refused" and not _OVER_A_LIMIT.search(why):
+                self._refuse(run, f"was refused by Slurm: {why}")
+            else:
+                self._delay(run, f"waits to be submitted: {why}")
+                pause = _PAUSE if verdict == "refused" else _RETRY_AFTER
+                self._not_before = time.monotonic() + pause

@@ -1,0 +1,202 @@
+"""Jobs on a real Slurm of two nodes, which the server reaches through a real sshd."""
+
+import importlib.util
+import shutil
+import sys
+from contextlib import closing
+
+import pytest
+
+from muster import Refused
+from tests.support.installation import CHECKOUT, Installation
+from tests.support.slurm import Slurm
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.xdist_group("slurm-backend")
+
+FOREVER = "echo up; sleep 600"
+ON_HPC = {"select": {"cluster": "hpc"}, "grace": 2}
+# Stands before the real sbatch. It notes each call, and acts as the file `fault` says.
+SBATCH = """#!/bin/bash
+cd -P "$(dirname "$0")" && here=$PWD && cd - >/dev/null
+echo "$*" >>$here/calls
+fault=$(cat $here/fault 2>/dev/null)
+if [[ $fault = limit && $* =~ --array=0-([0-9]+) && ${BASH_REMATCH[1]} -ge 3 ]]; then
+  echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1
+fi
+/usr/bin/sbatch "$@" || exit
+if [[ $fault = lost ]]; then
+  rm $here/fault; echo 'sbatch: error: Socket timed out on send/recv operation' >&2; exit 1
+fi
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    with Slurm(
+        "MinJobAge=2", "PreemptType=preempt/partition_prio", "PreemptMode=CANCEL"
+    ) as started:
+        (tools := started.directory / "home/bin").mkdir()
+        (tools / "sbatch").write_text(SBATCH)
+        (tools / "sbatch").chmod(0o755)
+        (started.directory / "home/.bash_profile").write_text("echo Welcome; PATH=~/bin:$PATH\n")
+        started.tools = tools
+        yield started
+
+
+@pytest.fixture(scope="module")
+def server(slurm, tmp_path_factory):
+    folder, path = tmp_path_factory.mktemp("hpc"), slurm.path_with_ssh()
+    with closing(Installation(folder, "cpu=1,memory=1Gi", PATH=path)) as made:
+        added = made.run("clusters", "add", "hpc", "--slurm", "--ssh", "login").stdout
+        assert "2 of 2 nodes ready" in added
+        yield made
+
+
+@pytest.fixture
+def muster(server, slurm):
+    for name in ("calls", "fault"):
+        (slurm.tools / name).unlink(missing_ok=True)
+    yield server
+    server.cancel_all()
+    until(lambda: not slurm.run("squeue", "--noheader").stdout, "Slurm to be empty")
+    assert "Traceback" not in server.home.server_log.read_text()
+
+
+def calls(slurm):
+    return (slurm.tools / "calls").read_text().splitlines()
+
+
+def slurm_id(slurm):
+    return slurm.run("squeue", "--noheader", "--states=R", "--format=%i").stdout.split()[0]
+
+
+def started(muster, command=FOREVER, **fields):
+    job = muster.submit(command, **ON_HPC | fields)
+    until(lambda: "up" in muster.client.logs(job), "its first line")
+    return job
+
+
+def test_a_gang_gets_its_code_its_peers_its_gpus_and_its_secrets(muster, slurm):
+    muster.write("greeting.txt", "hello")
+    muster.client.set_secret("word", "open-sesame")
+    show = "$(cat greeting.txt) $(hostname) $MUSTER_HOSTS_WORKER $CUDA_VISIBLE_DEVICES $WORD $ODD"
+    fields = {"replicas": 2, "resources": {"gpu": 2}, "secrets": {"WORD": "word"}}
+
+    job = muster.finish(f'echo "{show}"', env={"ODD": "a'$b"}, **ON_HPC, **fields)
+
+    assert job.state == "succeeded"
+    for index, node in enumerate(("node1", "node2")):
+        line = muster.client.logs(job, task=f"worker-{index}")
+        assert line == f"hello {node} node1,node2 0,1 *** a'$b\n"
+        assert job.tasks[index].node == f"{node}@hpc"
+    runs = slurm.directory / "home/.muster-slurm"
+    until(lambda: not [*runs.glob("*/runs/*"), *runs.glob("*/batches/*")], "its secrets to go")
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
+def test_pytorch_trains_across_two_nodes(muster):
+    shutil.copy(CHECKOUT / "examples/digits.py", muster.directory)
+    shutil.copytree(CHECKOUT / "examples/pytorch", muster.directory / "pytorch", dirs_exist_ok=True)
+    shape = "--cluster", "hpc", "--framework", "pytorch", "-n", "2", "--cpu", "3", "--name", "train"
+
+    printed = muster.run("run", *shape, "--", sys.executable, "pytorch/train.py").stdout
+
+    assert {task.node for task in muster.client.status("train").tasks} == {"node1@hpc", "node2@hpc"}
+    print(printed)
+
+
+def test_slurms_reason_for_a_wait_is_shown_and_a_waiting_job_is_cancelled(muster, slurm):
+    slurm.run("sbatch", "-N2", "--exclusive", "--time=30", "-o/dev/null", "--wrap=sleep 600")
+    job = muster.submit("true", timeout="5m", **ON_HPC)
+
+    until(lambda: "(Resources)" in muster.run("why", job.id).stdout, "Slurm's reason")
+    assert muster.wait(muster.client.cancel(job)).state == "cancelled"
+    assert not slurm.run("squeue", "--noheader", "--states=PD").stdout
+    slurm.run("scancel", slurm_id(slurm))
+
+
+def test_what_slurm_or_muster_refuses_says_why(muster):
+    job = muster.finish("true", env={"SBATCH_PARTITION": "nowhere"}, retries=3, **ON_HPC)
+    assert (job.state, job.retries_used, "invalid partition" in job.reason) == ("failed", 0, True)
+    with pytest.raises(Refused, match="largest node"):
+        muster.submit("true", resources={"gpu": 3}, **ON_HPC)
+    with pytest.raises(Refused, match="a job on Slurm cannot have the framework ray"):
+        muster.submit("true", framework="ray", **ON_HPC)
+
+
+def test_a_command_runs_beside_a_task_and_a_cancel_gives_every_task_its_grace(muster):
+    script = "trap 'sleep 1; echo saved; exit 0' TERM; echo up; sleep 600 & wait"
+    job = started(muster, script, replicas=2, resources={"cpu": 4}, grace=20)
+    until(lambda: muster.client.logs(job).count("up") == 2, "both tasks")
+
+    beside = "exec", job.id, "--task", "worker-1", "--", "sh", "-c", "echo $MUSTER_RANK; hostname"
+    assert muster.run(*beside).stdout.split() == ["1", "node2"]
+    assert muster.wait(muster.client.cancel(job)).state == "cancelled"
+    assert muster.client.logs(job).count("saved") == 2
+
+
+def test_a_preempted_job_goes_on_from_its_checkpoint_though_it_exits_with_0(muster, slurm):
+    script = """cd $MUSTER_CHECKPOINT_DIR; [ ! -e saved ] || exec echo resumed
+        trap 'touch saved; exit 0' TERM; echo up; sleep 600 & wait"""
+    job = started(muster, script, checkpoints="1m")
+
+    slurm.run("srun", "--partition=urgent", "-N2", "--exclusive", "true")
+
+    job = muster.wait(job)
+    assert (job.state, job.preemptions, job.retries_used) == ("succeeded", 1, 0)
+    assert muster.client.logs(job).endswith("resumed\n")
+
+
+def test_a_job_that_checkpoints_is_told_before_the_limit_and_goes_on(muster):
+    script = """cd $MUSTER_CHECKPOINT_DIR; [ ! -e saved ] || exec echo resumed
+        trap 'touch saved; exit 0' TERM; sleep 600 & wait"""
+    fields = {"checkpoints": "10s", "env": {"SBATCH_PARTITION": "short"}, "grace": 30}
+
+    job = muster.finish(script, **ON_HPC | fields)
+
+    assert (job.state, job.retries_used, muster.client.logs(job)) == ("succeeded", 0, "resumed\n")
+    assert "after Slurm's time limit" in "".join(event.message for event in job.events)
+
+
+def test_a_node_failure_costs_no_retry_and_a_users_scancel_is_final(muster, slurm):
+    job = started(muster, retries=3)
+    node = muster.client.status(job).tasks[0].node.partition("@")[0]
+
+    for state in ("down", "resume"):
+        slurm.run("scontrol", "update", f"nodename={node}", f"state={state}", "reason=test")
+    until(lambda: (s := muster.client.status(job)).earlier_attempts and s.state == "running")
+    slurm.run("scancel", slurm_id(slurm))
+
+    job = muster.wait(job)
+    assert (job.state, job.retries_used, "cancelled in Slurm" in job.reason) == ("failed", 0, True)
+    assert "NODE_FAIL" in job.earlier_attempts[0].reason
+
+
+def test_an_end_is_kept_while_no_server_runs_and_slurm_forgets_the_job(muster, slurm):
+    go = slurm.directory / "go"
+    job = started(muster, f"echo up; until [ -e {go} ]; do sleep 0.1; done; echo down; exit 7")
+
+    muster.kill_server()
+    go.touch()
+    until(lambda: not slurm.run("squeue", "--noheader", "--states=all").stdout, "Slurm to forget")
+
+    job = muster.wait(job)
+    assert (job.exit_code, job.earlier_attempts, muster.client.logs(job)) == (7, (), "up\ndown\n")
+
+
+def test_a_lost_reply_from_sbatch_submits_nothing_twice(muster, slurm):
+    (slurm.tools / "fault").write_text("lost")
+    job = muster.finish("sleep 6; echo once", **ON_HPC)
+    assert (job.state, muster.client.logs(job), len(calls(slurm))) == ("succeeded", "once\n", 1)
+
+
+def test_a_sweep_is_arrays_that_are_halved_to_fit_the_sites_limit(muster, slurm):
+    (slurm.tools / "fault").write_text("limit")
+
+    sweep = muster.finish("echo $MUSTER_ARRAY_INDEX", array=8, **ON_HPC)
+
+    assert sweep.state == "succeeded"
+    assert [muster.client.logs(f"{sweep.id}-{n}") for n in range(8)] == [f"{n}\n" for n in range(8)]
+    assert len(calls(slurm)) < 8
+    assert "--array=0-1" in calls(slurm)[-1]
