@@ -1,14 +1,15 @@
 """Jobs on a real Slurm of two nodes, which the server reaches through a real sshd."""
 
 import importlib.util
-import shutil
 import sys
 from contextlib import closing
 
 import pytest
 
 from muster import Refused
-from tests.support.installation import CHECKOUT, Installation
+from tests.frameworks.test_pytorch import results
+from tests.support.frameworks import copy_example
+from tests.support.installation import Installation
 from tests.support.slurm import Slurm
 from tests.support.waiting import until
 
@@ -96,14 +97,14 @@ def test_a_gang_gets_its_code_its_peers_its_gpus_and_its_secrets(muster, slurm):
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
 def test_pytorch_trains_across_two_nodes(muster):
-    shutil.copy(CHECKOUT / "examples/digits.py", muster.directory)
-    shutil.copytree(CHECKOUT / "examples/pytorch", muster.directory / "pytorch", dirs_exist_ok=True)
+    copy_example(muster, "pytorch")
     shape = "--cluster", "hpc", "--framework", "pytorch", "-n", "2", "--cpu", "3", "--name", "train"
 
-    printed = muster.run("run", *shape, "--", sys.executable, "pytorch/train.py").stdout
+    printed = muster.run("run", *shape, "--", sys.executable, "train.py").stdout
 
     assert {task.node for task in muster.client.status("train").tasks} == {"node1@hpc", "node2@hpc"}
-    print(printed)
+    first, second = results(printed)
+    assert (first[1:] == second[1:], float(first[2]) > 95) == (True, True)
 
 
 def test_slurms_reason_for_a_wait_is_shown_and_a_waiting_job_is_cancelled(muster, slurm):

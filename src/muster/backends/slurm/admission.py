@@ -14,7 +14,7 @@ from muster.model.units import MILLI
 # The others would open ports that run any caller's code, on nodes that other users share.
 _FRAMEWORKS = ("", "jax", "pytorch", "tensorflow", "xgboost")
 _JOB_FIELDS = (
-    "image", "container", "dialect", "live_code", "inputs", "outputs", "checkpoint_store",
+    "image", "container", "live_code", "inputs", "outputs", "checkpoint_store",
     "checkpoints_of", "links", "within", "best_effort",
 )  # fmt: skip
 _PLACEMENT_FIELDS = ("avoid", "arch", "affinity", "anti_affinity")
@@ -33,6 +33,8 @@ def admit(spec: ResolvedJob) -> ResolvedJob:
 
 
 def _unsupported(spec: ResolvedJob) -> Iterator[tuple[FieldPath, str]]:
+    if spec.dialect:
+        yield (), "another system's file or an sbatch script as its source"
     yield from (((field,), "this") for field in _JOB_FIELDS if getattr(spec, field))
     if (spec.framework or "").lower() not in _FRAMEWORKS:
         yield ("framework",), f"the framework {spec.framework}"

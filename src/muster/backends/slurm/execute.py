@@ -29,7 +29,8 @@ async def beside(remote: Remote, run: Run, task: Task, command: Command, write: 
         "-Q",
     ]
     script, directory = f"{remote.root}/batches/{run.seen.batch[0]}/run.sh", f"{remote.root}/runs"
-    step += ["--pty"] * command.tty + ["bash", "-l", script, "beside", f"{directory}/{run.name}"]
+    quiet_login = "sh", "-c", 'exec bash -l "$@" 3>&1 >/dev/null', "sh"
+    step += [*["--pty"] * command.tty, *quiet_login, script, "beside", f"{directory}/{run.name}"]
     line = shlex.join([*step, str(task.position), *command.argv])
     if command.tty:  # srun wants a terminal of its own
         line = f"env SHELL=/bin/sh script -qefc {shlex.quote(line)} /dev/null"

@@ -167,7 +167,8 @@ class Remote:
         return set((await self._run(script)).decode().split())
 
     async def cancel(self, jobs: Sequence[str], signal: str | None = None) -> None:
-        how = f"--signal={signal} --full" if signal else ""
+        """For TERM, the batch script is asked to tell its tasks."""
+        how = {None: "", "TERM": "--batch --signal=USR2", "KILL": "--full --signal=KILL"}[signal]
         await self._run(f"scancel --quiet {how} {shlex.join(jobs)} || true")
 
     async def remove(self, runs: Iterable[str], keep: Iterable[str] | None = None) -> None:

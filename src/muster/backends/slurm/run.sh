@@ -38,7 +38,7 @@ run_task() {
 
 case $1 in
   task) run=$2; run_task "$SLURM_PROCID"; exit ;;
-  beside) run=$2; load_task "$3" >/dev/null 2>&1; shift 3; exec "$@" ;;
+  beside) run=$2; load_task "$3" >/dev/null 2>&1; shift 3; exec "$@" >&3 3>&- ;;
 esac
 
 batch=$1/batches/$2
@@ -48,7 +48,10 @@ run=$1/runs/$(sed -n "$((${SLURM_ARRAY_TASK_ID:-0} + 1))p" "$batch/runs")
 . "$run/settings"
 exec >>"$run/slurm.log" 2>&1
 mkdir -p "$checkpoints"
-trap 'record warned "$(date +%s)"; [ -z "$saves" ] || scancel --signal=TERM --full "$SLURM_JOB_ID"' USR1
+# srun itself must not be told to stop: it would kill its tasks at once.
+stop() { if [ "$tasks" = 1 ]; then kill -TERM $!; else scancel --signal=TERM "$SLURM_JOB_ID"; fi; }
+trap 'record warned "$(date +%s)"; [ -z "$saves" ] || stop' USR1
+trap stop USR2
 trap : TERM
 if [ "$tasks" = 1 ]; then
   hostname >"$run/hosts"
@@ -57,7 +60,6 @@ else
   step="$step --distribution=block --kill-on-bad-exit=0 --wait=0 --export=ALL"
   srun $step --label hostname | sort -n | awk '{printf "%s ", $2}' >"$run/hosts"
   [ "$(wc -w <"$run/hosts")" = "$tasks" ] || exit 1
-  # Told to stop, srun would kill its tasks at once. They get the signal from Slurm.
-  setsid srun $step bash "$batch/run.sh" task "$run" &
+  srun $step bash "$batch/run.sh" task "$run" &
 fi
 until wait $!; ! kill -0 $! 2>/dev/null; do :; done
