@@ -107,6 +107,29 @@ def test_pytorch_trains_across_two_nodes(muster):
     assert (first[1:] == second[1:], float(first[2]) > 95) == (True, True)
 
 
+SCRIPT = """#!/bin/bash
+#SBATCH --nodes=2 --ntasks=2 --array=1,3 --job-name=mine
+#SBATCH --output=%x-%a.out --open-mode=append
+#SBATCH --time=5
+echo "$1 $SLURM_ARRAY_TASK_ID of $SLURM_ARRAY_TASK_COUNT:" $(srun hostname | sort)
+[ $SLURM_ARRAY_TASK_ID = 1 ] || [ "$SLURM_RESTART_COUNT" ] || exec scontrol requeue $SLURM_JOB_ID
+exit $((SLURM_ARRAY_TASK_ID - 1))
+"""
+
+
+def test_an_sbatch_script_goes_to_slurm_as_it_is_and_may_requeue_itself(muster, slurm):
+    muster.write("job.sh", SCRIPT)
+    refused = muster.run("run", "--cluster", "hpc", "--gpu", "1", "job.sh", code=2)
+    assert "change its #SBATCH lines" in refused.stderr
+
+    sweep = muster.wait(muster.run("run", "-d", "--cluster", "hpc", "job.sh", "hi").stdout.strip())
+
+    assert [muster.client.status(f"{sweep.id}-{n}").exit_code for n in (1, 3)] == [0, 2]
+    assert "hi 1 of 2: node1 node2\n" in muster.client.logs(f"{sweep.id}-1")
+    [output] = slurm.directory.glob(f"home/.muster-slurm/*/code/{sweep.id}/mine-3.out")
+    assert output.read_text().count("hi 3 of 2") == 2
+
+
 def test_slurms_reason_for_a_wait_is_shown_and_a_waiting_job_is_cancelled(muster, slurm):
     slurm.run("sbatch", "-N2", "--exclusive", "--time=30", "-o/dev/null", "--wrap=sleep 600")
     job = muster.submit("true", timeout="5m", **ON_HPC)

@@ -9,6 +9,7 @@ from muster.model.errors import FieldPath, Refused
 from muster.model.job.resolved import ResolvedJob, ResolvedJobPod, ResolvedPlacement
 from muster.model.node import CLUSTER_LABEL, NODE_LABEL
 from muster.model.resources import CPU, GPU, MEMORY, Resources, wants_share
+from muster.model.state.parents import Dependency
 from muster.model.units import MILLI
 
 # The others would open ports that run any caller's code, on nodes that other users share.
@@ -22,6 +23,8 @@ _WITHOUT_CODE = ResolvedJobPod(ship_code=False, replace_when_silent=True)
 
 
 def admit(spec: ResolvedJob) -> ResolvedJob:
+    if is_script(spec):
+        spec = _left_to_slurm(spec)
     for at, what in _unsupported(spec):
         raise Refused.at(
             at, f"a job on Slurm cannot have {what}; leave it out, or run it elsewhere"
@@ -32,9 +35,25 @@ def admit(spec: ResolvedJob) -> ResolvedJob:
     return spec.replace(tolerate=tuple(dict.fromkeys((*spec.tolerate, ON_SLURM))))
 
 
+def is_script(spec: ResolvedJob) -> bool:
+    return spec.dialect == "slurm"
+
+
+def _left_to_slurm(spec: ResolvedJob) -> ResolvedJob:
+    """Slurm reads the directives itself. Of their conversion, only the size and the array stay."""
+    own = {
+        kind.value: tuple(name for name in getattr(spec, kind) if not name[:1].isdecimal())
+        for kind in Dependency
+    }
+    select = {CLUSTER_LABEL: spec.select[CLUSTER_LABEL]}
+    placement = {"select": select, "avoid": {}, "gpu_model": (), "image": None}
+    roles = {name: role.replace(max_per={}) for name, role in spec.roles.items()}
+    return spec.replace(framework=None, timeout=None, roles=roles, **placement, **own)
+
+
 def _unsupported(spec: ResolvedJob) -> Iterator[tuple[FieldPath, str]]:
-    if spec.dialect:
-        yield (), "another system's file or an sbatch script as its source"
+    if spec.dialect and not is_script(spec):
+        yield (), "another system's file as its source"
     yield from (((field,), "this") for field in _JOB_FIELDS if getattr(spec, field))
     if (spec.framework or "").lower() not in _FRAMEWORKS:
         yield ("framework",), f"the framework {spec.framework}"

@@ -6,9 +6,12 @@ import math
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from muster.backends.pip import with_packages
+from muster.backends.slurm.admission import is_script
+from muster.backends.slurm.runs import name_of
 from muster.backends.slurm.site import Site
 from muster.model.cluster import SlurmSettings
 from muster.model.launch import THREAD_COUNTS, Launch
@@ -22,6 +25,7 @@ _OPTIONS = {
     f"SBATCH_{name.upper()}": name
     for name in ("partition", "account", "qos", "constraint", "reservation")
 }
+_ARRAY = "SLURM_ARRAY_TASK_"
 _MAX_NOTICE = 65535  # the most seconds that `--signal` takes
 
 
@@ -29,6 +33,9 @@ _MAX_NOTICE = 65535  # the most seconds that `--signal` takes
 class Request:
     options: tuple[str, ...]  # runs with the same can be one array
     files: Mapping[str, str]  # by name, in the run's directory
+    directory: str = ""  # to submit from
+    directives: str | None = None  # of an sbatch script, which is never part of a larger array
+    index: int = 0  # in that script's own array
 
 
 def host_of(attempt: Attempt) -> str:
@@ -46,6 +53,9 @@ def request(
 ) -> Request:
     """`root` is this installation's directory on the cluster."""
     job, spec = launches[0].job, launches[0].job.spec
+    work = f"{root}/code/{job.root}" if has_code else ""
+    if is_script(spec):
+        return _for_script(launches, settings, root, secrets, work)
     chosen = {name: getattr(settings, name, None) for name in _OPTIONS.values()}
     chosen |= {
         name: spec.env[variable] for variable, name in _OPTIONS.items() if variable in spec.env
@@ -67,20 +77,63 @@ def request(
     shared = {
         "tasks": len(launches),
         "step": shlex.join(size for size in sizes if not size.startswith("--mem")),
-        "work": f"{root}/code/{job.root}" if has_code else "",
+        "work": work,
         "checkpoints": checkpoints,
         "saves": "1" * saves,
         "grace": math.ceil(spec.grace),
     }
-    files = {"settings": "".join(f"{k}={shlex.quote(str(v))}\n" for k, v in shared.items())}
-    files["setup"] = settings.setup or ""
+    files = {"settings": _assignments(shared), "setup": settings.setup or ""}
     for position, launch in enumerate(launches):
         threads = dict.fromkeys(THREAD_COUNTS, str(launch.resources[CPU] // MILLI))
         env = {**threads, "PYTHONUNBUFFERED": "1", **launch.env, **secrets}
         env |= {"MUSTER_ATTEMPT_ID": launch.attempt.name, "MUSTER_CHECKPOINT_DIR": checkpoints}
         argv = with_packages(launch, f"{root}/pip", "/dev/null")
         files[f"{position}.sh"] = _task(env, argv, hosts)
+    options += f"--job-name=muster-{job.root}", "--no-requeue", "--output=/dev/null"
     return Request((*options, *settings.options), files)
+
+
+def _for_script(
+    launches: Sequence[Launch],
+    settings: SlurmSettings,
+    root: str,
+    secrets: Mapping[str, str],
+    work: str,
+) -> Request:
+    """The cluster's settings come before the script's directives, which override them."""
+    job, spec = launches[0].job, launches[0].job.spec
+    _, text, *arguments = tuple(spec.roles[launches[0].attempt.role].command or ())
+    usual = (
+        f"--{name}={value}"
+        for name in _OPTIONS.values()
+        if (value := getattr(settings, name, None))
+    )
+    name = spec.env.get("SLURM_JOB_NAME", spec.name)
+    first = [
+        f"#SBATCH {shlex.quote(each)}" for each in (f"--job-name={name}", *usual, *settings.options)
+    ]
+    head = takewhile(lambda line: line.strip()[:1] in ("", "#"), text.splitlines()[1:])
+    is_member = f"{_ARRAY}COUNT" in spec.env
+    index = (job.member_index or 0) * is_member
+    env = {k: v for k, v in spec.env.items() if k.startswith(_ARRAY) or not k.startswith("SLURM_")}
+    checkpoints = f"{root}/checkpoints/{job.id}"
+    env |= {**secrets, "MUSTER_JOB": job.id, "MUSTER_CHECKPOINT_DIR": checkpoints}
+    argv = with_packages(
+        replace(launches[0], argv=("./script", *arguments)), f"{root}/pip", "/dev/null"
+    )
+    own = f"{root}/runs/{name_of(launches[0].attempt)}/script"
+    files = {
+        "settings": _assignments({"tasks": len(launches), "checkpoints": checkpoints, "script": 1}),
+        "setup": settings.setup or "",
+        "script": text,
+        "0.sh": _task(env, [own if word == "./script" else word for word in argv], {}),
+    }
+    options = (f"--array={index}",) * is_member
+    return Request(options, files, work, "\n".join((*first, *head)), index)
+
+
+def _assignments(values: Mapping[str, object]) -> str:
+    return "".join(f"{name}={shlex.quote(str(value))}\n" for name, value in values.items())
 
 
 def _sizes(launches: Sequence[Launch], site: Site) -> list[str]:

@@ -14,14 +14,18 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from muster.backends.slurm.shell import Shell
 from muster.backends.slurm.site import Site
 
+if TYPE_CHECKING:
+    from muster.backends.slurm.batch import Request
+
 _MAX_READ = 1 << 22
 
-# A batch whose reply was lost is looked for by its name before it is sent again. The lock keeps
-# out an earlier try that is still under way.
+# A batch whose reply was lost is looked for by its script's path before it is sent again. The lock
+# keeps out an earlier try that is still under way.
 _SUBMIT = r"""
 cd "batches/$name" || exit
 find lock -maxdepth 0 -mmin +5 -exec rmdir {} \; 2>/dev/null
@@ -29,13 +33,14 @@ mkdir lock 2>/dev/null || { echo 'later an earlier try to submit it is under way
 trap 'rmdir lock' EXIT
 trap '' HUP PIPE
 [ ! -e sent ] || { echo sent; exit; }
-known=$(squeue --noheader --states=all --user="$(id -u)" --name="$name" --format=%i) ||
+known=$(squeue --noheader --states=all --user="$(id -u)" --format=%o) ||
   { echo 'later Slurm does not answer'; exit; }
+[[ $known = */batches/$name/* ]] || known=
 while read -r run; do [ ! -e "$root/runs/$run/began" ] || known=1; done <runs
 mapfile -t options <options
 umask "$usual"
-if [ "$known" ] || said=$(sbatch "${options[@]}" --job-name="$name" --no-requeue --chdir="$root" \
-  --output=/dev/null run.sh "$root" "$name" 2>&1); then
+if [ "$known" ] || said=$(read -r from <directory; cd "${from:-$HOME}" &&
+  sbatch "${options[@]}" "$root/batches/$name/run.sh" "$root" "$name" 2>&1); then
   : >sent; echo sent
 elif [[ $said =~ timed\ out|contact\ slurm|Zero\ Bytes|Connection ]]; then
   echo later $said
@@ -58,11 +63,11 @@ for run in "${runs[@]}"; do
   done
   logs+=("runs/$run"/*.log)
 done
-printf '%s\0' "${logs[@]}" | xargs -0 stat --format='size %s %n' 2>/dev/null
+printf '%s\0' "${logs[@]}" | xargs -0 stat -L --format='size %s %n' 2>/dev/null
 true"""
 _QUEUE = """
 if queue=$(SLURM_TIME_FORMAT=%s squeue --noheader --states=all --array --user="$(id -u)" \\
-  --format='job %j|%K|%i|%T|%S|%r' 2>&1); then echo "$queue"; echo answered
+  --format='job %o|%K|%i|%T|%S|%r' 2>&1); then echo "$queue"; echo answered
 else echo silent $queue; fi"""
 
 
@@ -103,8 +108,9 @@ class Remote:
         sight, queue = Sight({run: Seen() for run in runs}), {}
         for line in printed.decode(errors="replace").splitlines():
             match line.split():
-                case ["job", *_]:
-                    name, index, number, state, start, reason = line[4:].rsplit("|", 5)
+                case ["job", *_] if line.count("|") >= 5:
+                    command, index, number, state, start, reason = line.rsplit("|", 5)
+                    name = command.partition(f"{self.root}/batches/")[2].partition("/")[0]
                     at = float(start) if start.isdecimal() else None
                     key = name, int(index) if index.isdecimal() else 0
                     queue[key] = Queued(number, state, at, reason)
@@ -132,18 +138,23 @@ class Remote:
         )
         return [*map(base64.b64decode, (await self._run("\n".join(lines))).splitlines())]
 
-    async def submit(
-        self, name: str, options: Sequence[str], runs: Mapping[str, Mapping[str, str]]
-    ) -> tuple[str, str]:
+    async def submit(self, name: str, runs: Mapping[str, Request]) -> tuple[str, str]:
         """Says `sent`, `later` or `refused`, and why. With no runs, that batch is sent again."""
         lines = []
         if runs:
+            first, (shebang, _, body) = next(iter(runs.values())), _script().partition("\n")
             array = [f"--array=0-{len(runs) - 1}"] * (len(runs) > 1)
-            own = {"runs": runs, "options": (*options, *array)}
-            lines += _write(f"batches/{name}", {k: "\n".join((*v, "")) for k, v in own.items()})
-            lines += _write(f"batches/{name}", {"run.sh": _script()})
-        for index, (run, contents) in enumerate(runs.items()):
-            lines += _write(f"runs/{run}", {**contents, "batch": f"{name} {index}\n"})
+            own = {
+                "runs": runs,
+                "options": (*first.options, *array),
+                "directory": [first.directory],
+                "run.sh": (shebang, first.directives or "", body),
+            }
+            texts = {file: "".join(f"{line}\n" for line in some) for file, some in own.items()}
+            lines += _write(f"batches/{name}", texts)
+        for index, (run, request) in enumerate(runs.items()):
+            place = f"{name} {request.index + index}\n"
+            lines += _write(f"runs/{run}", {**request.files, "batch": place})
         script = "set -e\n{}\nset +e\nname={}{}".format("\n".join(lines), name, _SUBMIT)
         verdict, _, why = (await self._run(script)).decode(errors="replace").strip().partition(" ")
         return verdict, why
@@ -168,7 +179,9 @@ class Remote:
 
     async def cancel(self, jobs: Sequence[str], signal: str | None = None) -> None:
         """For TERM, the batch script is asked to tell its tasks."""
-        how = {None: "", "TERM": "--batch --signal=USR2", "KILL": "--full --signal=KILL"}[signal]
+        how = {"TERM": "--batch --signal=USR2", "KILL": "--full --signal=KILL"}.get(
+            signal or "", ""
+        )
         await self._run(f"scancel --quiet {how} {shlex.join(jobs)} || true")
 
     async def remove(self, runs: Iterable[str], keep: Iterable[str] | None = None) -> None:

@@ -8,7 +8,7 @@ load_task() {
   . "$run/setup"
   read -ra hosts <"$run/hosts"
   . "$run/$1.sh"
-  cd "${work:-$HOME}" || return
+  cd "${work:-$SLURM_SUBMIT_DIR}" || return
   # Lightning, JAX and others would take these for the job's shape, in place of Muster's variables.
   local name
   for name in ${!SLURM_@}; do [[ $name =~ ^SLURM_(JOB_ID|CONF)$ ]] || unset "$name"; done
@@ -36,18 +36,47 @@ run_task() {
   record "$1.exit" "$(date +%s.%N)" "$code" "${told:-0}"
 }
 
+# An sbatch script keeps Slurm's variables, its output file and its signals, and may be requeued.
+run_script() {
+  local told= code position signal nodes
+  rm -f "$run"/*.exit
+  ln -sfn "$(readlink /proc/$$/fd/1)" "$run/0.log"
+  hostname >"$run/hosts"
+  chmod u+x "$run/script"
+  mapfile -t nodes < <(scontrol show hostnames)
+  for ((position = 0; position < tasks; position++)); do
+    record "$position.start" "$(date +%s.%N)" "${nodes[position]:-$nodes}" "$SLURM_JOB_ID"
+  done
+  for signal in HUP INT USR1 USR2 URG; do trap "kill -$signal \$!" $signal; done
+  trap 'told=1; kill -TERM $!' TERM
+  set -m
+  (. "$run/setup"; . "$run/0.sh"; export -- "${variables[@]}"; exec "${command[@]}") &
+  set +m
+  exec 2>/dev/null
+  until wait $!; code=$?; ! kill -0 $!; do :; done
+  for ((position = 0; position < tasks; position++)); do
+    record "$position.exit" "$(date +%s.%N)" "$code" "${told:-0}"
+  done
+  exit "$code"
+}
+
 case $1 in
   task) run=$2; run_task "$SLURM_PROCID"; exit ;;
   beside) run=$2; load_task "$3" >/dev/null 2>&1; shift 3; exec "$@" >&3 3>&- ;;
 esac
 
 batch=$1/batches/$2
-run=$1/runs/$(sed -n "$((${SLURM_ARRAY_TASK_ID:-0} + 1))p" "$batch/runs")
-# Whatever happened to its submission, a run begins once.
-[ -e "$run/settings" ] && mkdir "$run/began" 2>/dev/null || exit 0
+mapfile -t runs <"$batch/runs" || exit
+run=$1/runs/${runs[${#runs[@]} > 1 ? SLURM_ARRAY_TASK_ID : 0]}
+[ -e "$run/settings" ] || exit 0
+# Whatever happened to its submission, only one job of Slurm's begins a run.
+mkdir "$run/began" 2>/dev/null && : >"$run/began/$SLURM_JOB_ID"
+[ -e "$run/began/$SLURM_JOB_ID" ] || exit 0
+script=
 . "$run/settings"
-exec >>"$run/slurm.log" 2>&1
 mkdir -p "$checkpoints"
+[ -z "$script" ] || run_script
+exec >>"$run/slurm.log" 2>&1
 # srun itself must not be told to stop: it would kill its tasks at once.
 stop() { if [ "$tasks" = 1 ]; then kill -TERM $!; else scancel --signal=TERM "$SLURM_JOB_ID"; fi; }
 trap 'record warned "$(date +%s)"; [ -z "$saves" ] || stop' USR1

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from muster.backends.code import CodeStore
 from muster.backends.slurm import batch
@@ -34,14 +34,14 @@ class Submitter:
             return False
         for name in {run.seen.batch[0] for run in unsent if run.seen and run.seen.batch}:
             members = [r for r in unsent if r.seen and r.seen.batch and r.seen.batch[0] == name]
-            self._settle(members, *await remote.submit(name, (), {}))
+            self._settle(members, *await remote.submit(name, {}))
         room = settings.max_submitted - sum(bool(r.seen and r.seen.batch) for r in runs)
         new = [run for run in unsent if run.launches and run.seen and run.seen.batch is None]
         for run in new[max(room, 0) :]:
             self._delay(
                 run, f"waits until Slurm has fewer than {settings.max_submitted} of its jobs"
             )
-        alike: dict[tuple[str, ...], list[tuple[Run, batch.Request]]] = defaultdict(list)
+        alike: dict[Hashable, list[tuple[Run, batch.Request]]] = defaultdict(list)
         shipped = set()
         for run in new[: max(room, 0)]:
             pod = run.job.spec.pod
@@ -51,27 +51,25 @@ class Submitter:
                 shipped.add(run.job.root)
             where = settings, remote.site, remote.root
             request = batch.request(run.launches, *where, run.secrets, code is not None)
-            alike[request.options].append((run, request))
-        for options, waiting in alike.items():
-            await self._send(remote, options, waiting)
+            alike[request.options if request.directives is None else run].append((run, request))
+        for waiting in alike.values():
+            await self._send(remote, waiting)
         return bool(alike)
 
-    async def _send(
-        self, remote: Remote, options: Sequence[str], waiting: list[tuple[Run, batch.Request]]
-    ) -> None:
+    async def _send(self, remote: Remote, waiting: list[tuple[Run, batch.Request]]) -> None:
         """A batch that is over one of the site's limits is halved until it is taken."""
         size = max(remote.site.max_array, 1)
         while waiting and time.monotonic() >= self._not_before:
-            some, name = waiting[:size], f"muster-{waiting[0][0].job.root}-{secrets.token_hex(3)}"
+            some, name = waiting[:size], f"{waiting[0][0].job.root}-{secrets.token_hex(3)}"
             runs = [run for run, _ in some]
             for run in runs:
                 run.seen = None  # whatever becomes of the reply, only its directory can tell
-            verdict, why = await remote.submit(name, options, {r.name: q.files for r, q in some})
+            verdict, why = await remote.submit(name, {run.name: each for run, each in some})
             if verdict == "refused" and len(some) > 1 and _OVER_A_LIMIT.search(why):
                 size = len(some) // 2
                 continue
-            for index, run in enumerate(runs if verdict == "sent" else ()):
-                run.seen = Seen((name, index))
+            for index, (run, request) in enumerate(some if verdict == "sent" else ()):
+                run.seen = Seen((name, request.index + index))
             self._settle(runs, verdict, why)
             waiting = waiting[size:]
 

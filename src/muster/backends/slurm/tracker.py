@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from muster.backends.protocol import BackendServices, Listener
 from muster.backends.slurm import endings
+from muster.backends.slurm.admission import is_script
 from muster.backends.slurm.endings import OVER, Ending, Exit
 from muster.backends.slurm.remote import Remote, Seen, Sight
 from muster.backends.slurm.runs import LogCopy, Run, Task, name_of, position_of
@@ -148,7 +149,9 @@ class Tracker:
                     signals.setdefault(None, []).append(run)
             elif run.over_at is None and any(task.has_started for task in run.live):
                 is_late = time.monotonic() > (run.stop_at or 0) + run.job.spec.grace
-                if (signal := "KILL" if is_late and run.signal else "TERM") != run.signal:
+                if is_script(run.job.spec):
+                    signals.setdefault("CANCEL", []).extend([run] * (run.signal is None))
+                elif (signal := "KILL" if is_late and run.signal else "TERM") != run.signal:
                     signals.setdefault(signal, []).append(run)
         for signal_name, some in signals.items():
             if jobs := [job for run in some if (job := _slurm_job(run))]:
@@ -189,6 +192,8 @@ class Tracker:
 
 
 def _ending(run: Run, task: Task, left: Exit | None) -> Ending | None:
+    if is_script(run.job.spec) and run.over_at is None:
+        return None  # it may have had itself requeued
     if left and left.is_its_own:
         return endings.own_ending(left.code)
     if task.is_stopping and (left or run.over_at is not None):

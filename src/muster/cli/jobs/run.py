@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import click
@@ -122,6 +123,8 @@ def run(
         _warn_of_unexpanded(command, grid)
 
     client = connect()
+    if cluster and builder.is_batch_script:
+        _refuse_overrides(client, cluster, flags)
     if dry_run:
         with builder.locating():
             (print_json if as_json else print_yaml)(client.check(builder.fields))
@@ -174,3 +177,12 @@ def rerun(job: str, key: str | None, detach: bool, as_json: bool) -> None:
     """
     client = connect()
     follow_and_exit(client, client.rerun(job, key=key), detach=detach, as_json=as_json)
+
+
+def _refuse_overrides(client: Client, cluster: str, flags: Mapping[str, object]) -> None:
+    """Slurm goes by the script's directives, and would never hear of these."""
+    sizes = ("replicas", "cpu", "memory", "gpu", "timeout", "image", "framework", "array")
+    given = next(filter(flags.get, sizes), None)
+    if given and any(each.name == cluster and "slurm" in each.spec for each in client.clusters()):
+        message = "the script goes to Slurm as it is; change its #SBATCH lines"
+        raise InvalidInput(Problem(message, source=f"--{given}"))

@@ -70,7 +70,9 @@ class Commands:
     async def _tell_job(self, found: Unstructured, action: str) -> None:
         def apply(engine: Engine, now: float) -> None:
             job, reason = engine.find(status.job_id(found) or ""), f"by Volcano's command {action}"
-            if job is None or job.submitter != reading.submitter_of(found.metadata.namespace):
+            if job is None or job.submitter != reading.submitter_of(
+                "VolcanoJob", found.metadata.namespace
+            ):
                 return
             if action == "AbortJob":
                 engine.suspend(job, f"suspended {reason}", now)

@@ -96,6 +96,7 @@ class JobObjects:
     def _changed(self, kind: str, old: Unstructured | None, new: Unstructured | None) -> None:
         if new is None and old is not None:
             self._written.pop(old.metadata.uid, None)
+            self._keys.pop(status.job_id(old) or "", None)
             self._deleted.set()
         elif new is not None:
             self._reconciler.wake((kind, new.key))
@@ -109,17 +110,19 @@ class JobObjects:
             return [
                 job.id
                 for job in (*engine.jobs.values(), *engine.parents.jobs.values())
-                if job.submitter.namespace and not (job.external or job.member_of)
+                if (space := job.submitter.namespace) and not (job.external or job.member_of)
+                if any(job.submitter == reading.submitter_of(k, space) for k in self._informers)
                 if job.spec.select.get(CLUSTER_LABEL) == self._cluster
             ]
 
         ids = await wrap_future(self._control.ask(from_objects))
         if not all(each.watching or each.is_absent for each in self._informers.values()):
             return
-        objects = [each for some in self._informers.values() for each in some.objects.values()]
-        keys = [_request_of(each) for each in objects if status.job_id(each) is None]
+        kinds = self._informers.items()
+        objects = [(kind, each) for kind, some in kinds for each in some.objects.values()]
+        keys = [_request_of(kind, each) for kind, each in objects if status.job_id(each) is None]
         made = await to_thread(self._store.submitted_with_any, keys) if keys else {}
-        wanted = {*map(status.job_id, objects), *(job for job, _ in made.values())}
+        wanted = {status.job_id(each) for _, each in objects} | {job for job, _ in made.values()}
         for job in set(ids) - wanted:
             self._keys.pop(job, None)
             await wrap_future(self._control.cancel(job, "its object was deleted"))
@@ -134,7 +137,7 @@ class JobObjects:
         try:
             job = status.job_id(found) or await self._submit(key[0], found)
             self._keys[job] = key
-            now = await self._standing(job)
+            now = await self._standing(job, _request_of(key[0], found)[0])
         except InvalidInput as refusal:
             now = Standing(REFUSED, words := reading.in_words(refusal), words)
         except MusterError:
@@ -143,22 +146,24 @@ class JobObjects:
         return {REFUSED: _TRY_AGAIN_AFTER, JobState.QUEUED: _EXPLAIN_EVERY}.get(now.state)
 
     async def _submit(self, kind: str, found: Unstructured) -> str:
-        if earlier := await to_thread(self._store.submitted_with, *_request_of(found)):
+        if earlier := await to_thread(self._store.submitted_with, *_request_of(kind, found)):
             return earlier[0]
         while not self._classes.listed:
             await asyncio.sleep(0.1)
         priorities = {name: each.value for name, each in self._classes.objects.items()}
         spec = await to_thread(reading.job_of, kind, found, self._cluster, priorities)
-        submitter = reading.submitter_of(found.metadata.namespace)
+        submitter = reading.submitter_of(kind, found.metadata.namespace)
         once = IdempotencyRecord(found.metadata.uid, "")
         submitted = await wrap_future(self._control.submit(Submission(spec, submitter, None, once)))
         if found.key not in self._informers[kind].objects:
             self._deleted.set()
         return submitted.id
 
-    async def _standing(self, job_id: str) -> Standing:
+    async def _standing(self, job_id: str, user: str) -> Standing:
+        """Whoever may write a status could name any job in it, so its user must match."""
+
         def look(engine: Engine, now: float) -> Standing | None:
-            if (job := engine.find(job_id)) is None:
+            if (job := engine.find(job_id)) is None or job.submitter.user != user:
                 return None
             if job.state is JobState.QUEUED and (why := engine.explain(job_id, now, brief=True)):
                 return status.standing_of(job, why.reason, why.cause)
@@ -166,12 +171,12 @@ class JobObjects:
 
         if unfinished := await wrap_future(self._control.ask(look)):
             return unfinished
-        try:
+        with suppress(NotFound):
             job = (await to_thread(self._store.detail, job_id)).job
-        except NotFound:
-            reason = f"Muster no longer has its job, {job_id}"
-            return Standing(JobState.FAILED, reason, id=job_id, finished_at=time.time())
-        return status.standing_of(job, job.reason)
+            if job.submitter.user == user:
+                return status.standing_of(job, job.reason)
+        reason = "Muster has no job of this object's; delete it and apply it again"
+        return Standing(JobState.FAILED, reason, finished_at=time.time())
 
     async def _write(self, served: str, found: Unstructured, now: Standing) -> None:
         """A reason that differs only in its numbers is not worth a write."""
@@ -201,5 +206,5 @@ class JobObjects:
         return None
 
 
-def _request_of(found: Unstructured) -> tuple[str, str]:
-    return reading.submitter_of(found.metadata.namespace).user, found.metadata.uid
+def _request_of(kind: str, found: Unstructured) -> tuple[str, str]:
+    return reading.submitter_of(kind, found.metadata.namespace).user, found.metadata.uid

@@ -24,9 +24,9 @@ ROOT = "root"  # the queue object that has the settings of the whole tree
 _NOT_IN_OBJECTS = ("container", "after", "after_end", "after_failure")
 
 
-def submitter_of(namespace: str) -> Submitter:
+def submitter_of(served: str, namespace: str) -> Submitter:
     """The API server does not say who made an object."""
-    return Submitter(f"{namespace}:kubectl", namespace=namespace)
+    return Submitter(f"{namespace}:{served.lower()}", namespace=namespace)
 
 
 def job_of(

@@ -227,7 +227,7 @@ class AdmissionController:
         if self._workloads.get(workload.origin) is workload:
             workload.unanswered -= 1
             workload.answer = answer
-            if answer.job is not None:
+            if answer.job is not None and not answer.job.state.finished:
                 workload.job, self._by_job[answer.job.id] = answer.job, workload
             if answer.reason or workload.object is None:
                 self._reconciler.wake(workload.origin)
