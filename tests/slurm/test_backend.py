@@ -119,7 +119,7 @@ exit $((SLURM_ARRAY_TASK_ID - 1))
 
 def test_an_sbatch_script_goes_to_slurm_as_it_is_and_may_requeue_itself(muster, slurm):
     muster.write("job.sh", SCRIPT)
-    refused = muster.run("run", "--cluster", "hpc", "--gpu", "1", "job.sh", code=2)
+    refused = muster.run("run", "--cluster", "hpc", "--timeout", "1h", "job.sh", code=2)
     assert "change its #SBATCH lines" in refused.stderr
 
     sweep = muster.wait(muster.run("run", "-d", "--cluster", "hpc", "job.sh", "hi").stdout.strip())
