@@ -4,6 +4,7 @@ import signal
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from tests.support.installation import Installation
 from tests.support.kubernetes import close_clusters
@@ -13,6 +14,9 @@ _PASSED = "muster/passed"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of whatever modules happen to be loaded, so that a seeded test
+# would depend on which tests ran before it. It has no setting for that.
+providers.is_local_module_file = lambda _: False
 
 # A shell's background jobs ignore Ctrl-C, and so would every process that a test sends it to.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

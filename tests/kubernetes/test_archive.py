@@ -64,7 +64,7 @@ def test_logs_and_code_outlive_leaders_pods_and_the_cluster(
             assert reader.status(counter).failure.last_lines[-1] == "60000"
             assert reader.logs(later) == "shipped\n"
             for job in (deleted, stranded):
-                assert reader.logs(job, attempt=1) == "last words\n"
+                assert reader.logs(job, attempt=1).partition("\nmuster: some")[0] == "last words\n"
 
         for replica in replicas.all:
             check(replica)

@@ -119,8 +119,10 @@ def test_a_failed_init_container_is_the_jobs_own_failure_and_its_log_is_kept(mus
     assert muster.client.logs(job) == "no data\n"
 
 
-def test_a_gang_that_a_quota_lets_in_partly_is_rolled_back_and_waits(muster, space):
-    space.create("resourcequotas", "few", spec={"hard": {"pods": "2"}})
+def test_a_gang_that_a_scoped_quota_lets_in_partly_is_rolled_back_and_waits(muster, space):
+    space.create(
+        "resourcequotas", "few", spec={"hard": {"pods": "2"}, "scopes": ["NotTerminating"]}
+    )
     until(lambda: space.get("resourcequotas", "few")["status"], "the quota to be counted")
     job = muster.submit("echo ran", replicas=3)
 

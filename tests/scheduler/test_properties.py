@@ -304,3 +304,15 @@ TestCluster.settings = settings(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+
+
+def test_growth_that_cannot_happen_holds_up_no_job_in_a_queue_without_backfill():
+    state = Cluster()
+    queues = [{"name": "c", "backfill": False, "order": "priority"}]
+    state.build(nodes=[(8, 2, "a", "east")], queues={"queues": queues})
+    wide = {"replicas": {"min": 1, "max": 4}, "priority": 2, "resources": {"cpu": 1, "gpu": 2}}
+    small = {"resources": {"cpu": 1, "gpu": 0}}
+    for fields, user in ((wide, "v"), (small, "u")):
+        state.submit_several(jobs=[(fields | {"name": "x", "queue": "c"}, {}, user)])
+
+    assert [job.state for job in state.engine.jobs.values()] == [JobState.RUNNING] * 2

@@ -84,7 +84,11 @@ def read_request(request: Field) -> Fields:
     """What the Batch Processing Gateway takes: a bare `spec`, with a name and a queue."""
     name = request["applicationName"]
     job = compact(name=job_name(name, name.text()) if name else None, pod={"ship_code": False})
-    return _job(request, job | compact(queue=metadata.queue_path(request["queue"])))
+    job = _job(request, job | compact(queue=metadata.queue_path(request["queue"])))
+    for side in (request["driver"], request["executor"]):
+        for unknown in request.reader.unread_in(side):
+            unknown.ignore("the gateway drops a field that it does not know, too")
+    return job
 
 
 def _job(spec: Field, job: Fields) -> Fields:

@@ -70,6 +70,10 @@ class FieldReader:
             raise InvalidInput(*refused[:_MAX_PROBLEMS])
         return sorted(found, key=lambda problem: problem.line or 0)
 
+    def unread_in(self, parent: Field) -> list[Field]:
+        """Its fields that nothing has asked for."""
+        return [each for each in parent.children() if each.path[-1] not in self.asked[parent.path]]
+
     def _unread(self, field: Field, opened: set[FieldPath]) -> Iterator[Field]:
         if field.path in self.used or not field:
             return

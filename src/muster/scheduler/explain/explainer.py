@@ -166,7 +166,7 @@ class Explainer:
                 earlier = sorted(rank for rank in heap[: 2**_AHEAD] if rank < request.rank)
                 jobs += [rank[-1].job.id for rank in earlier if rank[-1].rank is rank]
                 break
-            if head.role is None:
+            if head.role is None or (assoc.queue.strict and not head.is_optional):
                 jobs.append(head.job.id)
         return tuple(jobs[:_AHEAD])
 

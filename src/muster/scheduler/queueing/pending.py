@@ -290,8 +290,14 @@ class PendingQueue:
                 self._rerank(tenant)
 
     def _head_of(self, queue: Queue) -> PendingRequest | None:
-        own = (request for request in self.in_order(queue) if request.job.assoc.queue is queue)
-        return None if queue.claimed_gangs else next(own, None)
+        """Growth that a job can do without is the head only if nothing else waits."""
+        first = None
+        for request in () if queue.claimed_gangs else self.in_order(queue):
+            if request.job.assoc.queue is queue:
+                if not request.is_optional:
+                    return request
+                first = first or request
+        return first
 
     def _first_of(self, assoc: Association, classes: ClassSet) -> Rank | None:
         heads = assoc.heads

@@ -155,3 +155,7 @@ class PendingRequest:
     req_class: RequestClass
     rank: Rank | None = None  # set while it is in the pending queue
     claim: Claim | None = None  # set while it has a claim instead
+
+    @property
+    def is_optional(self) -> bool:
+        return self.role is not None and not self.job.missing_tasks
