@@ -63,10 +63,11 @@ class _Side:
 
 
 def from_application(application: Mapping[str, object], source: str = "the request") -> ParsedFile:
-    """For a SparkApplication that is already parsed. Only its `spec` is required."""
+    """For the SparkApplication that the gateway would make. Only its `spec` is required."""
     reader = FieldReader(Document(source, application, {}))
     reader.root.skip("apiVersion", "kind", "status")
     job = as_document(read_application(reader.root), reader.root)
+    _drop_unknown(reader.root["spec"])
     return ParsedFile(source, "SparkApplication", job, warnings=tuple(reader.warnings()))
 
 
@@ -85,10 +86,14 @@ def read_request(request: Field) -> Fields:
     name = request["applicationName"]
     job = compact(name=job_name(name, name.text()) if name else None, pod={"ship_code": False})
     job = _job(request, job | compact(queue=metadata.queue_path(request["queue"])))
+    _drop_unknown(request)
+    return job
+
+
+def _drop_unknown(request: Field) -> None:
     for side in (request["driver"], request["executor"]):
         for unknown in request.reader.unread_in(side):
             unknown.ignore("the gateway drops a field that it does not know, too")
-    return job
 
 
 def _job(spec: Field, job: Fields) -> Fields:
