@@ -30,6 +30,8 @@ def test_a_deadline_that_kubernetes_keeps_is_not_promised_to_grow(muster, space)
     shared = {"spec": {"shareProcessNamespace": True}}
     muster.client.apply_cluster(space.settings(patch=shared))
     job = muster.until_state(muster.submit(HOLD, timeout="1h"), "running")
+    [pod] = space.pods(job)
+    assert pod["spec"]["activeDeadlineSeconds"] >= (60 + 30) * 60  # with the longest pull
     with pytest.raises(Conflict, match="activeDeadlineSeconds"):
         muster.client.update_job(job, timeout="2h")
     assert muster.client.update_job(job, timeout="30m").spec["timeout"] == "30m"

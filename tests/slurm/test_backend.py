@@ -1,17 +1,21 @@
 """Jobs on a real Slurm of two nodes, which the server reaches through a real sshd."""
 
 import importlib.util
+import random
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from muster import Refused
 from tests.frameworks.test_pytorch import results
+from tests.support.browsing import Visitor, execute
 from tests.support.frameworks import copy_example
 from tests.support.installation import Installation
 from tests.support.slurm import Slurm
 from tests.support.waiting import until
+from tests.support.wheels import OFFLINE, make_wheel
 
 pytestmark = pytest.mark.xdist_group("slurm-backend")
 
@@ -74,7 +78,7 @@ def slurm_id(slurm):
 
 def started(muster, command=FOREVER, **fields):
     job = muster.submit(command, **ON_HPC | fields)
-    until(lambda: "up" in muster.client.logs(job), "its first line")
+    until(lambda: "up\n" in muster.client.logs(job), "its first line")
     return job
 
 
@@ -128,6 +132,37 @@ def test_an_sbatch_script_goes_to_slurm_as_it_is_and_may_requeue_itself(muster, 
     assert "hi 1 of 2: node1 node2\n" in muster.client.logs(f"{sweep.id}-1")
     [output] = slurm.directory.glob(f"home/.muster-slurm/*/code/{sweep.id}/mine-3.out")
     assert output.read_text().count("hi 3 of 2") == 2
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("jupyterlab"), reason="needs JupyterLab")
+def test_a_notebook_is_reached_through_the_tunnel_on_its_own_node(muster):
+    blob = random.Random(0).randbytes(300_000)
+    (muster.directory / "blob").write_bytes(blob)
+    path = f"PATH={Path(sys.executable).parent}:/usr/bin:/bin"
+
+    ticket = muster.json("notebook", "--cluster", "hpc", "--gpu", "1", "--env", path)
+
+    visitor = Visitor.signed_in(ticket["url"])
+    assert execute(visitor, "import os; print(os.environ['CUDA_VISIBLE_DEVICES'])") == "0"
+    assert visitor.get("/files/blob").content == blob
+    (muster.directory / "blob").unlink()
+
+
+def test_packages_are_installed_and_a_command_gets_a_terminal(muster, tmp_path):
+    make_wheel(tmp_path, "greeting", "1.0")
+    env = OFFLINE | {
+        "PIP_FIND_LINKS": str(tmp_path),
+        "PATH": f"{Path(sys.executable).parent}:/usr/bin",
+    }
+    show = "python -c 'import greeting; print(greeting.VERSION)'"
+    job, printed = started(muster, f"{show}; {FOREVER}", pip=["greeting"], env=env), []
+
+    def write(_, data):
+        printed.append(data)
+
+    assert "\n1.0\nup\n" in muster.client.logs(job)
+    assert muster.client.exec(job, "test -t 1 && echo terminal; exit 4", write=write, tty=True) == 4
+    assert b"terminal" in b"".join(printed)
 
 
 def test_slurms_reason_for_a_wait_is_shown_and_a_waiting_job_is_cancelled(muster, slurm):

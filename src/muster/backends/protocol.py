@@ -21,7 +21,7 @@ from muster.model.ha import NO_FENCE, Fence
 from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
 from muster.model.node import Node
-from muster.model.proxy_routes import PodAddress
+from muster.model.proxy_routes import Way
 from muster.model.queue.spec import QueueConfig
 from muster.model.reports import BackendEvent
 from muster.model.state.job import Attempt, Bar, Job, Report, Submitter
@@ -188,7 +188,7 @@ class Backend(LogSource, Protocol):
         """Whether the task has a log to archive. An external workload keeps its own."""
         return not attempt.adopted
 
-    def tunnel_address(self, job: Job, attempt: Attempt) -> PodAddress | None:
+    def tunnel_address(self, job: Job, attempt: Attempt) -> Way:
         """How the proxy connects to the task. None if on the server's loopback."""
         return None
 

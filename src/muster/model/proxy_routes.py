@@ -21,11 +21,15 @@ class PodAddress:
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """One port of one attempt: on this machine's loopback, or on its pod's."""
+    """One port of one attempt: on this machine's loopback, or on that of its pod or its node."""
 
     attempt: str
     port: int
     pod: PodAddress | None = None
+    command: tuple[str, ...] = ()  # given the port, it connects its input and output to it
+
+
+Way = PodAddress | tuple[str, ...] | None  # to a task: its pod, or such a command
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +80,7 @@ class JobRoutes:
     @property
     def suits_first_version(self) -> bool:
         plain_links = not any(link.revoked_at or link.app == "flink" for link in self.links)
+        plain_links &= not any(link.target and link.target.command for link in self.links)
         return plain_links and all(service.public for service in self.services.values())
 
 

@@ -6,7 +6,6 @@ import asyncio
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass
 from functools import cache
 
 from muster.backends.kubernetes.api.client import Client
@@ -15,12 +14,7 @@ from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.objects import pod_path
 from muster.backends.kubernetes.api.port_forward import forward
 from muster.model.proxy_routes import PodAddress
-
-
-@dataclass(slots=True)
-class Tunnel:
-    path: str
-    outage: str | None = None
+from muster.proxy.command_tunnel import Tunnel
 
 
 @cache

@@ -8,17 +8,15 @@ from contextlib import AsyncExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from ssl import SSLContext
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import aiohttp
 from yarl import URL
 
 from muster.model.proxy_routes import Target
+from muster.proxy.command_tunnel import Tunnel, tunnel_through
 from muster.proxy.relay import new_session
 from muster.proxy.tcp import LOOPBACK, Connection, splice
-
-if TYPE_CHECKING:
-    from muster.proxy.tunnel import Tunnel
 
 # Shorter than servers' own keep-alive, so that none closes a connection just as it is reused.
 _KEEPALIVE_TIMEOUT = 1.0
@@ -58,6 +56,8 @@ class Upstream:
             from muster.proxy.tunnel import tunnel_to  # needs the `kubernetes` extra
 
             tunnel = await stack.enter_async_context(tunnel_to(target.pod, target.port))
+        elif target.command:
+            tunnel = await stack.enter_async_context(tunnel_through(target.command, target.port))
         if tunnel and tls:  # aiohttp speaks no TLS over a Unix socket
             relay = partial(_relay_to, tunnel)
             server = await asyncio.start_server(relay, LOOPBACK, 0)

@@ -15,8 +15,8 @@ from muster.model.units import MILLI
 # The others would open ports that run any caller's code, on nodes that other users share.
 _FRAMEWORKS = ("", "jax", "pytorch", "tensorflow", "xgboost")
 _JOB_FIELDS = (
-    "image", "container", "live_code", "inputs", "outputs", "checkpoint_store",
-    "checkpoints_of", "links", "within", "best_effort",
+    "image", "container", "inputs", "outputs", "checkpoint_store",
+    "checkpoints_of", "within", "best_effort",
 )  # fmt: skip
 _PLACEMENT_FIELDS = ("avoid", "arch", "affinity", "anti_affinity")
 _WITHOUT_CODE = ResolvedJobPod(ship_code=False, replace_when_silent=True)

@@ -26,7 +26,7 @@ from typing import Any
 from muster.backends.protocol import Backend, BackendServices, Cluster, Listener
 from muster.backends.slurm import admission, batch, execute, site
 from muster.backends.slurm.remote import Remote
-from muster.backends.slurm.runs import name_of
+from muster.backends.slurm.runs import name_of, position_of
 from muster.backends.slurm.shell import Shell
 from muster.backends.slurm.tracker import Tracker
 from muster.model.backend import Capabilities
@@ -201,6 +201,12 @@ class SlurmBackend(Cluster):
             raise Conflict(f"{attempt.task} is not running")
         return await execute.beside(self._remote, run, run.tasks[attempt.name], command, write)
 
+    def tunnel_address(self, job: Job, attempt: Attempt) -> tuple[str, ...]:
+        assert self.spec.slurm is not None
+        directory = f"{self.spec.slurm.directory.removeprefix('~/')}/{self._installation}"
+        start = f"{directory}/runs/{name_of(attempt)}/{position_of(job, attempt)}.start"
+        return Shell(self.spec.slurm, self._sockets).guest(execute.to_port(start))
+
     def _secrets_of(self, job: Job) -> Mapping[str, str]:
         with suppress(NotFound):
             return self._services.secrets.of_job(job)
@@ -217,18 +223,19 @@ class SlurmBackend(Cluster):
         self._loop, self._woken = asyncio.get_running_loop(), asyncio.Event()
         # Not in MUSTER_HOME, whose path may be too long for a socket's name.
         with tempfile.TemporaryDirectory(prefix="muster-ssh-", dir="/tmp") as sockets:
-            self._work = asyncio.create_task(self._keep_up(Path(sockets)))
+            self._sockets = Path(sockets)
+            self._work = asyncio.create_task(self._keep_up())
             ready.set_result(None)
             await asyncio.wait([self._work])
             if self._remote:
                 await self._remote.shell.close()
 
-    async def _keep_up(self, sockets: Path) -> None:
+    async def _keep_up(self) -> None:
         pause = _SHORTEST_PAUSE
         while True:
             self._woken.clear()
             try:
-                is_busy = await self._step(sockets)
+                is_busy = await self._step()
                 pause = _SHORTEST_PAUSE if is_busy else min(pause * 1.3, _LONGEST_PAUSE)
             except Exception as error:
                 if str(error) != self._problem:
@@ -242,11 +249,11 @@ class SlurmBackend(Cluster):
                     await self._woken.wait()
                 pause = _SHORTEST_PAUSE
 
-    async def _step(self, sockets: Path) -> bool:
+    async def _step(self) -> bool:
         spec = self._tracker.spec
         assert spec.slurm is not None
         if self._problem or not self._remote or time.monotonic() > self._looked_at + _NODES_EVERY:
-            shell, self._looked_at = Shell(spec.slurm, sockets), time.monotonic()
+            shell, self._looked_at = Shell(spec.slurm, self._sockets), time.monotonic()
             self._remote = Remote(shell, await site.look(shell, spec), self._installation)
             self._publish(self._remote.site.nodes)
             self._problem = self._lost_at = None

@@ -14,6 +14,21 @@ from muster.backends.slurm.runs import Run, Task
 from muster.model.errors import Conflict
 from muster.model.views.exec import STDERR, STDOUT, Command, Input, Write
 
+# It ends when either side closes. Slurm would otherwise hold output back until a line is whole.
+_RELAY = (
+    "exec 2>/dev/null 4<>/dev/tcp/127.0.0.1/$0 5<&0 || exit; "
+    "cat <&4 & cat <&5 >&4 & wait -n; kill $(jobs -p)"
+)
+_TO_PORT = (
+    'cd; read -r _ node job <"$0" && exec srun --jobid="$job" --nodelist="$node" --overlap '
+    f'-N1 -n1 -Q --unbuffered --chdir=/ bash -c {shlex.quote(_RELAY)} "$1" >&3'
+)
+
+
+def to_port(start_file: str) -> list[str]:
+    """Given a port too, it connects its input and output to that port on the task's own node."""
+    return ["sh", "-c", 'exec bash -lc "$@" 3>&1 >/dev/null', "sh", _TO_PORT, start_file]
+
 
 async def beside(remote: Remote, run: Run, task: Task, command: Command, write: Write) -> int:
     start = run.seen and run.seen.files.get(f"{task.position}.start")

@@ -33,7 +33,7 @@ run_task() {
   . "$run/settings"
   for ((left = grace * 10; left > 0; left--)); do kill -0 -- "-$pid" && sleep 0.1 || break; done
   kill -KILL -- "-$pid"
-  record "$1.exit" "$(date +%s.%N)" "$code" "${told:-0}"
+  record "$1.exit" "$(date +%s.%N)" "$code" "${told:-0}" "$(stat --format=%s "$run/$1.log")"
 }
 
 # An sbatch script keeps Slurm's variables, its output file and its signals, and may be requeued.

@@ -47,6 +47,7 @@ class Task:
     log: LogCopy
     has_started: bool = False
     is_stopping: bool = False
+    left_at: float | None = None  # when its exit code was first seen
     end: AttemptEnded | None = None
 
 

@@ -63,6 +63,14 @@ class Shell:
         except OSError as error:
             raise Unavailable(f"cannot run {error.filename}: {error.strerror}") from error
 
+    def guest(self, argv: Sequence[str]) -> tuple[str, ...]:
+        """The command for another process, which shares the connection while that lasts."""
+        if not (self._host and self._sockets):
+            return tuple(argv)
+        shared = [f"-oControlPath={self._sockets}/%C"] if any(self._sockets.iterdir()) else []
+        options = (f"-o{option}" for option in _SSH_OPTIONS)
+        return "ssh", "-T", *options, *shared, "--", self._host, shlex.join(argv)
+
     async def close(self) -> None:
         if self._ssh and "-oControlMaster=auto" in self._ssh:
             argv = *self._ssh, "-O", "exit", "--", str(self._host)

@@ -39,9 +39,14 @@ class Tracker:
         self._asked_at = -math.inf
 
     def adopt(self, live: Iterable[tuple[Job, Attempt, Mapping[str, str]]]) -> None:
+        logs = {name: task.log for run in self.runs.values() for name, task in run.tasks.items()}
         self.runs, self._may_have_orphans = {}, True
         for job, attempt, secrets in live:
-            self._add(job, attempt, secrets).has_started = attempt.started_at is not None
+            task = self._add(job, attempt, secrets)
+            task.has_started, task.log = (
+                attempt.started_at is not None,
+                logs.get(attempt.name, task.log),
+            )
             if attempt.stop_cause:
                 self.stop(attempt)
 
@@ -118,6 +123,9 @@ class Tracker:
             if run.queued and run.queued.state == "PENDING":
                 self._delay(run, _describe_wait(run))
         for task in run.live:
+            size = seen.sizes.get(f"{task.position}.log", math.inf)
+            if is_script(run.job.spec) and size < task.log.offset:
+                task.log.offset = 0  # a requeued script's output file may begin again
             if not task.has_started and (start := seen.files.get(f"{task.position}.start")):
                 self._started(task, float(start[0]), *start[1:])
         return before != seen
@@ -166,6 +174,10 @@ class Tracker:
         for task in (task for task in run.live if not _is_behind(run, task)):
             words = seen.files.get(f"{task.position}.exit")
             left = Exit(float(words[0]), int(words[1]), words[2] == "1") if words else None
+            is_short = words and task.log.offset < int(next(iter(words[3:]), 0))
+            task.left_at = task.left_at or (time.monotonic() if left else None)
+            if is_short and time.monotonic() < (task.left_at or 0) + _FILES_LAG:
+                continue  # the end of its log has yet to show here
             if ending := _ending(run, task, left):
                 self._end(task, ending, left)
         return len(run.live) != before

@@ -12,8 +12,9 @@ from muster.model.errors import InvalidInput, Problem
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-# Data, packages, secrets and containers.
+# The cluster, data, packages, secrets and containers.
 _SETUP_FLAGS = (
+    ("--cluster", "NAME", False, "Run on this cluster. A Slurm one must be named."),
     ("--input", "NAME=URL", True, "A path or URL that tasks find at MUSTER_INPUT_<NAME>."),
     ("--output", "NAME=URL", True, "Where the directory MUSTER_OUTPUT_<NAME> is stored."),
     ("--checkpoint-store", "URL", False, "Where MUSTER_CHECKPOINT_DIR is stored."),
@@ -77,6 +78,8 @@ def apply_flags(builder: JobBuilder, flags: dict[str, Any]) -> None:
 
 def _apply_setup_flags(builder: JobBuilder, flags: dict[str, Any]) -> None:
     """Apply, and remove from `flags`, those that do not simply set a field of the same name."""
+    if cluster := flags.pop("cluster"):
+        builder.set_field(("select", "cluster"), cluster, "--cluster")
     for kind in ("input", "output"):
         for assignment in flags.pop(kind):
             name, equals, location = assignment.partition("=")

@@ -58,7 +58,6 @@ class _RunCommand(WithCommand):
 @click.option("--link", metavar="NAME", multiple=True, help="A port that `muster open` reaches.")
 @click.option("--framework", metavar="NAME", help="Such as pytorch, mpi, ray or spark.")
 @click.option("--image", metavar="REF", help="Run in pods of this image, if there is a cluster.")
-@click.option("--cluster", metavar="NAME", help="Run on this cluster. A Slurm one must be named.")
 @click.option("--no-code", is_flag=True, help="Do not send this directory to the cluster.")
 @click.option("--live-code", is_flag=True, help="Run the code as it is when each task starts.")
 @env_flag
@@ -87,7 +86,6 @@ def run(
     link: tuple[str, ...],
     grid: tuple[str, ...],
     key: str | None,
-    cluster: str | None,
     no_code: bool,
     live_code: bool,
     detach: bool,
@@ -107,13 +105,12 @@ def run(
     if builder.is_batch_script:
         builder.add_arguments([*files[1:], *command])
         command = []
+    cluster = flags["cluster"]
     apply_flags(builder, flags)
     for assignment in grid:
         builder.add_grid(assignment)
     if link:
         builder.add_links(link)
-    if cluster:
-        builder.set_field(("select", "cluster"), cluster, "--cluster")
     if no_code:
         builder.ship_no_code()
     if live_code:
@@ -124,7 +121,7 @@ def run(
 
     client = connect()
     if cluster and builder.is_batch_script:
-        _refuse_overrides(client, cluster, flags)
+        _refuse_overrides(client, str(cluster), flags)
     if dry_run:
         with builder.locating():
             (print_json if as_json else print_yaml)(client.check(builder.fields))

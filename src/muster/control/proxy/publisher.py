@@ -19,7 +19,7 @@ from muster.home import Home
 from muster.model.job.links import SECRET_VARIABLE
 from muster.model.job.service import HOST_VARIABLE
 from muster.model.launch import Launch
-from muster.model.proxy_routes import JobRoutes, PodAddress, ProxyStatus, Routes
+from muster.model.proxy_routes import JobRoutes, ProxyStatus, Routes, Way
 from muster.model.state.job import Attempt, Job
 from muster.proxy.settings import LinkSettings
 from muster.proxy.shared_files import ProxyFiles
@@ -122,7 +122,7 @@ class RoutePublisher:
             self._wakeup.wait(_POLL_INTERVAL if routes.jobs or routes is not written else None)
 
     def _routes_of(self, job: Job) -> JobRoutes | None:
-        def locate(task: Attempt) -> PodAddress | None:
+        def locate(task: Attempt) -> Way:
             return self._backends.of(task).tunnel_address(job, task)
 
         return routes_of(job, locate, self._uid_of)

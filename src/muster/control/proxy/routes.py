@@ -10,22 +10,24 @@ from muster.model.proxy_routes import (
     Check,
     JobRoutes,
     LinkRoute,
-    PodAddress,
     ServiceEndpoint,
     ServiceRoute,
     Target,
+    Way,
 )
 from muster.model.state.job import Attempt, AttemptState, Job
 
 
 def routes_of(
-    job: Job, locate: Callable[[Attempt], PodAddress | None], uid_of: Callable[[Job], int | None]
+    job: Job, locate: Callable[[Attempt], Way], uid_of: Callable[[Job], int | None]
 ) -> JobRoutes | None:
     if not (job.spec.links or job.service_state):
         return None
 
     def target(attempt: Attempt, port: str) -> Target:
-        return Target(attempt.name, attempt.ports[port], locate(attempt))
+        if isinstance(way := locate(attempt), tuple):
+            return Target(attempt.name, attempt.ports[port], command=way)
+        return Target(attempt.name, attempt.ports[port], way)
 
     links = []
     for name, link in job.spec.links.items():
