@@ -1,11 +1,13 @@
 import os
 import re
 import signal
+from contextlib import closing
 
 import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
+from tests.support.hadoop import Hadoop
 from tests.support.installation import Installation
 from tests.support.kubernetes import close_clusters
 from tests.support.postgres import Postgres
@@ -117,6 +119,19 @@ def postgres():
     """A PostgreSQL for all tests. One that stops the server makes a `Postgres()` of its own."""
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def shared_hadoop():
+    with closing(Hadoop()) as started:
+        yield started
+
+
+@pytest.fixture
+def hadoop(shared_hadoop):
+    """The test runs in its network. So must a server that is to reach it."""
+    with shared_hadoop.entered():
+        yield shared_hadoop
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

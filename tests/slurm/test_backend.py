@@ -223,7 +223,8 @@ def test_a_node_failure_costs_no_retry_and_a_users_scancel_is_final(muster, slur
     node = muster.client.status(job).tasks[0].node.partition("@")[0]
 
     for state in ("down", "resume"):
-        slurm.run("scontrol", "update", f"nodename={node}", f"state={state}", "reason=test")
+        update = "scontrol", "update", f"nodename={node}", f"state={state}", "reason=test"
+        slurm.run(*update, check=state == "down")  # it may come back by itself
     until(lambda: (s := muster.client.status(job)).earlier_attempts and s.state == "running")
     slurm.run("scancel", slurm_id(slurm))
 

@@ -42,6 +42,10 @@ def cluster_backend(spec: ClusterSpec) -> type[Cluster]:
         from muster.backends.slurm.backend import SlurmBackend
 
         return SlurmBackend
+    if spec.yarn:
+        from muster.backends.yarn.backend import YarnBackend
+
+        return YarnBackend
     try:
         from muster.backends.kubernetes.backend import KubernetesBackend
     except ModuleNotFoundError as error:

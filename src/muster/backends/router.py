@@ -15,7 +15,7 @@ from muster.model.cluster import ClusterSpec
 from muster.model.errors import Conflict, NotFound, Refused, Unavailable, quoted, suggestion
 from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
-from muster.model.node import CLUSTER_LABEL, Node
+from muster.model.node import Node, named_clusters
 from muster.model.queue.spec import QueueConfig
 from muster.model.reports import ForeignUse, NodesChanged
 from muster.model.state.job import Attempt, AttemptEnded, Bar, Job, Outcome, Report, Submitter
@@ -46,9 +46,11 @@ class BackendRouter:
         If there is none of that sort, the others get it, to run or to refuse. A cluster that places
         tasks itself gets only the jobs that name it.
         """
-        if isinstance(name := spec.select.get(CLUSTER_LABEL), str) and name in self._placing:
-            return [self._placing[name]]
-        return self._by_needs_image[spec.image is not None and spec.container is None]
+        usual = self._by_needs_image[spec.image is not None and spec.container is None]
+        names = named_clusters(spec.select) if self._placing else ()
+        if placing := [self._placing[name] for name in names if name in self._placing]:
+            return [*(backend for backend in usual if backend.name in names), *placing]
+        return usual
 
     @property
     def runs_images(self) -> bool:
@@ -82,7 +84,10 @@ class BackendRouter:
             is_plain = candidates[0].capabilities.shares_directory and not spec.container
             if spec.image_unused != (unused := is_plain and spec.image is not None):
                 spec = spec.replace(image_unused=unused)
-            return candidates[0].admit(spec, queue, candidates)
+            for backend in candidates:
+                if backend is candidates[0] or backend.capabilities.places_tasks:
+                    spec = backend.admit(spec, queue, candidates)
+            return spec
         fix = "add one with `muster clusters add`, or start the server with --local"
         raise Unavailable(f"this server has no cluster yet, and runs no local tasks; {fix}")
 

@@ -14,9 +14,9 @@ _JUPYTER = """\
 command -v jupyter-lab >/dev/null || {
   echo "JupyterLab is missing; pip install jupyterlab, or give an image that has it"; exit 127
 }
-if [ -e /muster/run ]; then  # a pod's own disk ends with it
+if [ -e /muster/run ] || [ -n "$MUSTER_CODE_COPY" ]; then  # a container's own disk ends with it
   root=${JUPYTER_ROOT_DIR:-$MUSTER_CHECKPOINT_DIR}
-  for from in "$EARLIER_NOTEBOOK" /muster/code; do
+  for from in "$EARLIER_NOTEBOOK" "${MUSTER_CODE_COPY:-/muster/code}"; do
     [ -z "$from" ] || [ -n "$JUPYTER_ROOT_DIR" ] || cp -Rn "$from/." "$root"
   done
   cd "$root" || exit

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from muster.client import batches, private_server, streams, submit_context
 from muster.client.calls import Calls, JobRef, job_path, long_polls, with_fields
+from muster.model.backend import LOCAL_BACKEND
 from muster.model.errors import InvalidInput, MusterError, WaitTimeout, quoted
 from muster.model.job.batch import MAX_BATCH_SIZE, Accepted
 from muster.model.state.job import JobState
@@ -261,13 +262,14 @@ class JobCalls(Calls):
         if not (in_pods and self.clusters()):
             return own | self._local_code(parts, own["directory"])
         shipped = submit_context.for_pods(self._connection, in_pods, own["directory"])
-        if len(in_pods) == len(parts):
+        is_sure = all(LOCAL_BACKEND not in submit_context.clusters_of(part) for part in parts)
+        if len(in_pods) == len(parts) and is_sure:
             return shipped
         return own | (shipped if shipped["code"] else self._local_code(parts, own["directory"]))
 
     def _runs_elsewhere(self, job: Mapping[str, Any]) -> bool:
-        named = select.get("cluster") if isinstance(select := job.get("select"), Mapping) else None
-        is_on_cluster = named is not None and any(each.name == named for each in self.clusters())
+        named = submit_context.clusters_of(job)
+        is_on_cluster = bool(named) and any(each.name in named for each in self.clusters())
         return submit_context.wants_pods(job) or is_on_cluster
 
     def _local_code(self, jobs: Iterable[Mapping[str, Any]], directory: str) -> dict[str, str]:

@@ -53,6 +53,12 @@ def wants_pods(job: Mapping[str, Any]) -> bool:
     return bool(job.get("image") and not job.get("container"))
 
 
+def clusters_of(job: Mapping[str, Any]) -> list[Any]:
+    """Those that it names."""
+    named = select.get("cluster") if isinstance(select := job.get("select"), Mapping) else None
+    return [*named] if isinstance(named, list | tuple) else [named] * bool(named)
+
+
 def for_pods(
     connection: Connection, jobs: Iterable[Mapping[str, Any]], directory: str
 ) -> dict[str, Any]:

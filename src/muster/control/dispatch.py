@@ -114,7 +114,7 @@ def address(engine: Engine, backends: BackendRouter, changes: Changes) -> None:
             wanted = frameworks.ports_wanted(job.spec, attempt) | attempt.ports
             chosen = ("", wanted) if job.external else backend.address(attempt, wanted)
             attempt.host, attempt.ports = chosen
-            if backend.capabilities.own_network and job.spec.dialect and not job.external:
+            if backend.capabilities.needs_image and job.spec.dialect and not job.external:
                 attempt.host = f"{job.hostname(attempt.role, attempt.index)}.{job.id}"
 
 

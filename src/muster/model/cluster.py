@@ -1,4 +1,4 @@
-"""A Kubernetes or Slurm cluster, as the operator describes it."""
+"""A Kubernetes, Slurm or YARN cluster, as the operator describes it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ POOL_LABEL = "pool"
 POSSIBLE_LABEL = "possible"  # on a node that its pool could add, and that does not exist
 CHECKPOINTS_LABEL = "checkpoints"  # names the storage that its tasks' checkpoints go to
 
-_OF_ANY_CLUSTER = {"name", "slurm", "labels", "drained"}
+_OF_ANY_CLUSTER = {"name", "labels", "drained"}
 
 
 class Pool(Spec):
@@ -107,6 +107,35 @@ class SlurmSettings(Spec):
     """How often `squeue` is run while no job is about to start or to end."""
 
 
+_Urls = Annotated[str, Field(pattern=r"^https?://[\w.:\[\]/-]+(,https?://[\w.:\[\]/-]+)*$")]
+_HdfsPath = Annotated[str, Field(pattern=r"^[\w./@+=-]+$", max_length=1000)]
+
+
+class YarnSettings(Spec):
+    """A Hadoop cluster, which Muster uses as one user, through the REST APIs of YARN and HDFS."""
+
+    url: _Urls
+    """The ResourceManager's web address, such as http://rm:8088. A standby follows a comma."""
+    hdfs: _Urls | None = None
+    """Likewise the NameNode's. By default the ResourceManager is asked for it."""
+    user: Text | None = None
+    """Hadoop's user. On a shared server, only their jobs run. Default: the server's account."""
+    directory: _HdfsPath = ".muster"
+    """For code, logs and checkpoints, from the user's home in HDFS."""
+    queue: _Line | None = None
+    """YARN's queue. A job can name another with YARN_QUEUE in its `env`."""
+    environment: _HdfsPath | None = None
+    """An archive in HDFS, as conda-pack makes, whose `bin` comes first on each task's PATH."""
+    setup: Text | None = None
+    """Shell text that each task runs first, such as `. /opt/ml/bin/activate`."""
+    principal: _Line | None = None
+    """With Kerberos: what YARN's application master logs in as, such as `ann/_HOST@EXAMPLE.ORG`."""
+    keytab: _Line | None = None
+    """That principal's keytab, as an `hdfs://` URL, or a `file://` one that each node has."""
+    gang_timeout: PositiveDuration = 300.0
+    """How long a job's first containers wait for the rest before all are given back."""
+
+
 Admitted = Literal[
     "Job", "JobSet", "PyTorchJob", "TFJob", "XGBoostJob", "JAXJob", "PaddleJob", "MPIJob",
     "TrainJob", "RayJob", "SparkApplication", "Pod",
@@ -119,6 +148,8 @@ class ClusterSpec(Spec):
     """Its name in Muster."""
     slurm: SlurmSettings | None = None
     """Makes it a Slurm cluster, which of the other fields has only `labels` and `drained`."""
+    yarn: YarnSettings | None = None
+    """Makes it a YARN cluster, likewise."""
     kubeconfig: Text | None = None
     """A file on the server. Without one, Muster uses the service account of its own pod."""
     context: Text | None = None
@@ -179,15 +210,20 @@ class ClusterSpec(Spec):
     """How long the cluster may be unreachable before its jobs start elsewhere. Default: never."""
 
     @property
+    def account(self) -> SlurmSettings | YarnSettings | None:
+        """For a cluster that is used through one account, and places tasks itself."""
+        return self.slurm or self.yarn
+
+    @property
     def storage(self) -> str | None:
         """Clusters that mount the same checkpoints say so by giving this label one value."""
-        has_some = self.checkpoints or self.slurm
+        has_some = self.checkpoints or self.account
         return self.labels.get(CHECKPOINTS_LABEL, self.name) if has_some else None
 
     @property
     def authority(self) -> tuple[object, ...]:
         """What lets it read the server's files, or run programs as the server's user."""
-        return self.access, self.on_demand and self.on_demand.hook, self.slurm
+        return self.access, self.on_demand and self.on_demand.hook, self.account
 
     @property
     def serves_queues(self) -> bool:
@@ -201,8 +237,9 @@ class ClusterSpec(Spec):
     def _consistent(self) -> Self:
         if self.name == LOCAL_BACKEND:
             raise FieldError(("name",), "`local` stands for the server's machine; choose another")
-        for field in self.dump().keys() - _OF_ANY_CLUSTER if self.slurm else ():
-            raise FieldError((field,), "is for Kubernetes; a Slurm cluster cannot have it")
+        kind = "slurm" if self.slurm else "yarn"
+        for field in self.dump().keys() - {kind, *_OF_ANY_CLUSTER} if self.account else ():
+            raise FieldError((field,), f"is for another kind of cluster; leave out it or `{kind}`")
         if self.on_demand and not any(pool.max for pool in self.pools):
             raise FieldError(("pools",), "say what a new cluster offers, in a pool with a `max`")
         if self.on_demand and (self.kubeconfig or len(self.name) > 58):

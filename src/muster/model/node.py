@@ -22,6 +22,11 @@ ARCH_LABEL = "arch"  # such as amd64 or arm64
 GPU_MODEL_LABEL = "gpu_model"  # such as A100
 
 
+def named_clusters(select: Mapping[str, str | tuple[str, ...]]) -> tuple[str, ...]:
+    named = select.get(CLUSTER_LABEL, ())
+    return (named,) if isinstance(named, str) else named
+
+
 @lru_cache(maxsize=4096)
 def model_words(model: str) -> str:
     return f" {' '.join(re.findall('[a-z0-9]+', model.lower()))} "

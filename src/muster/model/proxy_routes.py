@@ -20,6 +20,15 @@ class PodAddress:
 
 
 @dataclass(frozen=True, slots=True)
+class Gate:
+    """A port on a task's node. After a line with the key and a port, it leads to that port."""
+
+    host: str
+    port: int
+    key: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Target:
     """One port of one attempt: on this machine's loopback, or on that of its pod or its node."""
 
@@ -27,9 +36,14 @@ class Target:
     port: int
     pod: PodAddress | None = None
     command: tuple[str, ...] = ()  # given the port, it connects its input and output to it
+    gate: Gate | None = None
+
+    @property
+    def is_on_a_node(self) -> bool:
+        return bool(self.command or self.gate)
 
 
-Way = PodAddress | tuple[str, ...] | None  # to a task: its pod, or such a command
+Way = PodAddress | Gate | tuple[str, ...] | None  # to a task; the tuple is such a command
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +94,9 @@ class JobRoutes:
     @property
     def suits_first_version(self) -> bool:
         plain_links = not any(link.revoked_at or link.app == "flink" for link in self.links)
-        plain_links &= not any(link.target and link.target.command for link in self.links)
+        targets = [link.target for link in self.links if link.target]
+        targets += [each.target for service in self.services.values() for each in service.members]
+        plain_links &= not any(target.is_on_a_node for target in targets)
         return plain_links and all(service.public for service in self.services.values())
 
 

@@ -86,7 +86,7 @@ class CheckedTask:
         async with asyncio.timeout(check.timeout):
             reader, writer = await self.upstream.connect()
         with closing(writer):
-            if self.endpoint.target.pod:
+            if self.endpoint.target.pod or self.endpoint.target.is_on_a_node:
                 with suppress(TimeoutError):
                     if not await asyncio.wait_for(reader.read(1), _TUNNEL_REFUSAL_TIMEOUT):
                         return "nothing listens on its port"

@@ -14,7 +14,7 @@ from muster.backends.kubernetes.api.errors import ApiError
 from muster.backends.kubernetes.api.objects import pod_path
 from muster.backends.kubernetes.api.port_forward import forward
 from muster.model.proxy_routes import PodAddress
-from muster.proxy.command_tunnel import Tunnel
+from muster.proxy.node_tunnel import Tunnel
 
 
 @cache

@@ -14,7 +14,7 @@ import aiohttp
 from yarl import URL
 
 from muster.model.proxy_routes import Target
-from muster.proxy.command_tunnel import Tunnel, tunnel_through
+from muster.proxy.node_tunnel import Tunnel, through_command, through_gate
 from muster.proxy.relay import new_session
 from muster.proxy.tcp import LOOPBACK, Connection, splice
 
@@ -57,7 +57,9 @@ class Upstream:
 
             tunnel = await stack.enter_async_context(tunnel_to(target.pod, target.port))
         elif target.command:
-            tunnel = await stack.enter_async_context(tunnel_through(target.command, target.port))
+            tunnel = await stack.enter_async_context(through_command(target.command, target.port))
+        elif target.gate:
+            tunnel = await stack.enter_async_context(through_gate(target.gate, target.port))
         if tunnel and tls:  # aiohttp speaks no TLS over a Unix socket
             relay = partial(_relay_to, tunnel)
             server = await asyncio.start_server(relay, LOOPBACK, 0)

@@ -29,7 +29,8 @@ class Mirror:
         self.lists_always = False  # set if other tasks `pull` from this one
         self._writer = writer
         self._for_all = for_all
-        self._pulled: Entries = {}
+        self._restored: Entries = {}
+        self._pulled: dict[str, Entries] = {}  # by writer
 
     def restore(self, say: Say, subject: str) -> None:
         self.directory.mkdir(parents=True, exist_ok=True)
@@ -38,7 +39,7 @@ class Mirror:
             progress.begin(f"restoring from {self.place}")
             directories.fetch(self.place, entries, self.directory, progress, for_all=self._for_all)
             progress.end("restored")
-        self.stored, self._pulled = scan(self.directory), entries
+        self.stored, self._restored, self._pulled = scan(self.directory), entries, {}
 
     def resume(self) -> None:
         """For a directory that has outlived its task, and so is at least as new as its copy."""
@@ -80,7 +81,7 @@ class Mirror:
     def pull(self, writer: str) -> None:
         """Take over what another task has saved or deleted since the last time."""
         _, theirs = self._manifest(writer)
-        before = self._pulled
+        before = self._pulled.get(writer, self._restored)
         new = {n: e for n, e in theirs.items() if not (n in before and _alike(before[n], e))}
         progress = Progress(silence, "", ())
         for name in sorted(new, key=lambda name: (new[name].mtime_ns, name)):
@@ -98,7 +99,10 @@ class Mirror:
                 with suppress(OSError):
                     (path.rmdir if here[name].kind == "directory" else path.unlink)()
                     del self.stored[name]
-        self._pulled = theirs or before
+        self._pulled[writer] = theirs or before
+
+    def writers(self) -> list[str]:
+        return self.place.within(_MANIFESTS).names()
 
     def _is_gone(self, name: str) -> bool:
         return self.stored[name].kind != "file" or self.place.modified(name) is None
@@ -114,7 +118,7 @@ class Mirror:
             return entries
         noted: Entries = {}
         newest: Entries = {}
-        manifests = map(self._manifest, self.place.within(_MANIFESTS).names())
+        manifests = map(self._manifest, self.writers())
         for _, newest in sorted(manifests, key=lambda manifest: manifest[0]):
             noted |= {n: e for n, e in newest.items() if e.mtime_ns >= noted.get(n, e).mtime_ns}
         parents = {str(parent) for name in entries for parent in Path(name).parents}

@@ -332,9 +332,9 @@ def _connect(scheme: str, location: str, options: dict[str, Any]) -> tuple[Any, 
         extra = _EXTRAS.get(scheme)
         fix = f"install Muster with its `{extra}` extra" if extra else str(error)
         raise StorageError(Fault.UNUSABLE, f"{scheme}:// needs a library; {fix}") from error
-    except OSError as error:
+    except OSError as error:  # from pyarrow, which fsspec tries if the extra is not installed
         if "libhdfs" not in str(error) and "libjvm" not in str(error):
             raise
-        fix = "set HADOOP_HOME, JAVA_HOME and CLASSPATH, or use webhdfs://, which needs none"
-        raise StorageError(Fault.UNUSABLE, f"hdfs:// needs Hadoop's client; {fix}") from error
+        fix = "install Muster with its `hdfs` extra"
+        raise StorageError(Fault.UNUSABLE, f"hdfs:// needs a library; {fix}") from error
     return found

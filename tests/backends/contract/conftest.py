@@ -27,6 +27,7 @@ from muster.model.state.job import (
     Submitter,
 )
 from muster.model.views.exec import Command
+from tests.support import hadoop
 from tests.support.backends import services_in
 from tests.support.jobs import resolved
 from tests.support.kubernetes import IMAGE, OWN_KUBECONFIG, SMALL, Space, the_cluster
@@ -142,7 +143,10 @@ def slurm():
         yield started
 
 
-@pytest.fixture(params=[*_REAL, "simulated", pytest.param("slurm", marks=_SLURM_GROUP)])
+_PLACING = [pytest.param("slurm", marks=_SLURM_GROUP), pytest.param("yarn", marks=hadoop.GROUP)]
+
+
+@pytest.fixture(params=[*_REAL, "simulated", *_PLACING])
 def driver(request, tmp_path):
     yield from _drive(request, tmp_path)
 
@@ -169,6 +173,12 @@ def _drive(request, tmp_path):
 
             def make(services):
                 spec = ClusterSpec.parse({"name": "hpc", "slurm": {"ssh": "login"}})
+                return registry.cluster_backend(spec)(services, spec, tmp_path.name)
+        elif request.param == "yarn":
+            request.getfixturevalue("hadoop")
+
+            def make(services):
+                spec = ClusterSpec.parse({"name": "hadoop", "yarn": hadoop.SETTINGS})
                 return registry.cluster_backend(spec)(services, spec, tmp_path.name)
         else:
             space = stack.enter_context(closing(Space(the_cluster(request.config))))

@@ -129,7 +129,7 @@ async def upload_code(
 
 
 def _kind_of(spec: ClusterSpec) -> tuple[object, ...]:
-    return bool(spec.on_demand), spec.slurm and spec.slurm.directory
+    return bool(spec.on_demand), type(spec.account), spec.account and spec.account.directory
 
 
 async def wait_until_connected(backends: Collection[Backend], timeout: float = _TIMEOUT) -> None:

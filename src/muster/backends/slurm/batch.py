@@ -10,14 +10,13 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from muster.backends.pip import with_packages
+from muster.backends.placing.runs import HOST, name_of
 from muster.backends.slurm.admission import is_script
-from muster.backends.slurm.runs import name_of
 from muster.backends.slurm.site import Site
 from muster.model.cluster import SlurmSettings
 from muster.model.launch import THREAD_COUNTS, Launch
 from muster.model.node import GPU_MODEL_LABEL, NODE_LABEL
 from muster.model.resources import CPU, GPU, MEMORY
-from muster.model.state.job import Attempt
 from muster.model.units import MIB, MILLI
 
 # Slurm's own input variables, which a job may set in its `env`.
@@ -36,11 +35,6 @@ class Request:
     directory: str = ""  # to submit from
     directives: str | None = None  # of an sbatch script, which is never part of a larger array
     index: int = 0  # in that script's own array
-
-
-def host_of(attempt: Attempt) -> str:
-    """Stands for the task's host wherever it is named, until Slurm has chosen its node."""
-    return f"host-of-{attempt.job}-{attempt.role}-{attempt.index}-x".lower().replace("_", "-")
 
 
 def request(
@@ -157,7 +151,7 @@ def _task(env: Mapping[str, str], argv: Sequence[str], hosts: Mapping[str, int])
     """Sets two arrays for run.sh. A stand-in for a host becomes that task's entry in `hosts`."""
 
     def word(text: str) -> str:
-        parts = re.split(r"(host-of-[a-z0-9-]+?-\d+-x)", text)
+        parts = re.split(f"({HOST})", text)
         return "".join(
             f'"${{hosts[{hosts[part]}]}}"' if part in hosts else shlex.quote(part) for part in parts
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from muster.backends.placing.runs import Ending, own_ending
 from muster.backends.slurm.remote import Queued
 from muster.model.state.job import Outcome
 
@@ -13,7 +14,7 @@ OVER = frozenset({
 })  # fmt: skip
 
 _KILLED = 137
-_NOT_FOUND, _TIMED_OUT = 127, 124
+_TIMED_OUT = 124
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,19 +26,6 @@ class Exit:
     @property
     def is_its_own(self) -> bool:
         return not self.was_told and self.code != _KILLED
-
-
-@dataclass(frozen=True, slots=True)
-class Ending:
-    outcome: Outcome  # PREEMPTED if its job is to go on in a new allocation
-    message: str = ""
-    code: int | None = None
-
-
-def own_ending(code: int) -> Ending:
-    if code == _NOT_FOUND:
-        return Ending(Outcome.FAILED, f"exited with code {code}: a command was not found", code)
-    return Ending(Outcome.FAILED if code else Outcome.SUCCEEDED, f"exited with code {code}", code)
 
 
 def outside_ending(

@@ -9,8 +9,9 @@ from collections.abc import AsyncIterable
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
 
+from muster.backends.placing.runs import Task
 from muster.backends.slurm.remote import Remote
-from muster.backends.slurm.runs import Run, Task
+from muster.backends.slurm.runs import SlurmRun
 from muster.model.errors import Conflict
 from muster.model.views.exec import STDERR, STDOUT, Command, Input, Write
 
@@ -30,7 +31,7 @@ def to_port(start_file: str) -> list[str]:
     return ["sh", "-c", 'exec bash -lc "$@" 3>&1 >/dev/null', "sh", _TO_PORT, start_file]
 
 
-async def beside(remote: Remote, run: Run, task: Task, command: Command, write: Write) -> int:
+async def beside(remote: Remote, run: SlurmRun, task: Task, command: Command, write: Write) -> int:
     start = run.seen and run.seen.files.get(f"{task.position}.start")
     if not (start and run.seen and run.seen.batch) or task.end:
         raise Conflict(f"{task.attempt.task} is not running")

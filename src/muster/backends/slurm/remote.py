@@ -8,6 +8,7 @@ code/JOB, checkpoints/JOB, pip
 from __future__ import annotations
 
 import base64
+import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from muster.backends.slurm.batch import Request
 
 _MAX_READ = 1 << 22
+_RECORD = re.compile(
+    r"\d+\.start \d+\.\d+ \S+ \d+|\d+\.exit \d+\.\d+ \d+ [01]( \d+)?|warned \S+", re.ASCII
+)
 
 # A batch whose reply was lost is looked for by its script's path before it is sent again. The lock
 # keeps out an earlier try that is still under way.
@@ -122,7 +126,7 @@ class Remote:
                     sight.runs[run].batch, sight.runs[run].is_sent = (name, int(index)), sent == "1"
                 case ["began", run]:
                     sight.runs[run].has_begun = True
-                case ["file", run, name, *words]:
+                case ["file", run, name, *words] if _RECORD.fullmatch(" ".join((name, *words))):
                     sight.runs[run].files[name] = words
                 case ["size", size, path]:
                     _, run, name = path.split("/")

@@ -1,7 +1,14 @@
 #!/bin/bash -l
 # What Slurm runs. Arguments: the installation's directory, and a batch's name. It also runs each
 # task, with `task` and the run's directory. All that it finds out is left in that directory.
-record() { echo "${@:2}" >"$run/$1.new" && mv "$run/$1.new" "$run/$1"; }
+
+# Writes the time and some words. Slurm's signals reach `date` and `mv` too, so it tries again.
+record() {
+  local now try
+  for try in 1 2 3; do
+    now=$(date +%s.%N) && echo "$now" "${@:2}" >"$run/$1.new" && mv "$run/$1.new" "$run/$1" && break
+  done
+}
 
 load_task() {
   . "$run/settings"
@@ -19,7 +26,7 @@ run_task() {
   local told= pid code
   exec >>"$run/$1.log" 2>&1 </dev/null
   trap 'told=1; [ -z "$pid" ] || kill -TERM -- "-$pid" 2>/dev/null' TERM
-  record "$1.start" "$(date +%s.%N)" "$SLURMD_NODENAME" "$SLURM_JOB_ID"
+  record "$1.start" "$SLURMD_NODENAME" "$SLURM_JOB_ID"
   set -m
   (load_task "$1" && exec "${command[@]}") &
   pid=$!
@@ -33,7 +40,7 @@ run_task() {
   . "$run/settings"
   for ((left = grace * 10; left > 0; left--)); do kill -0 -- "-$pid" && sleep 0.1 || break; done
   kill -KILL -- "-$pid"
-  record "$1.exit" "$(date +%s.%N)" "$code" "${told:-0}" "$(stat --format=%s "$run/$1.log")"
+  record "$1.exit" "$code" "${told:-0}" "$(stat --format=%s "$run/$1.log")"
 }
 
 # An sbatch script keeps Slurm's variables, its output file and its signals, and may be requeued.
@@ -45,7 +52,7 @@ run_script() {
   chmod u+x "$run/script"
   mapfile -t nodes < <(scontrol show hostnames)
   for ((position = 0; position < tasks; position++)); do
-    record "$position.start" "$(date +%s.%N)" "${nodes[position]:-$nodes}" "$SLURM_JOB_ID"
+    record "$position.start" "${nodes[position]:-$nodes}" "$SLURM_JOB_ID"
   done
   for signal in HUP INT USR1 USR2 URG; do trap "kill -$signal \$!" $signal; done
   trap 'told=1; kill -TERM $!' TERM
@@ -55,7 +62,7 @@ run_script() {
   exec 2>/dev/null
   until wait $!; code=$?; ! kill -0 $!; do :; done
   for ((position = 0; position < tasks; position++)); do
-    record "$position.exit" "$(date +%s.%N)" "$code" "${told:-0}"
+    record "$position.exit" "$code" "${told:-0}"
   done
   exit "$code"
 }
@@ -79,7 +86,7 @@ mkdir -p "$checkpoints"
 exec >>"$run/slurm.log" 2>&1
 # srun itself must not be told to stop: it would kill its tasks at once.
 stop() { if [ "$tasks" = 1 ]; then kill -TERM $!; else scancel --signal=TERM "$SLURM_JOB_ID"; fi; }
-trap 'record warned "$(date +%s)"; [ -z "$saves" ] || stop' USR1
+trap 'record warned; [ -z "$saves" ] || stop' USR1
 trap stop USR2
 trap : TERM
 if [ "$tasks" = 1 ]; then

@@ -13,8 +13,6 @@ from muster.model.node import CLUSTER_LABEL, GPU_MODEL_LABEL, Node, Taint
 from muster.model.resources import CPU, GPU, MEMORY, Resources
 from muster.model.units import MIB, MILLI
 
-ON_SLURM = "slurm"  # a taint on every node, which keeps other jobs off it
-
 _ASK = """set -e
 command -v sbatch >/dev/null || { echo 'sbatch is not on the PATH there' >&2; exit 1; }
 cd; mkdir -p -m 700 -- @DIRECTORY; cd -- @DIRECTORY
@@ -80,6 +78,6 @@ def _node(cluster: ClusterSpec, name: str, cpus: str, memory: str, state: str, g
         cluster.name,
         cordoned=cluster.drained or state.startswith(("drain", "drng")),
         ready=not _DOWN.search(state),
-        taints=(Taint(key=ON_SLURM),),
+        taints=(Taint(key="slurm"),),
         backend=cluster.name,
     )

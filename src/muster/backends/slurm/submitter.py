@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from muster.backends.code import CodeStore
 from muster.backends.slurm import batch
 from muster.backends.slurm.remote import Remote, Seen
-from muster.backends.slurm.runs import Run
+from muster.backends.slurm.runs import SlurmRun
 from muster.model.cluster import SlurmSettings
 
 _OVER_A_LIMIT = re.compile(r"MaxSubmit|GrpSubmit|temporarily unable|Resource temporarily")
@@ -21,13 +21,18 @@ _RETRY_AFTER = 5.0
 
 class Submitter:
     def __init__(
-        self, code: CodeStore, delay: Callable[[Run, str], None], refuse: Callable[[Run, str], None]
+        self,
+        code: CodeStore,
+        delay: Callable[[SlurmRun, str], None],
+        refuse: Callable[[SlurmRun, str], None],
     ) -> None:
         self._code = code
         self._delay, self._refuse = delay, refuse
         self._not_before = 0.0
 
-    async def submit(self, remote: Remote, settings: SlurmSettings, runs: Sequence[Run]) -> bool:
+    async def submit(
+        self, remote: Remote, settings: SlurmSettings, runs: Sequence[SlurmRun]
+    ) -> bool:
         """Of all runs, those that Slurm does not have. True if any was sent."""
         unsent = [run for run in runs if run.seen and not run.seen.is_sent and run.stop_at is None]
         if not unsent or time.monotonic() < self._not_before:
@@ -41,7 +46,7 @@ class Submitter:
             self._delay(
                 run, f"waits until Slurm has fewer than {settings.max_submitted} of its jobs"
             )
-        alike: dict[Hashable, list[tuple[Run, batch.Request]]] = defaultdict(list)
+        alike: dict[Hashable, list[tuple[SlurmRun, batch.Request]]] = defaultdict(list)
         shipped = set()
         for run in new[: max(room, 0)]:
             pod = run.job.spec.pod
@@ -56,7 +61,7 @@ class Submitter:
             await self._send(remote, waiting)
         return bool(alike)
 
-    async def _send(self, remote: Remote, waiting: list[tuple[Run, batch.Request]]) -> None:
+    async def _send(self, remote: Remote, waiting: list[tuple[SlurmRun, batch.Request]]) -> None:
         """A batch that is over one of the site's limits is halved until it is taken."""
         size = max(remote.site.max_array, 1)
         while waiting and time.monotonic() >= self._not_before:
@@ -73,7 +78,7 @@ class Submitter:
             self._settle(runs, verdict, why)
             waiting = waiting[size:]
 
-    def _settle(self, runs: Sequence[Run], verdict: str, why: str) -> None:
+    def _settle(self, runs: Sequence[SlurmRun], verdict: str, why: str) -> None:
         why = why.replace("sbatch: error: ", "")
         for run in runs:
             if verdict == "sent" and run.seen:

@@ -29,7 +29,7 @@ _evict = click.option("--evict", is_flag=True, help="Preempt its jobs, to start 
 
 @click.group(
     invoke_without_command=True,
-    short_help="Show, add, drain or remove Kubernetes and Slurm clusters.",
+    short_help="Show, add, drain or remove Kubernetes, Slurm and YARN clusters.",
     epilog=examples("muster clusters", "muster clusters add east --kubeconfig ~/.kube/config"),
 )
 @json_flag
@@ -37,7 +37,7 @@ _evict = click.option("--evict", is_flag=True, help="Preempt its jobs, to start 
 def clusters(ctx: click.Context, as_json: bool) -> None:
     """Show the clusters, or change them.
 
-    Jobs with an image run on Kubernetes, and those that name a Slurm cluster run there.
+    Jobs with an image run on Kubernetes, and those that name a Slurm or YARN cluster run there.
     """
     if not ctx.invoked_subcommand:
         headings = "CLUSTER STATE VERSION NODES TASKS WEIGHT LABELS REASON"
@@ -58,6 +58,7 @@ def _row(cluster: ClusterStatus) -> tuple[object, ...]:
         "muster clusters add east --kubeconfig ~/.kube/config --context prod --namespace jobs",
         "muster clusters add here --in-cluster",
         "muster clusters add hpc --slurm --ssh login.example.org --partition gpu",
+        "muster clusters add hadoop --yarn http://rm.example.org:8088 --queue ml",
     )
 )
 @_name
@@ -69,7 +70,14 @@ def _row(cluster: ClusterStatus) -> tuple[object, ...]:
 @click.option("--partition", metavar="NAME", help="Slurm: the partition for jobs that name none.")
 @click.option("--account", metavar="NAME", help="Slurm: the account to charge.")
 @click.option("--qos", metavar="NAME", help="Slurm: the quality of service.")
-@click.option("--setup", metavar="COMMAND", help="Slurm: run before each task, as `module load`.")
+@click.option("--yarn", metavar="URL", help="It is a YARN cluster, with this ResourceManager.")
+@click.option("--hdfs", metavar="URL", help="YARN: the NameNode. Default: the one that it names.")
+@click.option("--user", metavar="NAME", help="YARN: Hadoop's user. Default: your own name.")
+@click.option("--queue", metavar="NAME", help="YARN: its queue for jobs that name none.")
+@click.option("--environment", metavar="PATH", help="YARN: a packed Python, in HDFS.")
+@click.option("--principal", metavar="NAME", help="YARN with Kerberos: for application masters.")
+@click.option("--keytab", metavar="URL", help="YARN with Kerberos: that principal's.")
+@click.option("--setup", metavar="COMMAND", help="Slurm and YARN: run before each task.")
 @_namespace
 @_weight
 @_label
@@ -78,24 +86,40 @@ def add(
     name: str, kubeconfig: str | None, in_cluster: bool, labels: tuple[str, ...], **fields: Any
 ) -> None:
     """Add a cluster, after checking that it answers."""
-    client, is_slurm = connect(), fields.pop("slurm")
-    stated = ("ssh", "partition", "account", "qos", "setup")
-    slurm = {option: value for option in stated if (value := fields.pop(option))}
-    if slurm and not is_slurm:
-        raise InvalidInput(Problem("is for Slurm; add --slurm", source=f"--{min(slurm)}"))
-    if is_slurm and (kubeconfig or in_cluster):
-        raise InvalidInput(Problem("leave out --kubeconfig and --in-cluster", source="--slurm"))
+    client, account = connect(), _account(fields)
+    if account and (kubeconfig or in_cluster):
+        flag = f"--{min(account)}"
+        raise InvalidInput(Problem("leave out --kubeconfig and --in-cluster", source=flag))
     if in_cluster and (kubeconfig or fields["context"]):
         raise InvalidInput(Problem("leave out --kubeconfig and --context", source="--in-cluster"))
     if any(cluster.name == name for cluster in client.clusters()):
         raise InvalidInput(Problem(f"cluster {name} exists; change it with `muster clusters set`"))
-    if is_slurm:
-        fields["slurm"] = slurm
+    if account:
+        fields |= account
     elif not in_cluster:
         paths = (kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep)
         absolute = (str(Path(path).expanduser().absolute()) for path in paths if path)
         fields["kubeconfig"] = os.pathsep.join(absolute)
     _describe(client.apply_cluster(_changed({"name": name}, labels, fields)), "added")
+
+
+def _account(fields: dict[str, Any]) -> dict[str, Any]:
+    """Takes the flags for Slurm and YARN out of `fields`, and returns them as in a cluster file."""
+    is_slurm, url = fields.pop("slurm"), fields.pop("yarn")
+    flags = {
+        "slurm": ("ssh", "partition", "account", "qos", "setup"),
+        "yarn": ("hdfs", "user", "queue", "environment", "principal", "keytab", "setup"),
+    }
+    stated = {
+        name: value for name in {*flags["slurm"], *flags["yarn"]} if (value := fields.pop(name))
+    }
+    if is_slurm and url:
+        raise InvalidInput(Problem("a cluster is of one kind; leave out --slurm", source="--yarn"))
+    kind = "slurm" if is_slurm else "yarn" if url else ""
+    for name in sorted(stated.keys() - set(flags.get(kind, ()))):
+        needed = " or ".join(f"--{other}" for other, names in flags.items() if name in names)
+        raise InvalidInput(Problem(f"goes only with {needed}", source=f"--{name}"))
+    return {kind: stated | ({"url": url} if url else {})} if kind else {}
 
 
 @clusters.command("set", epilog=examples("muster clusters set east --weight 2 --label tier="))

@@ -73,9 +73,10 @@ def job() -> None:
 )
 @_submarine_flags
 @click.option("-f", "file", type=FILE, help="Submarine's YAML file; flags override it.")
+@click.option("--cluster", metavar="NAME", envvar="MUSTER_CLUSTER", help="Such as a YARN one.")
 @click.option("--verbose", "--insecure", is_flag=True, expose_value=False, help="No effect.")
 @click.option("--dry-run", is_flag=True, help="Print it as a Muster file, with no server.")
-def run(file: str | None, dry_run: bool, **flags: Any) -> None:
+def run(file: str | None, cluster: str | None, dry_run: bool, **flags: Any) -> None:
     """Submit a job as Submarine's `job run` does, and print its id. Flags take one dash or two."""
     from muster.cli.files.validate import check
     from muster.formats.importers import submarine
@@ -87,6 +88,8 @@ def run(file: str | None, dry_run: bool, **flags: Any) -> None:
     parsed, waits = submarine.from_flags(given, places, read_document(file) if file else None)
     document = parsed.only_job()
     warn_of(parsed.warnings)
+    if cluster:
+        document.data["select"] = {"cluster": cluster}
     if dry_run:
         check(document)
         print(to_yaml(document.data), end="")

@@ -14,7 +14,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 # The cluster, data, packages, secrets and containers.
 _SETUP_FLAGS = (
-    ("--cluster", "NAME", False, "Run on this cluster. A Slurm one must be named."),
+    ("--cluster", "A,B", False, "Run on whichever starts it. Slurm and YARN must be named."),
     ("--input", "NAME=URL", True, "A path or URL that tasks find at MUSTER_INPUT_<NAME>."),
     ("--output", "NAME=URL", True, "Where the directory MUSTER_OUTPUT_<NAME> is stored."),
     ("--checkpoint-store", "URL", False, "Where MUSTER_CHECKPOINT_DIR is stored."),
@@ -79,7 +79,8 @@ def apply_flags(builder: JobBuilder, flags: dict[str, Any]) -> None:
 def _apply_setup_flags(builder: JobBuilder, flags: dict[str, Any]) -> None:
     """Apply, and remove from `flags`, those that do not simply set a field of the same name."""
     if cluster := flags.pop("cluster"):
-        builder.set_field(("select", "cluster"), cluster, "--cluster")
+        names = cluster.split(",")
+        builder.set_field(("select", "cluster"), names if names[1:] else cluster, "--cluster")
     for kind in ("input", "output"):
         for assignment in flags.pop(kind):
             name, equals, location = assignment.partition("=")

@@ -180,6 +180,6 @@ def _refuse_overrides(client: Client, cluster: str, flags: Mapping[str, object])
     """Slurm goes by the script's directives, and would never hear of these."""
     sizes = ("replicas", "cpu", "memory", "gpu", "timeout", "image", "framework", "array")
     given = next(filter(flags.get, sizes), None)
-    if given and any(each.name == cluster and "slurm" in each.spec for each in client.clusters()):
+    if given and any(c.name in cluster.split(",") and "slurm" in c.spec for c in client.clusters()):
         message = "the script goes to Slurm as it is; change its #SBATCH lines"
         raise InvalidInput(Problem(message, source=f"--{given}"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from muster.backends.router import BackendRouter
 from muster.model.auth.visibility import Visibility
@@ -31,6 +32,7 @@ def resolve(
     """
     if not spec.checkpoints_of:
         return spec
+    spec = _beside_its_source(spec, user, store, backends)
     on_clusters = bool(backends.clusters_for(spec))
     cluster: str | None = None
     sources: dict[str, str] = {}
@@ -54,6 +56,19 @@ def resolve(
             sources[own if name == EVERY_JOB else variable] = job.id
     select = spec.select | ({CLUSTER_LABEL: cluster} if cluster else {})
     return spec.replace(checkpoints_of=sources, select=select)
+
+
+def _beside_its_source(
+    spec: ResolvedJob, user: str, store: Store, backends: BackendRouter
+) -> ResolvedJob:
+    """A cluster that places tasks itself gets only the jobs that name it."""
+    if CLUSTER_LABEL not in spec.select:
+        with suppress(NotFound):
+            source = store.find(next(iter(spec.checkpoints_of.values())), Visibility(user))
+            if any(each.capabilities.places_tasks for each in backends.candidates(source.spec)):
+                theirs = _cluster_of(source, store) or source.spec.select[CLUSTER_LABEL]
+                return spec.replace(select=spec.select | {CLUSTER_LABEL: theirs})
+    return spec
 
 
 def _named(name: str, user: str, store: Store, at: tuple[str, str]) -> Job:
@@ -84,7 +99,8 @@ def _why_unreadable(
     if source.checkpoint_store:
         return f"keeps its checkpoints in {source.checkpoint_store}; read them as an input"
     clusters = backends.clusters_for(reader)
-    if backends.candidates(source) != backends.candidates(reader):
+    is_beside = any(c.name == theirs and c.capabilities.places_tasks for c in clusters)
+    if not is_beside and backends.candidates(source) != backends.candidates(reader):
         if clusters:
             return "has its checkpoints on the server's machine; leave `image` out to run there"
         return "has its checkpoints in a cluster; give an `image` to run there"
@@ -95,6 +111,6 @@ def _why_unreadable(
     if ours and theirs and ours != theirs:
         return f"ran in {theirs}, and another of these jobs in {ours}; name those of one cluster"
     cluster = backends.clusters.get(theirs) if theirs else clusters[0]
-    if cluster is None or cluster.spec.checkpoints is None:
+    if cluster is None or cluster.spec.storage is None:
         return "has no checkpoints: its cluster names no `checkpoints` storage"
     return None

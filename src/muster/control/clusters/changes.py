@@ -60,9 +60,15 @@ class ClusterChanges:
             self._engine.report(lost, now)
 
     def follow_checkpoints(self, changes: Changes, now: float) -> None:
-        """Have the jobs that have just been placed restart where their checkpoints will be."""
-        for job, attempts in changes.starts:
-            backend = self._backends.clusters.get(attempts[0].backend)
+        """Have the jobs that have just been placed restart where their checkpoints will be.
+
+        One that waits in a cluster's own queue may yet go elsewhere, until it has started there.
+        """
+        placed = [(job, a[0]) for job, a in changes.starts if not a[0].capabilities.places_tasks]
+        started = (a for a in changes.attempts if a.capabilities.places_tasks and a.started_at)
+        placed += [(job, a) for a in started if (job := self._engine.jobs.get(a.job))]
+        for job, attempt in placed:
+            backend = self._backends.clusters.get(attempt.backend)
             if backend is None or job.spec.checkpoints is None or job.external is not None:
                 continue
             if job.spec.checkpoint_store:  # which every cluster can reach

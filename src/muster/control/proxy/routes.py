@@ -8,6 +8,7 @@ from muster.lifecycle.role_tasks import RoleTasks, service_of
 from muster.model.job.resolved import ResolvedLink
 from muster.model.proxy_routes import (
     Check,
+    Gate,
     JobRoutes,
     LinkRoute,
     ServiceEndpoint,
@@ -27,6 +28,8 @@ def routes_of(
     def target(attempt: Attempt, port: str) -> Target:
         if isinstance(way := locate(attempt), tuple):
             return Target(attempt.name, attempt.ports[port], command=way)
+        if isinstance(way, Gate):
+            return Target(attempt.name, attempt.ports[port], gate=way)
         return Target(attempt.name, attempt.ports[port], way)
 
     links = []

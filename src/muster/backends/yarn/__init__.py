@@ -1,0 +1,1 @@
+"""Runs jobs on Hadoop YARN, as applications of its Services framework, through REST alone."""
