@@ -1,10 +1,12 @@
 """Local jobs with their data in a real HDFS."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from muster import Refused
+from muster.staging.storage import Location
 from tests.support.hadoop import GROUP, HUB, USER
 
 pytestmark = GROUP
@@ -25,6 +27,20 @@ def test_inputs_outputs_and_checkpoints_go_through_hdfs(hadoop, install, url):
     assert job.state == "succeeded", muster.client.logs(job)
     assert hadoop.read(f"{top}/out/deep/a b") == big
     assert hadoop.read(f"{top}/kept/attempts") == b"1\n2\n"
+
+
+@each_protocol
+def test_a_file_that_several_replace_at_once_is_always_there_and_whole(hadoop, url, monkeypatch):
+    monkeypatch.setenv("HADOOP_USER_NAME", USER)
+    place = Location(f"{url}/user/{USER}/contended")
+    place.write("latest", b"0" * 99)
+
+    def replace(number):
+        place.write("latest", b"%d" % (number % 10) * 99)
+        return place.entries()["latest"].size
+
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(replace, range(24))) == {99}
 
 
 @each_protocol

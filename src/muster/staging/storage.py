@@ -288,11 +288,15 @@ class Location:
             raise
         if self.is_path:
             Path(temporary).replace(path)
-            return
-        if self._fs.exists(path):  # HDFS does not rename over a file
-            self._fs.rm_file(path)
-        self._fs.mv(temporary, path)
-        self._fs.info(path)  # WebHDFS tells of a failed rename in a reply that fsspec drops
+        elif self._scheme == "webhdfs" and (call := getattr(self._fs, "_call", None)):
+            # fsspec's `mv` neither replaces a file, nor tells that it has not.
+            call("RENAME", "put", temporary, destination=path, renameoptions="OVERWRITE")
+        elif self._scheme in ("hdfs", "webhdfs"):
+            self._fs.mv(temporary, path, overwrite=True)
+        else:
+            if self._fs.exists(path):
+                self._fs.rm_file(path)
+            self._fs.mv(temporary, path)
 
     def _create(self, path: str) -> Any:
         for _ in range(10):  # another task may remove the directory while it is empty

@@ -13,6 +13,7 @@ from muster.model.state.job import Outcome
 _OUTCOMES = {
     How.OWN: Outcome.FAILED,
     How.STOPPED: Outcome.STOPPED,
+    How.OUT_OF_MEMORY: Outcome.OUT_OF_MEMORY,
     How.TIMED_OUT: Outcome.TIMED_OUT,
     How.CANNOT_START: Outcome.CANNOT_START,
     How.LOST: Outcome.LOST,

@@ -27,6 +27,7 @@ OUT_OF_MEMORY = "memory"  # a reason to be killed
 class How(StrEnum):
     OWN = "own"
     STOPPED = "stopped"
+    OUT_OF_MEMORY = "out-of-memory"
     TIMED_OUT = "timed-out"
     CANNOT_START = "cannot-start"
     LOST = "lost"

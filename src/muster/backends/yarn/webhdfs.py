@@ -69,6 +69,9 @@ class WebHdfs:
         """False if there is no `path`, or there is a file at `to`."""
         return bool(self._ask("PUT", path, "RENAME", destination=to)["boolean"])
 
+    def replace(self, path: str, to: str) -> None:
+        self._ask("PUT", path, "RENAME", destination=to, renameoptions="OVERWRITE")
+
     def remove(self, path: str, *, recursive: bool = True) -> None:
         self._ask("DELETE", path, "DELETE", recursive=str(recursive).lower())
 

@@ -81,8 +81,7 @@ class _FileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         self.hdfs.remove(path, recursive=recursive)
 
     def mv(self, path1: str, path2: str, **_: Any) -> None:
-        if not self.hdfs.rename(path1, path2):
-            raise OSError(f"HDFS did not rename {path1} to {path2}")
+        self.hdfs.replace(path1, path2)
 
     def _open(self, path: str, mode: str = "rb", **_: Any) -> _File:
         return _File(self, path, mode, _PIECE)

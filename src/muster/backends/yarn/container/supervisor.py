@@ -122,6 +122,9 @@ class Supervisor:
         if self._wraps_up if stop is How.STOPPED else stop is None and code == 0:
             return data.ask(Request.FINISH) or Exit(stop or How.OWN, code)
         data.ask(Request.ABANDON if code == _KILLED else Request.LEAVE)
+        # Where YARN uses cgroups the kernel kills it, and other pages count towards the limit too.
+        if (stop, code) == (None, _KILLED) and self._most_memory() > 0.9 * self._orders.memory:
+            return Exit(How.OUT_OF_MEMORY, code, "was killed: it ran out of memory")
         return Exit(stop or How.OWN, code)
 
     def _leave(self, end: Exit) -> NoReturn:
@@ -167,13 +170,16 @@ class Supervisor:
 
     def _on_kill(self, *_: object) -> None:
         """YARN's SIGKILL follows in a quarter of a second. It does not say why."""
-        used = max(*self._memory, self._processes.memory())
+        used = self._most_memory()
         self._processes.signal(signal.SIGKILL)
         why = OUT_OF_MEMORY if used > self._orders.memory else "other"
         with suppress(Unavailable, OSError):
             self._hdfs.make_directory(f"{self._path},killed,{why}")
             self._ship()
         os._exit(128 + signal.SIGTERM)
+
+    def _most_memory(self) -> int:
+        return max(*self._memory, self._processes.memory())
 
     def _ship(self) -> None:
         remote = f"{self._path}.log"
