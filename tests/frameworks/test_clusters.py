@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support import manifests as m
-from tests.support.browsing import Visitor
+from tests.support.browsing import Visitor, execute
 from tests.support.frameworks import installed, listening_beyond_loopback
 from tests.support.installation import HOLD
 from tests.support.waiting import until
@@ -111,19 +111,27 @@ def test_spark_jobs_use_their_workers_and_one_history_server_shows_them_all(exam
     assert httpx.get(direct, timeout=60, trust_env=False).status_code == 403
 
 
-def test_a_spark_session_outlives_its_executors(example):
+BRISK = (
+    "spark.dynamicAllocation.executorIdleTimeout 3s\n"
+    "spark.dynamicAllocation.shuffleTracking.timeout 3s\n"
+)
+
+
+def workers(muster, job):
+    return sum(t.role == "worker" and t.state == "running" for t in muster.client.status(job).tasks)
+
+
+def test_a_spark_sessions_workers_follow_its_demand_and_it_outlives_them(example):
     muster = example("spark", "env")
-    token = {"SPARK_CONNECT_AUTHENTICATE_TOKEN": "secret"}
-    job = muster.run("run", "-d", "session.yaml", "--env", *token, env=token).stdout.strip()
+    muster.write("spark-defaults.conf", BRISK)
+    env = {"SPARK_CONNECT_AUTHENTICATE_TOKEN": "secret", "SPARK_CONF_DIR": str(muster.directory)}
+    flags = (f"--env={name}" for name in env)
+    job = muster.run("run", "-d", "session.yaml", *flags, env=env).stdout.strip()
     until(lambda: "Spark Connect server started" in muster.client.logs(job), "the session", 300)
     job = muster.client.status(job)
     ports = task_of(job, "driver").ports
-    as_proxy = {"Muster-Link-Secret": muster.task_processes(job)[0].environ()["MUSTER_LINK_SECRET"]}
-
-    def executors():
-        url = f"http://127.0.0.1:{ports['spark-master-ui']}/json/"
-        assert httpx.get(url, timeout=60, trust_env=False).status_code == 403
-        return httpx.get(url, headers=as_proxy, timeout=60, trust_env=False).json()["coresused"]
+    state = f"http://127.0.0.1:{ports['spark-master-ui']}/json/"
+    assert httpx.get(state, timeout=60, trust_env=False).status_code == 403
 
     def query(text):
         program = "import sys; from pyspark.sql import SparkSession as S; "
@@ -135,20 +143,34 @@ def test_a_spark_session_outlives_its_executors(example):
             f"sc://localhost:{ports['connect']}",
             text,
         ]
-        return subprocess.check_output(command, env=muster.env | token, text=True)
+        return subprocess.Popen(command, env=muster.env | env, text=True, stdout=subprocess.PIPE)
 
-    until(lambda: executors() == 2, "two executors")
-    query("CREATE GLOBAL TEMPORARY VIEW kept AS SELECT id FROM range(1001)")
-    assert "500500" in query("SELECT sum(id) FROM global_temp.kept")
+    query("CREATE GLOBAL TEMPORARY VIEW kept AS SELECT id FROM range(0, 40, 1, 40)").communicate()
+    until(lambda: workers(muster, job) == 0, "it to give up its idle workers")
+    slow = "count(reflect('java.lang.Thread', 'sleep', 1000L))"
+    busy = query(f"SELECT sum(id), {slow} FROM global_temp.kept")
+    until(lambda: workers(muster, job) == 2, "all its workers")
     assert not listening_beyond_loopback(muster, job)
 
     muster.until_state(muster.submit(HOLD, priority=10, resources={"cpu": 7}), "running")
-    until(lambda: executors() == 0, "the executors to go")
+    assert workers(muster, job) == 0
     muster.release()
-    until(lambda: executors() == 2, "the executors to return")
 
-    assert "500500" in query("SELECT sum(id) FROM global_temp.kept")
+    assert "=780" in busy.communicate()[0]
+    until(lambda: workers(muster, job) == 0, "it to give them up again")
     assert task_of(muster.client.status(job), "driver").attempt == 1
+
+
+def test_a_notebook_has_a_spark_session_ready(example):
+    muster = example("spark", "env")
+
+    browser = Visitor.signed_in(
+        muster.json("notebook", "--framework", "spark", "--cpu", "4")["url"]
+    )
+
+    assert (
+        execute(browser, "print(spark.range(0, 1001, 1, 2).groupBy().sum().first()[0])") == "500500"
+    )
 
 
 def test_flink_runs_a_job_on_both_workers_on_loopback(example):

@@ -47,7 +47,7 @@ class InteractiveCalls(JobCalls):
         """Submit JupyterLab. `fields` are as for `submit`, such as `resources` and `idle`."""
         from muster.client import job_templates
 
-        return self.submit(job_templates.notebook_job(), **fields)
+        return self.submit(job_templates.notebook_job(fields.get("framework")), **fields)
 
     def tensorboard(
         self, jobs: JobRef | Iterable[JobRef] = (), *, logdir: str | None = None, **fields: Any

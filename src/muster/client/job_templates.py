@@ -28,8 +28,23 @@ jupyter-lab --no-browser --allow-root --ip=127.0.0.1 --port="$MUSTER_PORT_LAB" -
 """
 
 
-def notebook_job() -> dict[str, Any]:
-    return {
+# Each kernel runs it first.
+_SPARK_SESSION = """\
+export PYTHONSTARTUP="$MUSTER_FOLDER/session.py"
+cat >"$PYTHONSTARTUP" <<END
+from pyspark.sql import SparkSession
+spark = SparkSession.builder.appName("notebook").getOrCreate()
+END
+"""
+_SPARK_WORKERS = {
+    "replicas": {"min": 0, "max": 64},
+    "resources": {"cpu": 1, "memory": "2Gi"},
+    "preemptible": True,  # or it would share none of them with a second user
+}
+
+
+def notebook_job(framework: object = None) -> dict[str, Any]:
+    job = {
         "name": "notebook",
         "command": _JUPYTER,
         "ports": ["lab"],
@@ -38,6 +53,8 @@ def notebook_job() -> dict[str, Any]:
         "preemptible": False,
         "live_code": True,
     }
+    is_spark = str(framework).lower() == "spark"
+    return job | (_SPARK_WORKERS | {"command": _SPARK_SESSION + _JUPYTER} if is_spark else {})
 
 
 def tensorboard_job(jobs: Sequence[JobSummary], logdir: str | None = None) -> dict[str, Any]:

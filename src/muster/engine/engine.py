@@ -31,6 +31,7 @@ from muster.model.state.job import (
     Outcome,
     Report,
     Submitter,
+    TaskKey,
     Usage,
 )
 from muster.model.state.maintenance import DrainState
@@ -203,6 +204,13 @@ class Engine:
         self._lifecycle.respecify(job, spec, f"role {role} now has {words}", now)
         self._lifecycle.scale(job, role, in_place=in_place, now=now)
         self._follow(job, now)
+
+    def withhold(self, job: Job, unwanted: frozenset[TaskKey], now: float) -> None:
+        """Stop these optional tasks, and grow into none of them."""
+        if job.is_active and unwanted != job.unwanted:
+            self._sync.expect_changes(job)
+            self._lifecycle.withhold(job, unwanted, now)
+            self._follow(job, now)
 
     def update(self, job: Job, spec: ResolvedJob, queue: str | None, why: str, now: float) -> None:
         """The spec has another timeout or priority. Only a job with no task may change queues."""

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from muster.frameworks import scripts
 from muster.frameworks.base import Framework, Gang, address, bind_address, whole_cpus, with_defaults
 from muster.frameworks.lead_and_workers import LeadAndWorkers, with_page
+from muster.frameworks.spark_demand import WORKER_PORT, follows_demand
 from muster.model.errors import InvalidInput
-from muster.model.job.resolved import ResolvedRole
+from muster.model.job.resolved import ResolvedJob, ResolvedRole
 from muster.model.job.spec import JobSpec
 from muster.model.resources import GPU, MEMORY
 from muster.model.state.job import Attempt
@@ -33,6 +34,7 @@ share PATH SPARK_CONF_DIR
 mkdir "$SPARK_CONF_DIR"
 [ ! -d "$own" ] || { cp -RL "$own/." "$SPARK_CONF_DIR" && chmod -R u+w "$SPARK_CONF_DIR"; }
 put() { printf '\\n%s %s' "$1" "$2" >>"$SPARK_CONF_DIR/spark-defaults.conf"; }
+suggest() { grep -qs "^$1[[:space:]=:]" "$SPARK_CONF_DIR/spark-defaults.conf" || put "$@"; }
 """
 # A master or a worker does little, so it starts best with the plain compiler and collector.
 _LEAN_DAEMON = (
@@ -97,8 +99,7 @@ for package in jakarta javax none; do
 done
 printf '\\nSPARK_DIST_CLASSPATH="%s${SPARK_DIST_CLASSPATH:+:$SPARK_DIST_CLASSPATH}"\\n' \\
   "$MUSTER_FOLDER/filter" >>"$SPARK_CONF_DIR/spark-env.sh"
-grep -qs '^spark.ui.filters' "$SPARK_CONF_DIR/spark-defaults.conf" ||
-  put spark.ui.filters MusterFilter
+suggest spark.ui.filters MusterFilter
 """
 )
 _SET_UP_DAEMON = _FIND_SPARK + _AUTHENTICATE + _GUARD_PAGES + _LEAN_DAEMON
@@ -129,6 +130,10 @@ class Spark(LeadAndWorkers):
                 raise InvalidInput.at(("roles", name, "resources", MEMORY), message)
         return spec
 
+    def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
+        is_worker = follows_demand(spec) and not spec.roles[role].command
+        return (WORKER_PORT,) if is_worker else super().ports(spec, role, index)
+
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:
         return _own_address(task)
 
@@ -147,6 +152,12 @@ class Spark(LeadAndWorkers):
             settings["spark.executor.resource.gpu.amount"] = gpus
         if memory := gang.role(task).resources.get(MEMORY):
             settings["spark.driver.memory"] = f"{_heap_within(max(memory, _MIN_MEMORY))}m"
+        usual: dict[str, object] = {}
+        if follows_demand(gang.job.spec):
+            usual["spark.executor.cores"] = min(map(_cores, workers), key=_as_number)
+            usual["spark.dynamicAllocation.enabled"] = "true"
+            usual["spark.dynamicAllocation.shuffleTracking.enabled"] = "true"
+            usual["spark.dynamicAllocation.shuffleTracking.timeout"] = "60s"
         master = [*_DAEMON, "org.apache.spark.deploy.master.Master", "--host", task.host]
         ports = ["--port", task.ports[_MASTER], "--webui-port", task.ports[_MASTER_UI]]
         return (
@@ -154,6 +165,7 @@ class Spark(LeadAndWorkers):
             + _find_events(task)
             + _LOG_EVENTS
             + "".join(scripts.line("put", *setting) for setting in settings.items())
+            + "".join(scripts.line("suggest", *setting) for setting in usual.items())
             + scripts.line("beside", "the Spark master", *master, *ports)
             + _await_master(task)
             + 'exec "$@"'
@@ -162,8 +174,8 @@ class Spark(LeadAndWorkers):
     def worker_script(self, gang: Gang, task: Attempt) -> str:
         driver, role = self.lead_of(gang), gang.role(task)
         worker = [*_DAEMON, "org.apache.spark.deploy.worker.Worker", "--host", task.host]
-        cores = role.env.get("SPARK_WORKER_CORES", str(whole_cpus(role)))
-        worker += ["--webui-port", "0", "--cores", cores]
+        worker += ["--webui-port", "0", "--cores", _cores(role)]
+        worker += ["--port", str(task.ports.get(WORKER_PORT, 0))]
         worker += ["--work-dir", f"{scripts.directory_of(gang.job, task)}/work"]
         if (heap := _heap(role)) and "SPARK_WORKER_MEMORY" not in role.env:
             worker += ["--memory", f"{heap}m"]
@@ -202,6 +214,14 @@ def _own_address(task: Attempt) -> dict[str, str]:
 def _find_events(task: Attempt) -> str:
     """Pods share no directory, unless someone names one."""
     return _LOCAL_EVENTS + _MAKE_EVENTS if task.capabilities.shares_directory else _MAKE_EVENTS
+
+
+def _cores(role: ResolvedRole) -> str:
+    return role.env.get("SPARK_WORKER_CORES", str(whole_cpus(role)))
+
+
+def _as_number(cores: str) -> int:
+    return int(cores) if cores.isdecimal() else 0
 
 
 def _gpus(role: ResolvedRole) -> int:

@@ -205,6 +205,14 @@ class Lifecycle(Transitions):
         else:
             self._interrupt(job, Outcome.RESIZED, "it starts again at its new size", now)
 
+    def withhold(self, job: Job, unwanted: frozenset[TaskKey], now: float) -> None:
+        job.unwanted = unwanted
+        found = (job.attempts[task] for task in sorted(unwanted & job.attempts.keys()))
+        if idle := [a for a in found if a.outcome is None and a.stop_cause is None]:
+            for attempt in idle:
+                self.stop(job, attempt, Outcome.RESIZED)
+            self.note(job, now, "shrunk", f"gives up {counted(len(idle), 'idle task')}")
+
     def report_hang(self, job: Job, ending: Outcome, reason: str, now: float) -> None:
         """The watchdog found the job HUNG or IDLE. By default only the first ends the run."""
         event = "hung" if ending is Outcome.HUNG else "idle_gpu"
@@ -374,6 +382,7 @@ class Lifecycle(Transitions):
         job.retries_used += result.costs_retry
         job.preemptions += job.ending is Outcome.PREEMPTED
         job.state, job.attempts, job.guard = JobState.QUEUED, {}, Guard.NONE
+        job.unwanted = frozenset()
         job.ending = job.stop_at = job.run_placed_at = job.run_started_at = None
         if job.restart_state:
             job.restart_state.tolerated.clear()

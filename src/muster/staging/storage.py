@@ -56,6 +56,8 @@ def storage_errors(action: str) -> Iterator[None]:
         elif isinstance(error, PermissionError):
             what = error.filename or error.strerror or detail
             fault, detail = Fault.DENIED, f"access is denied: {what}"
+        elif "AccessControlException" in detail:  # from a NameNode, by its own protocol
+            fault, detail = Fault.DENIED, f"access is denied: {detail.partition(chr(10))[0]}"
         elif type(error).__name__ in ("NoCredentialsError", "PartialCredentialsError"):
             fault = Fault.DENIED
             detail = "no credentials; give AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY as `secrets`"

@@ -75,6 +75,7 @@ def open(
     epilog=examples(
         "muster notebook",
         "muster notebook --gpu 1 --memory 16Gi --idle 4h",
+        "muster notebook --framework spark --cpu 4 --memory 8Gi",
         "muster notebook --image quay.io/jupyter/scipy-notebook",
     )
 )
@@ -82,6 +83,11 @@ def open(
 @queue_flag
 @task_flags
 @_idle
+@click.option(
+    "--framework",
+    type=click.Choice(["spark"]),
+    help="Have a session ready as `spark`. The resources are then each worker's.",
+)
 @click.option("--timeout", metavar="TIME", help="End it after this long, used or not.")
 @click.option("--preemptible", is_flag=True, default=None, help="Let other jobs preempt it.")
 @click.option(

@@ -10,6 +10,7 @@ from muster.control.workers.alerts import Alerts
 from muster.control.workers.log_archiver import LogArchiver
 from muster.control.workers.queue_stats import QueueStatsRecorder
 from muster.control.workers.retention import Retention
+from muster.control.workers.spark_sessions import SparkSessions
 from muster.control.workers.usage_aggregator import UsageAggregator
 from muster.control.workers.usage_sampler import UsageSampler
 from muster.control.workers.watchdog import Watchdog
@@ -34,10 +35,11 @@ class BackgroundWorkers:
         self._backends = backends
         self.alerts = Alerts(store, settings.alerts, backends.services.egress)
         self._watchdog = Watchdog(backends, change)
+        self._spark_sessions = SparkSessions(backends, change)
         self.queue_stats = QueueStatsRecorder(store, ask)
         self._sampler = UsageSampler(store, ask)
         self.usage_aggregator = UsageAggregator(store, ask)
-        self._all: list[BackgroundWorker] = [self.alerts, self._watchdog]
+        self._all: list[BackgroundWorker] = [self.alerts, self._watchdog, self._spark_sessions]
         self._all += [self.queue_stats, self._sampler, self.usage_aggregator]
         self._log_archiver = log_archiver
         if log_archiver:
@@ -56,6 +58,7 @@ class BackgroundWorkers:
 
     def resumed(self, jobs: Collection[Job]) -> None:
         self._watchdog.notice(jobs)
+        self._spark_sessions.notice(jobs)
         self.queue_stats.reset(jobs)
         self.usage_aggregator.reset()
 
@@ -65,6 +68,7 @@ class BackgroundWorkers:
 
     def committed(self, changes: Changes) -> None:
         self._watchdog.notice(changes.jobs)
+        self._spark_sessions.notice(changes.jobs)
         self.queue_stats.notice(changes.jobs)
         self._sampler.notice(changes.jobs)
         self.usage_aggregator.notice(changes)

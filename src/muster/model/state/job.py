@@ -243,6 +243,7 @@ class Job:
     live: int = 0  # how many of `attempts` have not ended
     barred: dict[str, Bar] | None = None  # by backend; not stored, since backends say so again
     guard: Guard = Guard.NONE  # likewise
+    unwanted: frozenset[TaskKey] = frozenset()  # optional tasks that it has no use for; not stored
     fault: str = ""  # why the server cannot handle it, so that it must fail; not stored
 
     @property
@@ -293,7 +294,8 @@ class Job:
     def withheld(self) -> frozenset[TaskKey]:
         """The tasks that elastic growth must not start."""
         state = self.restart_state
-        return frozenset(map(task_key, (*state.pausing, *state.left_out) if state else ()))
+        waiting = map(task_key, (*state.pausing, *state.left_out) if state else ())
+        return self.unwanted.union(waiting)
 
     def await_nothing(self) -> None:
         self.owed = ()
