@@ -147,8 +147,8 @@ def test_a_spark_sessions_workers_follow_its_demand_and_it_outlives_them(example
 
     query("CREATE GLOBAL TEMPORARY VIEW kept AS SELECT id FROM range(0, 40, 1, 40)").communicate()
     until(lambda: workers(muster, job) == 0, "it to give up its idle workers")
-    slow = "count(reflect('java.lang.Thread', 'sleep', 1000L))"
-    busy = query(f"SELECT sum(id), {slow} FROM global_temp.kept")
+    slowly = "coalesce(reflect('java.lang.Thread', 'sleep', 1000L), '') != 'x'"
+    busy = query(f"SELECT sum(id) FROM global_temp.kept WHERE {slowly}")
     until(lambda: workers(muster, job) == 2, "all its workers")
     assert not listening_beyond_loopback(muster, job)
 

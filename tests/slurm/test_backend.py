@@ -1,9 +1,12 @@
 """Jobs on a real Slurm of two nodes, which the server reaches through a real sshd."""
 
 import importlib.util
+import os
 import random
+import shutil
+import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -11,7 +14,7 @@ import pytest
 from muster import Refused
 from tests.frameworks.test_pytorch import results
 from tests.support.browsing import Visitor, execute
-from tests.support.frameworks import copy_example
+from tests.support.frameworks import copy_example, installed
 from tests.support.installation import Installation
 from tests.support.slurm import Slurm
 from tests.support.waiting import until
@@ -180,8 +183,10 @@ def test_what_slurm_or_muster_refuses_says_why(muster):
     assert (job.state, job.retries_used, "invalid partition" in job.reason) == ("failed", 0, True)
     with pytest.raises(Refused, match="largest node"):
         muster.submit("true", resources={"gpu": 3}, **ON_HPC)
-    with pytest.raises(Refused, match="a job on Slurm cannot have the framework ray"):
-        muster.submit("true", framework="ray", **ON_HPC)
+    with pytest.raises(Refused, match="a job on Slurm cannot have the framework mpi"):
+        muster.submit("true", framework="mpi", **ON_HPC)
+    with pytest.raises(Refused, match="an image while Apptainer is not on the PATH"):
+        muster.submit("true", image="busybox", **ON_HPC)
 
 
 def test_a_command_runs_beside_a_task_and_a_cancel_gives_every_task_its_grace(muster):
@@ -249,6 +254,57 @@ def test_a_lost_reply_from_sbatch_submits_nothing_twice(muster, slurm):
     (slurm.tools / "fault").write_text("lost")
     job = muster.finish("sleep 6; echo once", **ON_HPC)
     assert (job.state, muster.client.logs(job), len(calls(slurm))) == ("succeeded", "once\n", 1)
+
+
+def test_a_sweep_beyond_the_limit_refills_half_of_it_at_a_time(muster, slurm):
+    muster.client.apply_cluster({"name": "hpc", "slurm": {"ssh": "login", "max_submitted": 4}})
+
+    sweep = muster.finish("sleep $((MUSTER_ARRAY_INDEX % 4))", array=8, **ON_HPC)
+
+    muster.client.apply_cluster({"name": "hpc", "slurm": {"ssh": "login"}})
+    assert (sweep.state, len(calls(slurm)) <= 4) == ("succeeded", True)
+    assert not any(f"--array=0-{last}" in call for call in calls(slurm) for last in range(4, 8))
+
+
+@pytest.mark.heavy
+def test_a_job_runs_in_its_image_through_apptainer(muster, tmp_path):
+    (root := tmp_path / "root/bin").mkdir(parents=True)
+    shutil.copy("/bin/busybox", root)
+    subprocess.run([root / "busybox", "--install", root], check=True)
+    (root.parent / "which").write_text("image")
+    programs, image = installed("apptainer"), tmp_path / "own.sif"
+    env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
+    subprocess.run([programs / "apptainer", "build", image, root.parent], env=env, check=True)
+    settings = {"ssh": "login", "setup": f"PATH={programs}:$PATH; export OF_THE_NODE=1"}
+    muster.client.apply_cluster({"name": "hpc", "slurm": settings})
+    muster.write("greeting.txt", "hello")
+    script = """trap 'echo saved >$MUSTER_CHECKPOINT_DIR/a; cat $MUSTER_CHECKPOINT_DIR/a; exit' TERM
+        echo "$(cat /which greeting.txt) $ODD $CUDA_VISIBLE_DEVICES.$OF_THE_NODE up"
+        sleep 600 & wait"""
+    fields = {"env": {"ODD": "a'$b `c`", "PATH": "/bin"}, "resources": {"gpu": 1}, "grace": 20}
+
+    def submit():
+        with suppress(Refused):  # until it has looked at the cluster again
+            return muster.submit(script, image=str(image), **ON_HPC | fields)
+
+    job = until(submit)
+    until(lambda: "imagehello a'$b `c` 0. up\n" in muster.client.logs(job), "its line", 60)
+    assert muster.run("exec", job.id, "--", "cat", "/which").stdout == "image"
+    muster.wait(muster.client.cancel(job))
+    assert muster.client.logs(job).endswith("saved\n")
+    muster.client.apply_cluster({"name": "hpc", "slurm": {"ssh": "login"}})
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("framework", ["dask", "ray", "spark"])
+def test_a_framework_with_a_lead_computes_on_both_nodes(muster, framework):
+    copy_example(muster, framework)
+    shape = {"replicas": 2, "resources": {"cpu": 2}, "env": {"PATH": f"{installed()}:/usr/bin"}}
+
+    job = muster.finish("python primes.py", framework=framework, **shape, **ON_HPC)
+
+    assert job.state == "succeeded", muster.client.logs(job)
+    assert (" primes" in muster.client.logs(job), len({t.node for t in job.tasks})) == (True, 2)
 
 
 def test_a_sweep_is_arrays_that_are_halved_to_fit_the_sites_limit(muster, slurm):

@@ -15,7 +15,7 @@ import pytest
 from muster import Refused
 from tests.frameworks.test_pytorch import results
 from tests.support.browsing import Visitor, execute
-from tests.support.frameworks import copy_example
+from tests.support.frameworks import copy_example, installed
 from tests.support.hadoop import GROUP, NODES, SETTINGS, URL, USER
 from tests.support.installation import CHECKOUT, Installation
 from tests.support.manifests import description
@@ -100,6 +100,21 @@ def test_pytorch_trains_across_two_nodes(muster):
     assert {task.node for task in muster.client.status("t").tasks} == {f"{n}@hadoop" for n in NODES}
     first, second = results(output.stdout)
     assert (first[1:] == second[1:], float(first[2]) > 95) == (True, True)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("framework", ["dask", "ray", "spark"])
+def test_a_framework_with_a_lead_computes_on_both_nodes(muster, framework):
+    copy_example(muster, framework)
+    configure(muster, setup=f"PATH={installed()}:$PATH")
+    driver = {"command": "python primes.py", "resources": {"memory": "3Gi"}}
+    lead = {"dask": "scheduler", "ray": "head", "spark": "driver"}[framework]
+    roles = {lead: driver, "worker": {"replicas": 2, "resources": {"memory": "4Gi"}}}
+
+    job = muster.finish(framework=framework, roles=roles, **ON_YARN)
+
+    assert job.state == "succeeded", muster.client.logs(job)
+    assert (" primes" in muster.client.logs(job), len({t.node for t in job.tasks})) == (True, 2)
 
 
 def test_data_and_checkpoints_outlast_a_retry_and_another_job_reads_them(muster, hadoop):

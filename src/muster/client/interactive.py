@@ -47,7 +47,10 @@ class InteractiveCalls(JobCalls):
         """Submit JupyterLab. `fields` are as for `submit`, such as `resources` and `idle`."""
         from muster.client import job_templates
 
-        return self.submit(job_templates.notebook_job(fields.get("framework")), **fields)
+        if str(fields.get("framework")).lower() != "spark":
+            return self.submit(job_templates.notebook_job(), **fields)
+        workers = {name: fields.pop(name) for name in fields.keys() & {"replicas", "resources"}}
+        return self.submit(job_templates.spark_notebook_job(workers), **fields)
 
     def tensorboard(
         self, jobs: JobRef | Iterable[JobRef] = (), *, logdir: str | None = None, **fields: Any

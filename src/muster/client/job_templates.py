@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -36,15 +36,10 @@ from pyspark.sql import SparkSession
 spark = SparkSession.builder.appName("notebook").getOrCreate()
 END
 """
-_SPARK_WORKERS = {
-    "replicas": {"min": 0, "max": 64},
-    "resources": {"cpu": 1, "memory": "2Gi"},
-    "preemptible": True,  # or it would share none of them with a second user
-}
 
 
-def notebook_job(framework: object = None) -> dict[str, Any]:
-    job = {
+def notebook_job() -> dict[str, Any]:
+    return {
         "name": "notebook",
         "command": _JUPYTER,
         "ports": ["lab"],
@@ -53,8 +48,16 @@ def notebook_job(framework: object = None) -> dict[str, Any]:
         "preemptible": False,
         "live_code": True,
     }
-    is_spark = str(framework).lower() == "spark"
-    return job | (_SPARK_WORKERS | {"command": _SPARK_SESSION + _JUPYTER} if is_spark else {})
+
+
+def spark_notebook_job(workers: Mapping[str, Any]) -> dict[str, Any]:
+    """`workers` may have their `replicas` and their `resources`."""
+    job = notebook_job() | {"preemptible": True}  # or it would share no worker with a second user
+    driver = {"command": _SPARK_SESSION + _JUPYTER, "ports": job.pop("ports")}
+    del job["command"]
+    resources = {"cpu": 1, "memory": "2Gi", **workers.get("resources", {})}
+    worker = {"replicas": {"min": 0, "max": 64}, **workers, "resources": resources}
+    return job | {"roles": {"driver": driver, "worker": worker}}
 
 
 def tensorboard_job(jobs: Sequence[JobSummary], logdir: str | None = None) -> dict[str, Any]:

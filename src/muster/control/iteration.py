@@ -11,6 +11,7 @@ from muster.control.clusters.selection import WeightedRoundRobin
 from muster.control.workers.alerts import Alerts
 from muster.engine import Engine
 from muster.lifecycle import Changes
+from muster.model.proxy_routes import ProxyStatus
 from muster.model.queue.spec import QueueConfig
 from muster.monitoring import metrics
 from muster.store import Commit, NewJob, Store
@@ -23,11 +24,12 @@ class Iteration:
         store: Store,
         backends: BackendRouter,
         round_robin: WeightedRoundRobin,
+        proxy: ProxyStatus,
         now: float,
     ) -> None:
         self.engine = engine
         self.now = now
-        self.admission = Admission(engine, store, backends, round_robin)
+        self.admission = Admission(engine, store, backends, round_robin, proxy)
         self.clusters = ClusterChanges(engine, backends)
         self._store = store
         self.backends = backends

@@ -328,7 +328,8 @@ class ControlLoop:
         return kind(f"this server has not resumed from its database: {self._problem}")
 
     def _new_iteration(self) -> Iteration:
-        return Iteration(self._engine, self._store, self._backends, self._round_robin, time.time())
+        parts = self._engine, self._store, self._backends, self._round_robin
+        return Iteration(*parts, self.publisher.status, time.time())
 
 
 def _succeed(results: Iterable[_Result]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from muster.frameworks import scripts
 from muster.frameworks.base import Framework, Gang
+from muster.frameworks.celeborn import Celeborn
 from muster.frameworks.dask import Dask
 from muster.frameworks.flink import Flink
 from muster.frameworks.jax import Jax
@@ -22,6 +23,7 @@ from muster.model.job.spec import JobSpec
 from muster.model.state.job import Attempt
 
 _BUILT_IN: dict[str, Framework] = {
+    "celeborn": Celeborn(),
     "dask": Dask(),
     "flink": Flink(),
     "jax": Jax(),

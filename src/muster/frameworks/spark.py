@@ -6,7 +6,7 @@ import json
 import math
 from collections.abc import Mapping
 
-from muster.frameworks import scripts
+from muster.frameworks import celeborn, scripts
 from muster.frameworks.base import Framework, Gang, address, bind_address, whole_cpus, with_defaults
 from muster.frameworks.lead_and_workers import LeadAndWorkers, with_page
 from muster.frameworks.spark_demand import WORKER_PORT, follows_demand
@@ -135,7 +135,7 @@ class Spark(LeadAndWorkers):
         return (WORKER_PORT,) if is_worker else super().ports(spec, role, index)
 
     def variables(self, gang: Gang, task: Attempt) -> Mapping[str, object]:
-        return _own_address(task)
+        return _own_address(task) | (celeborn.own_address(task) if gang.job.spec.shuffle else {})
 
     def lead_script(self, gang: Gang, task: Attempt) -> str:
         workers = [role for role in gang.job.spec.roles.values() if not role.command]
@@ -152,6 +152,8 @@ class Spark(LeadAndWorkers):
             settings["spark.executor.resource.gpu.amount"] = gpus
         if memory := gang.role(task).resources.get(MEMORY):
             settings["spark.driver.memory"] = f"{_heap_within(max(memory, _MIN_MEMORY))}m"
+        if shuffle := gang.job.spec.shuffle:
+            settings |= celeborn.spark_settings(shuffle)
         usual: dict[str, object] = {}
         if follows_demand(gang.job.spec):
             usual["spark.executor.cores"] = min(map(_cores, workers), key=_as_number)
@@ -162,6 +164,7 @@ class Spark(LeadAndWorkers):
         ports = ["--port", task.ports[_MASTER], "--webui-port", task.ports[_MASTER_UI]]
         return (
             _SET_UP_DAEMON
+            + celeborn.ADD_CLIENT * bool(shuffle)
             + _find_events(task)
             + _LOG_EVENTS
             + "".join(scripts.line("put", *setting) for setting in settings.items())
@@ -182,6 +185,7 @@ class Spark(LeadAndWorkers):
         return (
             _SET_UP_DAEMON
             + scripts.line("put", "spark.master", f"spark://{address(driver, _MASTER)}")
+            + celeborn.ADD_CLIENT * bool(gang.job.spec.shuffle)
             + _offer_gpus(len(task.devices))
             + _QUIET_WORKER
             + 'export SPARK_LOCAL_DIRS="${SPARK_LOCAL_DIRS:-$MUSTER_FOLDER}"\n'

@@ -11,8 +11,7 @@ from muster.model.units import MILLI
 
 Lacks = Iterator[tuple[FieldPath, str]]
 
-# The others would open ports that run any caller's code, on nodes that other users share.
-_FRAMEWORKS = ("", "jax", "pytorch", "tensorflow", "xgboost")
+_FRAMEWORKS = ("", "dask", "jax", "pytorch", "ray", "spark", "tensorflow", "xgboost")
 _WITHOUT_CODE = ResolvedJobPod(ship_code=False, replace_when_silent=True)
 
 
@@ -25,6 +24,14 @@ def admit(spec: ResolvedJob, kind: str, lacks: Iterable[tuple[FieldPath, str]]) 
         cpus = -(-role.request[CPU] // MILLI) * MILLI
         spec = spec.with_role(name, resources=Resources({**role.resources, CPU: max(cpus, MILLI)}))
     return spec.replace(tolerate=tuple(dict.fromkeys((*spec.tolerate, kind.lower()))))
+
+
+def without_replacements(spec: ResolvedJob) -> ResolvedJob:
+    """A framework that would take in a new worker for a lost one starts again as a whole."""
+    for name, role in spec.roles.items() if spec.framework else ():
+        kept = (rule for rule in role.on if (rule.event, rule.do) != (("lost",), "restart_task"))
+        spec = spec.with_role(name, on=tuple(kept))
+    return spec
 
 
 def stated(owner: object, at: FieldPath, *fields: str) -> Lacks:

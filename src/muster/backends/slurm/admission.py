@@ -11,10 +11,9 @@ from muster.model.resources import GPU
 from muster.model.state.parents import Dependency
 
 
-def admit(spec: ResolvedJob) -> ResolvedJob:
-    if is_script(spec):
-        spec = _left_to_slurm(spec)
-    return admission.admit(spec, "Slurm", _unsupported(spec))
+def admit(spec: ResolvedJob, *, runs_images: bool) -> ResolvedJob:
+    spec = _left_to_slurm(spec) if is_script(spec) else admission.without_replacements(spec)
+    return admission.admit(spec, "Slurm", _unsupported(spec, runs_images))
 
 
 def is_script(spec: ResolvedJob) -> bool:
@@ -33,17 +32,21 @@ def _left_to_slurm(spec: ResolvedJob) -> ResolvedJob:
     return spec.replace(framework=None, timeout=None, roles=roles, **placement, **own)
 
 
-def _unsupported(spec: ResolvedJob) -> Lacks:
+def _unsupported(spec: ResolvedJob, runs_images: bool) -> Lacks:
     if spec.dialect and not is_script(spec):
         yield (), "another system's file as its source"
-    yield from stated(spec, (), "image", "inputs", "outputs", "checkpoint_store", "checkpoints_of")
+    yield from stated(spec, (), "inputs", "outputs", "checkpoint_store", "checkpoints_of")
     for at, owner in admission.placements(spec):
+        if getattr(owner, "image", None) and not runs_images:
+            yield (*at, "image"), "an image while Apptainer is not on the PATH after `setup`"
         for label in owner.select.keys() - {CLUSTER_LABEL, CHECKPOINTS_LABEL}:
             yield (*at, "select", label), "this (SBATCH_CONSTRAINT in `env` names features)"
     for label in spec.max_per.keys() - {NODE_LABEL}:
         yield ("max_per", label), "this"
     for name, role in spec.roles.items():
-        yield from stated(role, ("roles", name), "image", "service", "max_per")
+        yield from stated(role, ("roles", name), "service", "max_per")
+        if role.runs_entrypoint:
+            yield ("roles", name, "command"), "its image's entry point as its command"
     if admission.restarts_tasks(spec):
         yield ("on",), "tasks that restart without their peers"
     if len({(r.resources.get(GPU, 0), r.gpu_model) for r in spec.roles.values()}) > 1:

@@ -40,7 +40,7 @@ class SlurmBackend(PlacingBackend[SlurmTracker]):
         return spec
 
     def admit(self, spec: ResolvedJob, queue: str, candidates: Sequence[Backend]) -> ResolvedJob:
-        return admission.admit(spec)
+        return admission.admit(spec, runs_images=not self._remote or self._remote.site.runs_images)
 
     async def execute(self, attempt: Attempt, command: Command, write: Write) -> int:
         run = self._tracker.runs.get(name_of(attempt))

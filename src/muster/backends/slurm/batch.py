@@ -83,6 +83,10 @@ def request(
         env |= {"MUSTER_ATTEMPT_ID": launch.attempt.name, "MUSTER_CHECKPOINT_DIR": checkpoints}
         argv = with_packages(launch, f"{root}/pip", "/dev/null")
         files[f"{position}.sh"] = _task(env, argv, hosts)
+        if image := spec.roles[launch.attempt.role].image or spec.image:
+            inside = {"image": _for_apptainer(image), "root": root}
+            inside["gpus"] = "1" * (GPU in launch.resources)
+            files[f"{position}.sh"] += _assignments(inside)
     options += f"--job-name=muster-{job.root}", "--no-requeue", "--output=/dev/null"
     return Request((*options, *settings.options), files)
 
@@ -124,6 +128,11 @@ def _for_script(
     }
     options = (f"--array={index}",) * is_member
     return Request(options, files, work, "\n".join((*first, *head)), index)
+
+
+def _for_apptainer(image: str) -> str:
+    is_own = "://" in image or image.startswith(("/", "./")) or image.endswith(".sif")
+    return image if is_own else f"docker://{image}"
 
 
 def _assignments(values: Mapping[str, object]) -> str:

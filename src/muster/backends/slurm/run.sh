@@ -14,12 +14,27 @@ load_task() {
   . "$run/settings"
   . "$run/setup"
   read -ra hosts <"$run/hosts"
+  image= enter=()
   . "$run/$1.sh"
   cd "${work:-$SLURM_SUBMIT_DIR}" || return
   # Lightning, JAX and others would take these for the job's shape, in place of Muster's variables.
   local name
   for name in ${!SLURM_@}; do [[ $name =~ ^SLURM_(JOB_ID|CONF)$ ]] || unset "$name"; done
-  export -- "${variables[@]}"
+  if [ "$image" ]; then use_image; else export -- "${variables[@]}"; fi
+}
+
+# The job's variables go over the image's, and of the node's only those about its GPUs go in.
+use_image() {
+  local name
+  for name in SLURM_JOB_ID {CUDA,ROCR}_VISIBLE_DEVICES; do
+    [ -z "${!name+set}" ] || variables=("$name=${!name}" "${variables[@]}")
+  done
+  enter=("$(command -v apptainer || command -v singularity || echo apptainer)")
+  name=${enter##*/}
+  export -- "${variables[@]/#/${name^^}ENV_}"
+  enter+=(--silent exec --cleanenv --no-eval --bind "$root" --pwd "$PWD")
+  [ -z "$gpus" ] || { [ -e /dev/kfd ] && enter+=(--rocm) || enter+=(--nv); }
+  enter+=("$image")
 }
 
 run_task() {
@@ -28,7 +43,7 @@ run_task() {
   trap 'told=1; [ -z "$pid" ] || kill -TERM -- "-$pid" 2>/dev/null' TERM
   record "$1.start" "$SLURMD_NODENAME" "$SLURM_JOB_ID"
   set -m
-  (load_task "$1" && exec "${command[@]}") &
+  (load_task "$1" && exec "${enter[@]}" "${command[@]}") &
   pid=$!
   set +m
   exec 2>/dev/null
@@ -69,7 +84,7 @@ run_script() {
 
 case $1 in
   task) run=$2; run_task "$SLURM_PROCID"; exit ;;
-  beside) run=$2; load_task "$3" >/dev/null 2>&1; shift 3; exec "$@" >&3 3>&- ;;
+  beside) run=$2; load_task "$3" >/dev/null 2>&1; shift 3; exec "${enter[@]}" "$@" >&3 3>&- ;;
 esac
 
 batch=$1/batches/$2

@@ -17,6 +17,7 @@ _ASK = """set -e
 command -v sbatch >/dev/null || { echo 'sbatch is not on the PATH there' >&2; exit 1; }
 cd; mkdir -p -m 700 -- @DIRECTORY; cd -- @DIRECTORY
 echo "site|$PWD"; echo "path|$PATH"; echo "conf|$SLURM_CONF"
+echo "images|$(set +e; cd; eval @SETUP &>/dev/null; command -v apptainer singularity)"
 echo "version|$(sbatch --version)"
 scontrol show config | sed -n 's/^MaxArraySize *= */array|/p'
 sinfo --all --noheader --Node --format 'node|%N|%P|%l|%c|%m|%t|%G'"""
@@ -32,12 +33,14 @@ class Site:
     max_array: int
     limits: dict[str | None, float]  # seconds, by partition; None stands for the default one
     nodes: tuple[Node, ...]
+    runs_images: bool
 
 
 async def look(shell: Shell, cluster: ClusterSpec) -> Site:
     assert cluster.slurm is not None
     directory = shlex.quote(cluster.slurm.directory.removeprefix("~/"))
-    printed = await shell.run(_ASK.replace("@DIRECTORY", directory), login=True)
+    given = {"@DIRECTORY": directory, "@SETUP": shlex.quote(cluster.slurm.setup or "")}
+    printed = await shell.run(re.sub("|".join(given), lambda m: given[m[0]], _ASK), login=True)
     lines = [line.partition("|") for line in printed.decode(errors="replace").splitlines()]
     facts = {kind: rest for kind, _, rest in lines}
     limits: dict[str | None, float] = {}
@@ -53,7 +56,8 @@ async def look(shell: Shell, cluster: ClusterSpec) -> Site:
     exports = f"export PATH={shlex.quote(facts['path'])}"
     exports += f" SLURM_CONF={shlex.quote(facts['conf'])}" * bool(facts["conf"])
     version, max_array = facts["version"].split()[-1], int(facts.get("array") or 1)
-    return Site(facts["site"], exports, f"Slurm {version}", max_array, limits, (*nodes.values(),))
+    offers = limits, (*nodes.values(),), bool(facts["images"])
+    return Site(facts["site"], exports, f"Slurm {version}", max_array, *offers)
 
 
 def seconds(written: str) -> float:

@@ -42,13 +42,14 @@ class Submitter:
             self._settle(members, *await remote.submit(name, {}))
         room = settings.max_submitted - sum(bool(r.seen and r.seen.batch) for r in runs)
         new = [run for run in unsent if run.launches and run.seen and run.seen.batch is None]
-        for run in new[max(room, 0) :]:
-            self._delay(
-                run, f"waits until Slurm has fewer than {settings.max_submitted} of its jobs"
-            )
+        # A sweep that is over the limit refills half of it at a time, and so is few arrays.
+        refills = len(new) <= room or 2 * room >= settings.max_submitted
+        due = [run for run in new if refills or not run.job.member_of][: max(room, 0)]
+        for run in set(new).difference(due):
+            self._delay(run, "waits until Slurm has fewer of its jobs (`max_submitted`)")
         alike: dict[Hashable, list[tuple[SlurmRun, batch.Request]]] = defaultdict(list)
         shipped = set()
-        for run in new[: max(room, 0)]:
+        for run in due:
             pod = run.job.spec.pod
             code = self._code.of(run.job) if pod is None or pod.ship_code else None
             if code and run.job.root not in shipped:

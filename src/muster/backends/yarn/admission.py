@@ -10,6 +10,7 @@ from muster.staging.plan import is_url
 
 
 def admit(spec: ResolvedJob) -> ResolvedJob:
+    spec = admission.without_replacements(spec)
     return admission.admit(spec, "YARN", _unsupported(spec))
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from muster.backends.protocol import Backend
 from muster.backends.router import BackendRouter
-from muster.control.admission import checkpoint_refs
+from muster.control.admission import checkpoint_refs, shuffle_service
 from muster.control.clusters.selection import WeightedRoundRobin
 from muster.engine import Engine
 from muster.frameworks import pytorch, resolve_job
@@ -31,6 +31,7 @@ from muster.model.job.resolved import ResolvedJob
 from muster.model.job.workflow import each_job
 from muster.model.launch import SubmitContext
 from muster.model.node import CLUSTER_LABEL
+from muster.model.proxy_routes import ProxyStatus
 from muster.model.queue import external_pods
 from muster.model.state.external import DesiredJob, cluster_of
 from muster.model.state.job import Event, Job, Submitter
@@ -78,8 +79,14 @@ class Admission:
     """Lives for one iteration, which commits `accepted` and `batch_records`."""
 
     def __init__(
-        self, engine: Engine, store: Store, backends: BackendRouter, round_robin: WeightedRoundRobin
+        self,
+        engine: Engine,
+        store: Store,
+        backends: BackendRouter,
+        round_robin: WeightedRoundRobin,
+        proxy: ProxyStatus,
     ) -> None:
+        self._proxy = proxy
         self.accepted: list[NewJob] = []
         self.batch_records: dict[tuple[str, str], BatchIdempotencyRecord] = {}
         self._engine = engine
@@ -188,6 +195,8 @@ class Admission:
             priority = external_pods.granted_priority(self._engine.queues, queue, spec.priority)
             spec = spec.replace(queue=queue, priority=priority)
         spec = checkpoint_refs.resolve(spec, submitter.user, self._store, self._backends, siblings)
+        user = submitter.user
+        spec = shuffle_service.resolve(spec, user, self._engine, self._backends, self._proxy)
         route = self._route_batch_script if spec.dialect == "slurm" else self._route
         spec, queue = route(spec, submitter, now)
         if spec.image and all(b.capabilities.needs_image for b in self._backends.candidates(spec)):

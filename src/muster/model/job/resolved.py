@@ -298,6 +298,7 @@ class ResolvedJob(ResolvedPlacement, frozen=True, kw_only=True):
     queue: str | None = None
     priority: int = 0
     framework: str | None = None
+    shuffle: str | None = None  # an address, once it is admitted
     dialect: str | None = None
     image: str | None = None
     image_unused: bool = False  # it was admitted to run as plain processes

@@ -111,7 +111,8 @@ def check(spec: JobSpec) -> None:
             raise FieldError(("roles", name, "service", "listen"), message)
     for at, owner in [((), spec), *((("roles", name), role) for name, role in spec.roles.items())]:
         for field in _FOR_JOBS_THAT_END:
-            if getattr(owner, field, None):
+            stated = getattr(owner, field, None)
+            if stated and (field, str(stated).lower()) != ("framework", "celeborn"):
                 message = "does not go with `service`, whose tasks each restart alone, for ever"
                 raise FieldError((*at, field), message)
 

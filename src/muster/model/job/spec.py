@@ -270,6 +270,8 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
     """Higher goes first."""
     framework: Name | None = None
     """Gives tasks this framework's environment variables, and starts its helpers."""
+    shuffle: Annotated[str, Field(pattern=r"^[\w.,:-]+$", max_length=1000)] | None = None
+    """For Spark: your Celeborn service that keeps its shuffle data, or any one's `HOST:PORT`."""
     dialect: Dialect | None = None
     """Gives tasks the environment and files of the system that the job was written for."""
     image: Text | None = Field(default=None, max_length=1024)
