@@ -5,13 +5,15 @@ from __future__ import annotations
 from muster.frameworks import scripts
 from muster.frameworks.base import Framework, Gang, bind_address
 from muster.model.errors import InvalidInput
+from muster.model.job.resolved import ResolvedJob
 from muster.model.job.spec import JobSpec
 from muster.model.resources import MEMORY
 from muster.model.state.job import Attempt
 from muster.model.units import MIB
 
 NAME = "celeborn"
-_MASTER, _PAGES = "master", ("master-http", "worker-http")
+AUTHENTICATES = "MUSTER_SHUFFLE_AUTH"  # set in a Spark job whose Celeborn is a service of Muster's
+_MASTER, _INTERNAL, _PAGES = "master", "internal", ("master-http", "worker-http")
 _SERVERS = "org.apache.celeborn.service.deploy"
 _MASTER_HEAP, _JVMS = 384 * MIB, 640 * MIB  # the second is what both take beside their heaps
 _MIN_MEMORY = 2048 * MIB
@@ -24,6 +26,8 @@ _JAVA = (
         for p in (*_OPENED, "jdk.internal.misc", "sun.nio.ch")
     ),
 )
+# A worker's ports for data listen on every address. With these, a client needs its own key.
+_AUTHENTICATION = ("celeborn.auth.enabled", "celeborn.internal.port.enabled")
 # The user's own settings come last, and so win.
 _SET_UP = """\
 export CELEBORN_HOME="${CELEBORN_HOME:-/opt/celeborn}"
@@ -55,10 +59,11 @@ def own_address(task: Attempt) -> dict[str, str]:
     return {f"CELEBORN_LOCAL_{name}": task.host for name in names}
 
 
-def spark_settings(address: str) -> dict[str, str]:
+def spark_settings(spec: ResolvedJob) -> dict[str, str]:
     plugins = "org.apache.spark.shuffle.celeborn"
-    return {
-        "spark.celeborn.master.endpoints": address,
+    secure = {f"spark.{name}": "true" for name in _AUTHENTICATION if AUTHENTICATES in spec.env}
+    return secure | {
+        "spark.celeborn.master.endpoints": str(spec.shuffle),
         "spark.shuffle.manager": f"{plugins}.SparkShuffleManager",
         "spark.shuffle.sort.io.plugin.class": f"{plugins}.CelebornShuffleDataIO",
         "spark.serializer": "org.apache.spark.serializer.KryoSerializer",
@@ -87,8 +92,8 @@ class Celeborn(Framework):
     def has_command_for(self, role: str) -> bool:
         return True
 
-    def ports(self, spec: object, role: str, index: int) -> tuple[str, ...]:
-        return _PAGES
+    def ports(self, spec: ResolvedJob, role: str, index: int) -> tuple[str, ...]:
+        return _INTERNAL, *_PAGES
 
     def variables(self, gang: Gang, task: Attempt) -> dict[str, str]:
         return own_address(task)
@@ -98,7 +103,10 @@ class Celeborn(Framework):
         settings = {
             "celeborn.master.endpoints": f"{task.host}:{ports[_MASTER]}",
             "celeborn.network.bind.wildcardAddress": str(is_own).lower(),
+            "celeborn.master.internal.endpoints": f"{task.host}:{ports[_INTERNAL]}",
+            "celeborn.master.internal.port": ports[_INTERNAL],
             "celeborn.port.maxRetries": 1,
+            **dict.fromkeys(_AUTHENTICATION, "true"),
         }
         for kind, page in zip(("master", "worker"), _PAGES, strict=True):
             settings[f"celeborn.{kind}.http.host"] = "127.0.0.1" if is_own else bind_address(task)

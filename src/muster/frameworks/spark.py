@@ -153,7 +153,7 @@ class Spark(LeadAndWorkers):
         if memory := gang.role(task).resources.get(MEMORY):
             settings["spark.driver.memory"] = f"{_heap_within(max(memory, _MIN_MEMORY))}m"
         if shuffle := gang.job.spec.shuffle:
-            settings |= celeborn.spark_settings(shuffle)
+            settings |= celeborn.spark_settings(gang.job.spec)
         usual: dict[str, object] = {}
         if follows_demand(gang.job.spec):
             usual["spark.executor.cores"] = min(map(_cores, workers), key=_as_number)

@@ -35,6 +35,7 @@ def resolve(
         raise Refused.at(_AT, f"{job.spec.name} has no address yet; {fix}")
     if (backend := backends.of(task)) not in backends.candidates(spec):
         raise Refused.at(_AT, f"{job.spec.name} runs on {backend.name}, where this job does not")
+    spec = spec.replace(env=spec.env | {celeborn.AUTHENTICATES: "1"})
     if address := backend.service_address(job, task):
         return spec.replace(shuffle=address, select=spec.select | {CLUSTER_LABEL: backend.name})
     return spec.replace(shuffle=f"127.0.0.1:{stable.port}")
