@@ -8,10 +8,12 @@ import subprocess
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from muster import Refused
+from muster.backends.slurm.submitter import due_now
 from tests.frameworks.test_pytorch import results
 from tests.support.browsing import Visitor, execute
 from tests.support.frameworks import copy_example, installed
@@ -256,14 +258,17 @@ def test_a_lost_reply_from_sbatch_submits_nothing_twice(muster, slurm):
     assert (job.state, muster.client.logs(job), len(calls(slurm))) == ("succeeded", "once\n", 1)
 
 
-def test_a_sweep_beyond_the_limit_refills_half_of_it_at_a_time(muster, slurm):
-    muster.client.apply_cluster({"name": "hpc", "slurm": {"ssh": "login", "max_submitted": 4}})
+def test_a_sweep_beyond_the_limit_refills_half_of_it_at_a_time():
+    member, single = (SimpleNamespace(job=SimpleNamespace(member_of=of)) for of in ("sweep", None))
+    waiting, in_slurm, arrays = 10_000, 0, []
 
-    sweep = muster.finish("sleep $((MUSTER_ARRAY_INDEX % 4))", array=8, **ON_HPC)
+    while waiting:  # one member ends at a time
+        if sent := len(due_now([member] * min(waiting, 1001), 1000 - in_slurm, 1000)):
+            arrays.append(sent)
+        waiting, in_slurm = waiting - sent, in_slurm + sent - 1
 
-    muster.client.apply_cluster({"name": "hpc", "slurm": {"ssh": "login"}})
-    assert (sweep.state, len(calls(slurm)) <= 4) == ("succeeded", True)
-    assert not any(f"--array=0-{last}" in call for call in calls(slurm) for last in range(4, 8))
+    assert arrays == [1000, *[500] * 18]
+    assert due_now([member, member, single], 1, 1000) == [single]
 
 
 @pytest.mark.heavy
@@ -276,6 +281,7 @@ def test_a_job_runs_in_its_image_through_apptainer(muster, tmp_path):
     env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
     subprocess.run([programs / "apptainer", "build", image, root.parent], env=env, check=True)
     settings = {"ssh": "login", "setup": f"PATH={programs}:$PATH; export OF_THE_NODE=1"}
+    settings["setup"] += " APPTAINER_NO_PRIVS=1"  # root would ask for every capability
     muster.client.apply_cluster({"name": "hpc", "slurm": settings})
     muster.write("greeting.txt", "hello")
     script = """trap 'echo saved >$MUSTER_CHECKPOINT_DIR/a; cat $MUSTER_CHECKPOINT_DIR/a; exit' TERM
@@ -288,7 +294,11 @@ def test_a_job_runs_in_its_image_through_apptainer(muster, tmp_path):
             return muster.submit(script, image=str(image), **ON_HPC | fields)
 
     job = until(submit)
-    until(lambda: "imagehello a'$b `c` 0. up\n" in muster.client.logs(job), "its line", 60)
+    until(
+        lambda: "imagehello a'$b `c` 0. up\n" in muster.client.logs(job),
+        lambda: muster.client.logs(job),
+        30,
+    )
     assert muster.run("exec", job.id, "--", "cat", "/which").stdout == "image"
     muster.wait(muster.client.cancel(job))
     assert muster.client.logs(job).endswith("saved\n")

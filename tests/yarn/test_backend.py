@@ -106,12 +106,12 @@ def test_pytorch_trains_across_two_nodes(muster):
 @pytest.mark.parametrize("framework", ["dask", "ray", "spark"])
 def test_a_framework_with_a_lead_computes_on_both_nodes(muster, framework):
     copy_example(muster, framework)
-    configure(muster, setup=f"PATH={installed()}:$PATH")
+    env = {"PATH": f"{installed()}:{os.environ['PATH']}"}
     driver = {"command": "python primes.py", "resources": {"memory": "3Gi"}}
     lead = {"dask": "scheduler", "ray": "head", "spark": "driver"}[framework]
     roles = {lead: driver, "worker": {"replicas": 2, "resources": {"memory": "4Gi"}}}
 
-    job = muster.finish(framework=framework, roles=roles, **ON_YARN)
+    job = muster.finish(framework=framework, roles=roles, env=env, **ON_YARN)
 
     assert job.state == "succeeded", muster.client.logs(job)
     assert (" primes" in muster.client.logs(job), len({t.node for t in job.tasks})) == (True, 2)

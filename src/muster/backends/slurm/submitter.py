@@ -19,6 +19,12 @@ _PAUSE = 30.0  # after the site has refused even one more job
 _RETRY_AFTER = 5.0
 
 
+def due_now(runs: Sequence[SlurmRun], free: int, limit: int) -> list[SlurmRun]:
+    """A sweep that is over the limit refills half of it at a time, and so is few arrays."""
+    refills = len(runs) <= free or 2 * free >= limit
+    return [run for run in runs if refills or not run.job.member_of][: max(free, 0)]
+
+
 class Submitter:
     def __init__(
         self,
@@ -42,9 +48,7 @@ class Submitter:
             self._settle(members, *await remote.submit(name, {}))
         room = settings.max_submitted - sum(bool(r.seen and r.seen.batch) for r in runs)
         new = [run for run in unsent if run.launches and run.seen and run.seen.batch is None]
-        # A sweep that is over the limit refills half of it at a time, and so is few arrays.
-        refills = len(new) <= room or 2 * room >= settings.max_submitted
-        due = [run for run in new if refills or not run.job.member_of][: max(room, 0)]
+        due = due_now(new, room, settings.max_submitted)
         for run in set(new).difference(due):
             self._delay(run, "waits until Slurm has fewer of its jobs (`max_submitted`)")
         alike: dict[Hashable, list[tuple[SlurmRun, batch.Request]]] = defaultdict(list)
