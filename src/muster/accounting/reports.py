@@ -47,7 +47,7 @@ def report(
         until=until,
         currency=prices.currency if prices else None,
         rows=tuple(rows),
-        total=_total(sums, prices),
+        total=total(sums, prices),
     )
 
 
@@ -58,7 +58,7 @@ def of_job(
     points = [measured.points[at] for at in moments]
     return JobUsage(
         id=job.id,
-        totals=_total(sums, prices),
+        totals=total(sums, prices),
         currency=prices.currency if prices else None,
         roles=advice.roles(measured),
         advice=advice.advise(job, measured),
@@ -85,11 +85,11 @@ def as_csv(usage: UsageReport, by: Collection[Grouping]) -> str:
     writer = csv.writer(SimpleNamespace(write=lines.append))
     writer.writerow([*names, "currency"])
     for row in usage.rows:
-        writer.writerow(map(_cell, [*(getattr(row, name) for name in names), usage.currency]))
+        writer.writerow(map(csv_cell, [*(getattr(row, name) for name in names), usage.currency]))
     return "".join(lines)
 
 
-def _cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.6f}".rstrip("0").removesuffix(".")
     if not isinstance(value, str):
@@ -104,7 +104,7 @@ def _escape_formula(text: str) -> str:
     return f"'{text}" if text.lstrip(' "').startswith(_FORMULA_STARTS) else text
 
 
-def _total(sums: Mapping[LedgerKey, Sums], prices: Prices | None) -> UsageRow:
+def total(sums: Mapping[LedgerKey, Sums], prices: Prices | None) -> UsageRow:
     return _row((None, None, None), [(a.gpu_model, each) for a, each in sums.items()], prices)
 
 

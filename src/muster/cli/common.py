@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
@@ -13,7 +16,7 @@ import click
 from muster._version import __version__
 from muster.cli.output import echo, echo_err
 from muster.home import Home
-from muster.model.errors import InvalidInput, MusterError, Problem
+from muster.model.errors import InvalidInput, MusterError, Problem, quoted
 from muster.model.units import parse_duration
 
 if TYPE_CHECKING:
@@ -91,6 +94,26 @@ def duration(_: click.Context, option: click.Parameter, text: str | None) -> flo
         return None if text is None else parse_duration(text)
     except ValueError as error:
         raise InvalidInput(Problem(str(error), source=option.opts[0])) from None
+
+
+def moment(_: click.Context, __: click.Parameter, written: str | None) -> float | None:
+    """A flag's callback that parses a date, or a time ago, into seconds since the epoch."""
+    if written is None:
+        return None
+    text = written.strip()
+    try:
+        if re.match(r"\d{4}-", text):
+            at = datetime.fromisoformat(f"{text}-01" if len(text) == 7 else text).timestamp()
+        elif text[-1:].isalpha():
+            at = time.time() - parse_duration(text)
+        else:
+            raise ValueError(text)
+    except (ValueError, OverflowError):
+        examples = "7d, 2026-03, 2026-03-15 or 2026-03-15T08:00Z"
+        raise click.BadParameter(
+            f"{quoted(written)} is no time; write it like {examples}"
+        ) from None
+    return max(at, 0)
 
 
 FILE = click.Path(readable=False, allow_dash=True)  # for completion; its reader reports errors

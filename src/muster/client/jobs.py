@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from muster.client import batches, private_server, streams, submit_context
@@ -16,6 +17,7 @@ from muster.model.state.job import JobState
 from muster.model.state.maintenance import Extension
 from muster.model.views.exec import Input
 from muster.model.views.jobs import JobPage, JobStatus, JobSummary, ScheduleStatus, Why
+from muster.model.views.results import Results
 from muster.model.views.stream import Output, Record
 
 if TYPE_CHECKING:
@@ -105,12 +107,18 @@ class JobCalls(Calls):
         queue: str | None = None,
         of: JobRef | None = None,
         search: str | None = None,
+        ended_since: datetime | float | None = None,
+        ended_before: datetime | float | None = None,
         limit: int | None = None,
     ) -> Iterator[JobSummary]:
         """Jobs, newest first, fetched a page at a time. With `of`, that parent's members."""
         states = [str(one) for one in ([state] if isinstance(state, str) else state)]
         wanted = {"state": states, "name": name, "user": user, "queue": queue, "search": search}
         wanted["of"] = of if of is None or isinstance(of, str) else of.id
+        for field, at in {"ended_since": ended_since, "ended_before": ended_before}.items():
+            wanted[field] = (
+                None if at is None else str(at.timestamp() if isinstance(at, datetime) else at)
+            )
         cursor, left = None, float("inf") if limit is None else limit
         while left > 0:
             query = wanted | {"cursor": cursor, "limit": min(left, _PAGE_SIZE)}
@@ -171,6 +179,10 @@ class JobCalls(Calls):
     def extend(self, job: JobRef, time: float | str) -> Extension:
         """Ask to stay on draining nodes for this long from now."""
         return self._act(job, "extend", Extension, {"time": time})
+
+    def results(self, job: JobRef, *, by: str | None = None) -> Results:
+        """A sweep's members with their metrics. With `by`, such as `loss`, the best is first."""
+        return self._job_call(job, "GET", "/results", Results, query={"by": by})
 
     def why(self, job: JobRef, *, forecast: bool = True) -> Why:
         """Why a job waits, what would start it now, and when it should start."""

@@ -6,10 +6,19 @@ import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from muster.model.backend import LOCAL_BACKEND
-from muster.model.base import Duration, FieldError, LabelKey, PositiveDuration, Spec, Text, Whole
+from muster.model.base import (
+    Duration,
+    FieldError,
+    LabelKey,
+    PositiveDuration,
+    Spec,
+    Text,
+    Whole,
+    matching,
+)
 from muster.model.job.pod import AbsolutePath, DnsLabel, ObjectName, Volume
 from muster.model.node import Taint
 from muster.model.resources import CPU, MEMORY, Resources
@@ -107,8 +116,13 @@ class SlurmSettings(Spec):
     """How often `squeue` is run while no job is about to start or to end."""
 
 
-_Urls = Annotated[str, Field(pattern=r"^https?://[\w.:\[\]/-]+(,https?://[\w.:\[\]/-]+)*$")]
-_HdfsPath = Annotated[str, Field(pattern=r"^[\w./@+=-]+$", max_length=1000)]
+_URL = r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[\w./-]*)?"
+_Urls = Annotated[
+    str, BeforeValidator(matching(f"{_URL}(,{_URL})*", "a URL such as http://example.org:8088"))
+]
+_HdfsPath = Annotated[
+    str, BeforeValidator(matching(r"[\w./@+=-]{1,1000}", "a path in HDFS, without hdfs://"))
+]
 
 
 class YarnSettings(Spec):

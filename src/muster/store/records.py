@@ -104,3 +104,5 @@ class JobFilter:
     submitted_only: bool = False  # leave out all members
     within: Visibility | None = None
     search: str | None = None  # an id, or else a part of the name, in any case
+    ended_since: float | None = None
+    ended_before: float | None = None

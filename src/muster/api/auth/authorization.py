@@ -6,7 +6,6 @@ see gets the same 404 as one that does not exist.
 
 from __future__ import annotations
 
-from asyncio import to_thread
 from typing import Annotated
 
 from fastapi import Depends, Path, Security
@@ -16,10 +15,12 @@ from starlette.requests import HTTPConnection
 
 from muster.api.auth import audit_middleware
 from muster.api.context import Context, ContextDep
+from muster.api.jobs import results
 from muster.model.auth.grants import Level
 from muster.model.auth.permissions import Permissions
-from muster.model.errors import Forbidden, InvalidInput, NotFound
+from muster.model.errors import Conflict, Forbidden, InvalidInput, NotFound
 from muster.model.job.resolved import ResolvedJob
+from muster.model.metrics import split_best
 from muster.model.state.job import Job
 
 
@@ -66,7 +67,7 @@ async def _viewed(
     context: ContextDep,
     permissions: Annotated[Permissions, Security(_TOKEN, scopes=["job-viewer"])],
 ) -> Job:
-    return await to_thread(context.store.find, job, permissions.visibility)
+    return await results.find(context, job, permissions.visibility)
 
 
 async def _managed(
@@ -92,7 +93,7 @@ async def _own(
     context: ContextDep,
     permissions: Annotated[Permissions, Security(_TOKEN, scopes=["job-owner"])],
 ) -> Job:
-    found = await to_thread(context.store.find, job, permissions.visibility)
+    found = await results.find(context, job, permissions.visibility)
     audit_middleware.annotate(found.id, _label(found))
     if not permissions.owns(found):
         raise Forbidden(f"{_ownership(found)}, who alone may do this")
@@ -118,6 +119,7 @@ async def authorize_job(
     context: Context, permissions: Permissions, spec: ResolvedJob
 ) -> ResolvedJob:
     """Checks access to the job's queues and dependencies, and resolves them to paths and ids."""
+    spec = await _with_winners(context, permissions, spec)
     if permissions.private:
         return spec
     spec = permissions.authorize(spec)
@@ -131,9 +133,31 @@ async def authorize_job(
     return spec.replace(**ids) if ids else spec
 
 
+async def _with_winners(
+    context: Context, permissions: Permissions, spec: ResolvedJob
+) -> ResolvedJob:
+    """With an id for each `SWEEP:best:METRIC` in `checkpoints_of`."""
+    if spec.jobs and any(part.checkpoints_of for part in spec.jobs):
+        siblings = {part.name for part in spec.jobs}
+        for name in (name for part in spec.jobs for name in part.checkpoints_of.values()):
+            if (split := split_best(name)) and split[0] in siblings:
+                fix = "submit the job that takes it once the sweep has finished"
+                raise InvalidInput.at(("jobs",), f"{name} is not known yet; {fix}")
+        parts = [await _with_winners(context, permissions, part) for part in spec.jobs]
+        return spec.replace(jobs=tuple(parts))
+    for variable, name in spec.checkpoints_of.items():
+        if split_best(name):
+            try:
+                winner = await _find_target(context, permissions, name)
+            except (Conflict, NotFound, Forbidden) as error:
+                raise InvalidInput.at(("checkpoints_of", variable), str(error)) from None
+            spec = spec.replace(checkpoints_of=spec.checkpoints_of | {variable: winner.id})
+    return spec
+
+
 async def _find_target(context: Context, permissions: Permissions, id_or_name: str) -> Job:
     """Many users have a `train`, so a name never leads to acting on somebody else's."""
-    job = await to_thread(context.store.find, id_or_name, permissions.visibility)
+    job = await results.find(context, id_or_name, permissions.visibility)
     if job.id != id_or_name and not permissions.owns(job):
         raise Forbidden(f"{_ownership(job)}; give its id if you mean it")
     return job

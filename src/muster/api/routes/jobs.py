@@ -20,7 +20,7 @@ from muster.api.auth.authorization import (
 )
 from muster.api.auth.middleware import Caller
 from muster.api.context import ContextDep
-from muster.api.jobs import log_stream, status, submit
+from muster.api.jobs import log_stream, results, status, submit
 from muster.api.jobs.batch_reader import BatchReader
 from muster.api.requests import BatchRequest, JobRequest, StatesRequest, StreamRequest, StrictRoute
 from muster.control import Submissions
@@ -32,12 +32,14 @@ from muster.model.job.resolve import as_file
 from muster.model.job.resolved import ResolvedJob
 from muster.model.state.job import JobState
 from muster.model.views.jobs import JobPage, JobStatus, Why
+from muster.model.views.results import Results
 from muster.store import IdempotencyRecord, JobFilter
 from muster.store.db.row_codec import json_text
 
 router = APIRouter(prefix="/jobs", tags=["jobs"], route_class=StrictRoute)
 
 _JSON_LINES = "application/x-ndjson"
+_Moment = Annotated[float | None, Query(ge=0, le=1e11, description="Seconds since the epoch.")]
 
 
 @router.post("", status_code=201)
@@ -78,6 +80,8 @@ async def list_jobs(
     queue: Annotated[str | None, Query(description="Includes the queues below it.")] = None,
     of: Annotated[str | None, Query(description="List the members of this job.")] = None,
     search: Annotated[str | None, Query(description="An id, or a part of the name.")] = None,
+    ended_since: _Moment = None,
+    ended_before: _Moment = None,
     sort: Literal["newest", "oldest", "name"] = "newest",
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     cursor: Annotated[str | None, Query(description="The `next` of the previous page.")] = None,
@@ -91,9 +95,8 @@ async def list_jobs(
     parent = (
         None if of is None else (await to_thread(context.store.find, of, permissions.visibility)).id
     )
-    job_filter = JobFilter(
-        state or (), name, user, queue, parent, name is None, permissions.visibility, search
-    )
+    place, ended = (name, user, queue, parent, name is None), (ended_since, ended_before)
+    job_filter = JobFilter(state or (), *place, permissions.visibility, search, *ended)
     position = None if cursor is None else int(cursor)
     by_time = partial(context.store.page, oldest_first=sort == "oldest")
     page = context.store.page_by_name if sort == "name" else by_time
@@ -123,6 +126,17 @@ async def explain_job(
 ) -> Why:
     """Why a job is pending, which jobs are ahead, what would help, and its expected start."""
     return await status.why(context, job.id, permissions, forecast=forecast)
+
+
+@router.get("/{job}/results")
+async def get_results(
+    job: ViewedJob,
+    context: ContextDep,
+    permissions: SignedIn,
+    by: Annotated[str | None, Query(max_length=80, description="Such as loss, or max:f.")] = None,
+) -> Results:
+    """A sweep's members, with the last metrics that each printed. Reruns are part of the sweep."""
+    return await results.results(context, job, by, permissions.visibility)
 
 
 @router.post("/{job}/cancel")

@@ -2,43 +2,21 @@
 
 from __future__ import annotations
 
-import re
 import sys
-import time
-from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.common import connect, examples, flag_errors, json_flag, optional_job
+from muster.cli.common import connect, examples, flag_errors, json_flag, moment, optional_job
 from muster.cli.output import echo, echo_err, print_json, print_table
 from muster.model.errors import quoted, suggestion
-from muster.model.units import parse_duration, round_bytes, round_duration
+from muster.model.units import round_bytes, round_duration
 
 if TYPE_CHECKING:
     from muster.model.views.usage import JobUsage, RoleUsage, UsageReport, UsageRow
 
 _GROUPS = ("day", "user", "queue")
 _SUMS = ("CPU HOURS", "USED", "GIB HOURS", "USED", "GPU HOURS", "USED")
-
-
-def _moment(_: click.Context, __: click.Parameter, written: str | None) -> float | None:
-    if written is None:
-        return None
-    text = written.strip()
-    try:
-        if re.match(r"\d{4}-", text):
-            at = datetime.fromisoformat(f"{text}-01" if len(text) == 7 else text).timestamp()
-        elif text[-1:].isalpha():
-            at = time.time() - parse_duration(text)
-        else:
-            raise ValueError(text)
-    except (ValueError, OverflowError):
-        examples = "7d, 2026-03, 2026-03-15 or 2026-03-15T08:00Z"
-        raise click.BadParameter(
-            f"{quoted(written)} is no time; write it like {examples}"
-        ) from None
-    return max(at, 0)
 
 
 def _groups(_: click.Context, __: click.Parameter, written: tuple[str, ...]) -> list[str]:
@@ -58,10 +36,10 @@ def _groups(_: click.Context, __: click.Parameter, written: tuple[str, ...]) -> 
 )
 @optional_job
 @click.option(
-    "--since", metavar="TIME", callback=_moment, help="Such as 7d or 2026-03-15. Default: 30d."
+    "--since", metavar="TIME", callback=moment, help="Such as 7d or 2026-03-15. Default: 30d."
 )
 @click.option(
-    "--until", metavar="TIME", callback=_moment, help="Up to, not including. Default: now."
+    "--until", metavar="TIME", callback=moment, help="Up to, not including. Default: now."
 )
 @click.option(
     "--by",

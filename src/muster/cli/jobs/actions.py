@@ -4,37 +4,44 @@ from __future__ import annotations
 
 import os
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from muster.cli.common import connect, examples, flag_errors, job_argument, job_arguments, json_flag
+from muster.cli.common import connect, examples, flag_errors, job_argument, json_flag
+from muster.cli.jobs.selection import chosen, jobs_or_filters
 from muster.cli.output import clock, echo, elapsed, print_json
 from muster.model.errors import InvalidInput, Problem
+from muster.model.state.job import JobState
 
 if TYPE_CHECKING:
     from muster.model.views.jobs import JobStatus
 
 
-@click.command(epilog=examples("muster suspend train"))
-@job_arguments
+@click.command(epilog=examples("muster suspend train", "muster suspend --queue research"))
+@jobs_or_filters
 @json_flag
-def suspend(jobs: tuple[str, ...], as_json: bool) -> None:
+def suspend(as_json: bool, **given: Any) -> None:
     """Stop jobs and release their resources until resumed.
 
     Tasks get SIGTERM and the job's grace period to save their work. It does not count as a retry.
     """
     client = connect()
-    _show([client.suspend(job) for job in [client.status(job) for job in jobs]], as_json)
+    jobs = chosen(client, "suspend", (JobState.QUEUED, JobState.STARTING, JobState.RUNNING), given)
+    # Waiting jobs first, or one would start on the capacity that another has just freed.
+    waiting_first = sorted(jobs, key=lambda job: job.state is not JobState.QUEUED)
+    suspended = {job.id: client.suspend(job) for job in waiting_first}
+    _show([suspended[job.id] for job in jobs], as_json)
 
 
-@click.command(epilog=examples("muster resume train"))
-@job_arguments
+@click.command(epilog=examples("muster resume train", "muster resume --queue research"))
+@jobs_or_filters
 @json_flag
-def resume(jobs: tuple[str, ...], as_json: bool) -> None:
+def resume(as_json: bool, **given: Any) -> None:
     """Queue suspended jobs again."""
     client = connect()
-    _show([client.resume(job) for job in [client.status(job) for job in jobs]], as_json)
+    jobs = chosen(client, "resume", [JobState.SUSPENDED], given)
+    _show([client.resume(job) for job in jobs], as_json)
 
 
 @click.command(

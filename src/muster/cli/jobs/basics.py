@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -18,6 +18,7 @@ from muster.cli.common import (
     optional_job,
 )
 from muster.cli.jobs.follow import report_end
+from muster.cli.jobs.selection import chosen, filter_flags, is_filtered, jobs_or_filters
 from muster.cli.output import amounts, echo, echo_err, elapsed, print_json, print_table
 from muster.model.state.job import JobState
 from muster.model.state.parents import Kind
@@ -34,36 +35,19 @@ _UNFINISHED_SHOWN, _FINISHED_SHOWN = 200, 20
 @click.command(
     epilog=examples("muster ls", "muster ls --state running --queue research", "muster ls --json")
 )
-@click.option(
-    "--state", multiple=True, type=click.Choice(JobState, case_sensitive=False), help="Only these."
-)
-@click.option("--queue", metavar="PATH", help="Only this queue and those below it.")
-@click.option("--user", metavar="NAME", help="Only this user's jobs.")
-@click.option("--name", metavar="NAME", help="Only jobs with this name.")
-@click.option("--of", metavar="JOB", help="The members of this array, workflow or schedule.")
+@filter_flags
 @click.option("--limit", metavar="N", type=click.IntRange(1), help="The newest this many.")
 @click.option("-a", "--all", "everything", is_flag=True, help="Show every job.")
 @json_flag
-def ls(
-    state: tuple[JobState, ...],
-    queue: str | None,
-    user: str | None,
-    name: str | None,
-    of: str | None,
-    limit: int | None,
-    everything: bool,
-    as_json: bool,
-) -> None:
+def ls(limit: int | None, everything: bool, as_json: bool, **filters: Any) -> None:
     """List jobs, newest first.
 
     The table has the unfinished jobs and the last few finished ones. JSON has them all.
     """
-    client = connect()
+    client, state = connect(), filters.pop("state")
 
     def fetch(states: Iterable[JobState], count: int | None) -> list[JobSummary]:
-        return list(
-            client.jobs(state=states, queue=queue, user=user, name=name, of=of, limit=count)
-        )
+        return list(client.jobs(state=states, limit=count, **filters))
 
     left_out = False
     if as_json or everything or limit:
@@ -81,7 +65,7 @@ def ls(
     elif jobs:
         print_jobs(jobs)
     else:
-        filtered = state or queue or user or name or of
+        filtered = state or is_filtered(filters)
         echo_err("no job matches" if filtered else "no jobs yet; try `muster run -- echo hello`")
     if left_out:
         echo_err("older jobs are left out; --all shows them")
@@ -162,17 +146,17 @@ def wait(jobs: tuple[str, ...], timeout: float | None, as_json: bool) -> None:
     raise SystemExit(next((job.exit_code for job in finished if job.exit_code), 0))
 
 
-@click.command(epilog=examples("muster cancel train", "muster cancel --wait train eval"))
-@job_arguments
+@click.command(epilog=examples("muster cancel train", "muster cancel --name sweep --state queued"))
+@jobs_or_filters
 @click.option("--wait", "until_gone", is_flag=True, help="Return once no process is left.")
 @json_flag
-def cancel(jobs: tuple[str, ...], until_gone: bool, as_json: bool) -> None:
-    """Cancel jobs.
+def cancel(until_gone: bool, as_json: bool, **given: Any) -> None:
+    """Cancel jobs: those named, or those of yours that pass the filters.
 
     Their processes get SIGTERM, and SIGKILL after the job's grace period.
     """
     client = connect()
-    found = [client.status(job) for job in jobs]
+    found = chosen(client, "cancel", [state for state in JobState if not state.finished], given)
     # Waiting jobs first, or one would start on the capacity that another has just freed.
     by_age = sorted(found, key=lambda job: (job.state is JobState.QUEUED, job.submitted_at))
     cancelled = {job.id: client.cancel(job) for job in reversed(by_age)}

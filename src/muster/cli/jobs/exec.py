@@ -11,13 +11,17 @@ import threading
 import tty
 from collections.abc import Iterator
 from contextlib import ExitStack
+from typing import TYPE_CHECKING
 
 import click
 
 from muster.cli.common import connect, examples, job_argument
 from muster.model.views.exec import STDOUT, Input, Resize
 
-_SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
+if TYPE_CHECKING:
+    from muster.client import Client
+
+SHELL = ("sh", "-c", "command -v bash >/dev/null && exec bash; exec sh")
 _STDIN = 0
 
 
@@ -34,9 +38,14 @@ def exec(job: str, command: tuple[str, ...], task: str | None) -> None:
 
     Without a command it opens a shell. It gets a terminal if input and output are one.
     """
-    client, interactive = connect(), sys.stdin.isatty() and sys.stdout.isatty()
+    client = connect()
+    raise SystemExit(attach(client, client.status(job).id, command or SHELL, task))
+
+
+def attach(client: Client, job: str, command: tuple[str, ...], task: str | None) -> int:
+    """Connects the command to this process's input and output. Returns its exit code."""
+    interactive = sys.stdin.isatty() and sys.stdout.isatty()
     pieces: queue.SimpleQueue[Input | None] = queue.SimpleQueue()
-    job_id = client.status(job).id
     with ExitStack() as stack:
         if interactive:
             stack.callback(termios.tcsetattr, _STDIN, termios.TCSADRAIN, termios.tcgetattr(_STDIN))
@@ -45,10 +54,7 @@ def exec(job: str, command: tuple[str, ...], task: str | None) -> None:
             _put_size(pieces)
             threading.Thread(target=_put_keys, args=(pieces,), daemon=True).start()
         stdin = iter(pieces.get, None) if interactive else _typed()
-        code = client.exec(
-            job_id, command or _SHELL, task=task, stdin=stdin, tty=interactive, write=_write
-        )
-    raise SystemExit(code)
+        return client.exec(job, command, task=task, stdin=stdin, tty=interactive, write=_write)
 
 
 def _typed() -> Iterator[bytes]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,15 +22,14 @@ from muster.cli.jobs.job_flags import (
     queue_flag,
     setup_flags,
 )
+from muster.cli.jobs.selection import chosen, jobs_or_filters
 from muster.cli.output import echo_err, print_json, print_yaml
 from muster.model.errors import InvalidInput, Problem
+from muster.model.state.job import JobState
 
 if TYPE_CHECKING:
     from muster.client import Client
     from muster.model.views.jobs import JobStatus
-
-
-from muster.cli.common import job_argument
 
 
 class _RunCommand(WithCommand):
@@ -118,6 +118,8 @@ def run(
     if command:
         builder.set_command(command)
         _warn_of_unexpanded(command, grid)
+        if command in (["bash"], ["sh"], ["zsh"]) and sys.stdin.isatty():
+            raise InvalidInput(Problem("a job has no terminal; `muster shell` gives you one"))
 
     client = connect()
     if cluster and builder.is_batch_script:
@@ -160,20 +162,32 @@ def _submit(client: Client, builder: JobBuilder, key: str | None) -> JobStatus:
         raise SystemExit(INTERRUPTED) from None
 
 
-@click.command(epilog=examples("muster rerun sweep", "muster rerun pipeline -d"))
-@job_argument
+@click.command(
+    epilog=examples("muster rerun sweep", "muster rerun --state failed --ended-since 3h")
+)
+@jobs_or_filters
 @key_flag
 @detach_flag
 @json_flag
-def rerun(job: str, key: str | None, detach: bool, as_json: bool) -> None:
+def rerun(key: str | None, detach: bool, as_json: bool, **given: Any) -> None:
     """Rerun the part of a finished job that did not succeed.
 
     For an array, that is the members that did not succeed. For a workflow, it is those jobs and
     the jobs that depend on them. The result is a new job. As with `run`, it gets this directory
     and your environment variables, and also those of the first run that this shell lacks.
+    With filters, or with several jobs, it prints the new ids and does not wait.
     """
     client = connect()
-    follow_and_exit(client, client.rerun(job, key=key), detach=detach, as_json=as_json)
+    jobs = chosen(client, "rerun", (JobState.FAILED, JobState.CANCELLED), given)
+    if len(given["jobs"]) == 1:
+        follow_and_exit(client, client.rerun(jobs[0], key=key), detach=detach, as_json=as_json)
+    again = []
+    for job in sorted(jobs, key=lambda job: job.submitted_at):
+        again.append(client.rerun(job, key=key and f"{key}/{job.id}"))
+        if not as_json:
+            print(again[-1].id)
+    if as_json:
+        print_json(again)
 
 
 def _refuse_overrides(client: Client, cluster: str, flags: Mapping[str, object]) -> None:

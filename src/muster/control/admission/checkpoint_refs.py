@@ -14,9 +14,10 @@ from muster.model.job.links import EVERY_JOB
 from muster.model.job.resolved import ResolvedJob
 from muster.model.node import CLUSTER_LABEL
 from muster.model.state.job import Job
+from muster.model.state.parents import Kind, member_id
 from muster.store import JobFilter, Store
 
-_MAX_JOBS = 200
+_MAX_JOBS, _MAX_MEMBERS = 200, 500
 
 
 def resolve(
@@ -45,15 +46,14 @@ def resolve(
                 raise Refused.at(at, f"{name} {problem}")
             sources[variable] = name
             continue
-        for job in _jobs_of(user, store) if name == EVERY_JOB else [_named(name, user, store, at)]:
+        for own, job in _sources(variable, name, user, store).items():
             theirs = _cluster_of(job, store) if on_clusters else None
             if problem := _why_unreadable(job.spec, theirs, spec, cluster, backends):
                 if name == EVERY_JOB:
                     continue
                 raise Refused.at(at, f"{job.spec.name} ({job.id}) {problem}")
             cluster = cluster or theirs
-            own = re.sub(r"\W", "_", f"{variable}_{job.spec.name}_{job.id}")
-            sources[own if name == EVERY_JOB else variable] = job.id
+            sources[own] = job.id
     select = spec.select | ({CLUSTER_LABEL: cluster} if cluster else {})
     return spec.replace(checkpoints_of=sources, select=select)
 
@@ -71,6 +71,20 @@ def _beside_its_source(
     return spec
 
 
+def _sources(variable: str, name: str, user: str, store: Store) -> dict[str, Job]:
+    """By the variable that each gets. An array has no directory: each of its members has one."""
+    at = ("checkpoints_of", variable)
+    if name == EVERY_JOB:
+        jobs = _jobs_of(user, store)
+        return {re.sub(r"\W", "_", f"{variable}_{job.spec.name}_{job.id}"): job for job in jobs}
+    if (job := _named(name, user, store, at)).spec.kind is not Kind.ARRAY:
+        return {variable: job}
+    assert job.spec.array is not None
+    if len(indices := job.spec.array.indices()) > _MAX_MEMBERS:
+        raise Refused.at(at, f"{name} has over {_MAX_MEMBERS} members; name those that you want")
+    return {f"{variable}_{i}": _named(member_id(job.id, i), user, store, at) for i in indices}
+
+
 def _named(name: str, user: str, store: Store, at: tuple[str, str]) -> Job:
     try:  # only the user's own: checkpoints are private
         return store.find(name, Visibility(user))
@@ -85,7 +99,7 @@ def _jobs_of(user: str, store: Store) -> list[Job]:
 
 
 def _cluster_of(job: Job, store: Store) -> str | None:
-    attempts = store.detail(job.id).attempts
+    attempts = store.detail(job.id).attempts if job.last_attempt else []
     return attempts[-1].backend if attempts and attempts[-1].backend != LOCAL_BACKEND else None
 
 

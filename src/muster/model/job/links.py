@@ -32,7 +32,10 @@ _Variable = Annotated[
 _SourceJob = Annotated[
     str,
     BeforeValidator(
-        matching(r"\*|[A-Za-z0-9][A-Za-z0-9._-]{0,62}", "a job's name or id, or '*' for all yours")
+        matching(
+            r"\*|[A-Za-z0-9][A-Za-z0-9._-]{0,62}(:best(:[\w./@:-]{1,70})?)?",
+            "a job's name or id, SWEEP:best:METRIC, or '*' for all yours",
+        )
     ),
 ]
 UrlPath = Annotated[

@@ -12,6 +12,7 @@ from sqlalchemy import (
     ARRAY,
     BigInteger,
     ColumnElement,
+    Double,
     Integer,
     Select,
     any_,
@@ -38,6 +39,7 @@ SEQ = column("seq", BigInteger)
 NAME, USER, QUEUE, STATE, PARENT = (
     column(name, Text) for name in ("name", "user", "queue", "state", "member_of")
 )
+_ENDED = column("finished_at", Double)
 IN_STATES = STATE.in_(bindparam("states", expanding=True))
 NAMED = func.lower(NAME, type_=Text).contains(bindparam("part", type_=Text), escape="/")
 
@@ -55,7 +57,8 @@ class QueryForm(NamedTuple):
 
 def form_of(wanted: JobFilter, *, rising: bool) -> tuple[QueryForm, dict[str, Any]]:
     """With the values of its parameters."""
-    values = {name: getattr(wanted, name) for name in ("name", "user", "queue", "member_of")}
+    plain = "name", "user", "queue", "member_of", "ended_since", "ended_before"
+    values = {name: getattr(wanted, name) for name in plain}
     scope = None if wanted.within is None or wanted.within.everything else wanted.within
     if scope:
         values |= {"viewer": scope.user} | {f"top{n}": top for n, top in enumerate(scope.queues)}
@@ -76,6 +79,10 @@ def conditions(form: QueryForm, but: str = "") -> list[ColumnElement[bool]]:
         seen = or_(given("viewer") == USER, *tops)
     if "queue" in form.given:
         seen &= in_queue(QUEUE, given("queue"))
+    if "ended_since" in form.given:
+        seen &= bindparam("ended_since", type_=Double) <= _ENDED
+    if "ended_before" in form.given:
+        seen &= bindparam("ended_before", type_=Double) > _ENDED
     # Hidden from the planner, which would think that hardly any job passes.
     found: list[ColumnElement[bool]] = [func.coalesce(seen, false())]
     equal = (each for each in (NAME, USER, PARENT) if each.name in form.given - {but})
@@ -126,7 +133,7 @@ def passing(form: QueryForm, *, by_id: bool) -> Select[Any]:
     listed = SEQ.in_(bindparam("serials", expanding=True, literal_execute=True))
     few = jobs.c.id == bindparam("id") if by_id else listed & NAMED
     # These go first, or the others' indexes would be used.
-    some = select(SEQ, NAME, USER, QUEUE, STATE, PARENT).select_from(jobs).where(few)
+    some = select(SEQ, NAME, USER, QUEUE, STATE, PARENT, _ENDED).select_from(jobs).where(few)
     query = select(SEQ).select_from(some.cte().prefix_with("MATERIALIZED"))
     query = query.where(IN_STATES, *conditions(form), _is_beyond(form))
     return query.order_by(_directed(form, SEQ)).limit(_LIMIT)
