@@ -24,11 +24,12 @@ _INSTALLED = Path(os.environ.get("MUSTER_TEST_HADOOP", "/opt/muster-hadoop"))
 
 
 class Hadoop:
-    def __init__(self, *options):
+    def __init__(self, *options, settings=()):
         if os.geteuid() or not (_INSTALLED / "ready").exists():
             pytest.skip("needs root, and the Hadoop that .ci/install-hadoop installs")
         self.directory = Path(tempfile.mkdtemp(prefix="hadoop-"))
-        self._process = subprocess.Popen([_TESTBED, self.directory, *options])
+        env = os.environ | {"TESTBED_SETTINGS": "\n".join(settings)}
+        self._process = subprocess.Popen([_TESTBED, self.directory, *options], env=env)
         ready = self.directory / "ready"
         try:
             until(lambda: self._process.poll() or ready.exists(), "Hadoop", patience=240)

@@ -1,0 +1,112 @@
+"""What YARN itself does to a job, on a cluster that is quick to do it."""
+
+import io
+import subprocess
+import tarfile
+from contextlib import closing
+
+import httpx
+import pytest
+
+from muster import WaitTimeout
+from tests.support.frameworks import copy_example, installed
+from tests.support.hadoop import SETTINGS, URL, USER, Hadoop
+from tests.support.waiting import until
+
+pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("hadoop-faults")]
+
+ON_YARN = {"select": {"cluster": "hadoop"}, "grace": 2}
+PREEMPTION = "yarn.resourcemanager.monitor.capacity.preemption"
+HASTY = (
+    "yarn.resourcemanager.scheduler.monitor.enable=true",
+    f"{PREEMPTION}.monitoring_interval=500",
+    f"{PREEMPTION}.max_wait_before_kill=1000",
+    f"{PREEMPTION}.total_preemption_per_round=1",
+    f"{PREEMPTION}.natural_termination_factor=1",
+    "yarn.nm.liveness-monitor.expiry-interval-ms=9000",
+)
+RESUMES = """cd $MUSTER_CHECKPOINT_DIR; [ ! -e saved ] || exec echo resumed
+    trap 'exit 0' TERM; touch saved; sleep 600 & wait"""
+
+
+@pytest.fixture(scope="module")
+def shared_hadoop():
+    with closing(Hadoop(settings=HASTY)) as started:
+        yield started
+
+
+@pytest.fixture
+def muster(hadoop, install):
+    (made := install()).client.apply_cluster({"name": "hadoop", "yarn": SETTINGS})
+    yield made
+    made.cancel_all()
+
+
+def saved(muster, hadoop, **fields):
+    store = f"/user/{USER}/{muster.directory.parent.name}"
+    job = muster.submit(
+        RESUMES, checkpoints=1, checkpoint_store=f"hdfs://{store}", **ON_YARN, **fields
+    )
+    until(lambda: "saved" in hadoop.names(store), "its checkpoint")
+    return job
+
+
+def test_a_preempted_job_goes_on_from_its_checkpoint(muster, hadoop):
+    job = saved(muster, hadoop, replicas=2, resources={"memory": "7Gi"})
+    role = {"name": "a", "number_of_containers": 1, "restart_policy": "NEVER"}
+    role |= {"launch_command": "true", "resource": {"cpus": 1, "memory": "2048"}}
+    other = {"name": "other", "version": "1", "queue": "small", "components": [role]}
+
+    url = f"{URL}/app/v1/services?user.name={USER}"
+    httpx.post(url, json=other, trust_env=False, timeout=60).raise_for_status()
+
+    job = muster.wait(job)
+    assert (job.state, job.preemptions, job.retries_used) == ("succeeded", 1, 0)
+    assert muster.client.logs(job).count("resumed") == 2
+
+
+def test_a_packed_environment_comes_first_on_the_path(muster, hadoop):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+        member, script = tarfile.TarInfo("bin/date"), b"#!/bin/sh\necho packed\n"
+        member.size, member.mode = len(script), 0o755
+        archive.addfile(member, io.BytesIO(script))
+    hadoop.write(f"/user/{USER}/env.tar.gz", packed.getvalue())
+    muster.client.apply_cluster(
+        {"name": "hadoop", "yarn": SETTINGS | {"environment": "env.tar.gz"}}
+    )
+
+    assert muster.run("run", "--cluster", "hadoop", "--", "date").stdout == "packed\n"
+
+
+def test_submarines_line_trains_with_real_tensorflow(muster):
+    copy_example(muster, "tensorflow")
+    # TensorFlow 2 calls the first task `chief`.
+    train = 'TF_CONFIG=$(echo "$TF_CONFIG" | sed s/master/chief/g) python multi_worker.py'
+    flags = "--num_workers", "2", "--worker_resources", "memory=5G,vcores=1", "--wait_job_finish"
+    flags += "--worker_launch_cmd", train, "--env", f"PATH={installed()}:/usr/bin"
+
+    output = muster.run("job", "run", "--cluster", "hadoop", "--name", "tf", *flags).stdout
+
+    assert len({task.node for task in muster.client.status("tf").tasks}) == 2, output
+
+
+def test_a_job_outlives_its_master_and_restarts_when_its_node_is_cut_off(muster, hadoop):
+    job = saved(muster, hadoop)
+    [application] = (each["id"] for each in hadoop.applications() if job.id in each["name"])
+
+    def masters():
+        return hadoop.ask(f"apps/{application}/appattempts")["appAttempts"]["appAttempt"]
+
+    for process in hadoop.processes("service.ServiceMaster"):
+        process.kill()
+    until(lambda: masters()[1:] and hadoop.applications("RUNNING"), "its next master")
+    with pytest.raises(WaitTimeout):
+        muster.client.wait(job, 10)
+    [task] = (job := muster.client.status(job)).tasks
+    assert (job.state, job.earlier_attempts) == ("running", ())
+    link = "node" + task.node.partition("@")[0].rpartition(".")[2]
+    subprocess.run(["ip", "link", "set", link, "down"], check=True)
+
+    job = muster.wait(job)
+    assert (job.state, job.retries_used, job.tasks[0].node != task.node) == ("succeeded", 0, True)
+    assert muster.client.logs(job).count("resumed") == 1
