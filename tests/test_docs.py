@@ -165,7 +165,7 @@ def test_every_command_is_listed():
     assert set(commands.list_commands(None)) - set(listed) == set()
 
 
-@pytest.mark.parametrize("page", ["getting-started.md", "api.md"])
+@pytest.mark.parametrize("page", ["getting-started.md", "api.md", "study.md"])
 def test_a_page_runs_from_top_to_bottom(install, page):
     muster = install()
     (muster.directory / "examples").symlink_to(CHECKOUT / "examples")

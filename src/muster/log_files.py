@@ -14,6 +14,7 @@ from pathlib import Path
 from muster.model.units import MIB
 
 DEFAULT_LIMIT = 1024 * MIB
+RUNTIME, SCALARS = "runtime.json", "scalars"  # beside the log of a job's first task
 _SEGMENTS = 8
 _PREFIX = "log."
 _BOOKMARK = "bookmark"

@@ -15,6 +15,7 @@ import tes
 import muster as package
 from muster import Executor, Refused
 from tests.support.kubernetes import HOLD, HUB, IMAGE, SMALL
+from tests.support.long_runs import check_continuation, check_resuming_and_fetching
 from tests.support.s3 import KEY, S3, variables
 from tests.support.waiting import until
 from tests.support.wheels import OFFLINE, make_wheel
@@ -243,6 +244,17 @@ def test_a_copied_token_is_in_the_task_and_in_no_object_log_or_reply(muster, spa
 
     assert muster.client.logs(job) == "6\n*** fast\n"
     assert "8f3a1c" not in json.dumps(pods) + repr(job)
+
+
+def test_a_job_is_warned_continued_resumed_and_fetched(unconnected, space):
+    (folder := space.cluster.bed.folder / space.name).mkdir()
+    muster, small = unconnected, {"image": IMAGE, "resources": SMALL}
+    muster.client.apply_cluster(space.settings(checkpoints={"host_path": str(folder)}))
+
+    check_continuation(muster, replicas=2, **small)
+    job = check_resuming_and_fetching(muster, **small)
+
+    assert "sha256:" in muster.client.provenance(job).image
 
 
 def test_packages_are_built_once_on_the_clusters_storage(unconnected, space):

@@ -42,6 +42,7 @@ def test_a_field_that_is_not_stored_can_only_be_empty(kind):
 
 def test_every_field_of_the_job_file_is_resolved():
     schema = JobSpec.model_json_schema()["$defs"]
+    del schema["Range"]  # resolving draws from it
     twins = {"JobSpec": "Job", "RoleCompletion": "Completion"}
     for name, model in schema.items():
         kind = getattr(structs, f"Resolved{twins.get(name, name)}")

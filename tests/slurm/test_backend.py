@@ -18,6 +18,7 @@ from tests.frameworks.test_pytorch import results
 from tests.support.browsing import Visitor, execute
 from tests.support.frameworks import copy_example, installed
 from tests.support.installation import Installation
+from tests.support.long_runs import check_continuation, check_resuming_and_fetching
 from tests.support.slurm import Slurm
 from tests.support.waiting import until
 from tests.support.wheels import OFFLINE, make_wheel
@@ -223,6 +224,11 @@ def test_a_job_that_checkpoints_is_told_before_the_limit_and_goes_on(muster):
 
     assert (job.state, job.retries_used, muster.client.logs(job)) == ("succeeded", 0, "resumed\n")
     assert "after Slurm's time limit" in "".join(event.message for event in job.events)
+
+
+def test_a_job_is_warned_continued_resumed_and_fetched(muster):
+    check_continuation(muster, replicas=2, **ON_HPC)
+    check_resuming_and_fetching(muster, **ON_HPC)
 
 
 def test_a_node_failure_costs_no_retry_and_a_users_scancel_is_final(muster, slurm):

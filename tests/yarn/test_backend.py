@@ -18,6 +18,7 @@ from tests.support.browsing import Visitor, execute
 from tests.support.frameworks import copy_example, installed
 from tests.support.hadoop import GROUP, NODES, SETTINGS, URL, USER
 from tests.support.installation import CHECKOUT, Installation
+from tests.support.long_runs import check_continuation, check_resuming_and_fetching
 from tests.support.manifests import description
 from tests.support.waiting import until
 
@@ -129,6 +130,11 @@ def test_data_and_checkpoints_outlast_a_retry_and_another_job_reads_them(muster,
     assert (job.state, job.retries_used) == ("succeeded", 1), muster.client.logs(job)
     assert hadoop.read(f"{HOME}/out/deep/a b") == big
     assert printed(muster, reader) == ["1", "2"]
+
+
+def test_a_job_is_warned_continued_resumed_and_fetched(muster):
+    check_continuation(muster, **ON_YARN)
+    check_resuming_and_fetching(muster, **ON_YARN)
 
 
 def test_what_yarn_or_muster_refuses_says_why(muster):

@@ -55,6 +55,12 @@ class StatesRequest(Spec):
 class RerunRequest(Spec):
     shell: SubmitContext | None = None
     """The submit context, as for a new job. The original job's was deleted when it finished."""
+    overrides: dict[str, Any] = Field(default_factory=dict)
+    """Fields of a job file, which take the place of the old job's. Mappings are merged."""
+    resume: bool = False
+    """Start with the old job's checkpoints."""
+    same_code: bool = False
+    """Run the code that the old job was submitted with, in its directory."""
 
 
 class StreamRequest(Spec):

@@ -74,7 +74,11 @@ class Archive:
 class MergedLogs:
     """A LogSource for one request: the leader's own copy, with the archive for what that lacks."""
 
-    def __init__(self, archive: Archive, local: LogSource | None) -> None:
+    def __init__(
+        self, archive: Archive, local: LogSource | None, *, remembers: bool = True
+    ) -> None:
+        """One that outlives a request must not remember, or it would grow without end."""
+        self._remembers = remembers
         self._archive = archive
         self._local = local
         self._archived: dict[str, int] = {}
@@ -99,6 +103,8 @@ class MergedLogs:
 
     def _archived_size(self, attempt: Attempt) -> int:
         """Cached for a live attempt: the leader has whatever is archived of it from now on."""
+        if not self._remembers:
+            return self._archive.size(log_name_of(attempt))
         if attempt.outcome is not None or attempt.name not in self._archived:
             self._archived[attempt.name] = self._archive.size(log_name_of(attempt))
         return self._archived[attempt.name]

@@ -6,7 +6,7 @@ import hashlib
 import os
 import secrets
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Protocol
@@ -31,12 +31,18 @@ class CodeSnapshotStore(Protocol):
 
 
 class CodeStore:
-    """A job holds its snapshot by a hard link, so a snapshot with one link is unused.
+    """An unfinished job holds its snapshot by a hard link. `is_named` tells of finished ones.
 
     With a shared store, the files are only a cache of it.
     """
 
-    def __init__(self, home: Home, snapshot_store: CodeSnapshotStore | None = None) -> None:
+    def __init__(
+        self,
+        home: Home,
+        snapshot_store: CodeSnapshotStore | None = None,
+        is_named: Callable[[str], bool] = lambda _: False,
+    ) -> None:
+        self._is_named = is_named
         self._snapshots = home.path / "code" / "snapshots"
         self._jobs = home.path / "code" / "jobs"
         self._shared = snapshot_store
@@ -92,6 +98,11 @@ class CodeStore:
         if (digest := self._digest(holder)) and not (self._jobs / holder).exists():
             self._link(holder, digest)
         return path if (path := self._jobs / holder).exists() else None
+
+    def read(self, digest: str) -> bytes:
+        """Raises FileNotFoundError."""
+        self._fetch(digest)
+        return (self._snapshots / digest).read_bytes()
 
     def for_local_tasks(self, job: Job) -> tuple[Path | None, Path | None]:
         """Its snapshot, and where its first task is to keep the code if it has no use for that.
@@ -177,10 +188,13 @@ class CodeStore:
             return False
         return True
 
-    def _link(self, holder: str, digest: str) -> None:
+    def _fetch(self, digest: str) -> None:
         if self._shared and not self._touch(digest):
             with self.receiving(digest) as file:
                 self._shared.get(digest, file)
+
+    def _link(self, holder: str, digest: str) -> None:
+        self._fetch(digest)
         self._jobs.mkdir(exist_ok=True)
         with suppress(FileExistsError):
             os.link(self._snapshots / digest, self._file_for(holder))
@@ -190,7 +204,8 @@ class CodeStore:
             with suppress(FileNotFoundError):
                 status = path.stat()
                 if status.st_nlink == 1 and time.time() - status.st_mtime > _KEEP_UNUSED:
-                    path.unlink()
+                    is_kept = not self._shared and self._is_named(path.name)
+                    (os.utime if is_kept else os.unlink)(path)
 
 
 def _holder(job: Job) -> str:

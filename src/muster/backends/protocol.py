@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +16,7 @@ from muster.home import Home
 from muster.model.auth.egress_policy import EgressPolicy
 from muster.model.backend import Capabilities
 from muster.model.cluster import ClusterSpec, Demand
-from muster.model.errors import Problem
+from muster.model.errors import Conflict, Problem
 from muster.model.ha import NO_FENCE, Fence
 from muster.model.job.resolved import ResolvedJob
 from muster.model.launch import Launch, SubmitContext
@@ -123,6 +123,10 @@ class Backend(LogSource, Protocol):
 
     def tail_log(self, attempt: Attempt, limit: int) -> bytes:
         return log_files.tail(self._home.directory_of(attempt), limit)
+
+    def pack_checkpoints(self, job: Job) -> AsyncIterator[bytes]:
+        """Its checkpoint directory as a tar archive, or nothing if it has none."""
+        raise Conflict(f"only a job can read the checkpoints of {job.spec.name} ({job.id})")
 
     def release(self, attempt: Attempt) -> None:
         """The attempt's end has been stored, so what kept its exit code may go."""

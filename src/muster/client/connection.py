@@ -9,7 +9,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from typing import Any
+from typing import IO, Any
 
 import httpx
 import msgspec
@@ -112,6 +112,14 @@ class Connection:
                     yield from whole
             except httpx.TransportError:
                 return
+
+    def download(self, path: str, file: IO[bytes]) -> None:
+        with closing(self._send("GET", path, None, {}, {}, stream=True)) as response:
+            try:
+                for chunk in response.iter_bytes():
+                    file.write(chunk)
+            except httpx.TransportError:
+                raise Unavailable("the download broke off, or a file changed; try again") from None
 
     def _send(
         self,

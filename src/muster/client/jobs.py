@@ -6,7 +6,8 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from muster.client import batches, private_server, streams, submit_context
 from muster.client.calls import Calls, JobRef, job_path, long_polls, with_fields
@@ -17,7 +18,7 @@ from muster.model.state.job import JobState
 from muster.model.state.maintenance import Extension
 from muster.model.views.exec import Input
 from muster.model.views.jobs import JobPage, JobStatus, JobSummary, ScheduleStatus, Why
-from muster.model.views.results import Results
+from muster.model.views.results import CurveSet, Provenance, Results
 from muster.model.views.stream import Output, Record
 
 if TYPE_CHECKING:
@@ -77,14 +78,24 @@ class JobCalls(Calls):
         *,
         key: str | None = None,
         directory: str | os.PathLike[str] | None = None,
+        resume: bool = False,
+        same_code: bool = False,
+        **overrides: Any,
     ) -> JobStatus:
         """Submit, as a new job, the part of a finished one that did not succeed.
 
         It gets this process's environment and `directory`, as with `submit`, and any variable of
         the first run that this process lacks. The result's `warnings` name those that differ.
+        `overrides` are fields of a job file. With `resume` it starts with the old checkpoints, and
+        with `same_code` it runs the old code. With any of these, a job that succeeded runs again.
         """
         job = self.status(job)
-        return self._create(f"{job_path(job)}/rerun", {}, job.spec, key, directory)
+        body = {"overrides": overrides, "resume": resume, "same_code": same_code}
+        written = job.spec | overrides
+        if same_code:  # so that none is packed here
+            unpacked = {"live_code": True, "pod": {"ship_code": False}}
+            written = {"jobs": [{**part, **unpacked} for part in submit_context.parts(written)]}
+        return self._create(f"{job_path(job)}/rerun", body, written, key, directory)
 
     def check(
         self,
@@ -184,6 +195,28 @@ class JobCalls(Calls):
         """A sweep's members with their metrics. With `by`, such as `loss`, the best is first."""
         return self._job_call(job, "GET", "/results", Results, query={"by": by})
 
+    def curves(self, job: JobRef, *, metric: str | None = None) -> CurveSet:
+        """Its metrics over its steps. For a sweep, those of its first 100 members."""
+        return self._job_call(job, "GET", "/curves", CurveSet, query={"metric": metric})
+
+    def provenance(self, job: JobRef) -> Provenance:
+        """Where it came from, and what its first task last ran with."""
+        return self._job_call(job, "GET", "/provenance", Provenance)
+
+    def get(
+        self,
+        job: JobRef,
+        what: Literal["code", "outputs", "checkpoints"],
+        to: str | os.PathLike[str],
+        *,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> Path:
+        """Fetch those into a new directory, and return it. `say` is told of waits and progress."""
+        from muster.client.downloads import Downloader
+
+        Downloader(self, self._connection, say).get(self.status(job), what, Path(to))
+        return Path(to)
+
     def why(self, job: JobRef, *, forecast: bool = True) -> Why:
         """Why a job waits, what would start it now, and when it should start."""
         return self._job_call(job, "GET", "/why", Why, query={"forecast": forecast})
@@ -269,6 +302,7 @@ class JobCalls(Calls):
         own = submit_context.of_this_process(directory)
         if self._connection.url is None:
             private_server.restart_if_confined(self._connection.home)
+        own["commit"] = submit_context.commit_of(own["directory"])
         parts = [part for job in jobs for part in submit_context.parts(job)]
         in_pods = [part for part in parts if self._runs_elsewhere(part)]
         if not (in_pods and self.clusters()):
@@ -276,7 +310,7 @@ class JobCalls(Calls):
         shipped = submit_context.for_pods(self._connection, in_pods, own["directory"])
         is_sure = all(LOCAL_BACKEND not in submit_context.clusters_of(part) for part in parts)
         if len(in_pods) == len(parts) and is_sure:
-            return shipped
+            return shipped | {"commit": own["commit"]}
         return own | (shipped if shipped["code"] else self._local_code(parts, own["directory"]))
 
     def _runs_elsewhere(self, job: Mapping[str, Any]) -> bool:

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import os
+import re
 import resource
+import subprocess
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from muster.local_code.languages import SUFFIXES
 from muster.model.errors import InvalidInput, Problem
 
 if TYPE_CHECKING:
@@ -29,6 +34,36 @@ def of_this_process(directory: str | os.PathLike[str] | None) -> dict[str, Any]:
         raise InvalidInput(Problem("the current directory has been deleted; change it")) from None
     env = {name: value for name, value in os.environ.items() if name and "=" not in name}
     return {"directory": str(path), "env": env, "umask": _umask(), "process": process_settings()}
+
+
+def commit_of(directory: str) -> dict[str, Any] | None:
+    """A file that git does not know makes the tree dirty only if it is code."""
+    path = Path(directory)
+    top = next((each for each in (path, *path.parents) if os.path.lexists(each / ".git")), None)
+    if top is None:
+        return None
+    status = _git(
+        path, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-z", "-unormal"
+    )
+    head = re.search(r"\b[0-9a-f]{40,64}\b", (status or _git(path, "rev-parse", "HEAD"))[:80])
+    entries = (entry for entry in status.split("\0") if entry[:1] not in ("", "#"))
+    dirty = any(entry[0] != "?" or _holds_code(top / entry[2:]) for entry in entries)
+    return {"id": head[0], "dirty": dirty if status else None} if head else None
+
+
+def _holds_code(path: Path) -> bool:
+    with suppress(OSError), os.scandir(path) as listing:
+        return any(entry.name.endswith(SUFFIXES) for entry in islice(listing, 1000))
+    return path.name.endswith(SUFFIXES)
+
+
+def _git(directory: Path, *words: str) -> str:
+    """Nothing if it fails, or would hold up the submission."""
+    argv = "git", "--no-optional-locks", "-C", str(directory), *words
+    with suppress(OSError, subprocess.SubprocessError):
+        quiet = subprocess.DEVNULL
+        return os.fsdecode(subprocess.check_output(argv, stdin=quiet, stderr=quiet, timeout=2))
+    return ""
 
 
 def process_settings() -> dict[str, Any]:

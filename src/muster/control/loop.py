@@ -265,7 +265,7 @@ class ControlLoop:
         dispatch.apply_proxy_status(self._engine, self.publisher.status, time.time())
         self._iterate([])
         dispatch.act(self._backends, unsent, self.publisher.add_proxy_env)
-        self._workers.resumed(self._engine.jobs.values())
+        self._workers.resumed(self._engine.jobs.values(), self._engine.parents.jobs.values())
 
     def _follow_clock(self, jobs: Sequence[Job], step: float) -> None:
         logger.warning("the clock was set by %+.0f s; timeouts keep their lengths", step)

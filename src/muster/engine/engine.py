@@ -179,6 +179,21 @@ class Engine:
         self._lifecycle.cancel(job, reason, now)
         self._follow(job, now)
 
+    def stop_early(self, job_id: str, reason: str, now: float) -> None:
+        """Cancel a member, without that counting against its sweep."""
+        if (job := self.jobs.get(job_id)) and job.is_active:
+            job.skipped = True
+            self.withdraw(job, reason, now)
+
+    def settle_best(
+        self, job_id: str, reference: str, winner: str | None, problem: str, now: float
+    ) -> None:
+        """Give a job the member that it named as `SWEEP:best`, or fail it with the problem."""
+        self._dependents.pop(reference, None)
+        if (job := self.find(job_id)) and reference in job.waits_for:
+            self._lifecycle.best_found(job, reference, winner, problem, now)
+            self._follow(job, now)
+
     def complete(self, job: Job, reason: str, now: float) -> None:
         self._lifecycle.complete(job, reason, now)
         self._follow(job, now)

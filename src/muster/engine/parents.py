@@ -249,6 +249,7 @@ class ParentController:
         for position in in_dependency_order(jobs):
             job = members.workflow_job(parent, position)
             dependencies.wait_for(job, [ids[name] for _, _, name in job.spec.dependencies()])
+            dependencies.wait_for_best(job)
             yield job
 
     def _due_runs(self, state: _ParentState, now: float) -> Iterator[Job]:

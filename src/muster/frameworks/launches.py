@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from muster.frameworks import pytorch, scripts
+from muster.frameworks import long_runs, pytorch, scripts
 from muster.frameworks.base import Gang, address
 from muster.frameworks.dialects import dialect_of, naming_host, write_files
 from muster.frameworks.registry import framework_of
@@ -77,7 +77,8 @@ def launches(job: Job, attempts: Iterable[Attempt]) -> list[Launch]:
             before, directory = write_files(files) + before, scripts.directory_of(job, attempt)
             argv = tuple(word.replace(mount, directory) for word in argv)
             stated = {name: text.replace(mount, directory) for name, text in stated.items()}
-        env |= stated | own
+        before += long_runs.script(job, attempt)
+        env |= long_runs.variables(job, attempt) | stated | own
         script = framework.script(gang, attempt)
         if (before or script) and not role.runs_entrypoint:
             argv = scripts.around(before + (script or 'exec "$@"'), argv)

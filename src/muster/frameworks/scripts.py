@@ -29,6 +29,7 @@ trap : TERM
 exec 3>&2 2>/dev/null
 (exec /bin/sh -c "$0" muster "$@" 2>&3 3>&-)
 status=$?
+[ ! -s "$MUSTER_FOLDER/timer" ] || kill "$(cat "$MUSTER_FOLDER/timer")"
 [ ! -s "$MUSTER_FOLDER/status" ] || read -r status <"$MUSTER_FOLDER/status"
 rm -rf "$MUSTER_FOLDER"
 exit $status"""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from muster.lifecycle.verdict import Verdict, cancelled
+from muster.model.metrics import split_best
 from muster.model.state.job import Job, JobState
 from muster.model.state.parents import Dependency
 
@@ -18,6 +19,12 @@ def wait_for(job: Job, ids: list[str]) -> None:
     for other, (_, condition, _) in zip(ids, job.spec.dependencies(), strict=False):
         if condition is not Dependency.SUCCESS:
             job.conditions[other] = condition
+
+
+def wait_for_best(job: Job) -> None:
+    """Only a look at its members' logs can tell the best of a sweep, so that is awaited too."""
+    references = dict.fromkeys(filter(split_best, job.spec.checkpoints_of.values()), Dependency.END)
+    job.waits_for, job.conditions = (*job.waits_for, *references), job.conditions | references
 
 
 def settle(job: Job, ended: Job) -> Verdict | None:
@@ -37,15 +44,15 @@ def settle(job: Job, ended: Job) -> Verdict | None:
 
 
 def describe_wait(job: Job, find: Callable[[str], Job | None]) -> str:
-    parts = []
+    parts, jobs = [], [other for other in job.waits_for if not split_best(other)]
     for condition, verb in _AWAITED.items():
-        ids = [i for i in job.waits_for if job.conditions.get(i, Dependency.SUCCESS) is condition]
+        ids = [i for i in jobs if job.conditions.get(i, Dependency.SUCCESS) is condition]
         names = [f"{it.spec.name} ({i})" if (it := find(i)) else i for i in ids[:_NAMES_SHOWN]]
         if len(ids) > _NAMES_SHOWN:
             names.append(f"{len(ids) - _NAMES_SHOWN} more")
         if names:
             parts.append(f"{(' or ' if verb == 'fail' else ', ').join(names)} to {verb}")
-    return f"waits for {', and for '.join(parts)}"
+    return f"waits for {', and for '.join(parts) or 'the best member of its sweep to be found'}"
 
 
 def _skip(job: Job, reason: str) -> Verdict:

@@ -55,12 +55,13 @@ def current_state(parent: Job, progress: Progress) -> tuple[JobState, str]:
 
 
 def tally(parent: Job, progress: Progress) -> str:
+    array = parent.spec.array
     counts = {
         "running": progress.running,
         "waiting": (parent.members or 0) - progress.ended - progress.running,
         "succeeded": progress.succeeded,
         "failed": progress.failed,
         "cancelled": progress.cancelled,
-        "skipped": progress.skipped,
+        "stopped early" if array and array.stop_early else "skipped": progress.skipped,
     }
     return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)

@@ -19,6 +19,7 @@ from muster.lifecycle.services import Services
 from muster.lifecycle.timers import earliest
 from muster.lifecycle.transitions import Changes, Transitions
 from muster.model.errors import Conflict
+from muster.model.job.recovery import TIMEOUT_EXIT_CODE
 from muster.model.job.resolved import ResolvedJob
 from muster.model.state.external import DesiredJob
 from muster.model.state.job import (
@@ -40,6 +41,8 @@ START_TIMEOUT_WITH_IMAGE = 1800.0  # a large image takes long to pull; failed pu
 FIRST_FAILURE_WAIT = 5.0
 FIRST_OUTPUT_WAIT = 1.0  # a task that fails at once leaves its peers this long to print anything
 
+_CLOCK_SKEW = 60.0
+_LEFT_ON_SIGNAL = "ended after the signal of its timeout"
 _FREE_ENDINGS = (Outcome.PREEMPTED, Outcome.RESIZED)
 _STOPPED_BECAUSE = {
     Outcome.CANCELLED: "was cancelled",
@@ -78,6 +81,20 @@ class Lifecycle(Transitions):
         self.changes.jobs[job] = None
         if result := dependencies.settle(job, dependency):
             self.finish(job, result, now)
+
+    def best_found(
+        self, job: Job, reference: str, winner: str | None, problem: str, now: float
+    ) -> None:
+        if winner is None:
+            self.finish(job, verdict.Verdict(JobState.FAILED, problem, 1), now)
+            return
+        job.waits_for = tuple(other for other in job.waits_for if other != reference)
+        del job.conditions[reference]
+        named = job.spec.checkpoints_of
+        sources = {variable: winner if it == reference else it for variable, it in named.items()}
+        job.spec = job.spec.replace(checkpoints_of=sources)
+        self.changes.revised[job] = None
+        self.note(job, now, "notice", f"{reference} is {winner}")
 
     def finish(self, job: Job, result: verdict.Verdict, at: float) -> None:
         job.state, job.reason, job.exit_code = result.state, result.reason, result.exit_code
@@ -123,6 +140,7 @@ class Lifecycle(Transitions):
         if isinstance(report, AttemptEnded):
             self._ended(job, attempt, report, now)
         elif attempt.started_at is None:
+            attempt.image = report.image
             self._started(job, attempt, report.at, report.message)
         else:
             return None
@@ -315,7 +333,7 @@ class Lifecycle(Transitions):
 
     def _ended(self, job: Job, attempt: Attempt, report: AttemptEnded, now: float) -> None:
         self.set_state(job, attempt, AttemptState.ENDED)
-        attempt.outcome, attempt.message = _interpret(attempt, report)
+        attempt.outcome, attempt.message = _interpret(job, attempt, report)
         attempt.ended_at, attempt.exit_code = report.at, report.exit_code
         attempt.lost_peer, attempt.usage = report.lost_peer, report.usage or attempt.usage
         job.live -= 1
@@ -342,11 +360,17 @@ class Lifecycle(Transitions):
             self._conclude(job, now)
 
     def _on_task_failure(self, job: Job, attempt: Attempt, now: float) -> None:
-        if job.ending is not None and job.stop_at is None:
+        if job.ending is Outcome.TIMED_OUT or (job.ending is not None and job.stop_at is None):
             return
         failed = verdict.first_failure(job)
         if failed is not None and not failed.lost_peer:
             self._fail_run(job, failed, (job.run_placed_at or 0.0) + FIRST_OUTPUT_WAIT, now)
+        elif attempt.outcome is Outcome.TIMED_OUT and attempt.message == _LEFT_ON_SIGNAL:
+            # Its peers may still be saving, and have until the timeout for that.
+            job.ending, job.stop_at = Outcome.TIMED_OUT, _run_deadline(job)
+            job.reason = f"ended on the signal before its timeout of {_timeout(job)}"
+            job.await_nothing()
+            self.changes.jobs[job] = None
         elif attempt.outcome is Outcome.TIMED_OUT:
             self.end_run(job, Outcome.TIMED_OUT, _timeout_reason(job), now)
         elif attempt.outcome is Outcome.LOST or failed is None:
@@ -381,6 +405,8 @@ class Lifecycle(Transitions):
         job.losses = job.losses + 1 if result.is_loss else 0
         job.retries_used += result.costs_retry
         job.preemptions += job.ending is Outcome.PREEMPTED
+        if job.ending is Outcome.TIMED_OUT:
+            job.ensure_restart_state().continued += 1
         job.state, job.attempts, job.guard = JobState.QUEUED, {}, Guard.NONE
         job.unwanted = frozenset()
         job.ending = job.stop_at = job.run_placed_at = job.run_started_at = None
@@ -400,8 +426,12 @@ class Lifecycle(Transitions):
         self.note(job, now, "suspended", reason)
 
 
-def _interpret(attempt: Attempt, report: AttemptEnded) -> tuple[Outcome, str]:
+def _interpret(job: Job, attempt: Attempt, report: AttemptEnded) -> tuple[Outcome, str]:
     """A backend knows that it stopped a task; only the lifecycle knows why."""
+    if (signal := job.spec.signal) and (deadline := _run_deadline(job)):
+        is_warned = report.at >= deadline - signal.before - _CLOCK_SKEW
+        if is_warned and (report.outcome, report.exit_code) == (Outcome.FAILED, TIMEOUT_EXIT_CODE):
+            return Outcome.TIMED_OUT, _LEFT_ON_SIGNAL
     if report.outcome is not Outcome.STOPPED:
         return report.outcome, report.message or report.outcome.value.replace("_", " ")
     if attempt.stop_cause is None:
@@ -427,4 +457,8 @@ def _due_by(job: Job) -> float | None:
 
 
 def _timeout_reason(job: Job) -> str:
-    return f"reached its timeout of {round_duration(job.spec.timeout or 0)}"
+    return f"reached its timeout of {_timeout(job)}"
+
+
+def _timeout(job: Job) -> str:
+    return round_duration(job.spec.timeout or 0)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from muster.lifecycle import reactions, turns
 from muster.lifecycle.reactions import OWN_FAILURES, pause_before
+from muster.model.job.recovery import TIMEOUT_EXIT_CODE
 from muster.model.job.resolved import ResolvedReaction
 from muster.model.state import leftovers
 from muster.model.state.job import CANCEL_EXIT_CODE, Attempt, Job, JobState, Outcome
@@ -13,8 +14,6 @@ from muster.model.units import counted, round_duration
 
 MAX_LOSSES = 10
 SETTLED_RUN = 600.0  # a run that lasts this long ends a streak of restarts that cost nothing
-TIMEOUT_EXIT_CODE = 124  # as `timeout` gives it
-
 STORAGE_EXIT_CODE = 74  # of a task whose outputs could not be stored
 _JOB_EVENTS = {Outcome.PREEMPTED: "preempted", Outcome.HUNG: "hung", Outcome.IDLE: "idle_gpu"}
 
@@ -80,7 +79,7 @@ def judge(job: Job) -> Verdict:
     if ending is not Outcome.FAILED and _finished_anyway(job):
         return _succeeded(job, "all tasks succeeded")
     if ending is Outcome.TIMED_OUT:
-        return Verdict(JobState.FAILED, job.reason, TIMEOUT_EXIT_CODE)
+        return _judge_timeout(job)
     if ending is Outcome.SUSPENDED:
         return Verdict(JobState.SUSPENDED, job.reason)
     if ending is Outcome.RESIZED:
@@ -95,6 +94,14 @@ def judge(job: Job) -> Verdict:
     own = ending is Outcome.FAILED
     failed = (first_failure(job) or next(named, None)) if own else _first_loss(job)
     return _restart_for_free(job, job.reason) if failed is None else _judge_task(job, failed)
+
+
+def _judge_timeout(job: Job) -> Verdict:
+    used, allowed = job.restart_state.continued if job.restart_state else 0, job.spec.continuations
+    if used < allowed:
+        return Verdict(JobState.QUEUED, f"{job.reason}; continuation {used + 1} of {allowed}")
+    after = f" after {counted(used, 'continuation')}" if used else ""
+    return Verdict(JobState.FAILED, job.reason + after, TIMEOUT_EXIT_CODE)
 
 
 def _first_loss(job: Job) -> Attempt | None:

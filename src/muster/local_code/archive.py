@@ -25,12 +25,16 @@ def pack(code: Code) -> bytes:
     return b"".join([json.dumps(header).encode(), b"\n", *files.values()])
 
 
+def is_for_pods(file: BinaryIO) -> bool:
+    start = file.read(2)
+    file.seek(0)
+    return start == _GZIP
+
+
 def unpack(file: BinaryIO, directory: str) -> Code:
     """Or raise ValueError. A workflow that also has pods brings their snapshot of `directory`."""
-    is_for_pods = file.read(2) == _GZIP
-    file.seek(0)
     try:
-        code = _from_tar(file, directory) if is_for_pods else _from_own(file)
+        code = _from_tar(file, directory) if is_for_pods(file) else _from_own(file)
         if all(path == os.path.normpath(path) and path[0] == "/" for path in code.files):
             return code
     except (ValueError, LookupError, TypeError, AttributeError, EOFError, RecursionError):

@@ -30,8 +30,24 @@ class ProcessSettings(Spec):
     cpus: tuple[int, ...] = Field(default=(), max_length=8192)
 
 
+class Commit(Spec):
+    id: str = Field(pattern=r"^[0-9a-f]{40,64}$")
+    dirty: bool | None = None
+    """Whether the working tree differed from it, if that is known."""
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """What is kept of the submit context for as long as the job."""
+
+    directory: str
+    code: str | None
+    commit: str | None
+    dirty: bool | None
+
+
 class SubmitContext(Spec):
-    """Where a job was submitted from. Local tasks run there; it is never sent back."""
+    """Where a job was submitted from. Local tasks run there. Its `env` is never sent back."""
 
     directory: str
     env: dict[str, str] = Field(default_factory=dict, repr=False)
@@ -39,6 +55,12 @@ class SubmitContext(Spec):
     process: ProcessSettings | None = None
     code: str | None = Field(default=None, pattern=DIGEST)
     """The SHA-256 of an uploaded snapshot of `directory`, or of its code for local tasks."""
+    commit: Commit | None = None
+    """Of the git repository that `directory` is in."""
+
+    def origin(self) -> Origin:
+        commit, dirty = (self.commit.id, self.commit.dirty) if self.commit else (None, None)
+        return Origin(self.directory, self.code, commit, dirty)
 
     @model_validator(mode="after")
     def _usable(self) -> Self:

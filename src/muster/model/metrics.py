@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import re
+from array import array
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -26,6 +28,7 @@ _PAIR = re.compile(
     (?![\w:/-]|\.\d|,\d{{3}}(?![\w.]))""",
     re.VERBOSE | re.ASCII,
 )
+_COUNTERS = ("global_step", "step", "iteration", "iter", "epoch")
 _LOWER = {"loss", "error", "err", "perplexity", "ppl", "mse", "rmse", "mae", "wer", "cer", "nll"}
 _HIGHER = {"accuracy", "acc", "f1", "auc", "precision", "recall", "reward", "bleu", "iou", "r2"}
 
@@ -33,9 +36,47 @@ _HIGHER = {"accuracy", "acc", "f1", "auc", "precision", "recall", "reward", "ble
 def printed(text: str) -> Iterator[tuple[str, float]]:
     """Each name and value, the last first. Names are in lower case, with `_` for a space."""
     for line in reversed(re.split(r"[\r\n]", text)):
-        if len(line) <= _MAX_LINE and not line.startswith("muster: "):
-            for found in reversed([*_PAIR.finditer(_COLOUR.sub("", line).lower())]):
-                yield (found["key"] or found["name"]).replace(" ", "_"), float(found["value"])
+        yield from reversed(_pairs(line))
+
+
+def in_order(text: str, only: str | None) -> Iterator[tuple[float | None, str, float]]:
+    """Each step, name and value. A step is a counter on the same line."""
+    for line in re.split(r"[\r\n]", text):
+        if (only is None or may_hold(line, only)) and (pairs := dict(_pairs(line))):
+            counters = (
+                pairs[name] for name in _COUNTERS if math.isfinite(pairs.get(name, math.nan))
+            )
+            step = next(counters, None)
+            for name, value in pairs.items():
+                if name == only or (only is None and name not in _COUNTERS):
+                    yield step, name, value
+
+
+def may_hold(text: str, metric: str) -> bool:
+    return metric.rpartition("_")[2] in text.lower()
+
+
+def _pairs(line: str) -> list[tuple[str, float]]:
+    if len(line) > _MAX_LINE or line.startswith("muster: "):
+        return []
+    found = _PAIR.finditer(_COLOUR.sub("", line).lower())
+    return [((it["key"] or it["name"]).replace(" ", "_"), float(it["value"])) for it in found]
+
+
+class Series:
+    """One metric of one job, over all its attempts."""
+
+    def __init__(self) -> None:
+        self.steps, self.values, self._attempt = array("d"), array("d"), 0
+
+    def add(self, step: float | None, value: float, attempt: int, *, resumes: bool) -> None:
+        """A new attempt replaces what it does again. Values with no step are counted."""
+        if attempt != self._attempt:
+            kept = len(self.steps) * resumes if step is None else bisect_left(self.steps, step)
+            del self.steps[kept:], self.values[kept:]
+        self._attempt = attempt
+        self.steps.append(len(self.steps) + 1 if step is None else step)
+        self.values.append(value)
 
 
 @dataclass(frozen=True, slots=True)

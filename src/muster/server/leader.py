@@ -87,7 +87,7 @@ async def leading(
     log_limit, machine = config.log_limit, config.machine
     blobs = BlobStore(settings.archive) if settings.archive else None
     archiver = LogArchiver(store, home, log_limit, blobs) if blobs or store.is_shared else None
-    code = CodeStore(home, store.snapshots if store.is_shared else None)
+    code = CodeStore(home, store.snapshots if store.is_shared else None, store.snapshots.is_named)
     services = BackendServices(home, Secrets(secrets), code, log_limit, archiver, fence, egress)
     backends = BackendRouter(services, machine(services) if machine else None)
     publisher = RoutePublisher(home, backends, config.links)

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 BOOKKEEPING = ".muster"  # the directory of Muster's own files, within a location
 DRAFT_SUFFIX = ".muster-draft"
+LINK_SUFFIX = ".muster-link"  # of a file that stands for a link, where storage has none
 
 
 class Entry(NamedTuple):

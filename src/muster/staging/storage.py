@@ -17,7 +17,15 @@ from fsspec.callbacks import Callback
 
 from muster.model.errors import quoted, suggestion
 from muster.model.units import MIB
-from muster.staging.entries import BOOKKEEPING, DRAFT_SUFFIX, Entries, Entry, is_bookkeeping, scan
+from muster.staging.entries import (
+    BOOKKEEPING,
+    DRAFT_SUFFIX,
+    LINK_SUFFIX,
+    Entries,
+    Entry,
+    is_bookkeeping,
+    scan,
+)
 from muster.staging.plan import VARIABLE, is_url
 from muster.staging.protocol import Fault
 
@@ -25,7 +33,6 @@ Advance = Callable[[int], None]
 
 _PART = 16 * MIB
 _MAX_PARTS = 9000  # S3 allows 10,000
-_LINK_SUFFIX = ".muster-link"
 _EXTRAS = {"s3": "s3", "s3a": "s3", "hdfs": "hdfs", "webhdfs": "hdfs"}
 _OBJECT_STORES = ("s3", "s3a", "gs", "gcs", "abfs", "az")  # uploads to these are atomic
 
@@ -128,9 +135,9 @@ class Location:
             if ".." in (parts := name.split("/")):
                 message = f"{quoted(path)} would land outside the directory"
                 raise StorageError(Fault.UNUSABLE, message)
-            if name.endswith(_LINK_SUFFIX) and BOOKKEEPING not in parts:
+            if name.endswith(LINK_SUFFIX) and BOOKKEEPING not in parts:
                 target = os.fsdecode(self._fs.cat_file(path))
-                found[name.removesuffix(_LINK_SUFFIX)] = Entry("link", target=target)
+                found[name.removesuffix(LINK_SUFFIX)] = Entry("link", target=target)
             elif parts[-1] and not any(map(is_bookkeeping, parts)):
                 found.setdefault(name, Entry("file", listed["size"]))
         return found
@@ -204,7 +211,7 @@ class Location:
         path = Path(self._path(name))
         if not self.is_path:
             if entry.kind == "link":
-                self.write(name + _LINK_SUFFIX, os.fsencode(entry.target))
+                self.write(name + LINK_SUFFIX, os.fsencode(entry.target))
             return
         self._fence()
         if entry.kind == "link":
@@ -231,7 +238,7 @@ class Location:
         if kind != "directory":
             stands_in = kind == "link" and not self.is_path
             with suppress(FileNotFoundError):
-                self._fs.rm_file(self._path(name + _LINK_SUFFIX * stands_in))
+                self._fs.rm_file(self._path(name + LINK_SUFFIX * stands_in))
         elif self._scheme not in _OBJECT_STORES and not self.within(name).names():
             with suppress(OSError):
                 (os.rmdir if self.is_path else self._fs.rm_file)(self._path(name))

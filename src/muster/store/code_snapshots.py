@@ -58,6 +58,13 @@ class CodeSnapshots:
         with self._transactions.reading() as connection:
             return {row.holder: row.digest for row in connection.execute(select(snapshot_holds))}
 
+    def is_named(self, digest: str) -> bool:
+        """Whether any stored job was submitted with it."""
+        with self._transactions.reading() as connection:
+            return bool(
+                connection.scalar(select(jobs.c.code).where(jobs.c.code == digest).limit(1))
+            )
+
     def drop_unused(self, before: float) -> None:
         """A hold is made before its job is stored, so it too must be old to go."""
         holds = snapshot_holds.c
@@ -67,7 +74,8 @@ class CodeSnapshots:
             connection.execute(
                 snapshot_holds.delete().where(holds.since < before, ~unfinished.exists())
             )
-            unused = snapshots.c.used_at < before, ~held.exists()
+            named = select(jobs.c.code).where(jobs.c.code == snapshots.c.digest)
+            unused = snapshots.c.used_at < before, ~held.exists(), ~named.exists()
             connection.execute(snapshots.delete().where(*unused))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from muster.model.auth.visibility import Visibility
 from muster.model.cluster import ClusterSpec
+from muster.model.launch import Origin
 from muster.model.queue.spec import QueueConfig
 from muster.model.state.job import Attempt, Event, Job, JobState
 from muster.model.state.maintenance import DrainState
@@ -38,6 +39,7 @@ class NewJob:
     job: Job
     after: tuple[str, ...] = ()  # ids of the jobs that its `after` named
     idempotency: IdempotencyRecord | None = None
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)

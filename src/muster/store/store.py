@@ -12,6 +12,7 @@ from sqlalchemy import Connection, bindparam, select
 from muster.model.auth.visibility import Visibility
 from muster.model.cluster import ClusterSpec
 from muster.model.errors import Unavailable
+from muster.model.launch import Origin
 from muster.model.queue.spec import QueueConfig
 from muster.model.state.job import Attempt, Job, JobState
 from muster.model.state.maintenance import DrainState
@@ -140,6 +141,11 @@ class Store:
         rows.attach(job, every_attempt)
         return JobDetail(job, every_attempt, history)
 
+    def origin(self, job: Job) -> Origin | None:
+        with self._reading() as connection:
+            fields = connection.scalar(select(jobs.c.origin).where(jobs.c.id == job.root))
+        return Origin(**fields) if fields else None
+
     def submitted_with(self, user: str, key: str) -> tuple[str, str] | None:
         """The job that this idempotency key made, and the digest of its request."""
         return self.submitted_with_any([(user, key)]).get((user, key))
@@ -209,10 +215,11 @@ class Store:
             found = connection.execute(select(jobs.c.id, jobs.c.last_attempt).where(*wanted))
             return {row.id: row.last_attempt for row in found}
 
-    def succeeded_members(self, parent: str) -> set[int]:
-        succeeded = jobs.c.member_of == parent, jobs.c.state == JobState.SUCCEEDED
+    def settled_members(self, parent: str) -> set[int]:
+        """The indices of those that succeeded, or were not needed."""
+        settled = jobs.c.member_of == parent, (jobs.c.state == JobState.SUCCEEDED) | jobs.c.skipped
         with self._reading() as connection:
-            return set(connection.scalars(select(jobs.c.member_index).where(*succeeded)))
+            return set(connection.scalars(select(jobs.c.member_index).where(*settled)))
 
     def _with_ballast(self, write: Callable[[], None]) -> None:
         try:

@@ -55,6 +55,8 @@ jobs = Table(
     Column("after", JSON, nullable=False),
     Column("request_key", Text),
     Column("request_digest", Text),
+    Column("origin", JSON(none_as_null=True)),
+    Column("code", Text),  # the digest in `origin`, whose snapshot is kept as long as the job
     # An array is one row with `members` set; a member gets a row once it is eligible to run.
     Column("members", Integer),
     Column("member_of", Text),
@@ -97,6 +99,7 @@ jobs = Table(
     Index("jobs_by_queue", "queue", "state", "member_of", "seq", "user"),
     Index("jobs_by_parent", "member_of", "seq", **_if_set("member_of")),
     Index("jobs_by_finish", "finished_at", **_if_set("finished_at")),
+    Index("jobs_by_code", "code", **_if_set("code")),
     Index("jobs_by_request", "user", "request_key", unique=True, **_if_set("request_key")),
     sqlite_autoincrement=True,
 )
@@ -145,6 +148,7 @@ attempts = Table(
     Column("lost_peer", Boolean, nullable=False),
     Column("usage", JSON(none_as_null=True)),
     Column("backend", Text, nullable=False, server_default="local"),
+    Column("image", Text, nullable=False, server_default=""),
 )
 
 events = Table(

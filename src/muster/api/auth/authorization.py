@@ -6,6 +6,7 @@ see gets the same 404 as one that does not exist.
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Annotated
 
 from fastapi import Depends, Path, Security
@@ -134,19 +135,15 @@ async def authorize_job(
 
 
 async def _with_winners(
-    context: Context, permissions: Permissions, spec: ResolvedJob
+    context: Context, permissions: Permissions, spec: ResolvedJob, siblings: Container[str] = ()
 ) -> ResolvedJob:
-    """With an id for each `SWEEP:best:METRIC` in `checkpoints_of`."""
+    """With an id for each `SWEEP:best:METRIC` in `checkpoints_of`, but for its own workflow's."""
     if spec.jobs and any(part.checkpoints_of for part in spec.jobs):
-        siblings = {part.name for part in spec.jobs}
-        for name in (name for part in spec.jobs for name in part.checkpoints_of.values()):
-            if (split := split_best(name)) and split[0] in siblings:
-                fix = "submit the job that takes it once the sweep has finished"
-                raise InvalidInput.at(("jobs",), f"{name} is not known yet; {fix}")
-        parts = [await _with_winners(context, permissions, part) for part in spec.jobs]
+        names = {part.name for part in spec.jobs}
+        parts = [await _with_winners(context, permissions, part, names) for part in spec.jobs]
         return spec.replace(jobs=tuple(parts))
     for variable, name in spec.checkpoints_of.items():
-        if split_best(name):
+        if (split := split_best(name)) and split[0] not in siblings:
             try:
                 winner = await _find_target(context, permissions, name)
             except (Conflict, NotFound, Forbidden) as error:

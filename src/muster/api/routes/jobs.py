@@ -20,7 +20,7 @@ from muster.api.auth.authorization import (
 )
 from muster.api.auth.middleware import Caller
 from muster.api.context import ContextDep
-from muster.api.jobs import log_stream, results, status, submit
+from muster.api.jobs import log_stream, status, submit
 from muster.api.jobs.batch_reader import BatchReader
 from muster.api.requests import BatchRequest, JobRequest, StatesRequest, StreamRequest, StrictRoute
 from muster.control import Submissions
@@ -32,7 +32,6 @@ from muster.model.job.resolve import as_file
 from muster.model.job.resolved import ResolvedJob
 from muster.model.state.job import JobState
 from muster.model.views.jobs import JobPage, JobStatus, Why
-from muster.model.views.results import Results
 from muster.store import IdempotencyRecord, JobFilter
 from muster.store.db.row_codec import json_text
 
@@ -126,17 +125,6 @@ async def explain_job(
 ) -> Why:
     """Why a job is pending, which jobs are ahead, what would help, and its expected start."""
     return await status.why(context, job.id, permissions, forecast=forecast)
-
-
-@router.get("/{job}/results")
-async def get_results(
-    job: ViewedJob,
-    context: ContextDep,
-    permissions: SignedIn,
-    by: Annotated[str | None, Query(max_length=80, description="Such as loss, or max:f.")] = None,
-) -> Results:
-    """A sweep's members, with the last metrics that each printed. Reruns are part of the sweep."""
-    return await results.results(context, job, by, permissions.visibility)
 
 
 @router.post("/{job}/cancel")

@@ -13,19 +13,17 @@ from muster.api import views
 from muster.api.auth.authorization import ManagedJob, OwnJob, ResumableJob, SignedIn
 from muster.api.auth.middleware import Caller
 from muster.api.context import Context, ContextDep
-from muster.api.jobs import status, submit
+from muster.api.jobs import rerun, status, submit
 from muster.api.requests import RerunRequest, StrictRoute
 from muster.engine import Engine
 from muster.engine.parents import ParentController
 from muster.lifecycle import reruns
 from muster.model.errors import Conflict
-from muster.model.job.resolved import ResolvedJob
-from muster.model.job.workflow import MAX_JOBS
 from muster.model.reruns import with_first_variables
 from muster.model.state.job import Job, JobState, Submitter
 from muster.model.state.parents import Kind
 from muster.model.views.jobs import JobStatus, ScheduleStatus
-from muster.store import IdempotencyRecord, JobFilter, Store
+from muster.store import IdempotencyRecord
 
 router = APIRouter(tags=["workflows"], route_class=StrictRoute)
 
@@ -38,7 +36,10 @@ async def rerun_job(
     permissions: SignedIn,
     idempotency_key: submit.IdempotencyKey = None,
 ) -> JobStatus:
-    """Submit, as a new job, the part of a finished job that did not succeed."""
+    """Submit, as a new job, the part of a finished job that did not succeed.
+
+    A job that has succeeded runs again as a whole, if the request changes anything.
+    """
     named = f"{found.spec.name} ({found.id})"
     if found.fault:
         raise Conflict(f"{named} cannot run again, since {found.fault}; submit it anew")
@@ -46,16 +47,25 @@ async def rerun_job(
         raise Conflict(f"{named} is a schedule; name one of its runs: muster ls --of {found.id}")
     if not found.state.finished:
         raise Conflict(f"{named} is still {found.state}; wait for it or cancel it first")
-    if found.state is JobState.SUCCEEDED:
-        raise Conflict(f"{named} succeeded, so nothing of it is left to run")
-    spec = reruns.with_open_dependencies(await to_thread(_remainder, context.store, found), found)
+    changes = request.model_dump(exclude={"shell"}, exclude_defaults=True)
+    if found.state is JobState.SUCCEEDED and not changes:
+        fix = "to run it again, change something, or give --same-code"
+        raise Conflict(f"{named} succeeded, so nothing of it is left to run; {fix}")
+    spec = await to_thread(rerun.remainder, context.store, found)
+    spec = reruns.with_open_dependencies(spec, found)
     if found.spec.kind is Kind.WORKFLOW and not spec.jobs:
         raise Conflict(f"what did not succeed of {named} runs only after a failure")
-    digest = hashlib.sha256(f"rerun {found.id}".encode()).hexdigest()
+    if request.overrides:
+        spec = await to_thread(rerun.overridden, spec, request.overrides)
+    if request.resume:
+        spec = rerun.resuming(spec, found)
+    digest = hashlib.sha256(f"rerun {found.id}{changes or ''}".encode()).hexdigest()
     idempotency = IdempotencyRecord(idempotency_key, digest) if idempotency_key else None
     shell, notes = request.shell, tuple[str, ...]()
     if first := await to_thread(context.backends.staged, found.root):
         shell, notes = with_first_variables(first, shell)
+    if request.same_code:
+        shell = rerun.with_old_code(shell, await to_thread(context.store.origin, found), found)
     submitted = await submit.submit_resolved(context, permissions, spec, shell, idempotency)
     new = await status.first_status(context, submitted, permissions.submitter)
     return replace(new, warnings=(*new.warnings, *notes))
@@ -103,21 +113,6 @@ async def _change(
     reason = f"{done} by {caller.user}"
     await context.change(lambda engine, now: change(engine.parents, found.id, reason, now))
     return await status.status(context, found.id, caller)
-
-
-def _remainder(store: Store, job: Job) -> ResolvedJob:
-    if job.spec.kind is Kind.ARRAY:
-        return reruns.rest_of_array(job, store.succeeded_members(job.id))
-    if job.spec.kind is not Kind.WORKFLOW:
-        return job.spec
-    unfinished = dict(enumerate(job.spec.jobs))
-    for member in store.page(JobFilter(member_of=job.id), None, MAX_JOBS)[0]:
-        assert member.member_index is not None
-        if member.state is JobState.SUCCEEDED or member.skipped:
-            del unfinished[member.member_index]
-        else:
-            unfinished[member.member_index] = _remainder(store, member)
-    return reruns.rest_of_workflow(job, unfinished)
 
 
 def _schedule(job: Job) -> ScheduleStatus:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import errno
 import json
 import logging
@@ -12,11 +13,13 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
+from muster.backends import packing
 from muster.backends.local import gpus, inheritance, pods, processes
 from muster.backends.local.accounts import UnixAccount, UnixAccounts, helper_options, make_task_dir
 from muster.backends.local.container import find_engine
@@ -259,6 +262,15 @@ class LocalBackend(Backend):
         attempt_dir = self._home.directory_of(attempt)
         return await execute(attempt, attempt_dir, command, write, self._accounts)
 
+    async def pack_checkpoints(self, job: Job) -> AsyncIterator[bytes]:
+        argv = packing.tar_command(str(self._checkpoints(job.id)))
+        options = helper_options(self._account_of(job.submitter.user))
+        process = await asyncio.create_subprocess_exec(
+            *argv, stdout=PIPE, stderr=DEVNULL, **options
+        )
+        async for piece in packing.output_of(process):
+            yield piece
+
     def uid_of(self, user: str) -> int | None:
         with suppress(Refused):
             return account.uid if (account := self._account_of(user)) else None
@@ -355,6 +367,8 @@ class LocalBackend(Backend):
             code=self._code(launch),
             script_words=len(command) if command[:1] == (SCRIPT,) else 0,
             stops_itself=bool(wrapper),
+            is_first=launch.job.is_first(attempt),
+            is_later_member=spec.env.get("MUSTER_ARRAY_INDEX", "0") != "0",
         )
         if refusal:
             return replace(config, refusal=refusal)

@@ -107,6 +107,12 @@ class Container(Descendants):
     def began(self) -> bool:
         return os.path.lexists(f"{self._config.work}/began")
 
+    def image(self) -> str:
+        """With the digest that its registry knows, or else its id."""
+        own = _engine(self._attempt_dir, "inspect", "--format", "{{.Image}}", self._name)
+        query = "image", "inspect", "--format", "{{index .RepoDigests 0}}", own
+        return own and (_engine(self._attempt_dir, *query) or own)
+
     def was_out_of_memory(self) -> bool:
         query = "inspect", "--format", "{{.State.OOMKilled}}", self._name
         return _engine(self._attempt_dir, *query) == "true"

@@ -54,6 +54,8 @@ class TaskConfig:
     code: CodeConfig | None = None  # None runs whatever is on disk
     script_words: int = 0  # how many at the end of `argv` are a command that begins with <script>
     stops_itself: bool = False  # its first process passes SIGTERM on, after the pod's hooks
+    is_first: bool = False  # of its job's tasks, so that it is observed
+    is_later_member: bool = False  # of an array, whose quick tasks must stay cheap
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:

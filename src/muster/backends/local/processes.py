@@ -109,6 +109,10 @@ class Descendants:
                 resident += process.memory_info().rss
         return cpu_seconds, resident
 
+    @property
+    def measured(self) -> Iterable[psutil.Process]:
+        return self._known.values()
+
     def own_memory(self) -> int:
         """Slower than `measure`, but counts a shared page once and a mapped file not at all."""
         return sum(map(_own_memory, self._known.values()))

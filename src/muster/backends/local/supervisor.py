@@ -23,6 +23,7 @@ from muster.backends.local import accounts, container, exit_reasons, inheritance
 from muster.backends.local.exit_reasons import End, Verdict
 from muster.backends.local.guests import Guests
 from muster.backends.local.messages import STOP_SIGNAL, TaskConfig, wake_server
+from muster.backends.local.observer import Observer
 from muster.backends.local.record import Record, Slot
 from muster.backends.local.script_file import with_script_file
 from muster.backends.local.submitted_code import SubmittedCode
@@ -72,6 +73,7 @@ class _Supervisor:
         self._stager: _Stager | None = None
         self._code = SubmittedCode(config, self._log_line)
         self._container: container.Container | None = None
+        self._observer: Observer | None = None
         self._started_at = time.time()
         self._began, self._timeout = time.monotonic(), config.timeout
         self._main: int | None = None  # the process that we spawned, while it lives
@@ -127,6 +129,10 @@ class _Supervisor:
         self._watch(output)
         task.returncode = 0  # or `subprocess` would wait for its id again, with a later attempt
         self._record_usage(self._cpu_seconds(live=0))
+        if self._observer:
+            self._observer.finish()
+            if self._container:
+                self._observer.note(image=self._container.image())
         assert self._exit is not None
         (at, status), verdict = self._exit, self._verdict
         if verdict is None and status:
@@ -181,6 +187,10 @@ class _Supervisor:
 
     def _spawn(self, context: dict[str, Any], output: int) -> subprocess.Popen[bytes]:
         config, directory, umask = self._code.apply(context), context["directory"], context["umask"]
+        if "MUSTER_FOLDER" in config.env:  # its script may keep the time
+            config = replace(
+                config, env=config.env | {"MUSTER_STARTED_AT": f"{self._started_at:.0f}"}
+            )
         argv, env = config.argv, context["env"] | {"PWD": directory}
         if config.script_words:
             config = replace(config, argv=(argv := with_script_file(config, env | config.env)))
@@ -200,6 +210,8 @@ class _Supervisor:
                 config.attempt, reaps_orphans=reaps_orphans, guests=guests
             )
             env |= config.env
+        if config.is_first:
+            self._observer = Observer(config, directory, env)
         return subprocess.Popen(
             argv,
             env=env | secrets,
@@ -253,6 +265,8 @@ class _Supervisor:
                 save_at = now + save_every
             if now >= sample_at:
                 self._sample()
+                if self._observer and self._kill_at is None:
+                    self._observer.look(self._tree.measured)
                 sample_at = time.monotonic() + interval
             if self._kill_at is not None and time.monotonic() >= self._kill_at:
                 self._tree.kill(self._main)

@@ -35,7 +35,9 @@ def _left_to_slurm(spec: ResolvedJob) -> ResolvedJob:
 def _unsupported(spec: ResolvedJob, runs_images: bool) -> Lacks:
     if spec.dialect and not is_script(spec):
         yield (), "another system's file as its source"
-    yield from stated(spec, (), "inputs", "outputs", "checkpoint_store", "checkpoints_of")
+    yield from stated(spec, (), "inputs", "outputs", "checkpoint_store")
+    if is_script(spec):
+        yield from stated(spec, (), "checkpoints_of", "signal")
     for at, owner in admission.placements(spec):
         if getattr(owner, "image", None) and not runs_images:
             yield (*at, "image"), "an image while Apptainer is not on the PATH after `setup`"

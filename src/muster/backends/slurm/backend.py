@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
+from muster.backends import packing
 from muster.backends.placing.backend import PlacingBackend
 from muster.backends.placing.runs import name_of, position_of
 from muster.backends.protocol import Backend, Cluster
@@ -47,6 +48,13 @@ class SlurmBackend(PlacingBackend[SlurmTracker]):
         if not (run and self._remote and attempt.name in run.tasks):
             raise Conflict(f"{attempt.task} is not running")
         return await execute.beside(self._remote, run, run.tasks[attempt.name], command, write)
+
+    async def pack_checkpoints(self, job: Job) -> AsyncIterator[bytes]:
+        if self._remote is None:
+            raise Unavailable(self.outage())
+        argv = packing.tar_command(f"{self._remote.root}/checkpoints/{job.id}")
+        async for piece in packing.output_of(await self._remote.shell.start(argv)):
+            yield piece
 
     def tunnel_address(self, job: Job, attempt: Attempt) -> tuple[str, ...]:
         assert self.spec.slurm is not None

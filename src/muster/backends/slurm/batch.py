@@ -81,6 +81,7 @@ def request(
         threads = dict.fromkeys(THREAD_COUNTS, str(launch.resources[CPU] // MILLI))
         env = {**threads, "PYTHONUNBUFFERED": "1", **launch.env, **secrets}
         env |= {"MUSTER_ATTEMPT_ID": launch.attempt.name, "MUSTER_CHECKPOINT_DIR": checkpoints}
+        env |= {name: f"{root}/checkpoints/{other}" for name, other in spec.checkpoints_of.items()}
         argv = with_packages(launch, f"{root}/pip", "/dev/null")
         files[f"{position}.sh"] = _task(env, argv, hosts)
         if image := spec.roles[launch.attempt.role].image or spec.image:

@@ -16,6 +16,7 @@ load_task() {
   read -ra hosts <"$run/hosts"
   image= enter=()
   . "$run/$1.sh"
+  variables+=("MUSTER_STARTED_AT=$(date +%s)")
   cd "${work:-$SLURM_SUBMIT_DIR}" || return
   # Lightning, JAX and others would take these for the job's shape, in place of Muster's variables.
   local name

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from asyncio import to_thread
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 from muster.backends.placing.backend import PlacingBackend
 from muster.backends.protocol import Backend, Cluster
-from muster.backends.yarn import admission, service, site
+from muster.backends.yarn import admission, packing, service, site
 from muster.backends.yarn.remote import Remote
 from muster.backends.yarn.rest import Rejected
 from muster.backends.yarn.tracker import YarnTracker
@@ -47,6 +47,13 @@ class YarnBackend(PlacingBackend[YarnTracker]):
 
     async def execute(self, attempt: Attempt, command: Command, write: Write) -> int:
         raise Conflict("YARN's REST APIs cannot run a command in a container")
+
+    async def pack_checkpoints(self, job: Job) -> AsyncIterator[bytes]:
+        if outage := self.outage():
+            raise Unavailable(outage)
+        pieces = packing.pack(self._remote.hdfs, f"{self._remote.site.root}/checkpoints/{job.id}")
+        while (piece := await to_thread(next, pieces, None)) is not None:
+            yield piece
 
     def tunnel_address(self, job: Job, attempt: Attempt) -> Gate:
         return service.gate_of(job, attempt)

@@ -28,6 +28,8 @@ _ROLE_FLAGS: dict[str, FieldPath] = {
 _NESTED_FLAGS = {
     "--array": ("array", "count"),
     "--parallel": ("array", "parallel"),
+    "--seed": ("array", "seed"),
+    "--stop-early": ("array", "stop_early"),
     "--schedule": ("schedule", "cron"),
     "--timezone": ("schedule", "timezone"),
 }
@@ -64,8 +66,18 @@ class JobBuilder:
             raise InvalidInput(Problem(f"write NAME=A,B,C, not {quoted(name)}", source="--grid"))
         self._set_within(("array", "grid", name), values.split(","), f"--grid {quoted(name)}")
 
+    def add_random(self, assignment: str) -> None:
+        name, equals, space = assignment.partition("=")
+        bounds = re.fullmatch(r"(log:)?([^,]+?)\.\.([^,]+)", space)
+        if not (equals and (bounds or "," in space)):
+            message = "write NAME=1..8, NAME=0.0..0.5, NAME=log:1e-4..0.1 or NAME=A,B,C"
+            raise InvalidInput(Problem(f"{message}, not {quoted(assignment)}", source="--random"))
+        given = {"min": bounds[2], "max": bounds[3], "log": bool(bounds[1])} if bounds else None
+        path, flag = ("array", "random", name), f"--random {quoted(name)}"
+        self._set_within(path, given or space.split(","), flag)
+
     def _set_within(self, path: tuple[str, ...], value: object, flag: str) -> None:
-        if isinstance(short := self.fields.get(path[0]), str):
+        if isinstance(short := self.fields.get(path[0]), str | int):
             self.fields[path[0]] = {_SHORT_FOR[path[0]]: short}
         self.set_field(path, value, flag)
 

@@ -78,17 +78,17 @@ def apply_flags(builder: JobBuilder, flags: dict[str, Any]) -> None:
 
 def _apply_setup_flags(builder: JobBuilder, flags: dict[str, Any]) -> None:
     """Apply, and remove from `flags`, those that do not simply set a field of the same name."""
-    if cluster := flags.pop("cluster"):
+    if cluster := flags.pop("cluster", None):
         names = cluster.split(",")
         builder.set_field(("select", "cluster"), names if names[1:] else cluster, "--cluster")
     for kind in ("input", "output"):
-        for assignment in flags.pop(kind):
+        for assignment in flags.pop(kind, ()):
             name, equals, location = assignment.partition("=")
             if not equals or "/" in name:
                 message = "give it a name first, as in data=s3://bucket/path"
                 raise InvalidInput(Problem(message, source=f"--{kind}"))
             builder.set_field((f"{kind}s", name), location, f"--{kind}")
-    if (secrets := flags.pop("secret")) and (written := builder.fields.get("secrets")):
+    if (secrets := flags.pop("secret", ())) and (written := builder.fields.get("secrets")):
         names = written if isinstance(written, list | Mapping) else [written]
         if not isinstance(names, Mapping):
             builder.fields["secrets"] = {str(name): name for name in names}

@@ -73,7 +73,6 @@ def _table(found: Results, metrics: list[str]) -> list[list[object]]:
     rows: list[list[object]] = [["id", "name", "state", *values, *metrics, *used]]
     for member in found.members:
         numbers = [*map(member.metrics.get, metrics), *(round(getattr(member, n), 6) for n in used)]
-        rows.append(
-            [member.id, member.name, member.state, *map(member.values.get, values), *numbers]
-        )
+        state = "stopped_early" if member.stopped_early else member.state
+        rows.append([member.id, member.name, state, *map(member.values.get, values), *numbers])
     return rows

@@ -1,11 +1,11 @@
-"""`muster run` and `muster rerun`."""
+"""`muster run`."""
 
 from __future__ import annotations
 
 import re
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -22,10 +22,8 @@ from muster.cli.jobs.job_flags import (
     queue_flag,
     setup_flags,
 )
-from muster.cli.jobs.selection import chosen, jobs_or_filters
 from muster.cli.output import echo_err, print_json, print_yaml
 from muster.model.errors import InvalidInput, Problem
-from muster.model.state.job import JobState
 
 if TYPE_CHECKING:
     from muster.client import Client
@@ -64,6 +62,8 @@ class _RunCommand(WithCommand):
 @setup_flags
 @click.option("--retries", metavar="N", help="Restarts after a failure. Default: 0.")
 @click.option("--timeout", metavar="TIME", help="The time limit for one run, such as 2h.")
+@click.option("--signal", metavar="USR1@TIME", help="Warn it this long before its timeout.")
+@click.option("--continuations", metavar="N", help="How often it goes on after its timeout.")
 @click.option("--priority", metavar="N", help="Higher goes first. Default: 0.")
 @click.option("--checkpoints", metavar="TIME", help="How often it saves its work.")
 @click.option("--grace", metavar="TIME", help="The time from SIGTERM to SIGKILL. Default: 10s.")
@@ -72,6 +72,11 @@ class _RunCommand(WithCommand):
 @click.option("--after-failure", metavar="JOB", multiple=True, help="Run only if it fails.")
 @click.option("--array", metavar="N", help="Run N copies; each gets MUSTER_ARRAY_INDEX.")
 @click.option("--grid", metavar="NAME=A,B", multiple=True, help="A copy for each combination.")
+@click.option(
+    "--random", metavar="NAME=A..B", multiple=True, help="Drawn for each copy; or log:A..B, or A,B."
+)
+@click.option("--seed", metavar="N", help="For --random. Default: 0.")
+@click.option("--stop-early", metavar="METRIC", help="Stop the copies that fall behind in it.")
 @click.option("--parallel", metavar="N", help="The maximum number of copies at once.")
 @click.option("--schedule", metavar="CRON", help="Run at these times, such as '30 2 * * *'.")
 @click.option("--timezone", metavar="ZONE", help="The schedule's time zone. Default: UTC.")
@@ -85,6 +90,7 @@ def run(
     command: list[str],
     link: tuple[str, ...],
     grid: tuple[str, ...],
+    random: tuple[str, ...],
     key: str | None,
     no_code: bool,
     live_code: bool,
@@ -109,6 +115,8 @@ def run(
     apply_flags(builder, flags)
     for assignment in grid:
         builder.add_grid(assignment)
+    for assignment in random:
+        builder.add_random(assignment)
     if link:
         builder.add_links(link)
     if no_code:
@@ -117,7 +125,7 @@ def run(
         builder.override("--live-code", True)
     if command:
         builder.set_command(command)
-        _warn_of_unexpanded(command, grid)
+        _warn_of_unexpanded(command, grid + random)
         if command in (["bash"], ["sh"], ["zsh"]) and sys.stdin.isatty():
             raise InvalidInput(Problem("a job has no terminal; `muster shell` gives you one"))
 
@@ -160,34 +168,6 @@ def _submit(client: Client, builder: JobBuilder, key: str | None) -> JobStatus:
     except KeyboardInterrupt:
         echo_err("interrupted while submitting; `muster ls` shows whether the job was accepted")
         raise SystemExit(INTERRUPTED) from None
-
-
-@click.command(
-    epilog=examples("muster rerun sweep", "muster rerun --state failed --ended-since 3h")
-)
-@jobs_or_filters
-@key_flag
-@detach_flag
-@json_flag
-def rerun(key: str | None, detach: bool, as_json: bool, **given: Any) -> None:
-    """Rerun the part of a finished job that did not succeed.
-
-    For an array, that is the members that did not succeed. For a workflow, it is those jobs and
-    the jobs that depend on them. The result is a new job. As with `run`, it gets this directory
-    and your environment variables, and also those of the first run that this shell lacks.
-    With filters, or with several jobs, it prints the new ids and does not wait.
-    """
-    client = connect()
-    jobs = chosen(client, "rerun", (JobState.FAILED, JobState.CANCELLED), given)
-    if len(given["jobs"]) == 1:
-        follow_and_exit(client, client.rerun(jobs[0], key=key), detach=detach, as_json=as_json)
-    again = []
-    for job in sorted(jobs, key=lambda job: job.submitted_at):
-        again.append(client.rerun(job, key=key and f"{key}/{job.id}"))
-        if not as_json:
-            print(again[-1].id)
-    if as_json:
-        print_json(again)
 
 
 def _refuse_overrides(client: Client, cluster: str, flags: Mapping[str, object]) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
 
 from muster.cli.common import connect, examples, json_flag, named_or_newest, optional_job
+from muster.cli.jobs import provenance
 from muster.cli.jobs.basics import print_jobs
 from muster.cli.output import amounts, clock, echo, elapsed, print_json, print_table
 from muster.home import Home
@@ -17,6 +19,7 @@ from muster.model.units import round_bytes
 
 if TYPE_CHECKING:
     from muster.model.views.jobs import JobStatus, TaskStatus, Why
+    from muster.model.views.results import Provenance
 
 
 from typing import TYPE_CHECKING, Any
@@ -41,10 +44,11 @@ def status(job: str | None, everything: bool, as_json: bool) -> None:
     """
     client = connect()
     found = client.status(named_or_newest(client, job))
+    made = client.provenance(found)
     if as_json:
-        print_json(found)
+        print_json(asdict(found) | {"provenance": made})
         return
-    _print_headline(found)
+    _print_headline(found, made)
     for line in found.warnings:
         echo(f"Warning: {line}.")
     if found.failure:
@@ -63,7 +67,7 @@ def status(job: str | None, everything: bool, as_json: bool) -> None:
     print_table(("TIME", "EVENT", "DETAILS"), ((clock(e.at), e.kind, e.message) for e in events))
 
 
-def _print_headline(job: JobStatus) -> None:
+def _print_headline(job: JobStatus, made: Provenance) -> None:
     echo(f"{job.name} ({job.id}) {job.state}" + (f": {job.reason}" if job.reason else ""))
     retries = job.spec.get("retries")
     facts = {
@@ -78,6 +82,7 @@ def _print_headline(job: JobStatus) -> None:
         "time": elapsed(job.started_at, job.finished_at),
         "retries": f"{job.retries_used} of {retries} used" if retries else None,
         "exit code": job.exit_code,
+        **provenance.facts(job, made),
         "saved in": _checkpoints(job),
         "more": _next_command(job),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -115,6 +116,11 @@ def _check_tasks(backends: BackendRouter, job: Job, changed: Mapping[str, Any], 
 def _check_timeout(job: Job, timeout: float | None, now: float) -> None:
     if job.ending is Outcome.TIMED_OUT:
         raise Conflict(f"{_named(job)} is stopping: it {job.reason}")
+    if job.spec.signal and job.live:
+        fix = "suspend the job, change its timeout, and resume it"
+        raise Conflict(f"the tasks of {_named(job)} have set the time of their `signal`; {fix}")
+    if job.spec.signal and not job.spec.signal.before < (timeout or math.inf):
+        raise Refused.at(("timeout",), "must be longer than the notice of the job's `signal`")
     if timeout is None or job.run_started_at is None or job.ending is not None:
         return
     if timeout <= (ran := now - job.run_started_at):

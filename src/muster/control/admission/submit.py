@@ -13,7 +13,7 @@ from muster.backends.router import BackendRouter
 from muster.control.admission import checkpoint_refs, shuffle_service
 from muster.control.clusters.selection import WeightedRoundRobin
 from muster.engine import Engine
-from muster.frameworks import pytorch, resolve_job
+from muster.frameworks import long_runs, pytorch, resolve_job
 from muster.frameworks.slurm import allocation
 from muster.model.errors import (
     Busy,
@@ -252,18 +252,19 @@ class Admission:
         self._store.require_disk_space()
         ids = self._new_ids(len(admitted))
         idempotency = request.idempotency if isinstance(request, Submission) else None
+        origin = request.context.origin() if request.context else None
         with writing_files():
             for job_id, each in zip(ids, admitted, strict=True):
                 self._backends.stage(job_id, each.spec, request.context)
         for job_id, (spec, queues, after) in zip(ids, admitted, strict=True):
             if spec.roles and (clusters := self._backends.clusters_for(spec)):
                 spec = self._round_robin.assign(spec, [c.spec for c in clusters if not c.outage()])
-            job = Job(job_id, spec, request.submitter, queues[0], now)
+            job = Job(job_id, _tracked(spec, request.context), request.submitter, queues[0], now)
             if spec.image and spec.kind is Kind.JOB:
                 job.barred = self._backends.bars(job)
             self._engine.accept(job, queues, after)
             needed = tuple(other.id for other in after[: len(spec.after)]) if after else ()
-            self.accepted.append(NewJob(job, needed, idempotency))
+            self.accepted.append(NewJob(job, needed, idempotency, origin))
         return ids
 
     def _dependency(self, path: FieldPath, name: str) -> Job:
@@ -284,6 +285,13 @@ def writing_files() -> Iterator[None]:
         yield
     except OSError as error:
         raise Unavailable(f"cannot write {error.filename}: {error.strerror}") from error
+
+
+def _tracked(spec: ResolvedJob, shell: SubmitContext | None) -> ResolvedJob:
+    if spec.jobs:
+        return spec.replace(jobs=tuple(_tracked(part, shell) for part in spec.jobs))
+    trackers = long_runs.trackers_of(spec, shell)
+    return spec if trackers == spec.trackers else spec.replace(trackers=trackers)
 
 
 def _refuse_mixed_conditions(spec: ResolvedJob, after: Sequence[Job]) -> None:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from muster.archive.blob_store import BlobStore
+from muster.archive.reader import Archive, MergedLogs
 from muster.backends.router import BackendRouter
+from muster.control.results.reader import MetricReader
 from muster.control.workers.alerts import Alerts
 from muster.control.workers.log_archiver import LogArchiver
 from muster.control.workers.queue_stats import QueueStatsRecorder
 from muster.control.workers.retention import Retention
 from muster.control.workers.spark_sessions import SparkSessions
+from muster.control.workers.studies import EarlyStopping, Winners
 from muster.control.workers.usage_aggregator import UsageAggregator
 from muster.control.workers.usage_sampler import UsageSampler
 from muster.control.workers.watchdog import Watchdog
@@ -41,11 +44,15 @@ class BackgroundWorkers:
         self.usage_aggregator = UsageAggregator(store, ask)
         self._all: list[BackgroundWorker] = [self.alerts, self._watchdog, self._spark_sessions]
         self._all += [self.queue_stats, self._sampler, self.usage_aggregator]
+        blobs = BlobStore(settings.archive) if settings.archive else None
+        logs = MergedLogs(Archive(store.logs, blobs), backends, remembers=False)
+        reader = MetricReader(store, logs, backends.services.home)
+        self._studies = EarlyStopping(reader, change), Winners(reader, change)
+        self._all += self._studies
         self._log_archiver = log_archiver
         if log_archiver:
             self._all.append(log_archiver)
         if settings.retention is not None:
-            blobs = BlobStore(settings.archive) if settings.archive else None
             self._all.append(Retention(store, backends.services.home, settings.retention, blobs))
 
     def start(self) -> None:
@@ -56,7 +63,9 @@ class BackgroundWorkers:
         for worker in self._all:
             worker.stop()
 
-    def resumed(self, jobs: Collection[Job]) -> None:
+    def resumed(self, jobs: Collection[Job], parents: Collection[Job]) -> None:
+        for worker in self._studies:
+            worker.notice((*parents, *jobs))
         self._watchdog.notice(jobs)
         self._spark_sessions.notice(jobs)
         self.queue_stats.reset(jobs)
@@ -67,6 +76,8 @@ class BackgroundWorkers:
             self._sampler.sampled(event.job)
 
     def committed(self, changes: Changes) -> None:
+        for worker in self._studies:
+            worker.notice(changes.jobs)
         self._watchdog.notice(changes.jobs)
         self._spark_sessions.notice(changes.jobs)
         self.queue_stats.notice(changes.jobs)

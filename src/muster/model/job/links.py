@@ -11,6 +11,8 @@ from muster.model.base import FieldError, PositiveDuration, Spec, Text, Whole, m
 from muster.model.errors import quoted, suggestion
 
 SECRET_VARIABLE = "MUSTER_LINK_SECRET"
+RESUME_VARIABLE = "MUSTER_RESUME_FROM"  # in `checkpoints_of`: the job starts with a copy of those
+EACH_MEMBER = ":each"  # after an array's id there: each member resumes from its counterpart
 EVERY_JOB = "*"
 
 # It becomes part of a host name.
@@ -24,7 +26,7 @@ _Variable = Annotated[
     str,
     BeforeValidator(
         matching(
-            r"(?!MUSTER_|CUDA_VISIBLE_DEVICES$)[A-Za-z_][A-Za-z0-9_]{0,255}",
+            r"(?!MUSTER_(?!RESUME_FROM$)|CUDA_VISIBLE_DEVICES$)[A-Za-z_][A-Za-z0-9_]{0,255}",
             "a variable of letters, digits and '_' that is not Muster's, as in {MODEL_DIR: train}",
         )
     ),
@@ -33,7 +35,7 @@ _SourceJob = Annotated[
     str,
     BeforeValidator(
         matching(
-            r"\*|[A-Za-z0-9][A-Za-z0-9._-]{0,62}(:best(:[\w./@:-]{1,70})?)?",
+            r"\*|[A-Za-z0-9][A-Za-z0-9._-]{0,62}(:each|:best(:[\w./@:-]{1,70})?)?",
             "a job's name or id, SWEEP:best:METRIC, or '*' for all yours",
         )
     ),

@@ -28,6 +28,7 @@ JobEventName = Literal[
 Action = Literal["restart_task", "restart_role", "restart_job", "fail", "complete", "ignore"]
 
 ALWAYS = "always"
+TIMEOUT_EXIT_CODE = 124  # as `timeout` gives it
 _OF_THE_WHOLE_JOB = {
     "preempted": ("restart_job", "fail", "complete"),
     "hung": ("restart_job", "fail", "complete", "ignore"),
@@ -160,6 +161,27 @@ class Watchdog(Spec):
         return self
 
 
+def _signal_name(value: object) -> str:
+    return parse_text(value).strip().upper().removeprefix("SIG")
+
+
+class Signal(Spec):
+    name: Annotated[Literal["USR1", "USR2"], BeforeValidator(_signal_name)] = "USR1"
+    """Only the processes that handle it get it."""
+    before: PositiveDuration
+    """How long before the timeout."""
+
+
+def _signal(value: object) -> object:
+    """`USR1@5m` is short for `{name: USR1, before: 5m}`."""
+    if isinstance(value, Mapping | Signal):
+        return value
+    name, at, before = parse_text(value).partition("@")
+    if not at:
+        raise ValueError("say which signal and how long before the timeout, as in USR1@5m")
+    return {"name": name, "before": before}
+
+
 class RoleRecovery(Spec):
     on: _Reactions = ()
     """What to do when one of its tasks ends."""
@@ -188,6 +210,12 @@ class JobRecovery(Spec):
     """After a task has run out of memory, its role asks for more."""
     watchdog: Watchdog | None = None
     """When the job counts as hung, or its GPUs as idle."""
+    signal: (
+        Annotated[Signal, BeforeValidator(_signal, json_schema_input_type=str | Signal)] | None
+    ) = None
+    """Warns its tasks ahead of the `timeout`, as in `USR1@5m`."""
+    continuations: Whole = Field(default=0, ge=0, le=10_000)
+    """How often it goes on in a new run when it reaches its `timeout`."""
     deadline: PositiveDuration | None = None
     """Alert if the job has not finished this long after it was submitted. It runs on."""
     alerts: Annotated[str, BeforeValidator(parse_webhook), Field(max_length=2048)] | None = None

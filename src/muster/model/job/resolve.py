@@ -10,6 +10,7 @@ import msgspec
 
 from muster.model import units
 from muster.model.base import Spec
+from muster.model.job import search
 from muster.model.job.pod import JobPod, RolePod
 from muster.model.job.resolved import (
     Bytes,
@@ -39,6 +40,11 @@ def resolve(spec: JobSpec) -> ResolvedJob:
     fields["roles"] = {name: _given(role) for name, role in spec.roles.items()}
     if spec.jobs:
         fields["jobs"] = tuple(map(resolve, spec.jobs))
+    if (array := spec.array) and (array.random or array.stop_early):
+        search.require_optuna("random" if array.random else "stop_early")
+    if array and array.random:
+        listed = {"list": search.drawn(array), "random": None, "count": None, "grid": None}
+        fields["array"] = _given(array) | listed | {"seed": 0}
     return resolve_part(fields, ResolvedJob)
 
 

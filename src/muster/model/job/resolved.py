@@ -180,10 +180,23 @@ class ResolvedService(Resolved, frozen=True, kw_only=True):
         return min(self.min_available, replicas)
 
 
+class ResolvedSignal(Resolved, frozen=True):
+    name: str
+    before: Seconds
+
+
+class ResolvedEarlyStopping(Resolved, frozen=True):
+    by: str
+    after: int | None = None
+
+
 class ResolvedArray(Resolved, frozen=True):
     count: int | None = None
     grid: dict[str, tuple[str, ...]] | None = None
     list: tuple[dict[str, str], ...] | None = None
+    random: None = None  # its draws are in `list`
+    seed: int = 0
+    stop_early: ResolvedEarlyStopping | None = None
     parallel: int | None = None
     only: str | None = None
     first_submitted_at: float | None = None  # if this reruns the rest of an array
@@ -326,6 +339,9 @@ class ResolvedJob(ResolvedPlacement, frozen=True, kw_only=True):
     preemptible: bool
     grace: Seconds
     timeout: Seconds | None = None
+    signal: ResolvedSignal | None = None
+    continuations: int = 0
+    trackers: tuple[str, ...] = ()  # see `frameworks.long_runs`
     deadline: Seconds | None = None
     retries: int = 0
     backoff: Seconds | None = None
@@ -376,6 +392,11 @@ class ResolvedJob(ResolvedPlacement, frozen=True, kw_only=True):
     @property
     def max_tasks(self) -> int:
         return sum(role.replicas.max for role in self.roles.values())
+
+    @property
+    def resumes(self) -> bool:
+        """Whether it says that a later run goes on from an earlier one's work."""
+        return bool(self.checkpoints or self.checkpoint_store or self.continuations)
 
     @property
     def stages_data(self) -> bool:

@@ -33,7 +33,7 @@ from muster.model.errors import quoted, suggestion
 from muster.model.job import service, workflow
 from muster.model.job.data import JobData
 from muster.model.job.dialects import ENTRYPOINT, SCRIPT, Dialect
-from muster.model.job.links import JobLinks
+from muster.model.job.links import RESUME_VARIABLE, JobLinks
 from muster.model.job.placement import JobPlacement, RolePlacement
 from muster.model.job.pod import JobPod, RolePod
 from muster.model.job.recovery import JobRecovery, RoleRecovery
@@ -52,7 +52,7 @@ _MAX_SCRIPT_LENGTH = 4 * 1024 * 1024
 _SERVICE_OF = attrgetter("service")
 _SET_BY_MUSTER = re.compile(
     r"CUDA_VISIBLE_DEVICES|MUSTER_(JOB|JOB_NAME|ROLE|INDEX|ATTEMPT|ATTEMPT_ID|RANK|WORLD_SIZE"
-    r"|CHECKPOINT_DIR|LINK_SECRET|LINK_KEYSTORE|LISTEN_HOST|FOLDER|PEER_KEY"
+    r"|CHECKPOINT_DIR|LINK_SECRET|LINK_KEYSTORE|LISTEN_HOST|FOLDER|PEER_KEY|STARTED_AT|RESUME_FROM"
     r"|(HOSTS|PORT|ADDRESSES|INPUT|OUTPUT)_.*)"
 )
 
@@ -334,6 +334,9 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
 
     @model_validator(mode="after")
     def _check_array(self) -> Self:
+        if self.jobs and self.array and self.array.stop_early:
+            message = "compares jobs and not workflows; move `array` into the job that trains"
+            raise FieldError(("array", "stop_early"), message)
         for variable in self.array.variables() if self.array else ():
             for position, job in enumerate(self.parts):
                 if variable in job.secrets:
@@ -363,6 +366,16 @@ class JobSpec(JobPlacement, JobRecovery, workflow.JobRelations, JobLinks, JobDat
             if role.command is None and not (self.framework or _commands_optional(info)):
                 raise FieldError(("roles", name, "command"), NO_COMMAND)
         service.check(self)
+        return self
+
+    @model_validator(mode="after")
+    def _check_long_run(self) -> Self:
+        if self.signal and not self.signal.before < (self.timeout or 0):
+            raise FieldError(("signal",), "needs a `timeout` that is longer than its notice")
+        if self.signal or RESUME_VARIABLE in self.checkpoints_of:
+            for name in (name for name, role in self.roles.items() if role.runs_entrypoint):
+                message = "the image's entry point cannot be signalled or resumed; name the program"
+                raise FieldError(("roles", name, "command"), message)
         return self
 
     @model_validator(mode="after")

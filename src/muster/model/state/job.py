@@ -120,6 +120,7 @@ class Attempt:
     lost_peer: bool = False  # its log tail points to another task's failure
     usage: Usage | None = None
     backend: str = LOCAL_BACKEND  # its node's
+    image: str = ""  # with its digest, if a cluster has said which it ran
     capabilities: Capabilities = _NO_CAPABILITIES  # its backend's; not stored
     wraps_up: bool = False  # see `Job.wraps_up`; not stored
     passed_probe: bool = False  # its readiness probe; not stored, since backends say so again
@@ -192,6 +193,7 @@ class RestartState:
     restarts: dict[str, int] = field(default_factory=dict)  # by task or role: those that counted
     streaks: dict[str, int] = field(default_factory=dict)  # likewise: quick restarts in a row
     avoided_nodes: dict[str, float] = field(default_factory=dict)  # by node: until when to avoid it
+    continued: int = 0  # how often it went on after its timeout
     overdue: bool = False  # it has missed its deadline, and that was reported
     # By elastic replica: until when the job does not grow into its index. None is the run's end.
     left_out: dict[str, float | None] = field(default_factory=dict)
@@ -229,7 +231,7 @@ class Job:
     revoked_at: float | None = None  # its links' cookies and its service's key from before are void
     external: ExternalWorkload | None = None
     conditions: dict[str, Dependency] = field(default_factory=dict)  # for `waits_for`; else success
-    skipped: bool = False  # it was cancelled as not needed, which is no failure of its workflow
+    skipped: bool = False  # it was cancelled as not needed, which is no failure of its parent
     progress: Progress | None = None  # set for a parent: an array, a workflow or a schedule
     members: int | None = None  # how many an array or a workflow has in all
     member_of: str | None = None
@@ -255,6 +257,10 @@ class Job:
     def is_active(self) -> bool:
         """Whether it has a run that is not ending."""
         return self.state in (JobState.STARTING, JobState.RUNNING) and self.ending is None
+
+    def is_first(self, attempt: Attempt) -> bool:
+        """Whether it is of the task that speaks for the job, as rank 0 does."""
+        return attempt.index == 0 and attempt.role == next(iter(self.spec.roles))
 
     def spec_of(self, attempt: Attempt) -> ResolvedJob:
         """A service's tasks may run an earlier revision than the job's."""
@@ -325,6 +331,7 @@ class AttemptReport:
 class AttemptStarted(AttemptReport):
     at: float
     message: str = ""
+    image: str = ""
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
+from muster.model.job.links import EACH_MEMBER, RESUME_VARIABLE
 from muster.model.job.resolved import ResolvedJob
 from muster.model.state import locations
 from muster.model.state.job import CANCEL_EXIT_CODE, Job, JobState
@@ -42,6 +43,10 @@ def array_member(parent: Job, index: int) -> Job:
     spec = locations.for_array_member(
         _copy(parent.spec, index, env, array=None), array, index, since
     )
+    if earlier := spec.checkpoints_of.get(RESUME_VARIABLE):
+        is_sweep = earlier.endswith(EACH_MEMBER)
+        source = member_id(earlier.removesuffix(EACH_MEMBER), index) if is_sweep else earlier
+        spec = spec.replace(checkpoints_of=spec.checkpoints_of | {RESUME_VARIABLE: source})
     member = _member(parent, index, spec, parent.submitted_at)
     member.values = values
     return member
@@ -59,7 +64,10 @@ def with_sibling_ids(spec: ResolvedJob, workflow: Job, but: Container[str] = ())
         return spec
     jobs = enumerate(workflow.spec.jobs)
     ids = {job.name: member_id(workflow.id, index) for index, job in jobs if job.name not in but}
-    sources = {variable: ids.get(name, name) for variable, name in spec.checkpoints_of.items()}
+    parts = {variable: name.partition(":") for variable, name in spec.checkpoints_of.items()}
+    sources = {
+        key: ids.get(name, name) + colon + rest for key, (name, colon, rest) in parts.items()
+    }
     return spec.replace(checkpoints_of=sources)
 
 

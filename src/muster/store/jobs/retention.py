@@ -50,6 +50,7 @@ class JobRetention:
                 with suppress(*UNREADABLE):
                     ids.update(*(part.checkpoints_of.values() for part in read_spec(text).parts))
         # A member's id begins with that of each of its parents.
+        ids = {name.partition(":")[0] for name in ids}
         return {job.rsplit("-", up)[0] for job in ids for up in range(job.count("-") + 1)}
 
     def delete(self, ids: Sequence[str]) -> None:

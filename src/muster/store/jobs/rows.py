@@ -51,6 +51,8 @@ def write_new_jobs(new: Sequence[NewJob]) -> Columns:
         "groups": to_json([job.submitter.groups for job in records]),
         "namespace": [job.submitter.namespace for job in records],
         "after": to_json([each.after for each in new]),
+        "origin": to_json([each.origin for each in new]),
+        "code": [each.origin and each.origin.code for each in new],
         "request_key": [each.idempotency and each.idempotency.key for each in new],
         "request_digest": [each.idempotency and each.idempotency.digest for each in new],
     }

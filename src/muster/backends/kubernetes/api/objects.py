@@ -221,6 +221,7 @@ class ContainerState(Part):
 class ContainerStatus(Part):
     name: str = ""
     image: str = ""
+    image_id: str = field(default="", name="imageID")
     ready: bool = False
     state: ContainerState = field(default_factory=ContainerState)
     resources: Requirements | None = None  # what it really has, during a resize

@@ -153,7 +153,9 @@ class TaskReconciler:
         if not task.start_reported:
             task.start_reported = task.has_run = True
             task.request = task.problem = None
-            self._emit(AttemptStarted(*task.attempt.identity, plausible(at, task.attempt)))
+            images = (c.image_id for c in pod.status.container_statuses if c.name == names.MAIN)
+            at, image = plausible(at, task.attempt), next(images, "").rpartition("://")[2]
+            self._emit(AttemptStarted(*task.attempt.identity, at, image=image))
         if task.log is None:
             task.log = Log(pod.path, names.MAIN, self._directory_of(task.attempt))
             if not pod.finished:

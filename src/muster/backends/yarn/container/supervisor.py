@@ -100,6 +100,7 @@ class Supervisor:
         argv = self._orders.argv
         Path(os.environ["MUSTER_CHECKPOINT_DIR"]).mkdir(exist_ok=True)
         os.chdir("work")
+        os.environ["MUSTER_STARTED_AT"] = str(int(time.time() - time.monotonic() + self._began))
         try:
             with self._deciding:
                 self._has_begun = True

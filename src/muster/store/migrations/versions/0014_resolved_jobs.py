@@ -46,6 +46,11 @@ def upgrade() -> None:
     _name_backends()
     op.add_column("jobs", sa.Column("revoked_at", sa.Double))
     op.add_column("jobs", sa.Column("lost_seconds", sa.Double, nullable=False, server_default="0"))
+    op.add_column("attempts", sa.Column("image", sa.Text, nullable=False, server_default=""))
+    op.add_column("jobs", sa.Column("origin", sa.JSON(none_as_null=True)))
+    op.add_column("jobs", sa.Column("code", sa.Text))
+    if_set = sa.text("code IS NOT NULL")
+    op.create_index("jobs_by_code", "jobs", ["code"], sqlite_where=if_set, postgresql_where=if_set)
 
 
 def _name_backends() -> None:

@@ -5,6 +5,7 @@
 bb() { /muster/busybox "$@"; }
 refuse() { echo "muster: $2"; echo "muster-refused: $2" >/dev/termination-log; exit "$1"; }
 : >/muster/state/supervised
+export MUSTER_STARTED_AT="$(bb date +%s)"
 # A server stops the task on time, so this acts only if none runs. The limit may change or go.
 [ ! -e /muster/timeout/seconds ] || (
   clock() { read -r _now _rest </proc/uptime; _now=${_now%.*}; }

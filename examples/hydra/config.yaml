@@ -1,0 +1,3 @@
+steps: 10
+optimizer:
+  lr: 0.1
