@@ -10,6 +10,7 @@ from hypothesis.internal.conjecture import providers
 from tests.support.hadoop import Hadoop
 from tests.support.installation import Installation
 from tests.support.kubernetes import close_clusters
+from tests.support.pages import browser, visit  # noqa: F401
 from tests.support.postgres import Postgres
 
 _PASSED = "muster/passed"

@@ -87,7 +87,15 @@ def sign_in(browser, server, user):
     return browser.arrive(answer.headers["location"])
 
 
-def test_a_verified_user_signs_in_with_their_groups_and_no_other(server):
+def test_a_verified_user_signs_in_with_their_groups_and_no_other(server, visit):
+    visitor = visit(f"{server.url}/ui/usage?by=user")
+    visitor.press("Sign in with your organisation")
+    visitor.page.get_by_label("Username").fill("ann")
+    visitor.page.get_by_label("Password", exact=True).fill("secret")
+    visitor.press("Sign In")
+    visitor.sees("ann", ".sidebar")
+    assert visitor.page.url.endswith("/ui/usage?by=user")
+
     with Browser() as browser:
         sign_in(browser, server, "ann")
         me = browser.get(f"{server.url}/v1/whoami").json()

@@ -8,6 +8,7 @@ from contextlib import suppress
 import httpx
 import psutil
 import pytest
+from playwright.sync_api import expect
 
 from tests.support import manifests as m
 from tests.support.browsing import Visitor, execute
@@ -77,6 +78,20 @@ def test_c26_a_ray_job_whose_head_is_killed_fails_and_names_it(example, victims)
     assert (job.state, job.failure.task) == ("failed", "head-0")
     assert "head-0" in job.reason
     assert not muster.task_processes(job)
+
+
+def test_a_spark_jobs_button_opens_its_ui(example, visit):
+    muster = example("spark", "env")
+    session = "from pyspark.sql import SparkSession as S; S.builder.appName('shown').getOrCreate()"
+    job = muster.submit(
+        ["python", "-c", f"{session}; import time; time.sleep(600)"], framework="spark"
+    )
+    visitor = visit(muster.client.browser_url(f"/ui/jobs/{job.id}"))
+
+    with visitor.context.expect_page() as opened:
+        visitor.press("Spark UI")
+
+    expect(opened.value.locator("body")).to_contain_text("Spark Jobs")
 
 
 def test_spark_jobs_use_their_workers_and_one_history_server_shows_them_all(example):

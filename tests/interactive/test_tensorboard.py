@@ -2,6 +2,7 @@
 
 import httpx
 import pytest
+from playwright.sync_api import expect
 
 from tests.support.browsing import Visitor
 from tests.support.waiting import until
@@ -29,6 +30,17 @@ def losses(url, runs):
         return visitor.get("/data/plugin/scalars/scalars", params=query).json()[0][2]
 
     return {run: loss(run) for run in until(scalars, "the runs to load")}
+
+
+def test_a_members_button_opens_the_tensorboard_of_its_sweep(muster, visit):
+    sweep = muster.finish(["python", "-c", WRITE_LOSS, "0.5"], name="swept", array=2)
+    muster.run("tensorboard", "swept", "--no-browser")
+
+    for job in (sweep.id, f"{sweep.id}-1"):
+        visitor = visit(muster.client.browser_url(f"/ui/jobs/{job}"))
+        with visitor.context.expect_page() as opened:
+            visitor.press("TensorBoard")
+        expect(opened.value.locator("body")).to_contain_text(f"swept_{sweep.id}_1/logs")
 
 
 def test_it_shows_one_job_or_all_and_only_through_the_proxy(muster):

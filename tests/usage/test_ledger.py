@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from contextlib import closing
+from datetime import UTC, datetime
 from operator import attrgetter
 
 import pytest
@@ -19,7 +20,7 @@ from muster.model.queue.spec import QueueConfig
 from muster.model.resources import Resources
 from muster.model.state.job import AttemptEnded, Outcome, Submitter, Usage
 from muster.model.usage import ledger
-from muster.model.usage.ledger import DAY, HOUR, Charge, DailyAllocation, LedgerKey, Sums
+from muster.model.usage.ledger import DAY, HOUR, Charge, HourlyAllocation, LedgerKey, Sums
 from muster.model.usage.measurements import Measurements
 from muster.model.views.usage import Amounts, Grouping, QueueShare
 from muster.store import Commit, NewJob, Store, tables
@@ -29,6 +30,10 @@ from tests.support.jobs import resolved
 
 START = 20_000 * DAY
 NODE = Node("n", Resources.parse({"cpu": 1000, "memory": "1000Gi", "gpu": 100}))
+
+
+def date_of(moment):
+    return datetime.fromtimestamp(moment, UTC).date()
 
 
 class Books:
@@ -115,7 +120,8 @@ def test_any_period_agrees_with_a_plain_sum(books):
 
 
 @pytest.mark.parametrize("by", ["user", "queue"])
-def test_the_last_days_agree_with_the_full_report_with_a_leader_and_without(books, by):
+@pytest.mark.parametrize(("shift", "ago"), [(0, 0), (-9, 0), (5, 7)], ids=["utc", "east", "west"])
+def test_the_last_days_agree_with_the_full_report_with_a_leader_and_without(books, by, shift, ago):
     def leader(look_at_store):
         look_at_store()
         return books.allocations.held(now)
@@ -141,16 +147,24 @@ def test_the_last_days_agree_with_the_full_report_with_a_leader_and_without(book
             books.store.ledger.settle(now)
 
     period, apart = (START + 11 * DAY, START + 41 * DAY), {"a", "red.x"}
+    period = period[0] + shift * HOUR, period[1] + shift * HOUR - ago * DAY
+    midnights = tuple(range(period[0], period[1] + 1, DAY))
     operator = Visibility("root", everything=True)
     for scope, queue in ((operator, ""), (operator, "red"), (Visibility("b", ("red.x",)), "")):
-        full = books.store.ledger.between(period, now, daily=True, wanted=scope.holds)
+        full = {
+            key._replace(at=day - shift * HOUR): sums
+            for day in midnights[:-1]
+            for key, sums in books.store.ledger.between(
+                (day, day + DAY), now, wanted=scope.holds
+            ).items()
+        }
         full = {a: sums for a, sums in full.items() if not queue or is_within(a.queue, queue)}
         name_of = attrgetter(by)
         in_all = regrouped(full, lambda a, name_of=name_of: [name_of(a)])
         daily = regrouped(full, lambda a, n=name_of: [a.at, n(a) if n(a) in apart else ""])
         for source in (leader, None):
             totals = {}
-            days = DailyUsage(period, by, scope, queue).read(
+            days = DailyUsage(date_of(START + 11 * DAY), midnights, by, scope, queue).read(
                 books.store.transactions,
                 now,
                 lambda sums, t=totals: t.update(sums) or apart,
@@ -168,7 +182,7 @@ def test_a_job_that_ends_just_after_the_leader_has_answered_is_counted_once(book
         return held
 
     job = books.start("j", START, cpu=3)
-    wanted = DailyUsage((START, START + DAY), "user", Visibility("ann"))
+    wanted = DailyUsage(date_of(START), (START, START + DAY), "user", Visibility("ann"))
     days = wanted.read(books.store.transactions, START + HOUR, lambda _: {"ann"}, leader)
     assert days == {LedgerKey(START, "ann", ""): Sums(jobs=1, cpu=3 * HOUR)}
     assert books.allocations.held(START + HOUR).allocations == {}
@@ -183,7 +197,7 @@ def test_jobs_that_run_already_are_taken_in_a_few_at_a_time(books, monkeypatch):
         books.end(job, START)
     assert books.allocations.held(START) is None
     assert [*books.allocations.held(START).allocations.values()] == [
-        DailyAllocation(jobs=3, cpu=3000)
+        HourlyAllocation(jobs=3, cpu=3000)
     ]
 
 

@@ -117,7 +117,7 @@ def test_best_time_on_the_command_line(demo):
     run = demo.installation.run
     shown = run("best-time", "--queue", "research", env=demo.env | {"TZ": "Asia/Tokyo"}).stdout
     assert "GPUs taken, in per cent, by the hour in Asia/Tokyo" in shown
-    assert re.search(r"^best +\w{3} \d\d:00 +\d+%", shown, re.MULTILINE)
+    assert re.search(r"^this hour +\w{3} \d\d:00 .*\nThere is too little", shown, re.MULTILINE)
     refused = run("best-time", "--timezone", "Mars/Base", env=demo.env, code=2)
     assert "--timezone: 'Mars/Base' is no time zone" in refused.stderr
 

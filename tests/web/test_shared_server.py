@@ -42,7 +42,7 @@ def server(installation):
 
 
 def submit(client, queue, gpu, replicas=1, timeout=None, name="job", **script):
-    env = {f"SIMULATE_{key.upper()}": value for key, value in script.items()}
+    env = {f"SIMULATE_{key.upper().strip('_')}": value for key, value in script.items()}
     size = {"resources": {"gpu": gpu}, "replicas": replicas, "timeout": timeout}
     return client.submit(command="x", name=name, queue=queue, env=env, **size)
 
@@ -58,7 +58,7 @@ def test_a_stranger_is_asked_to_sign_in_and_a_newcomer_is_told_what_is_missing(s
     visitor.sees("Nothing was used")
     for path, words in {
         "jobs": "No jobs yet",
-        "queues": "Nobody",
+        "queues": "No queue is yours to see",
         "jobs/lost": "Not found",
         "nowhere/%E0": "no such page",
     }.items():
@@ -183,3 +183,77 @@ def test_a_lost_connection_is_shown_and_recovers(installation, server, visit):
     installation.server.client(OPERATOR).cancel(job)
     visitor.sees("No job matches")
     expect(visitor.page.locator(".banner.lost")).to_have_count(0)
+
+
+def test_a_drain_has_a_deadline_with_a_unit_that_can_be_changed(server, visit):
+    operator, ann = server.operator, server.as_user("ann", "red")
+    job = submit(ann, "red", 0.5, name="lazy", gpu_="0")
+    node = operator.status(job).tasks[0].node
+    visitor = visit(operator.browser_url("/ui/clusters?show=idle"))
+    visitor.expect_refusals(400)
+    page, deadline = visitor.page, visitor.page.get_by_label("Deadline")
+    expect(page.locator(".card", has_text="hold idle GPUs")).to_contain_text("lazy0.5annred")
+    page.get_by_label("Find a node").fill(node)
+    page.keyboard.press("Enter")
+    visitor.sees("lazy idle GPU", ".panel")
+
+    visitor.press("Drain")
+    page.locator("dialog").locator(deadline).fill("2")
+    visitor.press("Drain the node")
+    visitor.sees("as in 2h", "dialog")
+    page.locator("dialog").locator(deadline).fill("150m")
+    visitor.press("Drain the node")
+    visitor.sees(re.compile("Deadline.*in 2h.*Free by.*in 2h"), ".panel")
+    visitor.press("Deadline")
+    page.locator("dialog").locator(deadline).fill("330m")
+    visitor.press("Change the deadline")
+    visitor.sees(re.compile("Deadline.*in 5h"), ".panel")
+    ann.cancel(job)
+    visitor.sees("Drained", ".panel")
+    operator.resume_node(node)
+
+
+def test_a_queue_file_keeps_its_comments_and_its_forecast_says_who_loses_access(server, visit):
+    operator, before = server.operator, server.operator.queue_file()
+    text = """access: {admins: {users: [ada]}}
+queues:
+  # The paper is due in May.
+  - {name: red, max: {gpu: 6}, guaranteed: {gpu: 2}, access: {submitters: {groups: [red]}}}
+"""
+    operator.apply_queues(text)
+    operator.wait(submit(server.as_user("ann", "red"), "red", 1, runs="10ms"))
+    visitor = visit(server.as_user("ada").browser_url("/ui/queues"))
+    visitor.expect_refusals(422, "net::ERR")
+    page = visitor.page
+    editor, apply = page.get_by_label("Queue file"), page.get_by_role("button", name="Apply")
+    expect(page.locator(".tree tbody tr")).to_contain_text(["All queues216", "redOpen26"])
+
+    visitor.press("Edit the tree")
+    expect(editor).to_have_value(text)
+    editor.fill(text.replace("[ada]", "[eda]"))
+    visitor.press("Forecast")
+    visitor.sees("would no longer be an admin", ".problems")
+    editor.fill(mistyped := text.replace("[red]", "[rde]"))
+    page.reload()
+    expect(editor).to_have_value(mistyped)
+    page.route("**/forecast", lambda route: route.abort(), times=1)
+    visitor.press("Forecast")
+    visitor.sees("does not answer", ".problems")
+    expect(apply).to_be_disabled()
+    visitor.press("Forecast")
+    visitor.sees(re.compile("ann is no longer a submitter of red.*The group red is no longer"))
+    expect(page.locator("tbody tr", has_text="ann")).to_contain_text("Loses")
+    server.set_queues(before)
+    assert operator.queue_text().startswith("queues:\n  - name: red\n")
+
+
+def test_a_revoked_session_is_told_so_and_leaves_no_dialog(server, visit):
+    job = submit(kim := server.as_user("kim", "red"), "red", 1)
+    visitor = visit(kim.browser_url(f"/ui/jobs/{job.id}"))
+    visitor.expect_refusals(401)
+    visitor.press("Cancel")
+
+    server.operator.revoke_tokens_of("kim")
+
+    visitor.sees("Your session has expired or was revoked")
+    expect(visitor.page.locator("dialog")).to_have_count(0)

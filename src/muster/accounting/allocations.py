@@ -8,10 +8,10 @@ from operator import neg
 from muster.lifecycle import Changes
 from muster.model.state.job import Job
 from muster.model.usage.ledger import (
-    DAY,
+    HOUR,
     MICROSECOND,
     AllocationSnapshot,
-    DailyAllocation,
+    HourlyAllocation,
     LedgerKey,
     floor,
 )
@@ -26,8 +26,8 @@ class AllocationTotals:
         self.gpu_models = gpu_models  # by node
         self._unseen = [job for job in jobs if job.live]
         self._changed: set[Job] = set()
-        self._parts: dict[Job, list[tuple[LedgerKey, DailyAllocation]]] = {}
-        self._sums: dict[LedgerKey, DailyAllocation] = {}
+        self._parts: dict[Job, list[tuple[LedgerKey, HourlyAllocation]]] = {}
+        self._sums: dict[LedgerKey, HourlyAllocation] = {}
 
     def notice(self, changes: Changes) -> None:
         self._changed.update(changes.revised, (job for job, _ in changes.starts))
@@ -38,7 +38,7 @@ class AllocationTotals:
         del self._unseen[-_FIRST_SEEN_AT_ONCE:]
         for job in self._changed:
             for key, part in self._parts.pop(job, ()):
-                self._add(key, DailyAllocation._make(map(neg, part)))
+                self._add(key, HourlyAllocation._make(map(neg, part)))
             if parts := [*self._parts_of(job)]:
                 self._parts[job] = parts
                 for key, part in parts:
@@ -50,19 +50,19 @@ class AllocationTotals:
         self.catch_up()
         return None if self._unseen else AllocationSnapshot(now, self._sums.copy())
 
-    def _add(self, key: LedgerKey, part: DailyAllocation) -> None:
+    def _add(self, key: LedgerKey, part: HourlyAllocation) -> None:
         before = self._sums.pop(key, None)
         if any(total := before.plus(part) if before else part):
             self._sums[key] = total
 
-    def _parts_of(self, job: Job) -> Iterator[tuple[LedgerKey, DailyAllocation]]:
+    def _parts_of(self, job: Job) -> Iterator[tuple[LedgerKey, HourlyAllocation]]:
         live = (attempt for attempt in job.attempts.values() if attempt.outcome is None)
         for position, attempt in enumerate(live):
             amount = job.spec_of(attempt).roles[attempt.role].request.get
             cpu, memory, gpu = amount("cpu", 0), amount("memory", 0), amount("gpu", 0)
-            day = floor(attempt.placed_at, DAY)
-            since_midnight = round((attempt.placed_at - day) / MICROSECOND)
+            hour = floor(attempt.placed_at, HOUR)
+            late = round((attempt.placed_at - hour) / MICROSECOND)
             model = self.gpu_models.get(attempt.node, "") if gpu else ""
-            offsets = cpu * since_midnight, memory * since_midnight, gpu * since_midnight
-            part = DailyAllocation(position == 0, cpu, memory, gpu, *offsets)
-            yield LedgerKey(day, job.submitter.user, job.queue, model), part
+            offsets = cpu * late, memory * late, gpu * late
+            part = HourlyAllocation(position == 0, cpu, memory, gpu, *offsets)
+            yield LedgerKey(hour, job.submitter.user, job.queue, model), part

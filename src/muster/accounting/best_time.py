@@ -36,7 +36,9 @@ def best_time(
     hours = [_hour(at, load_by_hour[at], waits_by_hour) for at in range(WEEK)]
     coming = _coming(now, zone)
     first = min((at for at, _ in (*loads, *waits)), default=None)
-    soon = _best(hours, dict(list(coming.items())[:24]))
+    # The best of a few known hours says nothing of the others.
+    known_for = 0 if first is None else now - first + 2 * HOUR
+    soon = _best(hours, dict(list(coming.items())[:24])) if known_for >= WEEK * HOUR else []
     return BestTime(
         queue=queue,
         resource=resource,
@@ -45,7 +47,7 @@ def best_time(
         jobs=len(waits),
         hours=hours,
         now=_position(now, zone),
-        best=_best(hours, coming),
+        best=_best(hours, coming) if known_for >= WEEK * HOUR else [],
         best_soon=soon[0] if soon else None,
     )
 

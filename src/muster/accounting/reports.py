@@ -83,9 +83,10 @@ def as_csv(usage: UsageReport, by: Collection[Grouping]) -> str:
     names = [f.name for f in fields(UsageRow) if f.name in by or f.name not in list(Grouping)]
     lines: list[str] = []
     writer = csv.writer(SimpleNamespace(write=lines.append))
-    writer.writerow([*names, "currency"])
+    writer.writerow([*names, "currency", "since", "until"])
+    common = usage.currency, *(f"{at:%Y-%m-%dT%H:%MZ}" for at in (usage.since, usage.until))
     for row in usage.rows:
-        writer.writerow(map(csv_cell, [*(getattr(row, name) for name in names), usage.currency]))
+        writer.writerow(map(csv_cell, [*(getattr(row, name) for name in names), *common]))
     return "".join(lines)
 
 

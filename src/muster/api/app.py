@@ -21,6 +21,7 @@ from muster.api.routes import (
     job_files,
     jobs,
     links,
+    logs,
     metrics,
     nodes,
     queues,
@@ -47,7 +48,7 @@ def create_app(context: Context, auth: AuthServices, *, probed: bool) -> FastAPI
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.context, app.state.auth = context, auth
-    job_routes = jobs, studies, job_actions, job_files, exec, links, workflows, services
+    job_routes = jobs, logs, studies, job_actions, job_files, exec, links, workflows, services
     for module in (*job_routes, queues, nodes, clusters, usage, secrets, access, server):
         app.include_router(module.router, prefix="/v1", responses=ERROR_REPLIES)
     app.include_router(metrics.router, responses=ERROR_REPLIES)

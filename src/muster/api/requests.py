@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation, model_validator
 from starlette.exceptions import HTTPException
 
 from muster.model.base import (
     Duration,
+    FieldError,
     PositiveDuration,
     QueuePath,
     Spec,
@@ -71,6 +73,8 @@ class StreamRequest(Spec):
     attempt: Whole | None = Field(default=None, ge=1)
     tail: Whole | None = Field(default=None, ge=0)
     """Begin this many lines before the end of what each attempt has written so far."""
+    share_tail: bool = False
+    """`tail` is for a job's attempts together. What short logs do not need goes to longer ones."""
     offsets: dict[str, Whole] = Field(default_factory=dict)
     """Where to resume, by `TASK.ATTEMPT`, such as `{"worker-0.1": 4096}`."""
 
@@ -85,9 +89,17 @@ class ExecRequest(Spec):
 
 
 class ScaleRequest(Spec):
-    replicas: ReplicaCount
+    replicas: ReplicaCount | None = None
     role: Text | None = None
     """The default is the only role, or `worker`."""
+    roles: dict[Text, ReplicaCount] = Field(default_factory=dict, max_length=256)
+    """In place of those two: the sizes of several roles, which change together or not at all."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.replicas is None) != bool(self.roles):
+            raise FieldError(("replicas",), "give either this or `roles`")
+        return self
 
 
 class UpdateRequest(Spec):
@@ -109,12 +121,21 @@ class ExtendRequest(Spec):
     """How much more time the job needs, from now."""
 
 
+def _with_unit(value: object) -> object:
+    """Two seconds for `2` would evict every task at once."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9.]*[1-9][0-9.]*", number := value.strip()):
+        raise ValueError(f"give it a unit, as in {number}h or {number}m")
+    return value
+
+
 class DrainRequest(Spec):
-    deadline: Duration | None = None
+    deadline: Annotated[Duration, BeforeValidator(_with_unit)] | None = None
     """The time from now by which the node must be empty. Without it, nothing is preempted."""
     max_extension: Duration = 0.0
     """How far past the deadline a job may ask to stay."""
     reason: Text = Field(default="", max_length=200)
+    replace: bool = False
+    """Take the place of a drain that is under way, even if that one's deadline is sooner."""
 
 
 class StrictRoute(APIRoute):

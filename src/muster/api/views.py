@@ -9,9 +9,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from muster.frameworks.slurm.allocation import PARTITION
+from muster.lifecycle.dependencies import was_blocked
 from muster.model.auth.visibility import Visibility
 from muster.model.job.redaction import redacted
 from muster.model.job.resolve import as_file
+from muster.model.job.resolved import ResolvedJob
 from muster.model.resources import GPU_MEMORY, Resources
 from muster.model.state.job import Attempt, Job, JobState, Submitter, Usage
 from muster.model.state.parents import Progress
@@ -63,6 +65,11 @@ def summary(job: Job, why_waiting: str | None = None) -> JobSummary:
         member_of=job.member_of,
         member_index=job.member_index,
         values=job.values,
+        run_seconds=None if job.progress else job.run_seconds,
+        running_since=None if job.state.finished else optional_timestamp(job.run_started_at),
+        not_run=was_blocked(job),
+        namespace=job.submitter.namespace,
+        external=job.external is not None,
     )
 
 
@@ -78,6 +85,7 @@ def member_counts(parent: Job, progress: Progress) -> MemberCounts:
         failed=progress.failed,
         cancelled=progress.cancelled + never_created,
         skipped=progress.skipped,
+        not_run=progress.not_run,
     )
 
 
@@ -107,21 +115,23 @@ def status(
             JobEvent(at=timestamp(e.at), kind=e.kind, message=e.message) for e in detail.events
         ),
         spec=spec_file(job, caller),
-        warnings=_warnings(job),
+        warnings=_warnings(job) + image_warnings(job.spec),
+    )
+
+
+def image_warnings(spec: ResolvedJob) -> tuple[str, ...]:
+    return tuple(
+        f"the image {image} is not used: with no cluster, tasks run as plain processes on the "
+        "server's machine; to run them in it, set `container` (--container auto)"
+        for image in dict.fromkeys(part.image for part in spec.parts if part.image_unused)
     )
 
 
 def _warnings(job: Job) -> tuple[str, ...]:
-    images = dict.fromkeys(part.image for part in job.spec.parts if part.image_unused)
-    warnings = [
-        f"the image {image} is not used: with no cluster, tasks run as plain processes on the "
-        "server's machine; to run them in it, set `container` (--container auto)"
-        for image in images
-    ]
     partition = job.spec.env.get(PARTITION) if job.spec.dialect == "slurm" else None
     if partition and job.spec.queue is None and partition != job.queue:
-        warnings.append(f"the partition {partition} is no queue here, so the job is in {job.queue}")
-    return tuple(warnings)
+        return (f"the partition {partition} is no queue here, so the job is in {job.queue}",)
+    return ()
 
 
 def spec_file(job: Job, caller: Submitter) -> dict[str, Any]:
@@ -179,7 +189,8 @@ def _task(attempt: Attempt, usage: Usage | None) -> TaskStatus:
 
 
 def _pending_tasks(job: Job) -> list[TaskStatus]:
-    state = "cancelled" if job.state.finished else "queued"
+    state = "suspended" if job.state is JobState.SUSPENDED else "queued"
+    state = "cancelled" if job.state.finished else state
     return [
         _unplaced(name, index, state)
         for name, role in job.spec.roles.items()

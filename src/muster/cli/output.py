@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
+    from muster.model.views.jobs import JobSummary
+
 T = TypeVar("T")
 
 RESOURCE_LABELS = {"gpu": "GPUs", "cpu": "CPUs", "memory": "Memory"}
@@ -134,6 +136,10 @@ def elapsed(start: datetime | None, end: datetime | None = None) -> str | None:
     if start is None:
         return None
     return round_duration(((end or datetime.now(UTC)) - start).total_seconds())
+
+
+def ran_for(job: JobSummary) -> str | None:
+    return None if (seconds := job.ran_for) is None else round_duration(seconds)
 
 
 def clock(moment: datetime) -> str:

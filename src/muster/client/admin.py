@@ -30,9 +30,16 @@ class AdminCalls(Calls):
         """The queue file in force."""
         return self._call("GET", "/queues/config", dict[str, Any])
 
-    def apply_queues(self, config: QueueConfig | Mapping[str, Any]) -> list[str]:
-        """Replace the queue tree, all or nothing, and return any warnings."""
-        reply = self._call("PUT", "/queues/config", dict[str, Any], body=with_fields(config, {}))
+    def queue_text(self) -> str:
+        """The queue file in force, with its comments if it was applied as text."""
+        return self._call("GET", "/queues/file", dict[str, str])["text"]
+
+    def apply_queues(self, config: QueueConfig | Mapping[str, Any] | str) -> list[str]:
+        """Replace the queue tree, all or nothing, and return any warnings. Text is a queue file."""
+        is_text = isinstance(config, str)
+        body = {"text": config} if isinstance(config, str) else with_fields(config, {})
+        path = "/queues/file" if is_text else "/queues/config"
+        reply = self._call("PUT", path, dict[str, Any], body=body)
         return list(reply["warnings"])
 
     def replicas(self) -> list[ReplicaStatus]:
@@ -51,9 +58,11 @@ class AdminCalls(Calls):
         deadline: float | str | None = None,
         max_extension: float | str | None = None,
         reason: str | None = None,
+        replace: bool = False,
     ) -> Downtime:
-        """Empty a node. `deadline` counts from now."""
+        """Empty a node. `deadline` counts from now, and only `replace` can postpone one."""
         body = {"deadline": deadline, "max_extension": max_extension, "reason": reason}
+        body |= {"replace": True} if replace else {}
         return self._call("POST", f"{_path('node', node)}/drain", Downtime, body=body)
 
     def resume_node(self, node: str) -> None:

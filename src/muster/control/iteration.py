@@ -34,10 +34,11 @@ class Iteration:
         self._store = store
         self.backends = backends
         self._queues: QueueConfig | None = None
+        self._queues_text: str | None = None
 
-    def set_queues(self, config: QueueConfig) -> list[str]:
+    def set_queues(self, config: QueueConfig, text: str | None) -> list[str]:
         warnings = self.engine.set_queues(config, self.now)
-        self._queues = config
+        self._queues, self._queues_text = config, text
         return warnings
 
     def commit(self, alerts: Alerts) -> Changes:
@@ -54,6 +55,7 @@ class Iteration:
             events=changes.events,
             respecified={*changes.revised, *self.clusters.revised},
             queues=self._queues,
+            queues_text=self._queues_text,
             estimates=self.engine.scheduler.estimates(),
             drain_states=changes.drain_states,
             alerts=[*alerts.raised_by(changes)],

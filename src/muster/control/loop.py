@@ -144,8 +144,8 @@ class ControlLoop:
     def update_service(self, update: service_update.Update) -> Future[None]:
         return self._send(Phase.ADMISSION, lambda it: service_update.update(it, update))
 
-    def set_queues(self, config: QueueConfig) -> Future[list[str]]:
-        return self._send(Phase.CHANGE, lambda it: it.set_queues(config))
+    def set_queues(self, config: QueueConfig, text: str | None = None) -> Future[list[str]]:
+        return self._send(Phase.CHANGE, lambda it: it.set_queues(config, text))
 
     def change_clusters(self, change: Callable[[ClusterChanges, float], None]) -> Future[None]:
         return self._send(Phase.CHANGE, lambda it: change(it.clusters, it.now))

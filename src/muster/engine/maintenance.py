@@ -61,12 +61,19 @@ class Maintenance:
         return matches[0]
 
     def drain(
-        self, name: str, reason: str, within: float | None, max_extension: float, now: float
+        self,
+        name: str,
+        reason: str,
+        within: float | None,
+        max_extension: float,
+        now: float,
+        *,
+        anew: bool = False,
     ) -> None:
         """Draining again can only bring the deadline forward, so that a repeat changes nothing."""
         deadline = None if within is None else now + within
         drain = DrainState("draining", reason, deadline, deadline and deadline + max_extension)
-        before = self.drain_states.get(name)
+        before = None if anew else self.drain_states.get(name)
         if before and before.state == "draining" and before.deadline is not None:
             drain = before if deadline is None or before.deadline <= deadline else drain
         self._set(name, drain, now)
@@ -174,6 +181,7 @@ class Maintenance:
             stays_empty=stays_empty,
             free_by=_moment(_last(bounds, now)),
             expected=_moment(_last(guesses, now)),
+            deadline=_moment(drain.deadline_for("")) if drain else None,
             jobs=tuple(job.id for job in jobs),
         )
 

@@ -328,5 +328,6 @@ def _describe_end(member: Job) -> str:
     named = f"{member.spec.name} ({member.id})"
     if member.state is JobState.SUCCEEDED:
         return f"{named} succeeded"
-    state = "" if member.skipped else f"{member.state}: "
+    how = "did not run" if dependencies.was_blocked(member) else member.state
+    state = "" if member.skipped else f"{how}: "
     return f"{named} {state}{member.reason}"

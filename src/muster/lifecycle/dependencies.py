@@ -10,6 +10,7 @@ from muster.model.state.job import Job, JobState
 from muster.model.state.parents import Dependency
 
 _NAMES_SHOWN = 5
+_BLOCKED = "it runs after"
 _AWAITED = {Dependency.SUCCESS: "succeed", Dependency.END: "end", Dependency.FAILURE: "fail"}
 
 
@@ -35,12 +36,17 @@ def settle(job: Job, ended: Job) -> Verdict | None:
     if condition is Dependency.SUCCESS and ended.skipped:
         return _skip(job, f"it runs after {named}, which was skipped")
     if condition is Dependency.SUCCESS and ended.state is not JobState.SUCCEEDED:
-        return Verdict(JobState.FAILED, f"it runs after {named}, which {_how(ended)}", 1)
+        return Verdict(JobState.FAILED, f"{_BLOCKED} {named}, which {_how(ended)}", 1)
     if condition is Dependency.FAILURE and ended.state is JobState.FAILED:
         job.conditions = dict.fromkeys(job.conditions, Dependency.END)  # one failure is enough
     elif condition is Dependency.FAILURE and Dependency.FAILURE not in job.conditions.values():
         return _skip(job, f"it runs only after a failure, and {named} {_how(ended)}")
     return None
+
+
+def was_blocked(job: Job) -> bool:
+    """It counts as failed, so that what depends on it does not run either."""
+    return job.state is JobState.FAILED and job.reason.startswith(_BLOCKED)
 
 
 def describe_wait(job: Job, find: Callable[[str], Job | None]) -> str:
@@ -63,4 +69,4 @@ def _skip(job: Job, reason: str) -> Verdict:
 def _how(ended: Job) -> str:
     if ended.state is JobState.CANCELLED:
         return "was skipped" if ended.skipped else "was cancelled"
-    return ended.state.value
+    return "did not run" if was_blocked(ended) else ended.state.value

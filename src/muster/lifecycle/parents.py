@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from muster.lifecycle.dependencies import was_blocked
 from muster.lifecycle.verdict import Verdict, cancelled
 from muster.model.state.job import Job, JobState, Outcome
 from muster.model.state.parents import Progress
@@ -16,6 +17,7 @@ def count_end(progress: Progress, member: Job) -> None:
         progress.cancelled += 1
     else:
         progress.failed += 1
+        progress.not_run += was_blocked(member)
         if not progress.first_failure:
             progress.first_failure = f"{member.spec.name} ({member.id})"
             progress.exit_code = member.exit_code
@@ -60,7 +62,8 @@ def tally(parent: Job, progress: Progress) -> str:
         "running": progress.running,
         "waiting": (parent.members or 0) - progress.ended - progress.running,
         "succeeded": progress.succeeded,
-        "failed": progress.failed,
+        "failed": progress.failed - progress.not_run,
+        "not run": progress.not_run,
         "cancelled": progress.cancelled,
         "stopped early" if array and array.stop_early else "skipped": progress.skipped,
     }

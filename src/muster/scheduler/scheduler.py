@@ -269,6 +269,10 @@ class Scheduler:
     def occupancy(self) -> list[Occupancy]:
         return [*map(status.occupancy_of, self._state.cluster.nodes.values())]
 
+    def idle_tasks(self) -> dict[str, list[tuple[str, str]]]:
+        """By job, the node and the role of each task whose GPUs are idle."""
+        return status.idle_tasks(self._state)
+
     def user_shares(self, queue: str, scope: Visibility) -> list[UserShare]:
         return status.user_shares(self._state, queue, scope)
 

@@ -27,3 +27,10 @@ class QueueFile:
                 content = json.loads(connection.scalar(query) or "{}")
                 known = self._known = newest, QueueConfig.model_validate(content)
         return known[1]
+
+    def text(self) -> str | None:
+        """As it was written, if that is known."""
+        query = select(queue_files.c.text).order_by(queue_files.c.seq.desc()).limit(1)
+        with self._transactions.reading() as connection:
+            found: str | None = connection.scalar(query)
+        return found

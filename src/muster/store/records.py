@@ -63,6 +63,7 @@ class Commit:
     respecified: Collection[Job] = ()  # their specs changed within one revision
     events: Sequence[Event] = ()
     queues: QueueConfig | None = None
+    queues_text: str | None = None
     estimates: Mapping[str, Any] = field(default_factory=dict)  # None deletes an entry
     clusters: Mapping[str, ClusterSpec | None] = field(default_factory=dict)  # likewise
     drain_states: Mapping[str, DrainState | None] = field(default_factory=dict)

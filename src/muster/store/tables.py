@@ -168,6 +168,7 @@ queue_files = Table(
     metadata,
     Column("seq", _Serial, primary_key=True),  # the newest is in force
     Column("content", Text, nullable=False),
+    Column("text", Text),  # as it was written, if it came as a file of Muster's own
     sqlite_autoincrement=True,
 )
 

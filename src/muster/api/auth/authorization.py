@@ -163,7 +163,7 @@ async def _find_target(context: Context, permissions: Permissions, id_or_name: s
 def _require_global(permissions: Permissions, level: Level) -> Permissions:
     if permissions.top < level:
         raise Forbidden(
-            f"this is for {level}s of the whole server, and {permissions.user} is none; "
+            f"this is for {level}s of the whole server, and {permissions.user} is not one; "
             "the `access` at the top of the queue file names them"
         )
     return permissions

@@ -38,8 +38,13 @@ class LogReader:
             a for a in views.sorted_attempts(detail.job, detail.attempts) if self._selected(a)
         ]
         if self._tail is not None:
-            for attempt in attempts:
-                self._offsets.setdefault(_key(attempt), self._tail_offset(attempt, self._tail))
+            left, is_shared = self._tail, self._request.share_tail
+            by_size = sorted(attempts, key=self._logs.log_size) if is_shared else attempts
+            for position, attempt in enumerate(by_size):
+                wanted = max(left // (len(attempts) - position), 1) if is_shared else self._tail
+                offset, lines = self._tail_offset(attempt, wanted)
+                self._offsets.setdefault(_key(attempt), offset)
+                left -= lines
             self._tail = None
         self.behind = False
         for attempt in attempts:
@@ -73,17 +78,18 @@ class LogReader:
         self._offsets[_key(attempt)] = offset + len(data)
         return Output(attempt.task, attempt.number, offset, data, dropped=offset - wanted)
 
-    def _tail_offset(self, attempt: Attempt, lines: int) -> int:
+    def _tail_offset(self, attempt: Attempt, lines: int) -> tuple[int, int]:
+        """And how many lines follow it."""
         size, window = self._logs.log_size(attempt), _CHUNK
         while lines:
             start, data = read_contiguous(self._logs, attempt, max(size - window, 0), size)
             pieces = data.removesuffix(b"\n").rsplit(b"\n", min(lines, len(data)))
             if len(pieces) > lines:
-                return start + len(pieces[0]) + 1
+                return start + len(pieces[0]) + 1, lines
             if window >= min(size, _MAX_TAIL):
-                return start
+                return start, len(pieces)
             window *= 4
-        return size
+        return size, 0
 
 
 class MembersReader:

@@ -43,15 +43,22 @@ def check_selection(job: Job, request: StreamRequest) -> None:
         raise InvalidInput.at(("attempt",), f"the job has no attempt {request.attempt}; {so_far}")
 
 
-async def stream(context: Context, job: Job, request: StreamRequest) -> AsyncIterator[bytes]:
-    """Raises if the first batch cannot be read. A later failure cuts the stream, and the client
-    gets the error when it resumes."""
+async def reader_of(
+    context: Context, job: Job, request: StreamRequest
+) -> tuple[LogReader | MembersReader, bool]:
+    """And whether it reads the archive alone."""
     may_be_archived = job.state.finished and not context.leads
     archived = may_be_archived and await to_thread(context.store.logs.is_whole, job.id)
     logs = MergedLogs(context.archive, None if archived else context.backends)
-    reader = (
-        MembersReader(context.store, logs, request) if job.progress else LogReader(logs, request)
-    )
+    if job.progress:
+        return MembersReader(context.store, logs, request), archived
+    return LogReader(logs, request), archived
+
+
+async def stream(context: Context, job: Job, request: StreamRequest) -> AsyncIterator[bytes]:
+    """Raises if the first batch cannot be read. A later failure cuts the stream, and the client
+    gets the error when it resumes."""
+    reader, archived = await reader_of(context, job, request)
     batches = (_archived if archived else _live)(context, job.id, reader, request)
     first = await anext(batches, b"")
 

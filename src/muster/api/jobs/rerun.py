@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from muster.frameworks import resolve_job
@@ -15,7 +16,7 @@ from muster.model.job.spec import JobSpec
 from muster.model.job.workflow import MAX_JOBS
 from muster.model.launch import Commit, Origin, SubmitContext
 from muster.model.state.job import Job, JobState
-from muster.model.state.parents import Kind, member_id
+from muster.model.state.parents import Dependency, Kind, member_id
 from muster.store import JobFilter, Store
 
 _OWN_ID = "${MUSTER_JOB}"
@@ -37,6 +38,17 @@ def remainder(store: Store, job: Job) -> ResolvedJob:
         else:
             unfinished[member.member_index] = remainder(store, member)
     return reruns.rest_of_workflow(job, unfinished)
+
+
+def standalone(store: Store, job: Job) -> Job:
+    """A workflow's job names its siblings, and outside it a name means the newest job."""
+    if not (job.member_of and any(job.spec.dependencies())):
+        return job
+    siblings = enumerate(store.find(job.member_of).spec.jobs)
+    ids = {sibling.name: member_id(job.member_of, index) for index, sibling in siblings}
+    named = {kind.value: getattr(job.spec, kind) for kind in Dependency}
+    edges = {kind: tuple(ids.get(name, name) for name in names) for kind, names in named.items()}
+    return replace(job, spec=job.spec.replace(**edges))
 
 
 def overridden(spec: ResolvedJob, fields: Mapping[str, Any]) -> ResolvedJob:

@@ -62,6 +62,13 @@ async def submit_resolved(
     return await wrap_future(context.control.submit(submission))
 
 
+async def dry_run(
+    context: Context, permissions: Permissions, job: JobSpec, submit_context: SubmitContext | None
+) -> ResolvedJob:
+    [spec] = await validate(context, permissions, [resolve_job(job)], submit_context)
+    return await wrap_future(context.control.admit(spec, permissions.submitter))
+
+
 async def validate(
     context: Context,
     permissions: Permissions,

@@ -46,14 +46,14 @@ async def resume_job(job: ResumableJob, context: ContextDep, caller: Caller) -> 
 async def scale_job(
     job: ResumableJob, request: ScaleRequest, context: ContextDep, caller: Caller
 ) -> JobStatus:
-    """Change how many tasks a role has."""
-    detail = f"{request.role or 'replicas'} to {request.replicas.model_dump()}"
-    audit_middleware.annotate(detail=detail)
-    replicas = resolve_part(request.replicas, ResolvedReplicas)
+    """Change how many tasks a role has, or several roles."""
+    given = {request.role: request.replicas} if request.replicas else {**request.roles}
+    changes = (f"{role or 'replicas'} to {size.model_dump()}" for role, size in given.items())
+    audit_middleware.annotate(detail=", ".join(changes))
+    sizes = {role: resolve_part(size, ResolvedReplicas) for role, size in given.items()}
 
     def resize(engine: Engine, now: float) -> None:
-        found = scale.changeable_job(engine, job.id)
-        scale.scale(engine, context.backends, found, request.role, replicas, now)
+        scale.scale(engine, context.backends, scale.changeable_job(engine, job.id), sizes, now)
 
     await context.change(resize)
     return await status.status(context, job.id, caller)

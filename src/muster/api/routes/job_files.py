@@ -14,7 +14,7 @@ from muster.api.auth import audit_middleware
 from muster.api.auth.authorization import AnySubmitter, ViewedJob
 from muster.api.auth.middleware import Caller
 from muster.api.context import Context, ContextDep
-from muster.api.jobs import submit
+from muster.api.jobs import rerun, submit
 from muster.api.requests import JobRequest, StrictRoute
 from muster.api.routes import jobs
 from muster.formats.files import parse
@@ -54,7 +54,7 @@ class FileText:
 @dataclass(frozen=True, slots=True)
 class Checked:
     format: str
-    warnings: list[FieldProblem]  # what would be lost of another system's file
+    warnings: list[FieldProblem]  # what it asks for and would not get
 
 
 @router.post("/job-files", status_code=201)
@@ -85,17 +85,18 @@ async def check_job_file(
     document = parsed.only_job()
     with document.locating():
         job = await to_thread(JobSpec.parse, document.data)
-        request = JobRequest(job=job, shell=submit_context)
-        await jobs.check_job(request, context, permissions)
+        admitted = await submit.dry_run(context, permissions, job, submit_context)
     warnings = [FieldProblem(p.path, p.message, p.line) for p in parsed.warnings]
+    warnings += (FieldProblem(("image",), text, None) for text in views.image_warnings(admitted))
     return Checked(parsed.format, warnings)
 
 
 @router.get("/jobs/{job}/file")
-async def get_job_file(job: ViewedJob, caller: Caller) -> FileText:
+async def get_job_file(job: ViewedJob, context: ContextDep, caller: Caller) -> FileText:
     """The job as a file that would run it again."""
     if job.fault:
         raise Conflict(f"{job.spec.name} ({job.id}) has no file, since {job.fault}")
+    job = await to_thread(rerun.standalone, context.store, job)
     return FileText(await to_thread(lambda: to_yaml(views.spec_file(job, caller))))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from asyncio import to_thread, wrap_future
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -24,7 +25,6 @@ from muster.api.jobs import log_stream, status, submit
 from muster.api.jobs.batch_reader import BatchReader
 from muster.api.requests import BatchRequest, JobRequest, StatesRequest, StreamRequest, StrictRoute
 from muster.control import Submissions
-from muster.frameworks import resolve_job
 from muster.model.errors import InvalidInput, Refused, quoted
 from muster.model.job.batch import Accepted, of_job
 from muster.model.job.redaction import redacted
@@ -64,8 +64,7 @@ async def check_job(
     request: JobRequest, context: ContextDep, permissions: AnySubmitter
 ) -> dict[str, Any]:
     """Dry run: validate a job as submitting would, and return it as it would run."""
-    [spec] = await submit.validate(context, permissions, [resolve_job(request.job)], request.shell)
-    admitted = await wrap_future(context.control.admit(spec, permissions.submitter))
+    admitted = await submit.dry_run(context, permissions, request.job, request.shell)
     return as_file(redacted(admitted, for_owner=True))
 
 
@@ -81,25 +80,33 @@ async def list_jobs(
     search: Annotated[str | None, Query(description="An id, or a part of the name.")] = None,
     ended_since: _Moment = None,
     ended_before: _Moment = None,
+    members: Annotated[bool, Query(description="List members too.")] = False,
     sort: Literal["newest", "oldest", "name"] = "newest",
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     cursor: Annotated[str | None, Query(description="The `next` of the previous page.")] = None,
 ) -> JobPage:
     """List jobs. Jobs that are submitted between requests do not shift the pages.
 
-    Members of arrays, workflows and schedules are listed only with `of` or `name`.
+    Members of arrays, workflows and schedules are listed only with `of`, `name` or `members`, or if
+    a `search` finds nothing else.
     """
     if cursor is not None and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 19):
         raise InvalidInput.at(("cursor",), "give the `next` of an earlier page, as it is")
     parent = (
         None if of is None else (await to_thread(context.store.find, of, permissions.visibility)).id
     )
-    place, ended = (name, user, queue, parent, name is None), (ended_since, ended_before)
+    place, ended = (
+        (name, user, queue, parent, name is None and not members),
+        (ended_since, ended_before),
+    )
     job_filter = JobFilter(state or (), *place, permissions.visibility, search, *ended)
     position = None if cursor is None else int(cursor)
     by_time = partial(context.store.page, oldest_first=sort == "oldest")
     page = context.store.page_by_name if sort == "name" else by_time
     jobs, next_cursor = await to_thread(page, job_filter, position, limit)
+    if search and job_filter.submitted_only and not jobs:
+        widened = replace(job_filter, submitted_only=False)
+        jobs, next_cursor = await to_thread(page, widened, position, limit)
     summaries = await status.summaries(context, [*filter(permissions.sees, jobs)])
     return JobPage(jobs=summaries, next=None if next_cursor is None else str(next_cursor))
 

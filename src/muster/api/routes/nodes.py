@@ -10,6 +10,7 @@ import msgspec
 from fastapi import APIRouter, Header, Query, Response
 
 from muster.accounting import racks
+from muster.api import views
 from muster.api.auth.authorization import Admin, SignedIn, Viewer
 from muster.api.context import ContextDep
 from muster.api.jobs import status
@@ -17,9 +18,11 @@ from muster.api.requests import DrainRequest, StrictRoute
 from muster.engine import Engine
 from muster.model.cluster import POSSIBLE_LABEL
 from muster.model.errors import NotFound, quoted
+from muster.model.resources import GPU
 from muster.model.state.job import Job
 from muster.model.state.maintenance import Downtime
-from muster.model.views.occupancy import NodeDetail, NodeMap, Occupancy
+from muster.model.units import MILLI
+from muster.model.views.occupancy import IdleJob, NodeDetail, NodeMap, Occupancy
 from muster.model.views.scheduler import NodeStatus
 
 router = APIRouter(route_class=StrictRoute)
@@ -60,6 +63,22 @@ async def map_nodes(
     return await to_thread(respond)
 
 
+@router.get("/idle-gpus", tags=["overview"])
+async def list_idle_gpus(context: ContextDep, permissions: SignedIn) -> list[IdleJob]:
+    """The 200 jobs that hold the most GPUs that were under 5% busy when last measured."""
+
+    def query(engine: Engine, _: float) -> list[IdleJob]:
+        found = []
+        for job_id, nodes in engine.scheduler.idle_tasks().items():
+            if (job := engine.jobs.get(job_id)) and permissions.sees(job):
+                held = (job.spec.roles[role].request.get(GPU, 0) / MILLI for _, role in nodes)
+                names = tuple(dict.fromkeys(node for node, _ in nodes))
+                found.append(IdleJob(views.summary(job), sum(held), names))
+        return sorted(found, key=lambda each: -each.gpus)[:_MAX_JOBS]
+
+    return await context.ask(query)
+
+
 @router.get("/nodes/{node}", tags=["overview"])
 async def get_node(node: str, context: ContextDep, permissions: SignedIn) -> NodeDetail:
     """A node, with the jobs that run on it and those for which it reserves capacity."""
@@ -93,7 +112,8 @@ async def drain_node(
 
     def drain(engine: Engine, now: float) -> None:
         name = engine.maintenance.find(node)
-        engine.maintenance.drain(name, reason, request.deadline, request.max_extension, now)
+        terms = request.deadline, request.max_extension
+        engine.maintenance.drain(name, reason, *terms, now, anew=request.replace)
 
     await context.change(drain)
     return await node_downtime(node, context, caller)

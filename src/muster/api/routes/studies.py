@@ -85,12 +85,14 @@ async def get_checkpoints(job: OwnJob, context: ContextDep) -> StreamingResponse
 
 
 def _provenance(context: Context, job: Job, is_owner: bool) -> Provenance:
-    origin, runtime = context.store.origin(job), {}
+    origin, runtime, saved = context.store.origin(job), {}, None
     attempts = context.store.detail(job.id).attempts if job.last_attempt else []
     last = next((a for a in reversed(attempts) if job.is_first(a) and a.started_at), None)
     if last and context.leads:
+        home = context.backends.services.home
         with suppress(OSError, ValueError):
-            home = context.backends.services.home
+            path = home.work_directory_of(job.id) / "checkpoints"
+            saved = str(path) if any(path.glob("*")) else None
             runtime = json.loads((home.directory_of(last) / RUNTIME).read_bytes())
     code = origin if job.revision == 1 and not job.spec.live_code else None
     spec, directory = redacted(job.spec, for_owner=is_owner), origin.directory if origin else ""
@@ -110,4 +112,5 @@ def _provenance(context: Context, job: Job, is_owner: bool) -> Provenance:
         outputs={} if job.progress and VARIABLE.search(str(outputs)) else outputs,
         own_directory=spec.output_sharing.folder if spec.output_sharing else None,
         checkpoint_store=spec.checkpoint_store and locate(spec.checkpoint_store),
+        checkpoints=saved,
     )

@@ -6,6 +6,7 @@ import time
 from asyncio import to_thread
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import date, datetime, timedelta
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -46,6 +47,7 @@ _BEST_TIME_WINDOW = 28 * DAY
 _Timestamp = Annotated[
     float | None, Query(ge=0, le=_MAX_TIMESTAMP, description="Seconds since the epoch.")
 ]
+_Zone = Annotated[str, Query(max_length=100, description="As in Europe/Paris.")]
 _Depth = Annotated[int | None, Query(ge=1, le=100, description="Merge deeper queues.")]
 
 
@@ -86,26 +88,32 @@ async def report_usage(
 async def get_usage_overview(
     context: ContextDep,
     permissions: SignedIn,
-    days: Annotated[int, Query(ge=1, le=400, description="In UTC, with today.")] = 30,
+    days: Annotated[int, Query(ge=1, le=400, description="How many whole days.")] = 30,
+    last: Annotated[date | None, Query(description="The last of them. Default: today.")] = None,
+    timezone: _Zone = "UTC",
     by: Literal["user", "queue"] = "queue",
     queue: Annotated[str, Query(description="Includes the queues below it.")] = "",
     depth: _Depth = None,
 ) -> Response:
     """The first 100 rows of `GET /v1/usage`, and daily totals for the top five and the rest."""
-    now, prices = time.time(), context.settings.prices
-    period = ledger.floor(now, DAY) - (days - 1) * DAY, ledger.floor(now, DAY) + DAY
+    now, prices, zone = time.time(), context.settings.prices, _zone(timezone)
+    if not 2000 <= (last := last or datetime.fromtimestamp(now, zone).date()).year < 2200:
+        raise InvalidInput.at(("last",), "must be in the years 2000 to 2199")
+    first = last - timedelta(days=days - 1)
+    midnights = ledger.midnights(first, days, zone, now)
+    period = midnights[0], midnights[-1]
     leader = context.control.usage_aggregator.held if context.can_query() else None
     totals_report: list[UsageReport] = []
 
     def choose(totals: Mapping[LedgerKey, Sums]) -> set[str]:
         totals_report.append(reports.report(totals, period, [Grouping(by)], depth, prices))
-        first = {getattr(row, by) for row in totals_report[0].rows[:_CHARTED]}
+        top = {getattr(row, by) for row in totals_report[0].rows[:_CHARTED]}
         if by == "user":
-            return first
-        return {a.queue for a in totals if ".".join(a.queue.split(".")[:depth]) in first}
+            return top
+        return {a.queue for a in totals if ".".join(a.queue.split(".")[:depth]) in top}
 
     def respond() -> Response:
-        wanted = DailyUsage(period, by, permissions.visibility, queue)
+        wanted = DailyUsage(first, midnights, by, permissions.visibility, queue)
         try:
             sums = wanted.read(context.store.transactions, now, choose, leader)
         except TimeoutError:
@@ -113,7 +121,7 @@ async def get_usage_overview(
         daily = reports.report(sums, period, [Grouping(by), Grouping.DAY], depth, prices)
         rows = totals_report[0].rows
         overview = UsageOverview(
-            replace(totals_report[0], rows=rows[:_MAX_ROWS]), len(rows), daily.rows
+            replace(totals_report[0], rows=rows[:_MAX_ROWS]), len(rows), daily.rows, first, last
         )
         return Response(msgspec.json.encode(overview), media_type="application/json")
 
@@ -168,7 +176,7 @@ async def get_best_time(
     resource: Annotated[
         Literal["cpu", "memory", "gpu"] | None, Query(description="Default: GPUs, or else CPUs.")
     ] = None,
-    timezone: Annotated[str, Query(max_length=100, description="As in Europe/Paris.")] = "UTC",
+    timezone: _Zone = "UTC",
 ) -> BestTime:
     """The load and the queue wait time at each hour of the week, over the last four weeks."""
     _require_visible(permissions, queue)

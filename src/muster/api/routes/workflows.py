@@ -6,6 +6,7 @@ import hashlib
 from asyncio import to_thread
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import islice
 
 from fastapi import APIRouter
 
@@ -22,7 +23,7 @@ from muster.model.errors import Conflict
 from muster.model.reruns import with_first_variables
 from muster.model.state.job import Job, JobState, Submitter
 from muster.model.state.parents import Kind
-from muster.model.views.jobs import JobStatus, ScheduleStatus
+from muster.model.views.jobs import JobStatus, JobSummary, ScheduleStatus
 from muster.store import IdempotencyRecord
 
 router = APIRouter(tags=["workflows"], route_class=StrictRoute)
@@ -51,6 +52,7 @@ async def rerun_job(
     if found.state is JobState.SUCCEEDED and not changes:
         fix = "to run it again, change something, or give --same-code"
         raise Conflict(f"{named} succeeded, so nothing of it is left to run; {fix}")
+    found = await to_thread(rerun.standalone, context.store, found)
     spec = await to_thread(rerun.remainder, context.store, found)
     spec = reruns.with_open_dependencies(spec, found)
     if found.spec.kind is Kind.WORKFLOW and not spec.jobs:
@@ -64,11 +66,27 @@ async def rerun_job(
     shell, notes = request.shell, tuple[str, ...]()
     if first := await to_thread(context.backends.staged, found.root):
         shell, notes = with_first_variables(first, shell)
-    if request.same_code:
-        shell = rerun.with_old_code(shell, await to_thread(context.store.origin, found), found)
+    origin = await to_thread(context.store.origin, found)
+    is_shipped = any(part.image and not part.image_unused for part in spec.parts)
+    # A request from a browser brings no directory, and pods would get no code at all.
+    is_bare = request.shell is None and (is_shipped or not first) and origin and origin.code
+    if request.same_code or (is_bare and found.revision == 1):
+        shell = rerun.with_old_code(shell, origin, found)
     submitted = await submit.submit_resolved(context, permissions, spec, shell, idempotency)
     new = await status.first_status(context, submitted, permissions.submitter)
     return replace(new, warnings=(*new.warnings, *notes))
+
+
+@router.get("/failing")
+async def list_failing(context: ContextDep, permissions: SignedIn) -> tuple[JobSummary, ...]:
+    """The unfinished arrays, workflows and schedules that have a failed member: the newest 100."""
+
+    def failing(engine: Engine, _: float) -> tuple[JobSummary, ...]:
+        parents = (job for job in reversed(engine.parents.jobs.values()) if not job.member_of)
+        found = (j for j in parents if j.progress and j.progress.failed and permissions.sees(j))
+        return tuple(map(views.summary, islice(found, 100)))
+
+    return await context.ask(failing)
 
 
 @router.get("/schedules")

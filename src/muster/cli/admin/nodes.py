@@ -47,15 +47,16 @@ def _node_row(node: NodeStatus) -> tuple[object, ...]:
 )
 @click.option("--max-extension", metavar="TIME", help="How much longer a job may ask to stay.")
 @click.option("--reason", metavar="TEXT", help="Shown with the node, and to the jobs it preempts.")
+@click.option("--replace", is_flag=True, help="Postpone or remove the deadline that it has.")
 @json_flag
-def drain(node: str, as_json: bool, **terms: str | None) -> None:
+def drain(node: str, as_json: bool, replace: bool, **terms: str | None) -> None:
     """Drain a node, losing as little work as possible.
 
     Batch jobs may end by themselves, and services move. Until the deadline the node takes only jobs
     that will have ended by then. With no deadline it takes none, and preempts none.
     """
     with flag_errors():
-        _show(connect().drain_node(node, **terms), as_json)
+        _show(connect().drain_node(node, replace=replace, **terms), as_json)
 
 
 @nodes.command(epilog=examples("muster nodes check gpu-7 && ssh gpu-7 reboot"))
@@ -81,6 +82,8 @@ def _show(answer: Downtime, as_json: bool) -> None:
         print_json(answer)
         return
     echo(f"{answer.node} may{'' if answer.may_go_down else ' not'} go down now: {answer.reason}")
+    if answer.deadline:
+        echo(f"  the drain's deadline is {clock(answer.deadline)}")
     for label, moment in (("expected to be free at", answer.expected), ("free by", answer.free_by)):
         if moment and not answer.may_go_down:
             echo(f"  {label} {clock(moment)}")

@@ -14,7 +14,6 @@ from muster.cli.output import (
     format_amounts,
     print_json,
     print_list,
-    print_yaml,
     warn_of,
 )
 
@@ -50,12 +49,14 @@ def apply(file: str) -> None:
 
     To see first who would gain and lose: muster simulate --history --queues FILE
     """
-    from muster.formats.files import read
+    from muster.formats.files import parse
     from muster.formats.parsed_file import OWN_FORMAT
+    from muster.formats.parsing.document import read_source
     from muster.model.queue.spec import QueueConfig
     from muster.model.units import counted
 
-    parsed = read(file)
+    text, source = read_source(file)
+    parsed = parse(text, source)
     # A file of Muster's own that has neither queues nor rules may still hold settings.
     document = parsed.job if parsed.format == OWN_FORMAT and parsed.job else parsed.only_queues()
     warn_of(parsed.warnings)
@@ -63,7 +64,8 @@ def apply(file: str) -> None:
         echo_err("the file's jobs are not submitted; `muster run` does that", "yellow")
     with document.locating():
         config = QueueConfig.parse(document.data)
-        warnings = connect().apply_queues(config)
+        is_own = parsed.format == OWN_FORMAT and parsed.job is None
+        warnings = connect().apply_queues(text if is_own else config)
     for warning in warnings:
         echo_err(warning, "yellow")
     echo(f"applied {counted(sum(1 for _ in config.walk()), 'queue')}")
@@ -73,4 +75,7 @@ def apply(file: str) -> None:
 @json_flag
 def export(as_json: bool) -> None:
     """Print the queue file in force."""
-    (print_json if as_json else print_yaml)(connect().queue_file() or {"queues": []})
+    if as_json:
+        print_json(connect().queue_file() or {"queues": []})
+    else:
+        echo(connect().queue_text().replace("\r\n", "\n").removesuffix("\n"))

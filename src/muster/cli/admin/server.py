@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,7 +40,7 @@ _port_option = click.option(
     ),
 )
 @_port_option
-@click.option("--listen", metavar="ADDRESS", help="Run a shared server, for many users.")
+@click.option("--listen", metavar="HOST[:PORT]", help="Run a shared server, for many users.")
 @click.option(
     "--local",
     metavar="DIRECTORY",
@@ -76,6 +77,10 @@ def server(
         from muster.server.options import Replicated
         from muster.server.process import serve
 
+        if with_port := re.fullmatch(r"([^:]+|\[.+\]):([0-9]+)", sharing["listen"] or ""):
+            if port not in (0, int(with_port[2])) or int(with_port[2]) > 65535:
+                raise InvalidInput(Problem("give one port, up to 65535", source="--listen"))
+            sharing["listen"], port = with_port[1].strip("[]"), int(with_port[2])
         shared = _shared(**sharing) if any(sharing.values()) else None
         replicated = Replicated.read(os.environ, database, advertise)
         if simulate:

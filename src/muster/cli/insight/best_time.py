@@ -77,6 +77,8 @@ def _print_advice(week: BestTime) -> None:
         for label, hour in (("this hour", week.hours[week.now]), *chosen)
     ]
     print_table(("WHEN", "HOUR", "LOAD", "EXPECTED WAIT", "9 IN 10 WITHIN"), rows)
+    if not week.best:
+        echo("There is too little history to name a best time. That takes a week.")
 
 
 def _local_zone() -> str:

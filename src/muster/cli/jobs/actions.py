@@ -63,10 +63,8 @@ def scale(
     if (size is None) == (replicas is None):
         raise InvalidInput(Problem(f"give the new size once: muster scale {job} 8"))
     named, _, written = (size or replicas or "").rpartition("=")
-    low, dash, high = written.partition("-")
-    wanted = {"min": low, "max": high} if low and dash else written
     with flag_errors(replicas="SIZE"):
-        _show([connect().scale(job, wanted, role=named or role)], as_json)
+        _show([connect().scale(job, written, role=named or role)], as_json)
 
 
 @click.command(epilog=examples("muster extend 30m train", "muster extend 10m  # in a task"))

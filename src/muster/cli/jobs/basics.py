@@ -19,7 +19,7 @@ from muster.cli.common import (
 )
 from muster.cli.jobs.follow import report_end
 from muster.cli.jobs.selection import chosen, filter_flags, is_filtered, jobs_or_filters
-from muster.cli.output import amounts, echo, echo_err, elapsed, print_json, print_table
+from muster.cli.output import amounts, echo, echo_err, elapsed, print_json, print_table, ran_for
 from muster.model.state.job import JobState
 from muster.model.state.parents import Kind
 from muster.model.units import counted
@@ -80,7 +80,7 @@ def _row(job: JobSummary) -> tuple[object, ...]:
     tasks = job.min_tasks if job.min_tasks == job.max_tasks else f"{job.min_tasks}-{job.max_tasks}"
     if job.members:
         tasks = counted(job.members.total, "run" if job.kind is Kind.SCHEDULE else "job")
-    times = elapsed(job.submitted_at), elapsed(job.started_at, job.finished_at)
+    times = elapsed(job.submitted_at), ran_for(job)
     reason = "" if job.state is JobState.SUCCEEDED else job.reason
     return job.id, job.name, job.queue, job.state, tasks, amounts(job.resources), *times, reason
 

@@ -12,8 +12,7 @@ import click
 from muster.cli.common import connect, examples, json_flag, named_or_newest, optional_job
 from muster.cli.jobs import provenance
 from muster.cli.jobs.basics import print_jobs
-from muster.cli.output import amounts, clock, echo, elapsed, print_json, print_table
-from muster.home import Home
+from muster.cli.output import amounts, clock, echo, elapsed, print_json, print_table, ran_for
 from muster.model.state.job import JobState
 from muster.model.units import round_bytes
 
@@ -79,24 +78,16 @@ def _print_headline(job: JobStatus, made: Provenance) -> None:
         "timeout": job.spec.get("timeout"),
         "resources": amounts(job.resources),
         "submitted": f"{clock(job.submitted_at)} ({elapsed(job.submitted_at)} ago)",
-        "time": elapsed(job.started_at, job.finished_at),
+        "time": ran_for(job),
         "retries": f"{job.retries_used} of {retries} used" if retries else None,
         "exit code": job.exit_code,
         **provenance.facts(job, made),
-        "saved in": _checkpoints(job),
+        "saved in": made.checkpoint_store or made.checkpoints,
         "more": _next_command(job),
     }
     for label, value in facts.items():
         if value is not None:
             echo(f"  {label:<10} {value}")
-
-
-def _checkpoints(job: JobStatus) -> str | None:
-    """Where its checkpoints are, if it ran on this machine and has any, or has a store."""
-    if store := job.spec.get("checkpoint_store"):
-        return str(store)
-    directory = Home.from_environment().jobs / job.id / "checkpoints"
-    return str(directory) if any(directory.glob("*")) else None
 
 
 def _next_command(job: JobStatus) -> str | None:
@@ -208,8 +199,8 @@ def _member_row(parent: JobStatus, job: JobSummary) -> tuple[object, ...]:
     else:
         detail = clock(job.submitted_at)
     reason = "" if job.state is JobState.SUCCEEDED else job.reason
-    time = elapsed(job.started_at, job.finished_at)
-    return job.id, job.name, job.state, time, detail or None, reason
+    state = "not_run" if job.not_run else job.state
+    return job.id, job.name, state, ran_for(job), detail or None, reason
 
 
 def _dependencies(job: dict[str, Any]) -> str:

@@ -35,23 +35,27 @@ def scale(
     engine: Engine,
     backends: BackendRouter,
     job: Job,
-    role: str | None,
-    replicas: ResolvedReplicas,
+    sizes: Mapping[str | None, ResolvedReplicas],
     now: float,
 ) -> None:
-    role = _chosen(job.spec, role)
-    before = job.spec.roles[role].replicas
-    if before.run_all:
-        replicas = before.replace(min=min(before.min, replicas.max), max=replicas.max)
-    if replicas == before:
-        return
-    spec = job.spec.with_role(role, replicas=replicas)
-    _check_sizes(spec)
-    backends.admit(spec, job.queue)
-    if replicas.min > before.min:
+    """All roles change, or none."""
+    spec, steps, grows = job.spec, [], False
+    for named, replicas in sizes.items():
+        before = spec.roles[role := _chosen(spec, named)].replicas
+        if before.run_all:
+            replicas = before.replace(min=min(before.min, replicas.max), max=replicas.max)
+        if replicas != before:
+            resized = spec.with_role(role, replicas=replicas)
+            in_place = frameworks.framework_of(spec).scales_in_place(spec, resized, role)
+            steps.append((spec := resized, role, in_place))
+            grows |= replicas.min > before.min
+    if steps:
+        _check_sizes(spec)
+        backends.admit(spec, job.queue)
+    if grows:
         engine.scheduler.admit(spec, job.submitter, now)
-    in_place = frameworks.framework_of(spec).scales_in_place(job.spec, spec, role)
-    engine.scale(job, spec, role, in_place=in_place, now=now)
+    for resized, role, in_place in steps:
+        engine.scale(job, resized, role, in_place=in_place, now=now)
 
 
 def _check_sizes(spec: ResolvedJob) -> None:

@@ -189,6 +189,8 @@ class Replicas(Spec):
 def _replicas(value: object) -> object:
     if isinstance(value, Mapping | Replicas):
         return value
+    if isinstance(value, str) and (span := re.fullmatch(r" *(\d+) *[-\u2013] *(\d+) *", value)):
+        return {"min": span[1], "max": span[2]}
     count = parse_count(value)
     if not 1 <= count <= MAX_TASKS:
         raise ValueError(f"must be from 1 to {MAX_TASKS:,}, not {count:,}")
@@ -222,7 +224,7 @@ class Role(RolePlacement, RoleRecovery, RoleService):
     image: Text | None = Field(default=None, max_length=1024)
     """This role's image, if it is not the job's."""
     replicas: ReplicaCount = Replicas.model_construct(min=1, max=1)
-    """A number of tasks, or `{min, max}` for a role that grows into idle capacity."""
+    """A number of tasks, or `{min, max}` or `2-4` for a role that grows into idle capacity."""
     starts_after: _Prerequisites = Field(default_factory=dict)
     """Roles that must be `ready`, or have `succeeded`, before its tasks are placed."""
     resources: Resources = Field(default_factory=Resources)

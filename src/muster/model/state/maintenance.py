@@ -29,6 +29,7 @@ class Downtime:
     stays_empty: bool  # nothing new will start on it
     free_by: datetime | None  # at the latest, if a drain or timeouts say
     expected: datetime | None  # from how long such jobs have run before
+    deadline: datetime | None = None  # of its drain
     jobs: tuple[str, ...]  # ids of those that have tasks on it
 
 

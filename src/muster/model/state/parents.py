@@ -37,6 +37,7 @@ class Progress:
     running: int = 0
     succeeded: int = 0
     failed: int = 0
+    not_run: int = 0  # of those that failed
     cancelled: int = 0
     skipped: int = 0
     first_failure: str = ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from operator import add
 from typing import NamedTuple
 
@@ -59,23 +60,23 @@ class Sums(NamedTuple):
         return Sums._make(map(float.__add__, self, other))
 
 
-class DailyAllocation(NamedTuple):
-    """The allocation of running tasks that were placed on one day, in the units of `Resources`."""
+class HourlyAllocation(NamedTuple):
+    """The allocation of running tasks that were placed in one hour, in the units of `Resources`."""
 
     jobs: int = 0
     cpu: int = 0
     memory: int = 0
     gpu: int = 0
-    cpu_offset: int = 0  # each amount times the microseconds from midnight until it was placed
+    cpu_offset: int = 0  # each amount times the microseconds from the full hour until its start
     memory_offset: int = 0
     gpu_offset: int = 0
 
-    def plus(self, other: Iterable[int]) -> DailyAllocation:
-        return DailyAllocation._make(map(add, self, other))
+    def plus(self, other: Iterable[int]) -> HourlyAllocation:
+        return HourlyAllocation._make(map(add, self, other))
 
-    def over(self, day: int, start: int, end: float, *, counted: bool) -> Sums:
-        """For a period from a midnight, which is `day` or a later one."""
-        seconds, missed = end - start, MICROSECOND if start == day else 0.0
+    def over(self, hour: int, start: int, end: float, *, counted: bool) -> Sums:
+        """For a period that begins at a full hour, and ends after `hour` has begun."""
+        seconds, missed = end - max(start, hour), MICROSECOND if start <= hour else 0.0
         return Sums(
             float(self.jobs * counted),
             (self.cpu * seconds - self.cpu_offset * missed) / MILLI,
@@ -86,10 +87,10 @@ class DailyAllocation(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class AllocationSnapshot:
-    """The allocations of all running tasks at one moment. A key's `at` is the day of placement."""
+    """The allocations of all running tasks at one moment. A key's `at` is the hour of placement."""
 
     at: float
-    allocations: Mapping[LedgerKey, DailyAllocation]
+    allocations: Mapping[LedgerKey, HourlyAllocation]
 
 
 def amounts(resources: Mapping[str, int]) -> Amounts:
@@ -112,6 +113,18 @@ def widen(since: float, until: float, now: float) -> tuple[int, int]:
     """To whole hours, or to whole days where hours are no longer kept."""
     first, last = (HOUR if at >= now - KEEP_HOURS_FOR else DAY for at in (since, until))
     return floor(since, first), -floor(-until, last)
+
+
+def midnights(first: date, days: int, zone: tzinfo, now: float) -> tuple[int, ...]:
+    """Where these days begin, and the last one ends, as nearly as the ledger can tell."""
+    found = []
+    for day in (first + timedelta(days=later) for later in range(days + 1)):
+        at = datetime.combine(day, time(), zone).timestamp()
+        is_hourly = at >= now - KEEP_HOURS_FOR + DAY
+        found.append(
+            floor(at if is_hourly else datetime.combine(day, time(), UTC).timestamp(), HOUR)
+        )
+    return tuple(found)
 
 
 def cover(since: int, until: int, spans: Sequence[int]) -> Iterator[tuple[int, int, int]]:

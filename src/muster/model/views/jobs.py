@@ -7,7 +7,7 @@ Readers ignore fields that they do not know, so an older client can use a newer 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from muster.model.state.job import JobState, Usage
@@ -63,6 +63,7 @@ class MemberCounts:
     failed: int
     cancelled: int
     skipped: int
+    not_run: int = 0  # those of `failed` that never started, since one before them did not succeed
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -101,6 +102,20 @@ class JobSummary:
     member_of: str | None = None
     member_index: int | None = None
     values: dict[str, str] = field(default_factory=dict)  # what its sweep gave this member
+    run_seconds: float | None = None  # of the runs that have ended; a parent has none of its own
+    running_since: datetime | None = None  # the start of the run that is under way
+    not_run: bool = False  # it failed only because a job that it runs after did not succeed
+    namespace: str | None = None  # if it came from Kubernetes
+    external: bool = False  # someone else creates its pods
+
+    @property
+    def ran_for(self) -> float | None:
+        """In seconds, without the time that it was queued or suspended between its runs."""
+        now = datetime.now(UTC)
+        if self.started_at is None or self.run_seconds is None:
+            start = self.started_at
+            return ((self.finished_at or now) - start).total_seconds() if start else None
+        return self.run_seconds + (now - (self.running_since or now)).total_seconds()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -49,6 +49,13 @@ class NodeMap:
     racks: list[Rack]
 
 
+@dataclass(frozen=True, slots=True)
+class IdleJob:
+    job: JobSummary
+    gpus: float  # that its idle tasks hold
+    nodes: tuple[str, ...]
+
+
 class NodeDetail(View):
     node: NodeStatus
     gpus: str

@@ -59,3 +59,4 @@ class Provenance:
     outputs: dict[str, str]  # their locations; none for a parent whose members each have their own
     own_directory: str | None  # within those, for what a member could not store beside the others'
     checkpoint_store: str | None
+    checkpoints: str | None  # its checkpoint directory on the server's machine, if that has files

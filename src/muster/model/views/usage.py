@@ -62,6 +62,8 @@ class UsageOverview:
     report: UsageReport
     all_rows: int  # how many the whole report has
     days: tuple[UsageRow, ...]  # an empty name stands for all the others
+    first: date
+    last: date
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

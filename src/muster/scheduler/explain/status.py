@@ -15,7 +15,7 @@ from muster.model.views.scheduler import NodeStatus, QueueStatus
 from muster.model.views.usage import UserShare
 from muster.scheduler.resources import CPU_AT, FIELD, ZERO
 from muster.scheduler.scheduler_state import SchedulerState
-from muster.scheduler.state.nodes import NodeState, amounts_of
+from muster.scheduler.state.nodes import Allocation, NodeState, amounts_of
 from muster.scheduler.state.queue_tree import Association, Queue
 
 _IDLE_BELOW = 0.05  # utilisation of a task's GPUs
@@ -65,13 +65,26 @@ def occupancy_of(node: NodeState) -> Occupancy:
     idle, devices = node.idle()
     gpus = _letters(devices)
     for task in node.tasks if devices else ():
-        used = task.usage.gpu if task.usage else None
-        if used is not None and used < _IDLE_BELOW * len(task.devices):
+        if _is_idle(task):
             gpus = _marked(gpus, task.devices, Gpu.BUSY, Gpu.IDLE)
+            gpus = _marked(gpus, task.devices, Gpu.SHARED, Gpu.IDLE)
     for claim in node.claims:
         for task in claim.planned[node]:
             gpus = _marked(gpus, task.devices, Gpu.FREE, Gpu.RESERVED)
     return Occupancy(node.spec, gpus, idle >> CPU_AT & FIELD, bool(node.claims))
+
+
+def idle_tasks(state: SchedulerState) -> dict[str, list[tuple[str, str]]]:
+    found = defaultdict(list)
+    for name, node in state.cluster.nodes.items():
+        for task in filter(_is_idle, node.tasks):
+            found[task.job].append((name, task.role))
+    return found
+
+
+def _is_idle(task: Allocation) -> bool:
+    used = task.usage.gpu if task.usage else None
+    return used is not None and used < _IDLE_BELOW * len(task.devices)
 
 
 def user_shares(state: SchedulerState, top: str, scope: Visibility) -> list[UserShare]:

@@ -37,7 +37,8 @@ _DROP_SPEC = specs.delete().where(
 
 def write(connection: Connection, batch: Commit) -> None:
     _write_jobs(connection, batch)
-    queues = [] if batch.queues is None else [{"content": json.dumps(batch.queues.dump())}]
+    configs = [] if batch.queues is None else [batch.queues]
+    queues = [{"content": json.dumps(each.dump()), "text": batch.queues_text} for each in configs]
     for table, added in (
         (
             batch_records,

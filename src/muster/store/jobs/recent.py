@@ -10,7 +10,7 @@ from collections.abc import Sized
 
 from sqlalchemy import Connection, Text, bindparam, cast, func, select
 
-from muster.model.state.job import JobState
+from muster.model.state.job import JobState, Submitter
 from muster.store.db.transactions import Transactions
 from muster.store.tables import jobs
 
@@ -50,6 +50,14 @@ def start_of_last(transactions: Transactions, count: int) -> float:
     query = select(jobs.c.submitted_at).order_by(jobs.c.seq.desc()).offset(count).limit(1)
     with transactions.reading() as connection:
         return connection.scalar(query) or 0.0
+
+
+def submitters(transactions: Transactions, count: int) -> list[Submitter]:
+    """Of the last so many jobs, each with their latest groups."""
+    last = select(jobs.c.user, jobs.c.groups).where(jobs.c.namespace.is_(None))
+    with transactions.reading(_TIMEOUT) as connection:
+        rows = connection.execute(last.order_by(jobs.c.seq.desc()).limit(count)).all()
+    return [*{user: Submitter(user, tuple(groups)) for user, groups in reversed(rows)}.values()]
 
 
 def _serials_since(connection: Connection, since: float) -> range:

@@ -1,20 +1,26 @@
-"""Use by user or by queue over the last whole days: each one's total, and a few of them by day."""
+"""Use by user or by queue over whole days: each one's total, and a few of them by day."""
 
 from __future__ import annotations
 
+from bisect import bisect_right
+from calendar import timegm
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from itertools import pairwise
 from typing import Literal
 
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, or_, select
 
 from muster.model.auth.visibility import Visibility, is_within
 from muster.model.usage.ledger import (
     DAY,
+    HOUR,
     SPANS,
     AllocationSnapshot,
-    DailyAllocation,
+    HourlyAllocation,
     LedgerKey,
     Sums,
     floor,
@@ -32,12 +38,23 @@ Leader = Callable[[Callable[[], object]], AllocationSnapshot]
 _Entries = Iterable[tuple[LedgerKey, Sequence[float]]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class DailyUsage:
-    period: tuple[int, int]  # it ends with today
+    first_day: date
+    midnights: tuple[int, ...]  # from `ledger.midnights`
     by: Literal["user", "queue"]
     scope: Visibility
     queue: str = ""  # and those below it
+
+    @property
+    def period(self) -> tuple[int, int]:
+        return self.midnights[0], self.midnights[-1]
+
+    @cached_property
+    def _hourly_from(self) -> int:
+        """From here on its days are not those of UTC, so that the rows of hours must be read."""
+        shifted = (start for start, end in pairwise(self.midnights) if start % DAY or end % DAY)
+        return next(shifted, self.period[1])
 
     def read(
         self,
@@ -56,46 +73,53 @@ class DailyUsage:
                 held, charges = AllocationSnapshot(now, {}), pending_usage.in_journal(connection)
                 charges += pending_usage.of_live_attempts(connection, now)
             charges = pending_usage.inside(charges, self.period, self._wants)
-            recent = pending_usage.summed(
-                charges, pending_usage.gpu_models_of(connection, charges), DAY
-            )
+            span = DAY if self._hourly_from == self.period[1] else HOUR
+            models = pending_usage.gpu_models_of(connection, charges)
+            recent = pending_usage.summed(charges, models, span)
             allocations = [
                 (key, allocation)
                 for key, allocation in held.allocations.items()
                 if key.at < self.period[1] and self._wants(key.user, key.queue)
             ]
-            end = min(held.at, self.period[1])
-            whole = [*recent.items(), *self._held_in_all(allocations, end)]
+            whole = [*recent.items(), *self._held_in_all(allocations, held.at)]
             whole = [(self._key(0, getattr(a, self.by), a.gpu_model), s) for a, s in whole]
-            apart = set(choose(_gathered([*self._settled_in_all(connection), *whole])))
+            apart = set(choose(_gathered([*self._settled_in_all(connection, now), *whole])))
             settled = [*self._settled_by_day(connection, apart)]
-        merged: dict[LedgerKey, DailyAllocation] = defaultdict(DailyAllocation)
+        merged: dict[LedgerKey, HourlyAllocation] = defaultdict(HourlyAllocation)
         for key, allocation in allocations:
             key = self._kept(key, apart)
             merged[key] = merged[key].plus(allocation)
         days = ((self._kept(key, apart), sums) for key, sums in recent.items())
-        return _gathered([*settled, *days, *self._held_by_day(merged.items(), end)])
+        entries = *settled, *days, *self._held_by_day(merged.items(), held.at)
+        return _gathered((key._replace(at=self._date_of(key.at)), sums) for key, sums in entries)
+
+    def _date_of(self, moment: int) -> int:
+        """As its midnight in UTC."""
+        later = min(bisect_right(self.midnights, moment), len(self.midnights) - 1) - 1
+        return timegm(self.first_day.timetuple()) + later * DAY
 
     def _held_in_all(
-        self, allocations: Iterable[tuple[LedgerKey, DailyAllocation]], end: float
+        self, allocations: Iterable[tuple[LedgerKey, HourlyAllocation]], now: float
     ) -> Iterator[tuple[LedgerKey, Sums]]:
-        for key, allocation in allocations:
-            start = max(key.at, self.period[0])
-            yield key, allocation.over(key.at, start, end, counted=True)
+        since, until = self.period
+        for key, allocation in allocations if since < now else ():
+            yield key, allocation.over(key.at, since, min(now, until), counted=now < until)
 
     def _held_by_day(
-        self, allocations: Iterable[tuple[LedgerKey, DailyAllocation]], end: float
+        self, allocations: Iterable[tuple[LedgerKey, HourlyAllocation]], now: float
     ) -> _Entries:
-        """A job that runs is counted on the last day."""
+        """A job that runs is counted today."""
         for key, allocation in allocations:
-            days = range(max(key.at, self.period[0]), self.period[1], DAY)
-            for day in days:
-                sums = allocation.over(key.at, day, min(day + DAY, end), counted=day == days[-1])
-                yield key._replace(at=day), sums
+            first = max(bisect_right(self.midnights, key.at) - 1, 0)
+            for start, end in pairwise(self.midnights[first:]):
+                if start < now:
+                    sums = allocation.over(key.at, start, min(now, end), counted=now < end)
+                    yield key._replace(at=start), sums
 
-    def _settled_in_all(self, connection: Connection) -> _Entries:
+    def _settled_in_all(self, connection: Connection, now: float) -> _Entries:
         table, (since, until) = self._table(self.by), self.period
-        until = -floor(-until, SPANS[-1])  # nothing comes after today, and one row is enough
+        if until > now:  # nothing comes after today, and one row is enough
+            until = -floor(-until, SPANS[-1])
         query = ledger.totals(table, (since, until), table.c[self.by], table.c.gpu_model)
         rows = connection.execute(query.where(*self._seen(table))).all()
         return [(self._key(0, row[0], row[1]), row[2:]) for row in rows]
@@ -103,12 +127,11 @@ class DailyUsage:
     def _settled_by_day(self, connection: Connection, apart: Collection[str]) -> _Entries:
         """The others' use is the difference, which saves reading the rows of every user."""
         table = self._table("queue")
-        query = ledger.totals(table, self.period, table.c.at, table.c.gpu_model, longest=DAY)
-        everyone = connection.execute(query.where(*self._seen(table))).all()
+        query = ledger.sums_by(table, table.c.at, table.c.gpu_model)
+        everyone = connection.execute(query.where(self._by_day(table), *self._seen(table))).all()
         table = self._table(self.by)
         query = ledger.sums_by(table, table.c.at, table.c[self.by], table.c.gpu_model).where(
-            table.c.span == DAY,
-            table.c.at.in_(range(*self.period, DAY)),  # unlike a range, this leads on to the name
+            self._by_day(table),
             table.c[self.by].in_(bindparam("names", sorted(apart), literal_execute=True)),
             *self._seen(table),
         )
@@ -120,8 +143,19 @@ class DailyUsage:
             if any(rest := [*map(_difference, sums, taken[others])]):
                 yield others, rest
 
+    def _by_day(self, table: Table) -> ColumnElement[bool]:
+        """Unlike a range, a list of times leads on to the name in the index."""
+        since, until = self.period
+        runs = {
+            DAY: range(since, self._hourly_from, DAY),
+            HOUR: range(self._hourly_from, until, HOUR),
+        }
+        return or_(*((table.c.span == s) & table.c.at.in_(at) for s, at in runs.items() if at))
+
     def _table(self, by: str) -> Table:
-        return queue_usage if by == "queue" and self.scope.everything else usage
+        """The smaller one has no rows of hours."""
+        is_daily = self._hourly_from == self.period[1]
+        return queue_usage if by == "queue" and self.scope.everything and is_daily else usage
 
     def _seen(self, table: Table) -> list[ColumnElement[bool]]:
         seen = [within(self.scope, usage.c.user, usage.c.queue)] if table is usage else []

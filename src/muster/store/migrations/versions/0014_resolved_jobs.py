@@ -49,6 +49,7 @@ def upgrade() -> None:
     op.add_column("attempts", sa.Column("image", sa.Text, nullable=False, server_default=""))
     op.add_column("jobs", sa.Column("origin", sa.JSON(none_as_null=True)))
     op.add_column("jobs", sa.Column("code", sa.Text))
+    op.add_column("queue_files", sa.Column("text", sa.Text))
     if_set = sa.text("code IS NOT NULL")
     op.create_index("jobs_by_code", "jobs", ["code"], sqlite_where=if_set, postgresql_where=if_set)
 

@@ -1,5 +1,6 @@
 // Calls the REST API, and keeps track of whether the server answers and knows us.
 
+import { dropDrafts } from "./drafts.js";
 import { change } from "./drawing.js";
 
 const SESSION = "muster.session"; // the half of the token that is not in the cookie
@@ -50,7 +51,7 @@ export async function send(method, address, { body, headers, signal } = {}) {
       : new ApiError(0, { message: "the server does not answer" });
   }
   if (response.ok) return response;
-  if (response.status === 401 && !headers?.Authorization) change(connection, { signedOut: true });
+  if (response.status === 401 && !headers?.Authorization) endSession({ expired: true });
   const fallback = { message: `the server answered with ${response.status}` };
   throw new ApiError(response.status, {
     ...fallback,
@@ -90,5 +91,12 @@ export const freshKey = () => crypto.getRandomValues(new Uint32Array(4)).join("-
 export async function signOut() {
   await call("DELETE", "/session");
   localStorage.removeItem(SESSION);
-  change(connection, { signedOut: true });
+  dropDrafts();
+  endSession({ expired: false });
+}
+
+function endSession({ expired }) {
+  if (connection.signedOut) return;
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  change(connection, { signedOut: true, expired });
 }

@@ -17,6 +17,7 @@ export class Transcript {
   loading = true;
   ended = false;
   error = null;
+  cut = false; // earlier lines are left out
   #sources = new Map();
   #offsets = {};
   #count = 0;
@@ -69,6 +70,7 @@ export class Transcript {
     if (record.type === "end") this.ended = true;
     if (record.type !== "output") return;
     const key = `${record.task}.${record.attempt}`;
+    this.cut ||= !this.#sources.has(key) && record.offset > 0;
     if (!this.#sources.has(key)) this.#sources.set(key, { decoder: new TextDecoder(), open: null });
     const source = this.#sources.get(key);
     const binary = atob(record.data);
@@ -101,6 +103,7 @@ export class Transcript {
   }
 
   #changed() {
+    this.cut ||= this.lines.length > MOST_LINES;
     this.lines.splice(0, Math.max(this.lines.length - MOST_LINES, 0));
     this.#timer ??= setTimeout(
       () => {

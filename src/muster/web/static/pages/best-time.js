@@ -61,6 +61,7 @@ function draw(week) {
   return [
     figures(
       ["This hour, as a rule", nameOf(now), outlook(now)],
+      !week.best.length && ["Best time", "Too little history", "It takes a week of jobs"],
       advice("Best within a day", week.best_soon),
       advice("Best of the week", week.best[0]),
       advice("Also good", week.best[1]),

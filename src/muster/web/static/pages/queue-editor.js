@@ -3,21 +3,36 @@
 import { go, to } from "../lib/address.js";
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { saveDraft, savedDraft } from "../lib/drafts.js";
 import { change, kept } from "../lib/drawing.js";
 import { clock, counted, duration, number, seconds, sentence } from "../lib/format.js";
-import { isAdmin } from "../lib/identity.js";
+import { isAdmin, me } from "../lib/identity.js";
 import { live } from "../lib/live.js";
 import { choice, chosen } from "../parts/controls.js";
 import { editor, problemsOf } from "../parts/editor.js";
 import { callout, card, empty, heading, loaded, table } from "../parts/layout.js";
+import { queueLink, userLink } from "../parts/mentions.js";
 import { ask, notify } from "../parts/overlays.js";
 
+const DRAFT = "queues";
 const PERIODS = { "1d": "Day", "7d": "Week", "30d": "30 days" };
 const VERDICTS = { gains: ["good", "Gains"], loses: ["bad", "Loses"], same: ["over", "Same"] };
 
 export function queueEditorPage() {
-  const draft = kept("queue draft", () => ({ text: null, problems: [] }));
   const file = live("/queues/file");
+  if (!me()) return h("div.placeholder");
+  const { user } = me();
+  const draft = kept("queue draft", () => ({ text: null, problems: [], ...savedDraft(user, DRAFT) }));
+  // A draft keeps the version that it began from, so that it overwrites no later one.
+  const edit = (text) => {
+    change(draft, { text, version: draft.version ?? file.data.version });
+    saveDraft(user, DRAFT, { text, version: draft.version });
+  };
+  const discard = () => {
+    saveDraft(user, DRAFT, null);
+    change(draft, { text: null, version: null, problems: [] });
+    file.refresh();
+  };
   const period = chosen("period", PERIODS, "7d");
   const days = parseInt(period);
   const text = draft.text ?? file.data?.text;
@@ -29,14 +44,11 @@ export function queueEditorPage() {
       const forecast = await call("POST", "/queues/file/forecast", { body: { text, days } });
       change(draft, { busy: false, tried: { text, days, forecast } });
     } catch (error) {
-      // A replay that cannot be made must not keep a sound file from being applied.
-      change(draft, {
-        busy: false,
-        ...(error.passes ? { tried: { text, days, error } } : { problems: problemsOf(error) }),
-      });
+      change(draft, { busy: false, problems: problemsOf(error) });
     }
   };
   const actions = isAdmin() && [
+    draft.text != null && h("button.link", { onclick: discard }, "Discard the draft"),
     h(
       "button",
       { class: !tried && "primary", disabled: draft.busy || !file.data, onclick: foresee },
@@ -48,7 +60,7 @@ export function queueEditorPage() {
         class: tried && "primary",
         disabled: !tried,
         title: !tried && "See the forecast first",
-        onclick: () => apply(tried, file.data.version),
+        onclick: () => apply(tried, draft.version ?? file.data.version, discard),
       },
       "Apply",
     ),
@@ -58,7 +70,7 @@ export function queueEditorPage() {
       text,
       problems: draft.problems,
       readonly: !isAdmin(),
-      onchange: (text) => change(draft, { text }),
+      onchange: edit,
     });
   const outlook = card(
     "Who gains and who loses",
@@ -71,13 +83,14 @@ export function queueEditorPage() {
   ];
 }
 
-function apply({ text, forecast }, version) {
+function apply({ text, forecast }, version, onApplied) {
   const losers =
     forecast?.queues.filter((each) => each.verdict === "loses").map((each) => each.name) ?? [];
   ask({
     title: "Apply this queue file?",
     content: [
-      forecast && h("p", `It changes: ${forecast.changes}.`),
+      h("p", `It changes: ${forecast.changes}.`),
+      lostAccess(forecast.access),
       losers.length > 0 &&
         h(
           "p",
@@ -86,13 +99,26 @@ function apply({ text, forecast }, version) {
       h("p.muted", "Running jobs go on, unless a guarantee now calls their room back."),
     ],
     confirm: "Apply the file",
-    success: "The queue file is in force.",
+    success: () => "The queue file is in force.",
     action: async () => {
       const { warnings } = await call("PUT", "/queues/file", { body: { text, version } });
       for (const warning of warnings) notify(sentence(warning), "waiting");
+      onApplied();
       go(to("/queues"));
     },
   });
+}
+
+function lostAccess(losses) {
+  const item = ({ user, group, queue, before, after }) =>
+    h(
+      "li",
+      user ? userLink(user) : `The group ${group}`,
+      ` is no longer ${before === "admin" ? "an" : "a"} ${before} of `,
+      queue ? queueLink(queue) : "the whole server",
+      after === "none" ? "." : `, only a ${after}.`,
+    );
+  return losses.length > 0 && callout("bad", "Who loses access", h("ul.bounded", losses.map(item)));
 }
 
 const working = () =>
@@ -111,17 +137,19 @@ function result(tried) {
       "No forecast yet",
       "Edit the file and choose Forecast. Recent jobs are replayed under the file in force and under yours. Nothing changes until you apply it.",
     );
-  if (tried.error) return empty("No forecast could be made", sentence(tried.error.message));
-  const { changes, warnings, jobs, since, queues, users, notes } = tried.forecast;
+  const { changes, warnings, access, problem, jobs, since, queues, users, notes } = tried.forecast;
   return [
     h(
       "div.padded.stack",
       h("p", h("b", "Changes: "), changes),
+      lostAccess(access),
       warnings.map((warning) => callout("waiting", sentence(warning))),
     ),
     jobs
-      ? [effects("Queue", queues), effects("User", users)]
-      : empty("Nothing to replay", "No job was submitted in this time. The file is valid."),
+      ? [effects("Queue", queues, queueLink), effects("User", users, userLink)]
+      : problem
+        ? empty("No replay could be made", sentence(problem))
+        : empty("Nothing to replay", "No job was submitted in this time. The file is valid."),
     jobs > 0 &&
       h(
         "p.padded.muted",
@@ -130,7 +158,7 @@ function result(tried) {
   ];
 }
 
-function effects(title, changes) {
+function effects(title, changes, link) {
   const verdict = ({ verdict }) =>
     h(`span.badge.tone-${VERDICTS[verdict][0]}`, VERDICTS[verdict][1]);
   const stranded = ({ unstarted_after: after, unstarted_before: before }) =>
@@ -140,7 +168,7 @@ function effects(title, changes) {
       `${counted(Math.abs(after - before), after > before ? "more job" : "fewer job")} would not start`,
     );
   const columns = [
-    [title, (each) => [h("b", each.name), stranded(each)], "main"],
+    [title, (each) => [link(each.name), stranded(each)], "main"],
     ["Verdict", verdict],
     ["Jobs", (each) => number(each.jobs), "number wide"],
     ["Delay now", (each) => duration(each.delay_before), "number"],

@@ -3,12 +3,12 @@
 import { here, query, to } from "../lib/address.js";
 import { withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { amount, counted, NOUNS, number, seconds } from "../lib/format.js";
-import { isAdmin, seesEverything } from "../lib/identity.js";
+import { amount, counted, NOUNS, number, seconds, sum } from "../lib/format.js";
+import { isAdmin, maySubmit, seesEverything } from "../lib/identity.js";
 import { live } from "../lib/live.js";
 import { chart } from "../parts/chart.js";
 import { choice, chosen, resourceOptions, search } from "../parts/controls.js";
-import { card, empty, heading, legend, loaded, meter, table } from "../parts/layout.js";
+import { badge, card, empty, heading, legend, loaded, meter, table } from "../parts/layout.js";
 
 const PERIODS = { "6h": "6 hours", "24h": "Day", "168h": "Week", "720h": "30 days" };
 const MOST_ROWS = 200;
@@ -37,7 +37,14 @@ export function queuesPage() {
 function tree([whole, ...queues], resource, picked) {
   const { q = "" } = query();
   const matching = queues.filter((share) => share.name.toLowerCase().includes(q.toLowerCase()));
-  const rows = [whole, ...matching.slice(0, MOST_ROWS)];
+  const settings = new Map((live("/queues", 5).data ?? []).map((queue) => [queue.name, queue]));
+  const tops = queues.filter((share) => !share.name.includes("."));
+  const guaranteed = { [resource]: sum(tops, (share) => share.guaranteed[resource]) };
+  const rows = [{ ...whole, guaranteed }, ...matching.slice(0, MOST_ROWS)];
+  const limit = ({ name }) =>
+    name
+      ? (settings.get(name)?.max[resource] ?? h("span.faint", "–"))
+      : amount(resource, whole.guaranteed[resource]);
   const scale = Math.max(
     ...rows.map((share) =>
       Math.max(
@@ -73,7 +80,9 @@ function tree([whole, ...queues], resource, picked) {
       (share) => bar(share, resource, scale),
       "main wide",
     ],
+    ["State", ({ name }) => settings.has(name) && badge(settings.get(name).state)],
     ["Guaranteed", figure("guaranteed"), "number"],
+    ["Max", limit, "number"],
     ["Fair share", figure("fair_share"), "number"],
     ["Used", figure("used"), "number"],
     ["Borrowed", figure("borrowed"), "number"],
@@ -109,8 +118,10 @@ function tree([whole, ...queues], resource, picked) {
     ),
     !queues.length &&
       empty(
-        "No queues yet",
-        "Each user gets one with their first job. A queue file shares room among teams.",
+        seesEverything() ? "No queues yet" : "No queue is yours to see",
+        maySubmit()
+          ? "Each user gets one with their first job. A queue file shares room among teams."
+          : "Ask an admin for a role in one.",
       ),
   );
 }

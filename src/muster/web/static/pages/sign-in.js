@@ -1,4 +1,4 @@
-import { call, withQuery } from "../lib/api.js";
+import { call, connection, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { change, kept } from "../lib/drawing.js";
 import { sentence } from "../lib/format.js";
@@ -35,6 +35,8 @@ export function signInPage() {
     { key: "sign-in", "aria-busy": false },
     h("div.brand", brand()),
     h("h1", "Sign in"),
+    connection.expired &&
+      h("p", { role: "alert" }, "Your session has expired or was revoked. Your drafts are kept."),
     state.login_url &&
       h(
         "a.button.primary",

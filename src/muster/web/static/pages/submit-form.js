@@ -12,7 +12,7 @@ const FIELDS = {
   command: ["Command", "python train.py --epochs 3", "whole"],
   name: ["Name", "job", "half"],
   queue: ["Queue", "Your own", "half"],
-  replicas: ["Tasks", "1"],
+  replicas: ["Tasks", "1, or such as 2-4"],
   "resources.gpu": ["GPUs per task", "0"],
   "resources.cpu": ["CPUs per task", "1"],
   "resources.memory": ["Memory per task", "Such as 8Gi"],
@@ -24,7 +24,7 @@ const FIELDS = {
   env: ["Variables", "NAME=value, one on each line", "whole"],
 };
 
-export function form(values, problems, edit) {
+export function form(values, problems, warnings, edit) {
   const nameOf = ({ path }) =>
     Object.keys(FIELDS).find((name) => `${path.join(".")}.`.startsWith(`${name}.`));
   const queues = live("/queues", 30).data?.map((queue) => queue.name) ?? [];
@@ -51,6 +51,7 @@ export function form(values, problems, edit) {
     list("queue", leaves),
     list("framework", FRAMEWORKS),
     problemList(others),
+    problemList(warnings ?? [], "waiting"),
   );
 }
 
@@ -101,9 +102,9 @@ function variables(text) {
   return Object.fromEntries(
     lines.map((line) =>
       line
-        .match(/^([^=]*?)\s*(?:=(.*))?$/)
+        .match(/^([^=]*?)\s*(?:=\s*(.*))?$/)
         .slice(1)
-        .map((part) => part ?? null),
+        .map((part) => part?.replace(/^"([^"]*)"$|^'([^']*)'$/, "$1$2") ?? null),
     ),
   );
 }

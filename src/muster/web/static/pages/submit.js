@@ -1,14 +1,16 @@
 // Submits a job from a form or from a file. The server alone judges it.
 
-import { go, query, to, toJob } from "../lib/address.js";
+import { go, query, toJob } from "../lib/address.js";
 import { call, freshKey, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { saveDraft, savedDraft } from "../lib/drafts.js";
 import { change, kept } from "../lib/drawing.js";
 import { me } from "../lib/identity.js";
 import { live } from "../lib/live.js";
 import { choice, chosen } from "../parts/controls.js";
 import { editor, problemsOf } from "../parts/editor.js";
 import { heading } from "../parts/layout.js";
+import { lastList } from "./jobs.js";
 import { field, form, jobOf } from "./submit-form.js";
 
 const MODES = { form: "Form", file: "File" };
@@ -17,33 +19,41 @@ const EXAMPLE =
 
 export function submitPage() {
   const { from } = query();
-  const draft = kept(`draft ${from}`, () => ({
-    values: {},
-    text: null,
-    directory: "",
-    problems: [],
-    key: freshKey(),
-  }));
+  if (!me()) return h("div.placeholder");
+  const [{ user }, name] = [me(), `job ${from ?? ""}`];
+  const blank = { values: {}, text: null, directory: null, key: freshKey(), checked: null };
+  const draft = kept(`draft ${from}`, () => ({ ...blank, problems: [], ...savedDraft(user, name) }));
   const original = from && live(path`/jobs/${from}/file`);
+  const made = from && me().private && live(path`/jobs/${from}/provenance`);
+  const folder = draft.directory ?? made?.data?.directory ?? "";
   const asFile = Boolean(from) || chosen("mode", MODES) === "file";
   const text = asFile
-    ? (draft.text ?? original?.data?.text ?? "")
+    ? (draft.text ?? original?.data?.text ?? fileOf(draft.values))
     : JSON.stringify(jobOf(draft.values));
-  const edit = (fields) => change(draft, { ...fields, key: freshKey(), checked: null });
+  const edit = (fields) => {
+    change(draft, { ...fields, key: freshKey(), checked: null });
+    const { values, text, directory, key } = draft;
+    saveDraft(user, name, { values, text, directory, key });
+  };
+  const discard = () => {
+    saveDraft(user, name, null);
+    change(draft, { ...blank, problems: [] });
+  };
 
   const request = async (submitting) => {
-    const body = { text, directory: draft.directory.trim() || null };
+    const body = { text, directory: folder.trim() || null };
     const warned = checked;
     change(draft, { busy: true, checked: null, problemsInFile: asFile });
     try {
-      // What would be lost of another system's file is shown once before it is submitted.
+      // What it would not get is shown once before it is submitted.
       const verdict =
-        submitting && (warned || !asFile) ? null : await call("POST", "/job-files/check", { body });
+        submitting && warned ? null : await call("POST", "/job-files/check", { body });
       if (submitting && !verdict?.warnings.length) {
         const job = await call("POST", "/job-files", {
           body,
           headers: { "Idempotency-Key": draft.key },
         });
+        saveDraft(user, name, null);
         go(toJob(job.id));
       }
       change(draft, { busy: false, problems: [], checked: verdict });
@@ -67,25 +77,27 @@ export function submitPage() {
   const directory = field(
     "directory",
     ["Folder to run in", "An empty one. Or give a path, such as ~/project", "whole"],
-    draft.directory,
+    folder,
     ofDirectory,
     (value) => edit({ directory: value }),
   );
   return [
     heading(from ? "Run again" : "New job", {
-      above: h("a", { href: to("/jobs") }, "Jobs"),
+      above: h("a", { href: lastList() }, "Jobs"),
       beside: !from && choice("Way to describe it", "mode", MODES),
     }),
     h(
       "form.card.submit",
       { onsubmit, novalidate: true },
-      asFile ? file(text, ofJob, checked?.warnings, edit) : form(draft.values, ofJob, edit),
+      asFile
+        ? file(text, ofJob, checked?.warnings, edit)
+        : form(draft.values, ofJob, checked?.warnings, edit),
       me()?.private && h("div.fields", directory),
       h(
         "footer",
         h(
           "button.primary",
-          { disabled: draft.busy },
+          { disabled: draft.busy || made?.loading },
           checked?.warnings?.length ? "Submit anyway" : "Submit",
         ),
         h(
@@ -93,10 +105,17 @@ export function submitPage() {
           { type: "button", disabled: draft.busy, onclick: () => request(false) },
           "Check",
         ),
+        savedDraft(user, name) &&
+          h("button.link", { type: "button", onclick: discard }, "Discard the draft"),
         h("span.accepted", { role: "status" }, checked && acceptance(checked)),
       ),
     ),
   ];
+}
+
+function fileOf(values) {
+  const fields = Object.entries(jobOf(values)).filter(([, value]) => value);
+  return fields.map(([name, value]) => `${name}: ${JSON.stringify(value)}\n`).join("");
 }
 
 function acceptance({ format }) {

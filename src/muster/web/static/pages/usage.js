@@ -1,24 +1,20 @@
 // Hours and cost by team, queue or user.
 
-import { here, query } from "../lib/address.js";
+import { go, here, query } from "../lib/address.js";
 import { download, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { counted, money, number, percent, seconds, sum } from "../lib/format.js";
+import { counted, fullTime, money, number, percent, seconds, sum } from "../lib/format.js";
 import { live } from "../lib/live.js";
+import { isoDate, periodOf, PERIODS } from "../lib/periods.js";
 import { frame } from "../parts/chart.js";
 import { choice, chosen, queueMenu, toolbar } from "../parts/controls.js";
 import { icon } from "../parts/icons.js";
 import { card, empty, figures, heading, legend, loaded, meter, table } from "../parts/layout.js";
+import { userLink } from "../parts/mentions.js";
 import { act } from "../parts/overlays.js";
 
 const DAY = 86400;
-const PERIODS = {
-  "7d": "Week",
-  "14d": "2 weeks",
-  "30d": "30 days",
-  "90d": "90 days",
-  "365d": "Year",
-};
+const MOST_DAYS = 400;
 const GROUPS = { team: "Team", queue: "Queue", user: "User" };
 const MEASURES = { cost: "Cost", gpu_hours: "GPU hours", cpu_hours: "CPU hours" };
 const COLOURS = 6; // the last stands for all the rest
@@ -32,14 +28,38 @@ const dayName = new Intl.DateTimeFormat(undefined, {
 export function usagePage() {
   const { queue } = query();
   const [group, period] = [chosen("by", GROUPS), chosen("period", PERIODS, "14d")];
-  const days = parseInt(period);
-  const since = (Math.floor(seconds() / DAY) + 1 - days) * DAY;
+  const { days, ...dates } = periodOf(period, query().from, query().to);
+  const [first, last] = [dates.first, dates.last].map(isoDate);
+  const timezone = Intl.DateTimeFormat().resolvedOptions().timeZone;
   const by = group === "user" ? "user" : "queue";
   const filter = { by, queue, depth: group === "team" ? 1 : null };
-  const overview = live(withQuery("/usage/overview", { ...filter, days }), 60, "usage");
-  const csv = () =>
-    act(() => download(withQuery("/usage", { ...filter, since, format: "csv" }), "usage.csv"));
-  const draw = ({ report, days: daily, all_rows: count }) => {
+  const address = withQuery("/usage/overview", { ...filter, days, last, timezone });
+  const overview = live(address, 60, "usage");
+  const csv = () => {
+    const [since, until] = [overview.data.report.since, overview.data.report.until].map(seconds);
+    const address = withQuery("/usage", { ...filter, since, until, format: "csv" });
+    act(() => download(address, `usage-${first}-to-${last}.csv`));
+  };
+  const date = (label, name, value) => {
+    // One date takes the other along, if the period would be longer than a report can be.
+    const onchange = ({ target: { value } }) => {
+      const dates = { from: first, to: last, [name]: value };
+      const fits = periodOf(period, dates.from, dates.to).days <= MOST_DAYS;
+      if (value >= "2000") go(here(fits ? dates : { from: value, to: value }), { replace: true });
+    };
+    return h("input", { type: "date", "aria-label": label, value, onchange });
+  };
+  const periods = h(
+    "select",
+    {
+      "aria-label": "Period",
+      value: query().from ? "" : period,
+      onchange: ({ target }) => go(here({ period: target.value, from: null, to: null })),
+    },
+    Object.entries(PERIODS).map(([value, [text]]) => h("option", { value }, text)),
+    query().from && h("option", { value: "" }, "These dates"),
+  );
+  const draw = ({ report, days: daily, all_rows: count, ...calendar }) => {
     const { rows, total, currency } = report;
     if (!rows.length)
       return h(
@@ -58,14 +78,24 @@ export function usagePage() {
       );
     return [
       totals(total, currency),
-      card("By day, in UTC", choice("Measure", "measure", measures), byDay(daily, report, measure)),
+      card("By day", choice("Measure", "measure", measures), byDay(daily, report, calendar, measure)),
       h("section.card", breakdown(rows, total, measure, group, currency), more),
+      h("p.muted", `From ${fullTime(seconds(report.since))} until ${fullTime(seconds(report.until))}.`),
     ];
   };
   return [
-    heading("Usage", { actions: h("button", { onclick: csv }, icon("download"), "CSV") }),
+    heading("Usage", {
+      actions: h(
+        "button",
+        { onclick: csv, disabled: overview.loading || !overview.data },
+        icon("download"),
+        "CSV",
+      ),
+    }),
     toolbar(
-      choice("Period", "period", PERIODS, period),
+      periods,
+      date("First day", "from", first),
+      date("Last day", "to", last),
       choice("Group by", "by", GROUPS),
       queueMenu(),
     ),
@@ -98,9 +128,9 @@ function totals(total, currency) {
   );
 }
 
-function byDay(rows, report, measure) {
-  const since = seconds(report.since);
-  const count = (seconds(report.until) - since) / DAY;
+function byDay(rows, report, { first, last }, measure) {
+  const since = seconds(first);
+  const count = (seconds(last) - since) / DAY + 1;
   const names = report.rows
     .slice(0, COLOURS)
     .map((row, rank) => (rank < COLOURS - 1 ? nameOf(row) : ""));
@@ -153,7 +183,7 @@ function breakdown(rows, total, measure, group, currency) {
   const columns = [
     [
       GROUPS[group],
-      (row) => (row.queue ? h("a.name", { href: closer(row) }, row.queue) : h("b", row.user)),
+      (row) => (row.queue ? h("a.name", { href: closer(row) }, row.queue) : userLink(row.user)),
       "clipped",
     ],
     ["Share", share, "fill wide"],

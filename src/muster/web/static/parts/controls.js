@@ -38,13 +38,16 @@ export function queueMenu() {
   ]);
 }
 
-export function search(label, name) {
+export function search(label, name, onenter) {
+  const onkeydown = ({ key }) => {
+    if (key === "Enter") onenter?.();
+  };
   const oninput = (event) => go(choose(name, event.target.value), { replace: true });
   const input = { type: "search", placeholder: label, "aria-label": label, spellcheck: "false" };
   return h(
     "label.search",
     icon("search"),
-    h("input", { ...input, value: query()[name] ?? "", oninput }),
+    h("input", { ...input, value: query()[name] ?? "", oninput, onkeydown }),
   );
 }
 

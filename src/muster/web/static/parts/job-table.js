@@ -4,6 +4,7 @@ import { here, query, toJob } from "../lib/address.js";
 import { h } from "../lib/dom.js";
 import { counted, duration, number, resources, seconds, sentence } from "../lib/format.js";
 import { badge, meter, table, when } from "./layout.js";
+import { queueLink, told, userLink } from "./mentions.js";
 
 export const STATE_FILTERS = {
   "": "All",
@@ -20,16 +21,30 @@ export const statesFor = (filter) => STATES[filter] ?? filter;
 export const isFinished = (job) => Boolean(job.finished_at);
 export const jobLink = (job) => h("a.name", { href: toJob(job.id) }, job.name);
 const isWaiting = (job) => STATES.waiting.includes(job.state);
-export const runTime = (job) =>
-  job.started_at && !isWaiting(job)
-    ? duration(seconds(job.finished_at) - seconds(job.started_at))
-    : null;
 
-export function progress({ total, succeeded, failed, running, cancelled, skipped }) {
+export function runTime(job) {
+  if (!job.started_at) return null;
+  if (job.run_seconds != null)
+    return duration(job.run_seconds + seconds() - seconds(job.running_since));
+  return isWaiting(job) ? null : duration(seconds(job.finished_at) - seconds(job.started_at));
+}
+
+export function shownState({ state, reason, not_run }) {
+  if (not_run) return "not_run";
+  const unneeded = state === "cancelled" && reason.match(/^(skipped|stopped early)/);
+  return unneeded ? unneeded[0].replace(" ", "_") : state;
+}
+
+export const valuesOf = (job) =>
+  Object.entries(job.values)
+    .map(([name, value]) => `${name}=${value}`)
+    .join(" ");
+
+export function progress({ total, succeeded, failed, running, cancelled, skipped, not_run }) {
   const parts = [
     ["tone-good", succeeded],
-    ["tone-bad", failed],
-    ["tone-over", cancelled + skipped],
+    ["tone-bad", failed - not_run],
+    ["tone-over", cancelled + skipped + not_run],
     ["tone-running", running],
   ];
   return h("span.progress", meter(total, ...parts), `${number(succeeded)} of ${number(total)}`);
@@ -47,22 +62,20 @@ export function size(job) {
 }
 
 function identity(job) {
-  const values = Object.entries(job.values)
-    .map(([name, value]) => `${name}=${value}`)
-    .join(" ");
-  const reason = ["queued", "suspended", "failed"].includes(job.state) && sentence(job.reason);
+  const troubled = ["queued", "suspended", "failed"].includes(job.state) || job.members?.failed > 0;
   return [
     h(
       "div.line",
       jobLink(job),
       job.kind !== "job" && h("span.tag", job.kind),
-      h("code.muted.wide", values || job.id),
+      h("code.muted.wide", job.id),
     ),
-    reason && h("div.reason", { title: reason }, reason),
+    valuesOf(job) && h("div.values", h("code.muted", valuesOf(job))),
+    troubled && h("div.reason", { title: sentence(job.reason) }, told(job.reason)),
   ];
 }
 
-export function jobTable(jobs, { sortable = false } = {}) {
+export function jobTable(jobs, { sortable = false, selected } = {}) {
   const { sort = "newest" } = query();
   const sorter = (title, arrows, next) => {
     const href = here({ sort: next, cursor: null });
@@ -81,15 +94,17 @@ export function jobTable(jobs, { sortable = false } = {}) {
     sort === "newest" ? "oldest" : "newest",
   );
   const columns = [
+    selected?.column,
     [sorter("Job", { name: " ↑" }, "name"), identity, "main"],
-    ["State", (job) => badge(job.state)],
-    ["User", (job) => job.user, "wide clipped"],
-    ["Queue", (job) => job.queue, "wide clipped"],
+    ["State", (job) => badge(shownState(job))],
+    ["User", (job) => userLink(job.user), "wide clipped"],
+    ["Queue", (job) => queueLink(job.queue), "wide clipped"],
     ["Size", size, "wide"],
     ["Ran for", (job) => runTime(job) ?? "–", "number wide"],
     [byTime, (job) => when(job.submitted_at), "number"],
+    ["Ended", (job) => (job.finished_at ? when(job.finished_at) : "–"), "number wide"],
   ];
-  return table(columns, jobs, (job) => ({ key: job.id, class: "leads" }));
+  return [table(columns, jobs, (job) => ({ key: job.id, class: "leads" })), selected?.bar];
 }
 
 export function pager(page) {

@@ -71,6 +71,6 @@ document.addEventListener("keydown", (event) => {
 
 // All of a row leads where its first link does.
 document.addEventListener("click", ({ target }) => {
-  if (target.closest("a, button") || !getSelection().isCollapsed) return;
+  if (target.closest("a, button, .pick") || !getSelection().isCollapsed) return;
   target.closest("tr.leads")?.querySelector("a").click();
 });

@@ -9,7 +9,7 @@ const TONES = {
   waiting: ["queued", "preempted", "deferred", "draining", "cordoned", "drained", "set_aside"],
   paused: ["suspended", "closed"],
   good: ["succeeded", "ready", "healthy", "open"],
-  over: ["cancelled", "stopped", "resized", "replaced", "skipped"],
+  over: ["cancelled", "stopped", "resized", "replaced", "skipped", "not_run", "stopped_early"],
 };
 
 export const toneOf = (state) =>

@@ -22,11 +22,11 @@ export function notify(text, tone = "good") {
   setTimeout(() => notice.remove(), NOTICE_FOR);
 }
 
-/** Does something that needs no question, and tells how it went. */
+/** Does something that needs no question, and tells what `success` makes of the reply. */
 export async function act(action, success) {
   try {
-    await action();
-    if (success) notify(success);
+    const reply = await action();
+    if (success) notify(success(reply));
   } catch (error) {
     notify(sentence(error.message), "bad");
   }
@@ -41,9 +41,9 @@ export function ask({ title, content, confirm, danger, action, success }) {
     const fields = Object.fromEntries(new FormData(event.target));
     draw({ busy: true });
     try {
-      await action(fields);
+      const reply = await action(fields);
       dialog.close();
-      if (success) notify(success);
+      if (success) notify(success(reply));
       refreshAll();
     } catch (error) {
       draw({

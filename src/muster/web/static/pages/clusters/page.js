@@ -1,6 +1,6 @@
 // Every cluster, as a map of its racks.
 
-import { query } from "../../lib/address.js";
+import { go, here, query } from "../../lib/address.js";
 import { withQuery } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { memo } from "../../lib/drawing.js";
@@ -8,7 +8,8 @@ import { counted, number, percent, sentence } from "../../lib/format.js";
 import { dispensable, live } from "../../lib/live.js";
 import { choice, chosen, menu, search, toolbar } from "../../parts/controls.js";
 import { badge, callout, empty, figures, heading, legend, loaded } from "../../parts/layout.js";
-import { nodePanel, rackPanel } from "./panels.js";
+import { idleJobs } from "./idle.js";
+import { kindOf, nodePanel, rackPanel } from "./panels.js";
 import { KINDS, rackCard } from "./rack.js";
 import { survey } from "./survey.js";
 
@@ -37,7 +38,7 @@ export function clustersPage() {
     const picked = whole.racks.find(
       (each) => each.name === (rack ?? "") && each.cluster === cluster,
     );
-    const panel = node ? nodePanel(node) : picked && rackPanel(picked, data.by);
+    const panel = node ? nodePanel(node, remote.data ?? []) : picked && rackPanel(picked, data.by);
     const racks = memo("racks", [whole, q, lens, node, picked, remote.data], () =>
       clusters(whole, data.by, remote.data ?? [], {
         q: q.trim().toLowerCase(),
@@ -49,7 +50,12 @@ export function clustersPage() {
     return [
       totals(whole),
       toolbar(
-        search("Find a node or a rack", "q"),
+        search("Find a node, a rack or a GPU model", "q", () => {
+          const [word, names] = [q.trim().toLowerCase(), whole.racks.flatMap((each) => each.nodes)];
+          const found = names.filter((name) => word && name.toLowerCase().includes(word));
+          const node = found.find((name) => name.toLowerCase().split("@")[0] === word) ?? found[0];
+          if (node) go(here({ node }));
+        }),
         choice("Show", "show", LENSES),
         data.labels.length > 1 &&
           menu(
@@ -59,6 +65,7 @@ export function clustersPage() {
             data.by,
           ),
       ),
+      lens === "idle" && idleJobs(),
       legend(...Object.entries(KINDS).filter(([kind]) => whole.kinds.has(kind))),
       h("div.map", { class: panel && "with-panel" }, racks, panel),
     ];
@@ -101,7 +108,7 @@ function totals({ nodes, out, gpus, count, wholeNodes, held, cpu }) {
       percent(free ? count.fragment / free : 0),
       `${number(count.fragment)} free on nodes in use`,
     ],
-    ["Idle GPUs", number(count.idle), "Taken, but under 5% busy"],
+    ["Idle GPUs", number(count.idle), h("a", { href: here({ show: "idle" }) }, "Taken, but under 5% busy")],
     ["Reserved GPUs", number(count.reserved), `Room is held on ${counted(held, "node")}`],
   );
 }
@@ -109,7 +116,10 @@ function totals({ nodes, out, gpus, count, wholeNodes, held, cpu }) {
 function clusters(whole, by, statuses, view) {
   const wanted = (rack) =>
     (!view.lens || rack.kinds.has(view.lens)) &&
-    (!view.q || [rack.name, ...rack.nodes].some((name) => name.toLowerCase().includes(view.q)));
+    (!view.q ||
+      [rack.name, ...rack.gpu_models, ...rack.nodes].some((name) =>
+        name.toLowerCase().includes(view.q),
+      ));
   const dense = whole.nodes >= DENSE_FROM;
   const section = ([name, racks]) => {
     const status = statuses.find((each) => each.name === name);
@@ -121,7 +131,12 @@ function clusters(whole, by, statuses, view) {
       "h2",
       name,
       status && badge(status.state),
-      h("span.muted", size, status?.version && ` · Kubernetes ${status.version}`),
+      h(
+        "span.muted",
+        size,
+        status && ` · ${kindOf(status)} ${status.version.replace(/^slurm(-wlm)? /i, "")}`,
+        status && kindOf(status) !== "Kubernetes" && ". Only Muster's jobs are shown",
+      ),
     );
     return h(
       "section",

@@ -9,11 +9,18 @@ import { live } from "../../lib/live.js";
 import { icon } from "../../parts/icons.js";
 import { jobLink } from "../../parts/job-table.js";
 import { badge, facts, loaded, table } from "../../parts/layout.js";
-import { act, ask } from "../../parts/overlays.js";
+import { told, userLink } from "../../parts/mentions.js";
+import { act } from "../../parts/overlays.js";
+import { drain, drainFacts } from "./drain.js";
+import { idleFeed } from "./idle.js";
 import { KINDS, rackName } from "./rack.js";
 import { kindsOf } from "./survey.js";
 
 const MOST_ROWS = 200;
+
+export const kindOf = ({ spec }) => (spec.slurm ? "Slurm" : spec.yarn ? "YARN" : "Kubernetes");
+
+const stateOf = (state, isEmpty) => badge(state === "draining" && isEmpty ? "drained" : state);
 
 function panel(title, leaving, ...content) {
   const close = h("a.button.quiet", { href: here(leaving), "aria-label": "Close" }, icon("close"));
@@ -36,7 +43,7 @@ export function rackPanel(rack, by) {
   const columns = [
     ["Node", (i) => h("a.name", { href: here({ node: rack.nodes[i] }) }, rack.nodes[i]), "main"],
     ["Taken", (i) => (rack.gpus[i] ? strip(rack.cells[i]) : `${rack.cpu[i]}% CPU`)],
-    ["State", (i) => badge(rack.states[i])],
+    ["State", (i) => stateOf(rack.states[i], !rack.cpu[i] && !/[bis]/.test(rack.gpus[i]))],
   ];
   const more =
     rack.nodes.length > MOST_ROWS &&
@@ -50,13 +57,15 @@ export function rackPanel(rack, by) {
   );
 }
 
-export function nodePanel(name) {
+export function nodePanel(name, clusters) {
+  const isIdle = (job) =>
+    idleFeed().data?.some((each) => each.job.id === job.id && each.nodes.includes(name));
   const jobList = (title, jobs) =>
     jobs.length > 0 &&
     table(
       [
-        [title, jobLink, "main"],
-        ["User", (job) => job.user, "clipped"],
+        [title, (job) => [jobLink(job), " ", isIdle(job) && h("span.tag", "idle GPU")], "main"],
+        ["User", (job) => userLink(job.user), "clipped"],
       ],
       jobs,
       () => ({ class: "leads" }),
@@ -72,17 +81,31 @@ export function nodePanel(name) {
     ];
     const ordered = node.state === "draining" || node.state === "set_aside" || node.reason;
     const resume = () =>
-      act(() => call("POST", path`/nodes/${node.name}/resume`), `${node.name} is back in service.`);
-    const action = ordered
-      ? h("button", { onclick: resume }, "Resume")
-      : h("button", { onclick: () => drain(node.name) }, "Drain");
+      act(
+        async () => {
+          await call("POST", path`/nodes/${node.name}/resume`);
+          return call("GET", path`/nodes/${node.name}`);
+        },
+        ({ node }) => `${node.name} is ${node.state}.`,
+      );
+    const draining = node.state === "draining";
+    const cluster = clusters.find((each) => each.name === node.cluster);
+    // Slurm and YARN choose their nodes themselves, whatever Muster drains.
+    const placed = !cluster || kindOf(cluster) === "Kubernetes";
+    const action = [
+      placed &&
+        (draining || !ordered) &&
+        h("button", { onclick: () => drain(node) }, draining ? "Deadline" : "Drain"),
+      ordered && h("button", { onclick: resume }, "Resume"),
+    ];
     return [
       h(
         "div.padded.stack",
-        h("div.toolbar", badge(node.state), isAdmin() && h("span.push", action)),
-        node.reason && h("p", sentence(node.reason)),
+        h("div.toolbar", stateOf(node.state, !node.tasks), isAdmin() && h("span.push.actions", action)),
+        node.reason && h("p", told(node.reason)),
         gpus && strip(kindsOf(gpus, node.state)),
       ),
+      drainFacts(node),
       facts(...taken, ["Tasks", `${node.tasks}`], ["Cluster", node.cluster]),
       labels.length > 0 &&
         h(
@@ -94,26 +117,4 @@ export function nodePanel(name) {
     ];
   };
   return panel(name, { node: null }, loaded(live(path`/nodes/${name}`, 3), draw));
-}
-
-function drain(name) {
-  const input = (label, name, placeholder) =>
-    h("label.field", label, h("input", { name, placeholder, autocomplete: "off" }));
-  ask({
-    title: `Drain ${name}?`,
-    content: [
-      h(
-        "p",
-        "With a deadline, tasks that are still there then are preempted. Without one, they finish and nothing new starts.",
-      ),
-      input("Deadline", "deadline", "None, or such as 2h"),
-      input("Reason", "reason", "New firmware"),
-    ],
-    confirm: "Drain the node",
-    success: `${name} is draining.`,
-    action: ({ deadline, reason }) =>
-      call("POST", path`/nodes/${name}/drain`, {
-        body: { deadline: deadline.trim() || null, reason },
-      }),
-  });
 }

@@ -3,6 +3,7 @@
 import { go, to, toJob } from "../../lib/address.js";
 import { call, freshKey, path } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
+import { counted } from "../../lib/format.js";
 import { mayManage, maySubmit, owns } from "../../lib/identity.js";
 import { isFinished } from "../../parts/job-table.js";
 import { act, ask } from "../../parts/overlays.js";
@@ -10,7 +11,16 @@ import { act, ask } from "../../parts/overlays.js";
 const post = (job, action, options) => call("POST", path`/jobs/${job.id}/${action}`, options);
 const button = (label, onclick) => h("button", { key: label, onclick }, label);
 
+function outcome({ name, state, reason, tasks }) {
+  const running = tasks.filter((task) => ["starting", "running"].includes(task.state)).length;
+  const steady = state === "running" && !reason;
+  if (state === "succeeded" || state === "failed") return `${name} had already ${state}.`;
+  return steady ? `${name} has ${counted(running, "task")}.` : `${name} is ${state}: ${reason}.`;
+}
+
 export function actions(job) {
+  if (job.external)
+    return !isFinished(job) && mayManage(job) && button("Cancel", () => cancel(job));
   if (isFinished(job)) {
     const partly =
       job.members?.succeeded > 0 && job.state !== "succeeded" && job.kind !== "schedule";
@@ -19,7 +29,7 @@ export function actions(job) {
       maySubmit() && h("a.button", { href: to("/submit", { from: job.id }) }, "Run again"),
     ];
   }
-  const resume = () => act(() => post(job, "resume"), `${job.name} is back in its queue.`);
+  const resume = () => act(() => post(job, "resume"), outcome);
   return (
     mayManage(job) && [
       !job.members && button("Scale", () => scale(job)),
@@ -39,6 +49,7 @@ function cancel(job) {
     confirm: "Cancel the job",
     danger: true,
     action: () => post(job, "cancel"),
+    success: outcome,
   });
 }
 
@@ -51,6 +62,7 @@ function suspend(job) {
     ),
     confirm: "Suspend the job",
     action: () => post(job, "suspend"),
+    success: outcome,
   });
 }
 
@@ -60,9 +72,7 @@ function rerun(job) {
     title: `Run the rest of ${job.name} again?`,
     content: h(
       "p",
-      "The members that did not succeed become a new job. It gets no folder and no variables from your shell; for those, use ",
-      h("code", `muster rerun ${job.id}`),
-      ".",
+      "The members that did not succeed become a new job. It has the first run's folder and variables, with the code that is there now. Pods get the code that they had.",
     ),
     confirm: "Run them",
     action: async () => go(toJob((await post(job, "rerun", options)).id)),
@@ -90,14 +100,7 @@ function scale(job) {
       ),
     ],
     confirm: "Scale the job",
-    success: `${job.name} has its new size.`,
-    action: async (fields) => {
-      for (const [role] of sizes.filter(([role, before]) => fields[role].trim() !== before)) {
-        const [, min, max] = fields[role].match(/^\s*(\d+)\s*[-–]\s*(\d+)\s*$/) ?? [];
-        await post(job, "scale", {
-          body: { role, replicas: max ? { min, max } : fields[role].trim() },
-        });
-      }
-    },
+    success: outcome,
+    action: (roles) => post(job, "scale", { body: { roles } }),
   });
 }

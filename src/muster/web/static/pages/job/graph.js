@@ -4,7 +4,7 @@ import { toJob } from "../../lib/address.js";
 import { h } from "../../lib/dom.js";
 import { sum } from "../../lib/format.js";
 import { icon } from "../../parts/icons.js";
-import { runTime } from "../../parts/job-table.js";
+import { runTime, shownState } from "../../parts/job-table.js";
 import { stateName, toneOf } from "../../parts/layout.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN] = [156, 52, 204, 68];
@@ -60,7 +60,7 @@ function edge({ kind, step: from }, to) {
 }
 
 function box({ name, job, needs, x, y }) {
-  const state = job?.reason.startsWith("skipped") ? "skipped" : (job?.state ?? "queued");
+  const state = job ? shownState(job) : "queued";
   const after = needs.map((need) => `${need.kind.replace("_", " ")}: ${need.step.name}`).join("\n");
   const style = { left: `${x}px`, top: `${y}px`, width: `${WIDTH}px`, height: `${HEIGHT}px` };
   const remark = [stateName(state), job && runTime(job)].filter(Boolean).join(" · ");

@@ -18,7 +18,8 @@ export function links(job) {
   if (!owns(job)) return [];
   const lenders = (board) => Object.values(board.spec.checkpoints_of ?? {});
   const boards = running("tensorboard").filter(
-    (board) => job.started_at && lenders(board).some((id) => id === job.id || id === "*"),
+    (board) =>
+      job.started_at && lenders(board).some((id) => `${id}-`.startsWith(`${job.id}-`) || id === "*"),
   );
   const histories = job.spec.framework === "spark" ? running("spark-history") : [];
   const others = [boards[0], histories[0]].filter((other) => other && other.id !== job.id);

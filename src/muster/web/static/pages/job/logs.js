@@ -1,15 +1,18 @@
 // A job's output as it comes, with search.
 
 import { query } from "../../lib/address.js";
-import { save } from "../../lib/api.js";
+import { download, path, withQuery } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { change, kept, memo } from "../../lib/drawing.js";
 import { counted, number, sentence } from "../../lib/format.js";
-import { runsOf } from "../../lib/terminal.js";
+import { live } from "../../lib/live.js";
+import { plain, runsOf } from "../../lib/terminal.js";
 import { MOST_LINES, Transcript } from "../../lib/transcript.js";
 import { menu, search, toolbar } from "../../parts/controls.js";
 import { icon } from "../../parts/icons.js";
 import { empty } from "../../parts/layout.js";
+import { told } from "../../parts/mentions.js";
+import { act } from "../../parts/overlays.js";
 
 const ROW = 20; // pixels, as in the style sheet
 const ROWS = 160; // that are in the page at one time
@@ -26,20 +29,25 @@ export function logsTab(job) {
   const one = task && task !== "*";
   const sources = one ? 1 : job.members?.total || names.length || 1;
   const name = `log ${job.id} ${task} ${attempt} ${depth}`;
-  const tail = Math.ceil((depth ? MOST_LINES : FIRST_LINES) / sources);
-  const log = kept(name, () => new Transcript(job.id, { task: one ? task : null, attempt, tail }));
-  const lines = memo("matching lines", [log, log.version, q], () =>
-    log.lines.filter((line) => !q || line.text.toLowerCase().includes(q.toLowerCase())),
+  const tail = Math.ceil((depth ? MOST_LINES : FIRST_LINES) / (job.members?.total || 1));
+  const selected = { task: one ? task : null, attempt };
+  const log = kept(name, () => new Transcript(job.id, { ...selected, tail, share_tail: true }));
+  const whole = path`/jobs/${job.id}/log`;
+  const matches = withQuery(`${whole}/matches`, { ...selected, text: q });
+  const found = q && live(matches, job.finished_at ? Infinity : 3, `matches ${name} ${job.state}`);
+  const lines = memo("matching lines", [log, log.version, q, found.data], () =>
+    q
+      ? (found.data?.matches ?? []).map((line, i) => ({ ...line, number: i, text: plain(line.text) }))
+      : [...log.lines],
   );
 
   const attempts = [
     ...new Set([...job.earlier_attempts, ...job.tasks].map((each) => each.attempt).filter(Boolean)),
   ];
-  const asText = () =>
-    new Blob(lines.map((line) => `${sources > 1 ? `[${line.task}] ` : ""}${line.text}\n`));
   const status = q
-    ? `${counted(lines.length, "match", "matches")} in ${counted(log.lines.length, "line")}`
-    : counted(lines.length, "line");
+    ? found.data && searched(found.data)
+    : `${counted(lines.length, "line")}${log.cut ? ". Earlier ones are left out; Search and Save cover them" : ""}`;
+  const save = () => act(() => download(withQuery(whole, selected), `${job.name}.log`));
   return [
     toolbar(
       search("Search the log", "q"),
@@ -67,7 +75,7 @@ export function logsTab(job) {
       ),
       h(
         "button",
-        { onclick: () => save(asText(), `${job.name}.log`), disabled: !lines.length },
+        { onclick: save, disabled: !job.started_at },
         icon("download"),
         "Save",
       ),
@@ -79,15 +87,23 @@ export function logsTab(job) {
           q,
           sources > 1 || attempts.length > 1,
         )
-      : nothing(log, q),
+      : nothing(job, found || log, q),
   ];
 }
 
-function nothing(log, q) {
+function searched({ matches, count, lines, is_partial }) {
+  const where = `${is_partial ? "the first " : ""}${counted(lines, "line")}`;
+  const shown = matches.length < count ? `. The first ${number(matches.length)} are shown` : "";
+  return `${counted(count, "match", "matches")} in ${where}${shown}`;
+}
+
+function nothing(job, log, q) {
+  if (!job.started_at && job.reason)
+    return h("section.card", empty("It has not started", told(job.reason)));
   if (log.loading) return h("div.placeholder");
   if (log.error)
     return h("section.card", empty("The log could not be read", sentence(log.error.message)));
-  const [title, help] = log.lines.length
+  const [title, help] = q
     ? ["No line matches", `None has “${q}”.`]
     : ["No output", log.ended ? "It printed nothing." : "Lines show here as they are written."];
   return h("section.card", empty(title, help));

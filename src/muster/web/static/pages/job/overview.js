@@ -1,6 +1,6 @@
 // How a job stands, and how it came to.
 
-import { to, toJob } from "../../lib/address.js";
+import { toJob } from "../../lib/address.js";
 import { path, withQuery } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import {
@@ -14,10 +14,13 @@ import {
   sentence,
 } from "../../lib/format.js";
 import { dispensable, live } from "../../lib/live.js";
-import { jobLink, runTime, size } from "../../parts/job-table.js";
+import { jobLink, runTime, shownState, size, valuesOf } from "../../parts/job-table.js";
 import { callout, card, facts, toneOf } from "../../parts/layout.js";
+import { linked, queueLink, told, userLink } from "../../parts/mentions.js";
 import { styled } from "./logs.js";
 import { members } from "./members.js";
+import { provenance } from "./provenance.js";
+import { metrics, results } from "./results.js";
 import { tasks } from "./tasks.js";
 import { timeline } from "./timeline.js";
 
@@ -35,15 +38,17 @@ export function overviewTab(job) {
       ),
     ),
     h("section.card", details(job)),
+    job.kind === "array" ? results(job) : job.kind === "job" && metrics(job),
     job.members ? members(job) : [tasks(job), timeline(job)],
+    provenance(job),
     history(job),
   ];
 }
 
 function standing(job) {
   if (job.state === "queued" && job.kind !== "schedule") return waiting(job);
-  const told = job.state === "succeeded" || (job.state === "failed" && job.failure);
-  return job.reason && !told && callout(toneOf(job.state), sentence(job.reason));
+  const known = job.state === "succeeded" || (job.state === "failed" && job.failure);
+  return job.reason && !known && callout(toneOf(shownState(job)), told(job.reason));
 }
 
 function waiting(job) {
@@ -57,7 +62,7 @@ function waiting(job) {
   return callout(
     "waiting",
     "Why it waits",
-    h("p", sentence(job.reason)),
+    h("p", told(job.reason)),
     facts(
       [
         "Expected start",
@@ -65,7 +70,7 @@ function waiting(job) {
           ? basis && [expected, h("span.muted", start ? sentence(basis) : basis)]
           : "Working it out…",
       ],
-      ["What would start it", why?.remedy && sentence(why.remedy)],
+      ["What would start it", why?.remedy && told(why.remedy)],
       [
         "Ahead of it",
         why?.ahead.length && why.ahead.map((other, i) => [i > 0 && ", ", jobLink(other)]),
@@ -97,23 +102,26 @@ function details(job) {
   const { framework, image, retries, timeout, schedule } = job.spec;
   const zone = schedule?.timezone ? ` (${schedule.timezone})` : "";
   return facts(
-    ["User", h("a", { href: to("/jobs", { user: job.user }) }, job.user)],
-    ["Queue", h("a", { href: to("/queues", { queue: job.queue }) }, job.queue)],
+    ["Values", valuesOf(job) && h("code", valuesOf(job))],
+    ["User", userLink(job.user)],
+    ["Queue", queueLink(job.queue)],
+    ["From Kubernetes", job.namespace && `Namespace ${job.namespace}`],
     ["Submitted", h("time", { title: fullTime(submitted) }, clock(submitted))],
     [
       "Waited",
       job.kind !== "schedule" && duration(seconds(job.started_at ?? job.finished_at) - submitted),
     ],
     ["Ran for", runTime(job)],
+    ["Ended", job.finished_at && clock(seconds(job.finished_at))],
     ["Timeout", timeout],
     [job.members ? "Members" : "Asks for", job.members ? size(job) : resources(job.resources)],
     ["Schedule", schedule && h("code", schedule.cron + zone)],
     ["Priority", job.priority],
     ["Retries", retries && `${job.retries_used} of ${retries}`],
     ["Preemptions", job.preemptions && number(job.preemptions)],
-    ["Exit code", job.exit_code],
+    ["Exit code", job.started_at && job.exit_code],
     ["Framework", framework],
-    ["Image", image],
+    ["Image", !job.warnings.some((text) => text.startsWith(`the image ${image} `)) && image],
   );
 }
 
@@ -123,7 +131,7 @@ function history({ events }) {
       "li",
       h("time", { title: fullTime(seconds(at)) }, clock(seconds(at), { exact: true })),
       h("b", sentence(kind)),
-      h("span", message),
+      h("span", linked(message)),
     );
   const more =
     events.length > MOST_EVENTS &&

@@ -1,13 +1,14 @@
 // One job: its heading and its tabs.
 
-import { to, toJob } from "../../lib/address.js";
+import { toJob } from "../../lib/address.js";
 import { path } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
 import { kept } from "../../lib/drawing.js";
 import { live } from "../../lib/live.js";
 import { editor } from "../../parts/editor.js";
-import { isFinished } from "../../parts/job-table.js";
+import { isFinished, shownState } from "../../parts/job-table.js";
 import { badge, heading, loaded } from "../../parts/layout.js";
+import { lastList } from "../jobs.js";
 import { actions } from "./actions.js";
 import { links } from "./links.js";
 import { logsTab } from "./logs.js";
@@ -25,7 +26,7 @@ export function jobPage(id, tab = "") {
   const seen = kept(`job ${id}`);
   const status = live(path`/jobs/${id}`, seen.finished ? 30 : 2);
   const job = status.data;
-  const all = h("a", { href: to("/jobs") }, "Jobs");
+  const all = h("a", { href: lastList() }, "Jobs");
   if (!job) return [heading(id, { above: all }), loaded(status)];
 
   seen.finished = isFinished(job);
@@ -41,7 +42,7 @@ export function jobPage(id, tab = "") {
         job.member_of && h("a", { href: toJob(job.member_of) }, job.member_of),
         h("code", job.id),
       ],
-      beside: [badge(job.state), job.kind !== "job" && h("span.tag", job.kind)],
+      beside: [badge(shownState(job)), job.kind !== "job" && h("span.tag", job.kind)],
       actions: [links(job), actions(job)],
     }),
     h("nav.tabs", { "aria-label": "Parts of the job" }, tabs),

@@ -1,12 +1,13 @@
 """Chromium, and visitors whose pages must log no error."""
 
+import os
 import re
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = 90_000  # milliseconds
+PATIENCE = int(os.environ.get("P", 90_000))
 
 
 class Visitor:
@@ -51,11 +52,15 @@ class Visitor:
 # Not for the session: while Playwright runs, no other test could start an event loop.
 @pytest.fixture(scope="module")
 def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+    firefox = os.environ.get("MUSTER_TEST_FIREFOX")  # a program to use in place of Chromium
+    if not (program := firefox or shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs Chromium on PATH; .ci/install-chromium installs it")
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        if firefox:
+            launched = playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+        else:
+            launched = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
         yield launched
         launched.close()
 
@@ -66,7 +71,7 @@ def visit(browser):
     visitors = []
 
     def open_at(url, **options):
-        context = browser.new_context(locale="en-GB", timezone_id="UTC", **options)
+        context = browser.new_context(**{"locale": "en-GB", "timezone_id": "UTC"} | options)
         context.set_default_timeout(PATIENCE)
         visitors.append(Visitor(context, url))
         return visitors[-1]
@@ -75,4 +80,4 @@ def visit(browser):
     errors = [error for visitor in visitors for error in visitor.errors]
     for visitor in visitors:
         visitor.context.close()
-    assert errors == []
+    assert not errors, errors
