@@ -29,6 +29,7 @@ WITHOUT_A_PEER = (
     "scheduler_backlog.py",
     "openb.py",
     "helios.py",
+    "search.py",
     "failover.py",
     "kubernetes_restart.py",
     "service_rates.py --nodes 10000",

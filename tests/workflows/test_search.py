@@ -6,7 +6,9 @@ import pytest
 
 from muster import InvalidInput
 from muster.model.job.resolve import resolve
+from muster.model.job.search import Pruner
 from muster.model.job.spec import JobSpec
+from muster.model.metrics import Objective
 from tests.support.installation import HOLD
 
 SPACE = {"LR": {"min": "1e-5", "max": 0.1, "log": True}, "N": {"min": 1, "max": 3}, "F": ["a", "b"]}
@@ -44,6 +46,14 @@ def test_values_are_drawn_as_each_range_says_and_the_same_for_a_seed():
 def test_a_search_that_is_unclear_is_refused(array, message):
     with pytest.raises(InvalidInput, match=message):
         drawn(**array)
+
+
+def test_a_member_that_has_caught_up_is_not_stopped_for_its_start():
+    pruner = Pruner(Objective.parse("loss"), first_rung=1)
+
+    verdicts = [pruner.judge(*each) for each in {"a": [2, 2, 2], "b": [3, 2, 1], "c": [3]}.items()]
+
+    assert verdicts == [None, None, 1]
 
 
 def test_members_that_fall_behind_are_stopped_even_by_the_next_server(install):

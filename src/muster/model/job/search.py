@@ -72,17 +72,14 @@ class Pruner:
         self._study = _study(pruner=SuccessiveHalvingPruner(first_rung, _REDUCTION))
         self._trials: dict[str, Trial] = {}
         self._next_rungs: dict[str, int] = {}
-        self._behind: dict[str, int] = {}
+        self._behind: dict[str, int | None] = {}
 
     def judge(self, member: str, values: Sequence[float]) -> int | None:
-        """After how many of its values the member had fallen behind, if it has."""
-        while member not in self._behind:
-            if (rung := self._next_rungs.get(member, self._first_rung)) > len(values):
-                return None
+        """The last rung that the member has reached, if it was behind there."""
+        while (rung := self._next_rungs.get(member, self._first_rung)) <= len(values):
             trial = self._trials.get(member) or self._trials.setdefault(member, self._study.ask())
             rank = self._objective.rank(values[rung - 1])
             trial.report(rank if math.isfinite(rank) else math.nan, rung)
             self._next_rungs[member] = rung * _REDUCTION
-            if trial.should_prune():
-                self._behind[member] = rung
-        return self._behind[member]
+            self._behind[member] = rung if trial.should_prune() else None
+        return self._behind.get(member)

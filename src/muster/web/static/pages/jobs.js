@@ -28,7 +28,10 @@ export const lastList = () => to("/jobs") + (sessionStorage.getItem(LAST_LIST) ?
 function ended() {
   const { ended, since, before } = query();
   if (ended === "between")
-    return { ended_since: seconds(since || "?") || 0, ended_before: seconds(before || "?") || null };
+    return {
+      ended_since: seconds(since || "?") || 0,
+      ended_before: seconds(before || "?") || null,
+    };
   const hours = parseInt(ended);
   return { ended_since: hours > 0 ? Math.floor(seconds() / 60) * 60 - hours * 3600 : null };
 }
@@ -67,7 +70,10 @@ export function jobsPage() {
       queueMenu(),
       userMenu(),
       menu("Ended", "ended", ENDED),
-      query().ended === "between" && [moment("Ended since", "since"), moment("Ended before", "before")],
+      query().ended === "between" && [
+        moment("Ended since", "since"),
+        moment("Ended before", "before"),
+      ],
       menu("Members", "members", [
         ["", "Without members"],
         ["true", "With members"],

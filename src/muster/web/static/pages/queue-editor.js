@@ -22,7 +22,11 @@ export function queueEditorPage() {
   const file = live("/queues/file");
   if (!me()) return h("div.placeholder");
   const { user } = me();
-  const draft = kept("queue draft", () => ({ text: null, problems: [], ...savedDraft(user, DRAFT) }));
+  const draft = kept("queue draft", () => ({
+    text: null,
+    problems: [],
+    ...savedDraft(user, DRAFT),
+  }));
   // A draft keeps the version that it began from, so that it overwrites no later one.
   const edit = (text) => {
     change(draft, { text, version: draft.version ?? file.data.version });

@@ -22,7 +22,11 @@ export function submitPage() {
   if (!me()) return h("div.placeholder");
   const [{ user }, name] = [me(), `job ${from ?? ""}`];
   const blank = { values: {}, text: null, directory: null, key: freshKey(), checked: null };
-  const draft = kept(`draft ${from}`, () => ({ ...blank, problems: [], ...savedDraft(user, name) }));
+  const draft = kept(`draft ${from}`, () => ({
+    ...blank,
+    problems: [],
+    ...savedDraft(user, name),
+  }));
   const original = from && live(path`/jobs/${from}/file`);
   const made = from && me().private && live(path`/jobs/${from}/provenance`);
   const folder = draft.directory ?? made?.data?.directory ?? "";

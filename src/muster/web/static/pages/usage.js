@@ -78,9 +78,16 @@ export function usagePage() {
       );
     return [
       totals(total, currency),
-      card("By day", choice("Measure", "measure", measures), byDay(daily, report, calendar, measure)),
+      card(
+        "By day",
+        choice("Measure", "measure", measures),
+        byDay(daily, report, calendar, measure),
+      ),
       h("section.card", breakdown(rows, total, measure, group, currency), more),
-      h("p.muted", `From ${fullTime(seconds(report.since))} until ${fullTime(seconds(report.until))}.`),
+      h(
+        "p.muted",
+        `From ${fullTime(seconds(report.since))} until ${fullTime(seconds(report.until))}.`,
+      ),
     ];
   };
   return [

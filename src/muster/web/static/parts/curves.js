@@ -27,7 +27,7 @@ const rangeOf = (values) => [
 ];
 
 /**
- * Values that span several orders of magnitude get a log scale, or a run that diverged would
+ * Values that span orders of magnitude get a log scale, or a run that diverged would
  * flatten all the others.
  * @type {(label: string, lines: Line[]) => unknown}
  */
@@ -35,7 +35,7 @@ export function curveChart(label, lines) {
   const values = lines.flatMap((line) => line.values).filter((value) => value != null);
   if (!values.length) return h("p.padded.muted", "It has no finite value.");
   const [low, high] = rangeOf(values);
-  const isLog = low > 0 && high / low > 1000;
+  const isLog = low > 0 && high / low > 30;
   const scaled = isLog ? Math.log10 : Number;
   const [levels, ticks] = [
     marks(scaled(low), scaled(high)),
@@ -50,13 +50,14 @@ export function curveChart(label, lines) {
       const point = `${along(steps[i], ticks)} ${100 - along(scaled(value), levels)}`;
       return values[i - 1] == null ? `M${point}h0` : `L${point}`;
     });
-    return h("path.line", { class: kind, d: moves.join(""), "data-tip": tip });
+    const classes = steps.length > 1 ? kind : `${kind} dot`;
+    return h("path.line", { class: classes, d: moves.join(""), "data-tip": tip });
   });
   const rules = levels.map((level) =>
     h(
       "span.level",
       { style: { bottom: `${along(level, levels)}%` } },
-      h("span", isLog ? (10 ** level).toExponential(0) : figure(level)),
+      h("span", isLog ? figure(Number((10 ** level).toPrecision(2))) : figure(level)),
     ),
   );
   return h(

@@ -3,7 +3,7 @@
 
 import { call, path } from "../../lib/api.js";
 import { h } from "../../lib/dom.js";
-import { clock, relative, seconds, sentence } from "../../lib/format.js";
+import { clock, duration, seconds, sentence } from "../../lib/format.js";
 import { seesEverything } from "../../lib/identity.js";
 import { live } from "../../lib/live.js";
 import { facts } from "../../parts/layout.js";
@@ -12,7 +12,12 @@ import { ask } from "../../parts/overlays.js";
 /** @typedef {{name: string, state: string, reason: string}} Node */
 
 /** @type {(time: string | null) => string | null} */
-const moment = (time) => time && `${clock(seconds(time))}, ${relative(seconds(time))}`;
+function moment(time) {
+  const left = seconds(time) - Date.now() / 1000;
+  return (
+    time && `${clock(seconds(time))}, ${left > 0 ? `in ${duration(left)}` : "which has passed"}`
+  );
+}
 
 /** @param {Node} node */
 export function drainFacts(node) {

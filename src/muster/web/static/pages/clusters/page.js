@@ -108,7 +108,11 @@ function totals({ nodes, out, gpus, count, wholeNodes, held, cpu }) {
       percent(free ? count.fragment / free : 0),
       `${number(count.fragment)} free on nodes in use`,
     ],
-    ["Idle GPUs", number(count.idle), h("a", { href: here({ show: "idle" }) }, "Taken, but under 5% busy")],
+    [
+      "Idle GPUs",
+      number(count.idle),
+      h("a", { href: here({ show: "idle" }) }, "Taken, but under 5% busy"),
+    ],
     ["Reserved GPUs", number(count.reserved), `Room is held on ${counted(held, "node")}`],
   );
 }

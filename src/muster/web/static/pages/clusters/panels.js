@@ -101,7 +101,11 @@ export function nodePanel(name, clusters) {
     return [
       h(
         "div.padded.stack",
-        h("div.toolbar", stateOf(node.state, !node.tasks), isAdmin() && h("span.push.actions", action)),
+        h(
+          "div.toolbar",
+          stateOf(node.state, !node.tasks),
+          isAdmin() && h("span.push.actions", action),
+        ),
         node.reason && h("p", told(node.reason)),
         gpus && strip(kindsOf(gpus, node.state)),
       ),

@@ -19,7 +19,8 @@ export function links(job) {
   const lenders = (board) => Object.values(board.spec.checkpoints_of ?? {});
   const boards = running("tensorboard").filter(
     (board) =>
-      job.started_at && lenders(board).some((id) => `${id}-`.startsWith(`${job.id}-`) || id === "*"),
+      job.started_at &&
+      lenders(board).some((id) => `${id}-`.startsWith(`${job.id}-`) || id === "*"),
   );
   const histories = job.spec.framework === "spark" ? running("spark-history") : [];
   const others = [boards[0], histories[0]].filter((other) => other && other.id !== job.id);

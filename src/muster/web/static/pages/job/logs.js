@@ -37,7 +37,11 @@ export function logsTab(job) {
   const found = q && live(matches, job.finished_at ? Infinity : 3, `matches ${name} ${job.state}`);
   const lines = memo("matching lines", [log, log.version, q, found.data], () =>
     q
-      ? (found.data?.matches ?? []).map((line, i) => ({ ...line, number: i, text: plain(line.text) }))
+      ? (found.data?.matches ?? []).map((line, i) => ({
+          ...line,
+          number: i,
+          text: plain(line.text),
+        }))
       : [...log.lines],
   );
 
@@ -73,12 +77,7 @@ export function logsTab(job) {
         !log.ended && !log.error && h("span.pulse"),
         status,
       ),
-      h(
-        "button",
-        { onclick: save, disabled: !job.started_at },
-        icon("download"),
-        "Save",
-      ),
+      h("button", { onclick: save, disabled: !job.started_at }, icon("download"), "Save"),
     ),
     lines.length
       ? viewer(

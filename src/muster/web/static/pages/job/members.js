@@ -14,7 +14,11 @@ const MOST_IN_A_WORKFLOW = 1000;
 
 export function members(job) {
   const { q, cursor } = query();
-  const filter = { of: job.id, state: statesFor(chosen("state", STATE_FILTERS)), search: q?.trim() };
+  const filter = {
+    of: job.id,
+    state: statesFor(chosen("state", STATE_FILTERS)),
+    search: q?.trim(),
+  };
   const page = live(withQuery("/jobs", { ...filter, cursor, limit: PAGE }), 3, `members ${job.id}`);
   const all =
     job.kind === "workflow" &&
