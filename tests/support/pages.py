@@ -7,11 +7,15 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE = int(os.environ.get("P", 90_000))
+from tests.support.waiting import until
+
+FIREFOX = os.environ.get("MUSTER_TEST_FIREFOX")  # a program to use in place of Chromium
+PATIENCE = 90_000  # milliseconds
 
 
 class Visitor:
-    def __init__(self, context, url):
+    def __init__(self, context, url, downloads):
+        self._downloads = downloads
         self.context = context
         self.page = context.new_page()
         self.origin = re.match(r"https?://[^/]+", url)[0]
@@ -39,6 +43,22 @@ class Visitor:
         button, link = (page.get_by_role(r, name=name, exact=True) for r in ("button", "link"))
         button.or_(link).first.click()
 
+    def save(self, button):
+        """The name and the text of the file that it downloads."""
+        if not FIREFOX:
+            with self.page.expect_download() as download:
+                self.press(button)
+            return download.value.suggested_filename, download.value.path().read_text()
+        before = {*self._downloads.glob("*")}  # Playwright hears of no download from it
+
+        def finished():
+            new = {*self._downloads.glob("*")} - before
+            return [path for path in new if len(new) == 1 and path.stat().st_size]
+
+        self.press(button)
+        [path] = until(finished, "the download")
+        return path.name, path.read_text()
+
     def sees(self, text, within="main"):
         expect(self.page.locator(within)).to_contain_text(text)
 
@@ -49,31 +69,35 @@ class Visitor:
             self.errors.append(f"{message.text} ({message.location['url']})")
 
 
+def _downloads(tmp_path_factory):
+    return tmp_path_factory.getbasetemp() / "downloads"
+
+
 # Not for the session: while Playwright runs, no other test could start an event loop.
 @pytest.fixture(scope="module")
-def browser():
-    firefox = os.environ.get("MUSTER_TEST_FIREFOX")  # a program to use in place of Chromium
-    if not (program := firefox or shutil.which("chromium") or shutil.which("chromium-browser")):
+def browser(tmp_path_factory):
+    if not (program := FIREFOX or shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("needs Chromium on PATH; .ci/install-chromium installs it")
     expect.set_options(timeout=PATIENCE)
     with sync_playwright() as playwright:
-        if firefox:
-            launched = playwright.firefox.launch(executable_path=program, channel="moz-firefox")
+        given = {"executable_path": program, "downloads_path": _downloads(tmp_path_factory)}
+        if FIREFOX:
+            launched = playwright.firefox.launch(**given, channel="moz-firefox")
         else:
-            launched = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+            launched = playwright.chromium.launch(**given, args=["--disable-gpu"])
         yield launched
         launched.close()
 
 
 @pytest.fixture
-def visit(browser):
+def visit(browser, tmp_path_factory):
     """Opens an address in a browser of its own."""
     visitors = []
 
     def open_at(url, **options):
         context = browser.new_context(**{"locale": "en-GB", "timezone_id": "UTC"} | options)
         context.set_default_timeout(PATIENCE)
-        visitors.append(Visitor(context, url))
+        visitors.append(Visitor(context, url, _downloads(tmp_path_factory)))
         return visitors[-1]
 
     yield open_at

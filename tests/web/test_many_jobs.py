@@ -13,12 +13,6 @@ def owner(muster, visit):
     return visit(muster.client.browser_url("/ui/jobs"))
 
 
-def saved(visitor, button):
-    with visitor.page.expect_download() as download:
-        visitor.press(button)
-    return download.value.suggested_filename, download.value.path().read_text()
-
-
 def test_a_log_is_searched_and_saved_whole_and_says_what_its_view_leaves_out(muster, owner):
     command = "[ $MUSTER_RANK != 0 ] || { echo warning; seq $((LINES - 1)); }; echo done"
     short, long = (muster.finish(command, replicas=8, env={"LINES": n}) for n in (2000, 60_000))
@@ -29,7 +23,7 @@ def test_a_log_is_searched_and_saved_whole_and_says_what_its_view_leaves_out(mus
     owner.page.get_by_label("Search the log").fill("WARN")
     owner.sees("1 match in 60,008 lines")
     owner.sees("worker-0warning", ".log")
-    lines = saved(owner, "Save")[1].splitlines()
+    lines = owner.save("Save")[1].splitlines()
     assert (len(lines), lines[0], lines[-1]) == (60_008, "[worker-0] warning", "[worker-7] done")
 
 
@@ -155,7 +149,7 @@ def test_usage_is_of_whole_days_where_the_viewer_is_and_its_file_names_them(must
     visitor = visit(muster.client.browser_url("/ui/usage"), timezone_id="Pacific/Honolulu")
 
     visitor.sees(re.compile("From .* 00:00:00 .* until .* 00:00:00"))
-    name, text = saved(visitor, "CSV")
+    name, text = visitor.save("CSV")
     assert re.fullmatch(r"usage-[\d-]{10}-to-[\d-]{10}\.csv", name)
     assert re.search(r"T10:00Z,[\d-]+T10:00Z", text), text
     visitor.page.get_by_label("First day").fill("2020-02-01")

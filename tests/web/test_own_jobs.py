@@ -138,9 +138,9 @@ def test_logs_come_live_and_whatever_they_hold_stays_text(muster, owner):
     for tab in ("logs", "", "file"):
         assert owner.go(f"jobs/{job.id}/{tab}").locator("img, b:text-is('bold')").count() == 0
     expect(page.get_by_label("Job file")).to_have_value(re.compile(re.escape(MARKUP)))
-    with pytest.raises(Exception, match="TrustedHTML"):
+    with pytest.raises(Exception, match=r"TrustedHTML|blocked by CSP"):
         page.evaluate("text => document.body.innerHTML = text", MARKUP)
-    owner.errors[:] = [error for error in owner.errors if "TrustedHTML" not in error]
+    owner.errors[:] = [error for error in owner.errors if "trusted" not in error.lower()]
 
 
 def test_the_list_is_searched_filtered_and_sorted_by_keyboard_and_by_address(muster, owner):

@@ -242,7 +242,7 @@ queues:
     expect(apply).to_be_disabled()
     visitor.press("Forecast")
     visitor.sees(re.compile("ann is no longer a submitter of red.*The group red is no longer"))
-    expect(page.locator("tbody tr", has_text="ann")).to_contain_text("Loses")
+    expect(page.locator("tbody tr", has_text=re.compile("^ann"))).to_contain_text("Loses")
     server.set_queues(before)
     assert operator.queue_text().startswith("queues:\n  - name: red\n")
 
