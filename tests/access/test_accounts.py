@@ -156,7 +156,8 @@ def test_every_call_of_a_container_engine_is_the_accounts(ann, roots_file):
     job = ann.finish("true", image="any", container="docker", shell=path)
 
     calls = [line.split(maxsplit=2) for line in (ann.home / "calls").read_text().splitlines()]
-    assert [call[:2] for call in calls] == [[w, str(ANN)] for w in ("info", "run", "kill", "rm")]
+    verbs = "info", "run", "inspect", "kill", "rm"
+    assert [call[:2] for call in calls] == [[verb, str(ANN)] for verb in verbs]
     assert f"--user {ANN}:{ANN}" in calls[1][2]
     assert "could not start its container" in job.reason
 

@@ -32,7 +32,8 @@ def losses(url, runs):
     return {run: loss(run) for run in until(scalars, "the runs to load")}
 
 
-def test_a_members_button_opens_the_tensorboard_of_its_sweep(muster, visit):
+def test_a_members_button_opens_the_tensorboard_of_its_sweep(install, visit):
+    muster = install()
     sweep = muster.finish(["python", "-c", WRITE_LOSS, "0.5"], name="swept", array=2)
     muster.run("tensorboard", "swept", "--no-browser")
 

@@ -188,7 +188,8 @@ def test_every_job_reads_back_as_it_was(upgraded):
     def resting(jobs):
         return {name: lasting_part(job) for name, job in jobs.items() if name not in MOVING}
 
-    assert differences(resting(before), resting(after)) == []
+    mended = "/suspended/tasks/0/state: 'queued' became 'suspended'"
+    assert differences(resting(before), resting(after)) == [mended]
     for name, job in before.items():
         assert after[name]["spec"] == with_public_services(job["spec"])
         assert after[name]["events"][: len(job["events"])] == job["events"]

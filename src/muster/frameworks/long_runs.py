@@ -35,7 +35,8 @@ _RESUME = f"""\
 # them. Their work is then cut short, so the task's own exit code no longer counts.
 _SIGNAL = f"""\
 (
-  trap 'kill $!; exit' TERM
+  : & wait  # from here on, $! is a child of its own
+  trap 'kill -KILL $!; exit' TERM
   _left=$((_start + _after - $(date +%s)))
   sleep $((_left > 0 ? _left : 0)) &
   wait $! || exit

@@ -260,7 +260,7 @@ class Job:
 
     def is_first(self, attempt: Attempt) -> bool:
         """Whether it is of the task that speaks for the job, as rank 0 does."""
-        return attempt.index == 0 and attempt.role == next(iter(self.spec.roles))
+        return attempt.index == 0 and attempt.role == next(iter(self.spec.roles), None)
 
     def spec_of(self, attempt: Attempt) -> ResolvedJob:
         """A service's tasks may run an earlier revision than the job's."""
