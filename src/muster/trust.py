@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import ssl
 
-import httpx
-
 from muster.model.errors import InvalidInput, Problem
 
 
 def context(ca_file: str | None = None) -> ssl.SSLContext:
     """The default authorities, plus those in `ca_file` or else in MUSTER_CA_FILE."""
+    import httpx  # slow to import, and plain HTTP has no use for it
+
     trusted = httpx.create_ssl_context()
     if file := ca_file or os.environ.get("MUSTER_CA_FILE"):
         try:

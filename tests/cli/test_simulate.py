@@ -3,6 +3,7 @@ import os
 import pty
 from contextlib import suppress
 
+import click
 import pytest
 
 from tests.support.installation import CHECKOUT, HOLD
@@ -98,7 +99,7 @@ def on_terminal(muster, stream, *arguments):
 
 def test_a_narrow_terminal_loses_no_column(muster):
     _, shown = on_terminal(muster, "stdout", "s.yaml")
-    rows = [line.split() for line in shown.splitlines()]
+    rows = [line.split() for line in click.unstyle(shown).splitlines()]
     assert ["second", "bob", "succeeded", "10s", "1m", "1m5s", "0"] in rows
 
 

@@ -49,4 +49,8 @@ def test_every_field_and_every_default_is_migrated(release, served):
     release.run("server", "stop")
     with closing(Store(release.home.database)) as store:
         migrated, submitted = ([store.find(job["id"]).spec for job in each] for each in (old, new))
-    assert migrated == [spec.replace(trackers=()) for spec in submitted]  # old runs have no id
+    assert migrated == [*map(without_trackers, submitted)]  # old runs have no id
+
+
+def without_trackers(spec):
+    return spec.replace(trackers=(), jobs=tuple(map(without_trackers, spec.jobs)))

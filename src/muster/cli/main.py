@@ -5,6 +5,8 @@ Commands use Click itself: Typer would add Pydantic's import time to every one o
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -120,6 +122,7 @@ def muster() -> None:
 def main() -> None:
     # httpx would load a command line of its own, with Rich and Pygments, on every run of ours.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    atexit.register(gc.freeze)  # or Python would search all its modules for garbage as it ends
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 import click
@@ -15,9 +17,6 @@ import click
 from muster.model.units import round_duration
 
 if TYPE_CHECKING:
-    from rich.table import Table
-    from rich.text import Text
-
     from muster.model.views.jobs import JobSummary
 
 T = TypeVar("T")
@@ -97,34 +96,39 @@ def print_list(
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """On a narrow terminal only the last column wraps. In a pipe, none does."""
-    from rich.console import Console
-    from rich.table import Table
+    cells = [[*headings], *([_text(value) for value in row] for row in rows)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    indent = sum(widths[:-1]) + 2 * len(widths[:-1])
+    space = shutil.get_terminal_size().columns - indent if sys.stdout.isatty() else 0
+    is_coloured = has_colour(sys.stdout)
+    for position, row in enumerate(cells):
+        # Long lines are better than wrong numbers, so nothing is cut to fit.
+        lines = [text.split("\n") for text in row]
+        if widths[-1] > space >= _MIN_FOLD_WIDTH:
+            from textwrap import wrap
 
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for heading in headings:
-        table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
-    for row in rows:
-        table.add_row(*map(_cell, headings, row))
-    # Rich would cut cells and drop columns to fit. Long lines are better than wrong numbers.
-    if sys.stdout.isatty() and _min_width(table) <= (terminal := Console()).width:
-        terminal.print(table)
-        return
-    for line in Console(width=1_000_000).render_lines(table, pad=False):
-        print("".join(segment.text for segment in line).rstrip())
+            lines[-1] = [part for line in lines[-1] for part in wrap(line, space) or [""]]
+        for texts in zip_longest(*lines, fillvalue=""):
+            shown = []
+            for heading, text, width in zip(headings, texts, widths, strict=True):
+                colour = _COLOURS.get(text) if heading == "STATE" else None
+                is_styled = is_coloured and (colour or not position)
+                styled = click.style(text, colour, bold=not position) if is_styled else text
+                shown.append(styled + " " * (width - _width(text)))
+            print("  ".join(shown).rstrip())
 
 
-def _min_width(table: Table) -> int:
+def _text(value: object) -> str:
+    return "-" if value is None else plain(str(value)).expandtabs()
+
+
+def _width(text: str) -> int:
+    """In a terminal's cells."""
+    if text.isascii():
+        return max(map(len, text.split("\n")))
     from rich.cells import cell_len
 
-    widths = [max(cell_len(str(cell)) for cell in (c.header, *c.cells)) for c in table.columns]
-    return sum(width + 2 for width in widths[:-1]) + min(widths[-1], _MIN_FOLD_WIDTH)
-
-
-def _cell(heading: str, value: object) -> Text:
-    from rich.text import Text
-
-    text = "-" if value is None else plain(str(value))
-    return Text(text, _COLOURS.get(text, "") if heading == "STATE" else "")
+    return max(map(cell_len, text.split("\n")))
 
 
 def amounts(resources: Mapping[str, object]) -> str | None:

@@ -5,29 +5,29 @@ from __future__ import annotations
 import json
 import os
 import random
-import ssl
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import IO, Any
+from urllib.parse import quote, urlencode, urlsplit
 
-import httpx
 import msgspec
 
 from muster import trust
 from muster.client import private_server
 from muster.client.stall_watch import StallWatch
+from muster.client.transport import Reply, Transport, TransportError
 from muster.home import Home
 from muster.model.errors import InvalidInput, MusterError, Problem, Unavailable, quoted
 from muster.model.views.errors import ErrorReply
 from muster.model.views.stream import HEARTBEAT_EVERY
 
 MAX_POLL = 30.0
-_TIMEOUT = httpx.Timeout(MAX_POLL + 60, connect=5)
+_TIMEOUT = MAX_POLL + 60
 _SILENCE_TIMEOUT = 2.5 * HEARTBEAT_EVERY  # for a stream, or when there is another replica to try
 _FIRST_CONTACT_TIMEOUT = 1.0  # a server that never answered is more likely a wrong address
 _STALL_TIMEOUT = 2.0
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class Backoff:
@@ -67,16 +67,10 @@ class Connection:
         self._token = None if token is None else _checked_token(token)
         self._has_answered = self.url is None
         self._waiting: AbstractContextManager[None] = nullcontext()
-        remote = httpx.URL(self.url or "http://localhost")
-        if any(httpx.URL(other).scheme != remote.scheme for other in self._urls):
+        schemes = {urlsplit(each).scheme for each in self._urls}
+        if len(schemes) > 1:
             raise InvalidInput(Problem("mixes http and https", source="MUSTER_URL"))
-        self._http = httpx.Client(
-            trust_env=remote.host not in _LOOPBACK,  # a proxy would get the token
-            # Loading the trusted certificates is slow, and plain HTTP has no use for them.
-            verify=trust.context(ca_file)
-            if remote.scheme == "https"
-            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-        )
+        self._http = Transport(trust.context(ca_file) if "https" in schemes else None)
 
     def close(self) -> None:
         self._http.close()
@@ -107,18 +101,18 @@ class Connection:
         ):
             unfinished = b""
             try:
-                for chunk in response.iter_bytes():
+                for chunk in response.chunks():
                     *whole, unfinished = (unfinished + chunk).split(b"\n")
                     yield from whole
-            except httpx.TransportError:
+            except TransportError:
                 return
 
     def download(self, path: str, file: IO[bytes]) -> None:
         with closing(self._send("GET", path, None, {}, {}, stream=True)) as response:
             try:
-                for chunk in response.iter_bytes():
+                for chunk in response.chunks():
                     file.write(chunk)
-            except httpx.TransportError:
+            except TransportError:
                 raise Unavailable("the download broke off, or a file changed; try again") from None
 
     def _send(
@@ -130,33 +124,26 @@ class Connection:
         headers: Mapping[str, str],
         *,
         stream: bool,
-    ) -> httpx.Response:
+    ) -> Reply:
         content = body if body is None or isinstance(body, bytes) else as_json(body)
-        parameters = {name: value for name, value in query.items() if value is not None}
+        target = quote(self._root + path, safe="/%:@", errors="backslashreplace") + _query(query)
         limit = self.retry_timeout if self._has_answered else _FIRST_CONTACT_TIMEOUT
         backoff = Backoff(min(limit, self.retry_timeout))
         timeout, untried = self._timeout(query, stream), len(self._urls)
         while True:
             url, token = self._locate()
             authorization = {"Authorization": f"Bearer {token}"} if token else {}
-            request = self._http.build_request(
-                method,
-                f"{url}{self._root}{path}",
-                content=content,
-                params=parameters or None,
-                headers={"Content-Type": "application/json", **authorization, **headers},
-                timeout=timeout,
-            )
+            sent = {"Content-Type": "application/json", **authorization, **headers}
             try:
-                response = self._http.send(request, stream=stream)
-                if response.is_success:
+                response = self._http.send(method, url + target, sent, content, timeout)
+                is_success = 200 <= response.status < 300
+                if not (stream and is_success):
+                    response.read()
+                if is_success:
                     self._has_answered = True
                     return response
-                response.read()
-            except httpx.TransportError as error:
-                if _was_disconnected(
-                    error
-                ):  # the server may have acted on it, so retry to find out
+            except TransportError as error:
+                if error.disconnected:  # the server may have acted on it, so retry to find out
                     backoff.timeout = self.retry_timeout
                 self._fail_over(url)
                 if (untried := untried - 1) > 0:
@@ -167,22 +154,18 @@ class Connection:
                 backoff.wait(f"cannot reach the server at {url}: {error}; {hint}")
                 continue
             api_error, pause = _read_error(response), _retry_after(response)
-            problem = f"{url} answered {response.status_code} {response.reason_phrase}"
+            problem = f"{url} answered {response.status} {response.reason}"
             if pause is not None:
                 backoff.timeout = self.retry_timeout
-            elif api_error or response.status_code not in (
-                502,
-                503,
-                504,
-            ):  # a proxy's, in a restart
+            elif api_error or response.status not in (502, 503, 504):  # a proxy's, in a restart
                 raise api_error or Unavailable(f"{problem}; is it a Muster server?")
-            if response.is_server_error:
+            if response.status >= 500:
                 self._fail_over(url)
             backoff.wait(api_error or problem, pause or 0)
 
     def _diagnose(self) -> str | None:
         url, token, server, fix = self.url, self._token, f"the server at {self.url}", ""
-        with suppress(MusterError, httpx.HTTPError, RuntimeError):  # the last once it is closed
+        with suppress(MusterError):
             if url is None:
                 if not (record := self.home.running_server()) or not record.url:
                     return None
@@ -194,14 +177,14 @@ class Connection:
                 fix = "; `muster server stop` replaces it, and jobs keep running"
             headers = {"Authorization": f"Bearer {token}"} if token else {}
             try:
-                self._http.get(f"{url}/healthz", headers=headers, timeout=_STALL_TIMEOUT)
-            except httpx.TimeoutException:
-                return f"still waiting: {server} does not answer{fix}"
+                self._http.send("GET", f"{url}/healthz", headers, None, _STALL_TIMEOUT).close()
+            except TransportError as error:
+                return f"still waiting: {server} does not answer{fix}" if error.timed_out else None
         return None
 
-    def _timeout(self, query: Mapping[str, Any], stream: bool) -> httpx.Timeout:
+    def _timeout(self, query: Mapping[str, Any], stream: bool) -> float:
         if stream or len(self._urls) > 1:
-            return httpx.Timeout(_SILENCE_TIMEOUT + (query.get("wait") or 0), connect=5)
+            return _SILENCE_TIMEOUT + float(query.get("wait") or 0)
         return _TIMEOUT
 
     def _fail_over(self, url: str) -> None:
@@ -226,17 +209,17 @@ def as_json(body: object) -> bytes:
     return json.dumps(body, default=plain).encode()  # its escapes carry bytes that are not UTF-8
 
 
-def _was_disconnected(error: httpx.TransportError) -> bool:
-    """True if the connection broke, as when a server dies. False for a reply that is not HTTP."""
-    return isinstance(error, httpx.ReadError | httpx.WriteError) or "disconnected" in str(error)
+def _query(fields: Mapping[str, Any]) -> str:
+    given = {name: value for name, value in fields.items() if value is not None}
+    return f"?{text}" if (text := urlencode(given, doseq=True, errors="backslashreplace")) else ""
 
 
-def _retry_after(response: httpx.Response) -> float | None:
+def _retry_after(response: Reply) -> float | None:
     seconds = response.headers.get("Retry-After", "")
     return float(seconds) if seconds.isascii() and seconds.isdecimal() else None
 
 
-def _read_error(response: httpx.Response) -> MusterError | None:
+def _read_error(response: Reply) -> MusterError | None:
     try:
         return msgspec.convert(json.loads(response.content), ErrorReply).exception()
     except (ValueError, msgspec.ValidationError):
@@ -245,9 +228,11 @@ def _read_error(response: httpx.Response) -> MusterError | None:
 
 def _checked_url(url: str) -> str:
     try:
-        parsed = httpx.URL(url.strip())
-        usable = parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 65536
-    except (httpx.InvalidURL, UnicodeError):
+        parsed = urlsplit(url.strip())
+        host = (parsed.hostname or "").encode("idna")
+        is_plain = re.fullmatch(r"[^\s\x00-\x1f?#]+", url.strip()) and parsed.path.isascii()
+        usable = parsed.scheme in ("http", "https") and host and parsed.port != 0 and is_plain
+    except ValueError:
         usable = False
     if not usable:
         message = f"{quoted(url)} is not an address like https://muster.example.org"

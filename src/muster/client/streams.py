@@ -91,7 +91,7 @@ def execute(
 def _feed(connection: Connection, session: str, stdin: Iterable[Input]) -> None:
     pieces = chain(chain.from_iterable(map(_split, stdin)), [b""])
     headers = {"Content-Type": "application/octet-stream"}
-    with suppress(MusterError, RuntimeError):  # the command has ended, or the client was closed
+    with suppress(MusterError):  # the command has ended
         for number, piece in enumerate(pieces, 1):
             path = f"/exec/{session}/{number}"
             if isinstance(piece, Resize):

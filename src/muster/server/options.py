@@ -19,7 +19,7 @@ from muster.model.state.job import Submitter
 from muster.model.units import parse_duration
 from muster.server.tls import Tls
 
-_LEASE = 5.0
+_LEASE = 3.0
 _HOST = re.compile(r"[A-Za-z0-9._-]+|[0-9A-Fa-f:]*:[0-9A-Fa-f:]*:[0-9A-Fa-f:]*")
 
 
