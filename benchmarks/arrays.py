@@ -20,6 +20,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
+import network
 import slurm
 
 MUSTER = (sys.executable, "-m", "muster")
@@ -70,7 +71,7 @@ def main() -> int:
     parser.add_argument("--members", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    slurm.confine()
+    network.confine()
     with tempfile.TemporaryDirectory() as folder:
         times = measure(Path(folder), options.members, options.rounds)
     for name, taken in sorted(times.items(), reverse=True):

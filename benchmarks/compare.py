@@ -13,6 +13,7 @@ from __future__ import annotations
 import argparse
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import slurm
@@ -43,6 +44,7 @@ WITHOUT_A_PEER = (
 def beside_peers(rounds: int) -> list[str]:
     peers = {
         "Slurm": (slurm.available(), ["local_speed.py", f"short_jobs.py --rounds {rounds}"]),
+        "HyperQueue": (find_spec("hyperqueue"), [f"short_tasks.py --rounds {rounds}"]),
         "kube-scheduler": (
             (TOOLS / "kube-scheduler").exists(),
             [f"kubernetes_{what}.py --rounds {rounds}" for what in ("placing", "admitting")],

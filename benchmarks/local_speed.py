@@ -20,6 +20,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median, quantiles
 
+import network
 import psutil
 import slurm
 from ratios import times_sooner
@@ -124,7 +125,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--idle", type=float, default=30, help="seconds")
     options = parser.parse_args()
-    slurm.confine()
+    network.confine()
     with tempfile.TemporaryDirectory() as folder:
         figures = measure(Path(folder), options.rounds, options.idle)
     missed = [name for name, target in TARGETS.items() if figures[name] > target]

@@ -21,6 +21,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import network
 import slurm
 from ratios import times_sooner
 
@@ -97,7 +98,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=500)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    slurm.confine()
+    network.confine()
     with tempfile.TemporaryDirectory() as folder:
         return not measure(Path(folder), options.jobs, options.rounds)
 

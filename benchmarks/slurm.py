@@ -1,7 +1,7 @@
 """A throwaway one-node Slurm, tuned for quick starts, as a peer for benchmarks.
 
-It needs root, and Debian's slurmctld, slurmd, slurm-client and munge. Call `confine` first.
-It touches no control group.
+It needs root, and Debian's slurmctld, slurmd, slurm-client and munge. It touches no control
+group. Call `network.confine` first.
 """
 
 from __future__ import annotations
@@ -9,14 +9,14 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-_CONFINED = "MUSTER_BENCHMARK_CONFINED"
-_PROGRAMS = ("slurmctld", "slurmd", "sbatch", "srun", "munged", "unshare", "ip")
+import network
+
+_PROGRAMS = ("slurmctld", "slurmd", "sbatch", "srun", "munged")
 _SETTINGS = """\
 ClusterName=bench
 SlurmctldHost=localhost(127.0.0.1)
@@ -43,15 +43,7 @@ _NO_CONTROL_GROUPS = "CgroupPlugin=cgroup/v1\nCgroupAutomount=no\nCgroupMountpoi
 
 
 def available() -> bool:
-    return os.geteuid() == 0 and all(map(shutil.which, _PROGRAMS))
-
-
-def confine() -> None:
-    """If Slurm is to run, start this program again in a network namespace of its own."""
-    if available() and not os.environ.get(_CONFINED):
-        inside = 'ip link set lo up && ip addr add 127.0.0.2/8 dev lo && exec "$@"'
-        again = ["unshare", "--net", "sh", "-c", inside, "-", sys.executable, *sys.argv]
-        os.execvpe("unshare", again, os.environ | {_CONFINED: "1"})
+    return network.can_confine() and all(map(shutil.which, _PROGRAMS))
 
 
 @contextmanager

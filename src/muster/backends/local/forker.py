@@ -26,7 +26,7 @@ from muster.backends.local.supervisor import supervise
 from muster.home import boot_id
 
 _OFFER_LIFETIME = 0.5
-_MAX_OFFERS = 64
+_MAX_OFFERS = 128
 _STDIN = 0
 
 
@@ -38,6 +38,7 @@ class _Offer(NamedTuple):
 class _Forker:
     def __init__(self) -> None:
         self._offered, self._offering = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._offered.setblocking(False)
         self._offering.setblocking(False)
         self._offers: deque[_Offer] = deque()
 
@@ -46,7 +47,7 @@ class _Forker:
         while True:
             wait = max(self._offers[0].expires_at - time.monotonic(), 0) if self._offers else None
             ready = select.select([_STDIN, self._offered.fileno()], [], [], wait)[0]
-            self._update_offers(arrived=self._offered.fileno() in ready)
+            self._update_offers()
             if _STDIN in ready:
                 if not (more := os.read(_STDIN, 1 << 16)):
                     return
@@ -57,15 +58,18 @@ class _Forker:
                         for fields in json.loads(gang):
                             self._assign(fields)
 
-    def _update_offers(self, *, arrived: bool) -> None:
+    def _update_offers(self) -> None:
         now, offers = time.monotonic(), self._offers
-        for pipe in socket.recv_fds(self._offered, 1, 1)[1] if arrived else ():
-            offers.append(_Offer(now + _OFFER_LIFETIME, pipe))
+        with suppress(BlockingIOError):
+            while pipes := socket.recv_fds(self._offered, 1, 1)[1]:
+                offers.append(_Offer(now + _OFFER_LIFETIME, pipes[0]))
         while offers and (offers[0].expires_at <= now or len(offers) > _MAX_OFFERS):
             os.close(offers.popleft().pipe)
 
     def _assign(self, fields: dict[str, Any]) -> None:
         config = TaskConfig.from_fields(fields)
+        if not self._offers:
+            self._update_offers()
         while self._offers and config.is_plain:
             with suppress(BrokenPipeError), os.fdopen(self._offers.pop().pipe, "wb") as pipe:
                 pipe.write(json.dumps(fields).encode() + b"\n")
