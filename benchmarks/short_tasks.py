@@ -42,7 +42,7 @@ def by_muster(client: muster.Client, tasks: int) -> float:
 def by_hyperqueue(client: Any, tasks: int) -> float:
     from hyperqueue import Job
 
-    job = Job(logs := Path(tempfile.mkdtemp(dir=os.getcwd())))
+    job = Job(logs := Path(tempfile.mkdtemp(dir=Path.cwd())))
     for _ in range(tasks):
         job.program(["true"])
     client.connection.wait_for_jobs([client.submit(job).id], lambda _: None)

@@ -24,7 +24,7 @@ TASK = f"""
 @dataclass(frozen=True)
 class Plan:
     name: str
-    in_pods: bool = False
+    on_cluster: bool = False
     tasks: int = 1
     seconds: int = 0
     held: bool = False  # it runs through all the faults
@@ -58,10 +58,10 @@ class Seen:
     kept: dict[str, str]  # once the faults were over
 
 
-def plans(seed, pod_share):
+def plans(seed, cluster_share):
     chance = random.Random(seed)
     for number in itertools.count():
-        common = f"job{number:05}", chance.random() < pod_share
+        common = f"job{number:05}", chance.random() < cluster_share
         seconds = chance.choice([0, 0, 1, 2, 5])
         if chance.random() < 0.4:
             yield Plan(*common, tasks=chance.choice([2, 3]), seconds=seconds)

@@ -1,4 +1,4 @@
-"""Under any faults, no acknowledged job is lost, and no task is run twice or interrupted.
+"""Under any faults, no job is lost, no task is run twice or interrupted, and results are right.
 
 MUSTER_TEST_FAULTS=1000 and MUSTER_TEST_SEED make the long run. Add -s to see what it did.
 """
@@ -10,43 +10,85 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos.evidence import Plan, Seen, faults_in
+from tests.chaos.sites import Site
 from tests.chaos.storm import LEASE, Storm
-from tests.support.kubernetes import Space, the_cluster
+from tests.support import hadoop as yarn
+from tests.support.kubernetes import IMAGE, Space, the_cluster
+from tests.support.pod_python import staging
 from tests.support.postgres import Postgres
+from tests.support.release import Release, Sdk
 from tests.support.replicas import Replicas
+from tests.support.slurm import Slurm
 from tests.support.waiting import until
 
 FAULTS = int(os.environ.get("MUSTER_TEST_FAULTS", "20"))
 SEED = int(os.environ.get("MUSTER_TEST_SEED", "0"))
+RESOURCES = "cpu=4,memory=8Gi"
+
+pytestmark = pytest.mark.timeout(1200 + 10 * FAULTS)
 
 
 @pytest.mark.xdist_group("kubernetes")
-@pytest.mark.timeout(600 + 10 * FAULTS)
-def test_three_replicas_keep_their_promises_through_a_storm(install, pytestconfig, tmp_path):
-    muster, cluster = install("cpu=4,memory=8Gi"), the_cluster(pytestconfig)
+def test_a_storm_that_begins_with_an_upgrade_harms_no_job_here_or_in_pods(pytestconfig, tmp_path):
+    cluster = the_cluster(pytestconfig)
     with ExitStack() as stack:
         space = stack.enter_context(closing(Space(cluster)))
-        muster.directory = cluster.bed.folder / space.name  # pods can write nowhere else
-        muster.directory.mkdir()
         relay, kubeconfig = stack.enter_context(space.faulty_relay(tmp_path))
         postgres = stack.enter_context(Postgres())
-        replicas = stack.enter_context(Replicas(muster, postgres.new_database(), lease=f"{LEASE}s"))
-        client = replicas.client()
-        client.apply_queues({"pods": {"host_paths": [str(muster.directory)]}})
-        client.apply_cluster(space.settings(kubeconfig=kubeconfig))
+        database = postgres.new_database()
+        release = Release(tmp_path, RESOURCES, MUSTER_DATABASE=database, MUSTER_LEASE=f"{LEASE}s")
+        stack.callback(release.close)
+        release.directory = shared = cluster.bed.folder / space.name  # pods write nowhere else
+        (checkpoints := shared / "checkpoints").mkdir(parents=True)
+        release.start_server()
+        old = Sdk(release)
+        old.apply_queues({"pods": {"host_paths": [str(shared)]}})
+        storage = {"staging": staging(), "checkpoints": {"host_path": str(checkpoints)}}
+        old.apply_cluster(space.settings(kubeconfig=kubeconfig, **storage))
+        volumes = {str(shared): {"host_path": str(shared)}}
+        pods = Site("pods", {"image": IMAGE, "pod": {"volumes": volumes}})
+        replicas = Replicas(release, database, lease=f"{LEASE}s")
+        storm = Storm(replicas, postgres, pods, SEED, relay)
+        held = storm.hold(lambda **fields: old.submit(**fields)["id"])
+        until(lambda: all(old.status(job)["state"] == "running" for job in held), "the held jobs")
 
-        storm = Storm(replicas, postgres, relay, SEED)
-        broken = storm.run(FAULTS)
+        release.upgrade()
+        release.kill_server()
+        stack.enter_context(replicas)
+        weather(storm, replicas)
 
-        [(terms,)] = replicas.sql("SELECT term FROM lease")
-        print(
-            f"\n{storm.jobs} jobs, {terms} leaders, {storm.faults.total()} faults: {storm.faults}"
-        )
-        assert not broken, "\n".join(broken)
-        assert storm.faults.total() >= FAULTS
-        assert terms > 2
         until(lambda: not space.list("pods"), "every pod to be removed")
-        assert "Traceback" not in replicas.logs(), replicas.logs()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("kind", ["slurm", pytest.param("yarn", marks=yarn.GROUP)])
+def test_a_storm_harms_no_job_on_a_cluster_that_places_tasks(install, request, kind):
+    fields = {"select": {"cluster": "far"}}
+    with ExitStack() as stack:
+        if kind == "slurm":
+            muster = install(RESOURCES, PATH=stack.enter_context(Slurm()).path_with_ssh())
+            site, settings = Site(kind, fields, ("outputs", "elastic", "service")), {"ssh": "login"}
+        else:
+            site = Site(kind, fields, ("elastic",), request.getfixturevalue("hadoop"))
+            muster, settings = install(RESOURCES), yarn.SETTINGS
+        postgres = stack.enter_context(Postgres())
+        replicas = stack.enter_context(Replicas(muster, postgres.new_database(), lease=f"{LEASE}s"))
+        (client := replicas.client()).apply_cluster({"name": "far", kind: settings})
+        storm = Storm(replicas, postgres, site, SEED)
+        storm.hold(lambda **fields: client.submit(**fields).id)
+        weather(storm, replicas)
+
+
+def weather(storm, replicas):
+    broken = storm.run(FAULTS)
+
+    [(terms,)] = replicas.sql("SELECT term FROM lease")
+    print(f"\n{storm.faults.total()} faults and {terms} leaders: {storm.faults}")
+    print(f"{storm.jobs} plain jobs and {storm.scenarios.total()} mixed ones: {storm.scenarios}")
+    assert not broken, "\n".join(broken)
+    assert storm.faults.total() >= FAULTS
+    assert terms > 2
+    assert "Traceback" not in replicas.logs(), replicas.logs()
 
 
 PLAN = Plan("job", failures=1, retries=1)

@@ -4,40 +4,21 @@ import importlib
 import json
 import random
 import socket
-import sys
 from contextlib import closing
-from pathlib import Path
 
 import fsspec
 import pytest
 import tes
 
-import muster as package
 from muster import Executor, Refused
 from tests.support.kubernetes import HOLD, HUB, IMAGE, SMALL
 from tests.support.long_runs import check_continuation, check_resuming_and_fetching
+from tests.support.pod_python import staging, with_python
 from tests.support.s3 import KEY, S3, variables
 from tests.support.waiting import until
 from tests.support.wheels import OFFLINE, make_wheel
 
-SOURCE = str(Path(package.__file__).parents[1])
-HOST_PATHS = dict.fromkeys(("/usr", "/lib", "/lib64", sys.base_prefix, sys.prefix, SOURCE))
-if not (PACKAGES := Path(fsspec.__file__).parents[1]).is_relative_to(sys.prefix):
-    HOST_PATHS[str(PACKAGES)] = None  # a virtual environment may share another's
-PYTHON = {"PATH": f"{sys.prefix}/bin:/bin", "PYTHONPATH": SOURCE}
 NOT_ROOT = {"patch": {"spec": {"securityContext": {"runAsUser": 1234}}}}
-
-
-def with_python(kind, name):
-    """A patch that mounts Python in one container."""
-    named = {f"lent-{number}": path for number, path in enumerate(HOST_PATHS)}
-    container = {
-        "name": name,
-        "env": [{"name": variable, "value": value} for variable, value in PYTHON.items()],
-        "volumeMounts": [{"name": n, "mountPath": p, "readOnly": True} for n, p in named.items()],
-    }
-    volumes = [{"name": name, "hostPath": {"path": path}} for name, path in named.items()]
-    return {"spec": {kind: [container], "volumes": volumes}}
 
 
 @pytest.fixture(scope="module")
@@ -48,12 +29,6 @@ def s3(cluster, tmp_path_factory):
         cluster.bed.leading_out(server.port, server.socket),
     ):
         yield server
-
-
-def staging():
-    patch = with_python("initContainers", "muster-stage")
-    patch["spec"]["initContainers"][0]["securityContext"] = {"runAsUser": 0}  # Python is in /root
-    return {"image": IMAGE, "patch": patch}
 
 
 @pytest.fixture

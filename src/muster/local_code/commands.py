@@ -120,6 +120,14 @@ class Rewriter:
         return bool(slash) and name in self.names and not _ASSIGNMENT.match(word)
 
 
+def only_command(argv: Sequence[str]) -> list[str]:
+    """Its words, or none if it is a script of several commands."""
+    if (at := _script_argument(argv, 0)) is None:
+        return list(argv)
+    commands = [words for words in _simple_commands(argv[at]) if words]
+    return [re.sub("['\"]", "", word[0]) for word in commands[0]] if len(commands) == 1 else []
+
+
 def _is_interpreter(word: str) -> bool:
     return bool(SHELL.fullmatch(word) or OTHER_INTERPRETER.fullmatch(word))
 

@@ -9,21 +9,43 @@ from __future__ import annotations
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from muster.local_code.commands import Rewriter
+from muster.local_code.commands import Rewriter, only_command
 from muster.local_code.languages import Language, language_of
 from muster.local_code.search import Code
 
 # Read now: a supervisor outlives an upgrade, and its task's account may not reach these files.
 _RUNNER = Path(__file__).with_name("run.sh").read_bytes()
 _HOOK = Path(__file__).with_name("sitecustomize.py").read_bytes()
+_SETTLED_AFTER = 10.0
 
 
 def changed_files(code: Code) -> list[str]:
     return [path for path, content in code.files.items() if not _holds(path, content)]
+
+
+def unsettled_files(code: Code, argv: Sequence[str]) -> list[str]:
+    """Those just written, as by a loop that may write them again before the task has read them.
+
+    A shell may generate code and then run it, so only the script that it starts with counts.
+    """
+    words = only_command(argv)
+    named = {os.path.normpath(Path(code.directory, word)) for word in words} & code.files.keys()
+    files = [path for path in named if language_of(path, code.files[path]) is not Language.OTHER]
+    if "-m" in words or any(path.endswith(".py") for path in files):
+        files += [path for path in code.files if path.endswith(".py") and path not in named]
+    return [path for path in files if _is_recent(path)]
+
+
+def _is_recent(path: str) -> bool:
+    try:
+        return abs(time.time() - Path(path).stat().st_ctime) < _SETTLED_AFTER
+    except OSError:
+        return True
 
 
 def _holds(path: str, content: bytes) -> bool:

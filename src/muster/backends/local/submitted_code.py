@@ -13,7 +13,7 @@ from muster.backends.local.accounts import acting_as, make_task_dir
 from muster.backends.local.messages import CodeConfig, TaskConfig
 from muster.home import open_private
 from muster.local_code import archive, search
-from muster.local_code.overlay import Overlay, changed_files
+from muster.local_code.overlay import Overlay, changed_files, unsettled_files
 
 _NAMED = 5
 # Only the container knows its image's PYTHONPATH.
@@ -27,23 +27,29 @@ class SubmittedCode:
         self._overlay: Overlay | None = None
 
     def apply(self, context: Mapping[str, Any]) -> TaskConfig:
-        """The task as it is to run: unchanged, unless its code has changed on disk."""
+        """The task as it is to run: unchanged, unless its code has changed or is about to."""
         config, wanted = self._config, self._config.code
         if wanted is None or (code := self._load(wanted, context)) is None:
             return config
+        start = len(config.argv) - wanted.words
         if code.is_partial:
             self._log(
                 f"only the nearest {len(code.files):,} files of its code were kept as submitted; "
                 "list what it does not run in .musterignore"
             )
         with acting_as(config.account):
-            if not (changed := changed_files(code)):
-                return config
-        self._log(f"runs the code as it was submitted, without {_changes(changed, code.directory)}")
+            changed = changed_files(code)
+            kept = [*dict.fromkeys(changed + unsettled_files(code, config.argv[start:]))]
+        if not kept:
+            return config
+        if changed:
+            later = _changes(changed, code.directory)
+            self._log(f"runs the code as it was submitted, without {later}")
+        else:  # its other scripts may be ones that it writes itself
+            code = replace(code, files={path: code.files[path] for path in kept})
         directory = make_task_dir(Path(wanted.overlay), config.account)
         with acting_as(config.account):
-            self._overlay = overlay = Overlay(directory, code, changed, config.env["MUSTER_JOB"])
-        start = len(config.argv) - wanted.words
+            self._overlay = overlay = Overlay(directory, code, kept, config.env["MUSTER_JOB"])
         argv = config.argv[:start] + overlay.command(config.argv[start:])
         if container := config.container:
             container = replace(container, writable=[*container.writable, str(directory)])
