@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import json
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -35,7 +34,7 @@ from muster.model.state import members
 from muster.model.state.job import Attempt, Job, Submitter
 
 _PER_NODE = 32
-_SMALLEST = {
+SMALLEST = {
     "metadata": {},
     "spec": {
         "containers": [
@@ -117,22 +116,14 @@ async def by_bare_client(plane: Plane, pods: int, pod: dict[str, Any]) -> Result
 
 
 async def by_kube_scheduler(plane: Plane, pods: int, pod: dict[str, Any]) -> Result:
-    settings = {
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "leaderElection": {"leaderElect": False},
-        "clientConnection": {"kubeconfig": plane.kubeconfig, "qps": 5000, "burst": 5000},
-        "percentageOfNodesToScore": 10,
-    }
-    (plane.folder / "scheduler.json").write_text(json.dumps(settings))
-    scheduler = plane.start("kube-scheduler", "--config=scheduler.json", "--secure-port=0")
-    await plane.client.create(PODS, _SMALLEST | {"metadata": {"name": "warm-up"}})
+    scheduler = plane.start_kube_scheduler()
+    await plane.client.create(PODS, SMALLEST | {"metadata": {"name": "warm-up"}})
     await plane.until_placed(1, asyncio.Event())
     return await timed(plane, pods + 1, scheduler, lambda: create(plane.client, pod, pods, False))
 
 
 async def main(nodes: int, pods: int, gang: int, rounds: int, sqlite: bool, smallest: bool) -> bool:
-    kinds = {"same pods": musters_pod(gang)} | ({"smallest pods": _SMALLEST} if smallest else {})
+    kinds = {"same pods": musters_pod(gang)} | ({"smallest pods": SMALLEST} if smallest else {})
     trials = {"Muster": partial(by_muster, gang=gang, sqlite=sqlite)}
     for kind, pod in kinds.items():
         trials[f"kube-scheduler, {kind}"] = partial(by_kube_scheduler, pod=pod)
@@ -153,8 +144,8 @@ async def main(nodes: int, pods: int, gang: int, rounds: int, sqlite: bool, smal
     speed_up = rates["Muster"] / rates["kube-scheduler, same pods"]
     of_ceiling = rates["Muster"] / rates["bare client, same pods"]
     print(f"Muster: {speed_up:.2f} times kube-scheduler (target 2), ", end="")
-    print(f"{of_ceiling:.0%} of the bare client (target 70%)")
-    return speed_up >= 2 and of_ceiling >= 0.7
+    print(f"{of_ceiling:.0%} of the bare client (target 85%)")
+    return speed_up >= 2 and of_ceiling >= 0.85
 
 
 if __name__ == "__main__":

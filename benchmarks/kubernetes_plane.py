@@ -93,13 +93,25 @@ class Plane:
         self.credentials = Credentials(self.kubeconfig)
         self.client = Client(self.credentials)
 
-    def start(self, program: str, *arguments: str) -> psutil.Process:
-        with (self.folder / f"{program}.log").open("w") as log:
+    def start(self, program: str | Path, *arguments: str) -> psutil.Process:
+        """`program` is one of Kubernetes' own, or an absolute path."""
+        with (self.folder / f"{Path(program).name}.log").open("w") as log:
             command, env = [TOOLS / program, *arguments], {"GOMEMLIMIT": _GO_MEMORY, **os.environ}
             child = subprocess.Popen(command, cwd=self.folder, env=env, stdout=log, stderr=log)
         self._stack.enter_context(child)
         self._stack.callback(child.kill)
         return psutil.Process(child.pid)
+
+    def start_kube_scheduler(self) -> psutil.Process:
+        settings = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "leaderElection": {"leaderElect": False},
+            "clientConnection": {"kubeconfig": self.kubeconfig, "qps": 5000, "burst": 5000},
+            "percentageOfNodesToScore": 10,
+        }
+        (self.folder / "scheduler.json").write_text(json.dumps(settings))
+        return self.start("kube-scheduler", "--config=scheduler.json", "--secure-port=0")
 
     def use_postgres(self) -> None:
         """For the servers that start from now on. Each commit is flushed to disk."""
