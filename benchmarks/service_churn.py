@@ -9,7 +9,7 @@ expire after `--retention` seconds. The queues' history and the sums of usage ou
 shown apart. The databases run side by side, each with a server of its own.
 
 It compares the medians of the second and the last quarter of its samples, and exits 1 if anything
-grew by more than 5%. Run it for an hour: in a few minutes caches are still filling.
+grew by more than 5%. Give it over 100,000 jobs: caches fill for the first 50,000.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from sqlalchemy import func, select, text
 
 from muster.store.tables import metadata
 
-SITE = Site(nodes=100, clusters=2, users=20)
+USERS = 20
 SAMPLES = 60
 EVERY = 3  # seconds
 MAX_GROWTH = 1.05
@@ -60,7 +60,7 @@ def unusual(job: dict[str, Any], number: int) -> dict[str, Any]:
 async def churn(service: Service, rate: int) -> None:
     jobs, began = Jobs(), time.monotonic()
     for turn in itertools.count():
-        user = jobs.random.randrange(SITE.users)
+        user = jobs.random.randrange(USERS)
         script = {"env": {"SIMULATE_RUNS": "3s"}}
         await service.submit(user, [jobs.draw(user) | script for _ in range(rate * EVERY - 1)])
         job = unusual(jobs.draw(user, runs=3), turn)
@@ -94,7 +94,8 @@ def sample(service: Service) -> Sample:
 async def measure(database: str, seconds: float, rate: int, retention: int) -> list[Sample]:
     kept = dict.fromkeys(("MUSTER_RETENTION", "MUSTER_AUDIT_RETENTION"), f"{retention}s")
     samples: list[Sample] = []
-    async with served(database, SITE, **kept) as service, asyncio.TaskGroup() as group:
+    site = Site(nodes=10 * rate, clusters=2, users=USERS)
+    async with served(database, site, **kept) as service, asyncio.TaskGroup() as group:
         await service.start()
         await service.sign_in()
         load, spent = group.create_task(churn(service, rate)), service.cpu_seconds()

@@ -26,7 +26,7 @@ from sqlalchemy import func, select
 from muster.model.job.batch import MAX_BATCH_SIZE
 from muster.store.tables import attempts
 
-TARGETS = {"singles": 500, "batches": 10_000, "gangs": 5000, "tasks": 1000}
+TARGETS = {"singles": 500, "batches": 10_000, "gangs": 5000, "tasks": 1500}
 GANG = 10
 _MEAN_GPUS = 3.75
 MAX_PLUG = 1000

@@ -206,3 +206,12 @@ def test_a_role_that_is_pinned_to_a_node_gets_it_before_a_larger_role_with_more_
         node(count=2, cpu=4, labels={"os": "linux", "disk": "ssd"}), job("gang", roles=roles)
     )
     assert (story.nodes("gang", "pinned"), story.nodes("gang", "large")) == (["n-0"], ["n-1"])
+
+
+def test_the_indexes_of_jobs_that_avoided_a_node_are_dropped():
+    bench = Bench(node(count=300, cpu=4))
+    for number in range(300):
+        made = bench.submit(f"j{number}", avoid={"node": f"n-{number}"})
+        bench.engine.cancel(made.id, "done", bench.now)
+
+    assert len(bench.engine.scheduler._state.cluster.node_sets) < 50

@@ -26,6 +26,7 @@ from muster.scheduler.state.queue_tree import SMALL_TENANT, PastUsage, QueueTree
 from muster.scheduler.state.running import AffinityIndex, RecentRuns, RunningJobs
 
 _MIN_GC_THRESHOLD = 2000
+_WHOLE_SET_WEIGHT = 100  # each retry that avoids a node makes an index of all the others
 _CHECK_INTERVAL = 16  # cycles between checks for garbage
 _PREEMPTION_FIELDS = attrgetter("priority", "preemptible", "best_effort", "checkpoints")
 
@@ -510,4 +511,6 @@ class GarbageCollector:
 
     def _cached(self) -> int:
         state = self._state
-        return len(state.classes.known) + len(state.gang_cache.gangs) + len(state.tree.assocs)
+        small = len(state.classes.known) + len(state.gang_cache.gangs) + len(state.tree.assocs)
+        members = sum(len(each.numbers) for each in state.cluster.node_sets.values())
+        return small + _WHOLE_SET_WEIGHT * members // max(len(state.cluster.nodes), 1)
