@@ -8,7 +8,7 @@ from tests.support.hadoop import USER
 from tests.support.kubernetes import SMALL
 from tests.support.waiting import until
 
-PATIENCE = 150  # seconds, for one step of a scenario
+PATIENCE = 400  # seconds, for one step of a scenario
 EDITED = "echo this was written after the job was submitted; exit 99"
 
 

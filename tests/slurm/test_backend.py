@@ -88,6 +88,17 @@ def started(muster, command=FOREVER, **fields):
     return job
 
 
+def test_a_step_reads_its_own_workflows_checkpoints_wherever_a_namesake_ran(muster):
+    def read(word, **place):
+        train = {"name": "train", "command": f"echo {word} > $MUSTER_CHECKPOINT_DIR/a", **place}
+        test = {"name": "test", "command": "cat $M/a", "checkpoints_of": {"M": "train"}}
+        job = muster.finish(jobs=[train, test | {"after": "train"}])
+        return muster.client.logs(f"{job.id}-1")
+
+    assert read("there", **ON_HPC) == "there\n"
+    assert read("here") == "here\n"
+
+
 def test_a_gang_gets_its_code_its_peers_its_gpus_and_its_secrets(muster, slurm):
     muster.write("greeting.txt", "hello")
     muster.client.set_secret("word", "open-sesame")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 from muster.backends.router import BackendRouter
 from muster.model.auth.visibility import Visibility
@@ -34,7 +33,7 @@ def resolve(
     """
     if not spec.checkpoints_of:
         return spec
-    spec = _beside_its_source(spec, user, store, backends)
+    spec = _beside_its_source(spec, user, store, backends, siblings)
     on_clusters = bool(backends.clusters_for(spec))
     cluster: str | None = None
     sources: dict[str, str] = {}
@@ -75,17 +74,28 @@ def _check_sibling(spec: ResolvedJob, sibling: ResolvedJob, by: str | None, at: 
 
 
 def _beside_its_source(
-    spec: ResolvedJob, user: str, store: Store, backends: BackendRouter
+    spec: ResolvedJob,
+    user: str,
+    store: Store,
+    backends: BackendRouter,
+    siblings: Sequence[ResolvedJob],
 ) -> ResolvedJob:
     """A cluster that places tasks itself gets only the jobs that name it."""
-    if CLUSTER_LABEL not in spec.select:
-        with suppress(NotFound):
-            name = next(iter(spec.checkpoints_of.values())).removesuffix(EACH_MEMBER)
-            source = store.find(name, Visibility(user))
-            if any(each.capabilities.places_tasks for each in backends.candidates(source.spec)):
-                theirs = _cluster_of(source, store) or source.spec.select[CLUSTER_LABEL]
-                return spec.replace(select=spec.select | {CLUSTER_LABEL: theirs})
-    return spec
+    if CLUSTER_LABEL in spec.select:
+        return spec
+    name = next(iter(spec.checkpoints_of.values())).removesuffix(EACH_MEMBER)
+    step, _ = split_best(name) or (name, None)
+    source, theirs = next((each for each in siblings if each.name == step), None), None
+    if source is None:
+        try:
+            job = store.find(name, Visibility(user))
+        except NotFound:
+            return spec
+        source, theirs = job.spec, _cluster_of(job, store)
+    if not any(each.capabilities.places_tasks for each in backends.candidates(source)):
+        return spec
+    where = theirs or source.select[CLUSTER_LABEL]
+    return spec.replace(select=spec.select | {CLUSTER_LABEL: where})
 
 
 def _sources(spec: ResolvedJob, variable: str, user: str, store: Store) -> dict[str, Job]:
