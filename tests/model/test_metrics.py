@@ -21,6 +21,7 @@ from muster.model.metrics import Objective, printed
         ("at: 12:30:01 host:8080 version: 1.2.3 date=2026-01-02 took: 3s", {}),
         ("params: 1,234,567 epoch: 3/10 mode=info x=nancy --lr=0.1 http://a/?b=1", {}),
         ("muster: retries=3", {}),
+        ("Loading weights: 100%|###| 41/41 [00:00<00:00]", {}),
     ],
 )  # fmt: skip
 def test_the_last_number_under_each_name_is_read_and_nothing_else(line, expected):

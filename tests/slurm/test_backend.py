@@ -113,6 +113,8 @@ def test_a_gang_gets_its_code_its_peers_its_gpus_and_its_secrets(muster, slurm):
         assert line == f"hello {node} node1,node2 0,1 *** a'$b\n"
         assert job.tasks[index].node == f"{node}@hpc"
     runs = slurm.directory / "home/.muster-slurm"
+    [greeting] = runs.glob(f"*/code/{job.id}/greeting.txt")
+    assert str(greeting.parent.relative_to(runs.parent)) in muster.run("status", job.id).stdout
     until(lambda: not [*runs.glob("*/runs/*"), *runs.glob("*/batches/*")], "its secrets to go")
 
 

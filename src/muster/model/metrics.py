@@ -25,7 +25,7 @@ _PAIR = re.compile(
           (?:\ ?=\ {{0,4}}|\ ?:[ \t]{{1,8}}))
     (?:tensor\(|np\.float\d\d\()?
     (?P<value>[-+]?(?>\d+\.?\d*(?:e[-+]?\d{{1,3}})?|\.\d+|nan|inf(?:inity)?))
-    (?![\w:/-]|\.\d|,\d{{3}}(?![\w.]))""",
+    (?![\w:/-]|%\||\.\d|,\d{{3}}(?![\w.]))""",
     re.VERBOSE | re.ASCII,
 )
 _COUNTERS = ("global_step", "step", "iteration", "iter", "epoch")

@@ -7,6 +7,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 
 from muster.backends.code import CodeStore
 from muster.backends.slurm import batch
@@ -36,6 +37,10 @@ class Submitter:
         self._delay, self._refuse = delay, refuse
         self._not_before = 0.0
 
+    def code_of(self, run: SlurmRun) -> Path | None:
+        pod = run.job.spec.pod
+        return self._code.of(run.job) if pod is None or pod.ship_code else None
+
     async def submit(
         self, remote: Remote, settings: SlurmSettings, runs: Sequence[SlurmRun]
     ) -> bool:
@@ -54,8 +59,7 @@ class Submitter:
         alike: dict[Hashable, list[tuple[SlurmRun, batch.Request]]] = defaultdict(list)
         shipped = set()
         for run in due:
-            pod = run.job.spec.pod
-            code = self._code.of(run.job) if pod is None or pod.ship_code else None
+            code = self.code_of(run)
             if code and run.job.root not in shipped:
                 await remote.ship(run.job.root, code)
                 shipped.add(run.job.root)

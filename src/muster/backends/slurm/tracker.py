@@ -49,7 +49,7 @@ class SlurmTracker(Tracker[SlurmRun]):
         self._asked_at = time.monotonic() if asks else self._asked_at
         sight = await remote.look([run.name for run in runs], ask_slurm=asks)
         self.problem = sight.problem if asks else self.problem
-        has_news = [self._note(run, sight) for run in runs]
+        has_news = [self._note(run, sight, remote.root) for run in runs]
         has_news.append(await self._copy_logs(remote, runs))
         await self._stop(remote, [run for run in runs if run.stop_at is not None])
         await self._withdraw(remote, [*filter(self._should_try_elsewhere, runs)])
@@ -58,7 +58,7 @@ class SlurmTracker(Tracker[SlurmRun]):
         live = [run for run in runs if run.live and self.runs.get(run.name) is run]
         return await self._submitter.submit(remote, self.spec.slurm, live) or any(has_news)
 
-    def _note(self, run: SlurmRun, sight: Sight) -> bool:
+    def _note(self, run: SlurmRun, sight: Sight, root: str) -> bool:
         before, seen = run.seen, sight.runs[run.name]
         run.seen = seen
         if sight.queue is not None and seen.batch and seen.is_sent:
@@ -72,7 +72,9 @@ class SlurmTracker(Tracker[SlurmRun]):
             if is_script(run.job.spec) and size < task.log.offset:
                 task.log.offset = 0  # a requeued script's output file may begin again
             if not task.has_started and (start := seen.files.get(f"{task.position}.start")):
-                notice = f"it is job {start[2]} in Slurm" if task.position == 0 else None
+                has_code = self._submitter.code_of(run)
+                where = f", and its files are in {root}/code/{run.job.root}" if has_code else ""
+                notice = f"it is job {start[2]} in Slurm{where}" if task.position == 0 else None
                 self._started(task, float(start[0]), start[1], notice)
         return before != seen
 
