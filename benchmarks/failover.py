@@ -4,7 +4,7 @@
 
 The time runs from the signal until a job that is submitted at that moment has run to its end.
 Meanwhile a follower is asked for a job's status with plain HTTP, which repeats nothing. It needs
-PostgreSQL's programs. Exits 1 if a failover takes 10 s, or if one of those requests fails.
+PostgreSQL's programs. Exits 1 if a failover takes 3 s, or if one of those requests fails.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from tests.support.installation import Installation
 from tests.support.postgres import Postgres
 from tests.support.replicas import Replicas
 
-TARGET = 10.0  # seconds
+TARGET = 3.0  # seconds
 FAULTS = {"killed": signal.SIGKILL, "paused": signal.SIGSTOP, "told to stop": signal.SIGTERM}
 
 

@@ -1,9 +1,10 @@
 """How soon a local job starts and what an idle server costs, beside Slurm and a bare process.
 
-    python benchmarks/local_speed.py [--rounds 30] [--idle 30]
+    python benchmarks/local_speed.py [--rounds 30] [--idle 30] [--directory DIR]
 
 The systems take turns within each round, so all see the same load. Slurm is left out unless it is
-installed and this runs as root. Exits 1 if Muster misses a target.
+installed and this runs as root. Jobs are submitted from DIR, or else from an empty directory:
+Muster keeps the code that it finds there, and Slurm does not. Exits 1 if Muster misses a target.
 """
 
 from __future__ import annotations
@@ -28,7 +29,10 @@ from ratios import times_sooner
 import muster
 
 MUSTER = str(Path(sys.executable).with_name("muster"))
-TARGETS = {"start": 100, "command": 600, "cpu": 1, "memory": 150}  # ms, ms, % of a core, MB
+# In ms, times a bare Python, % of a core, and MB.
+TARGETS = {"start": 100, "command": 6, "cpu": 1, "memory": 150}
+
+Medians = dict[str, float]  # in milliseconds
 
 
 def time_to_start(submit: Callable[[str], object], stamp: Path) -> float:
@@ -47,8 +51,8 @@ def time_of(*command: str) -> float:
     return time.perf_counter() - before
 
 
-def in_turns(title: str, trials: Mapping[str, Callable[[], float]], rounds: int) -> float:
-    """Print each system's times, and return Muster's median in milliseconds."""
+def in_turns(title: str, trials: Mapping[str, Callable[[], float]], rounds: int) -> Medians:
+    """Print each system's times."""
     times: dict[str, list[float]] = {name: [] for name in trials}
     for _ in range(rounds):
         for name, trial in trials.items():
@@ -60,7 +64,7 @@ def in_turns(title: str, trials: Mapping[str, Callable[[], float]], rounds: int)
         print(f"  {name:<14} median {median(taken):7.1f} ms   p10-p90 {low:.1f}-{high:.1f}")
     if "Slurm" in times:
         times_sooner(times["Muster"], "Slurm", times["Slurm"])
-    return median(times["Muster"])
+    return {name: median(taken) for name, taken in times.items()}
 
 
 def idle_cost(systems: Mapping[str, list[psutil.Process]], seconds: float) -> tuple[float, float]:
@@ -99,6 +103,7 @@ def measure(folder: Path, rounds: int, idle: float) -> dict[str, float]:
         }
         commands = {
             "Muster": (MUSTER, "run", "--", "true"),
+            "muster ls": (MUSTER, "ls"),
             "bare Python": (sys.executable, "-c", ""),
         }
         if slurm.available():
@@ -117,16 +122,19 @@ def measure(folder: Path, rounds: int, idle: float) -> dict[str, float]:
         start = in_turns("Submit to process start (SDK, sbatch)", starts, rounds)
         command = in_turns("A whole command (muster run -- true, srun true)", wholes, rounds)
         cpu, memory = idle_cost(daemons, idle)
-    return {"start": start, "command": command, "cpu": cpu, "memory": memory}
+    slowest = max(command["Muster"], command["muster ls"]) / command["bare Python"]
+    return {"start": start["Muster"], "command": slowest, "cpu": cpu, "memory": memory}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--idle", type=float, default=30, help="seconds")
+    parser.add_argument("--directory", type=Path)
     options = parser.parse_args()
     network.confine()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as empty:
+        os.chdir(options.directory or empty)
         figures = measure(Path(folder), options.rounds, options.idle)
     missed = [name for name, target in TARGETS.items() if figures[name] > target]
     print(f"\nMissed: {', '.join(missed)}" if missed else "\nAll targets are met.")

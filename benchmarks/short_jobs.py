@@ -1,10 +1,11 @@
 """How soon many short jobs are done on one machine, beside Slurm.
 
-    python benchmarks/short_jobs.py [--jobs 500] [--rounds 3]
+    python benchmarks/short_jobs.py [--jobs 500] [--rounds 3] [--directory DIR]
 
 Each job is `true`, and both systems may run 64 at once. The time runs from the first submission
 until none is left. Slurm is left out unless it is installed and this runs as root. Exits 1 if
-Muster is not 3 times sooner.
+Muster is not 4 times sooner. Jobs are submitted from DIR, or else from an empty directory: Muster
+keeps the code that it finds there, and Slurm does not.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ from ratios import times_sooner
 
 import muster
 
-TARGET = 3
+TARGET = 4
 UNFINISHED = ("queued", "starting", "running")
 SBATCH = ("sbatch", "--quiet", "-o", os.devnull, "--wrap", "true")
 
@@ -97,9 +98,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--jobs", type=int, default=500)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--directory", type=Path)
     options = parser.parse_args()
     network.confine()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as empty:
+        os.chdir(options.directory or empty)
         return not measure(Path(folder), options.jobs, options.rounds)
 
 

@@ -9,6 +9,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from io import FileIO
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -107,7 +108,7 @@ class _Search:
         if in_environment or str(path).startswith(_SYSTEM) or not path.is_file():
             return
         if word.endswith(SUFFIXES) or (is_ours and _is_program(path, compiled=True)):
-            self._take(path, MAX_SIZE // 2)
+            self._take(str(path), MAX_SIZE // 2)
             self.add(path.resolve().parent, always=True)
 
     def run(self) -> None:
@@ -129,8 +130,9 @@ class _Search:
         code = [entry.name for entry in entries if entry.name.endswith(SUFFIXES)]
         bare = sorted(e.name for e in entries if "." not in e.name and e.is_file())
         code += [name for name in bare[:_MAX_SNIFFED] if _is_program(directory / name)]
+        prefix = str(directory).rstrip("/")  # a `Path` for each file costs more than reading it
         for name in sorted(code):
-            self._take(directory / name, _MAX_FILE_SIZE)
+            self._take(f"{prefix}/{name}", _MAX_FILE_SIZE)
         below = [e for e in entries if e.is_dir() and not e.name.startswith(".")]
         if code:  # a project that has much code is worth its directories
             self._waste -= _DIRECTORY_COST
@@ -145,16 +147,17 @@ class _Search:
             ):
                 self.add(path, distance + (0 if is_package else len(below)))
 
-    def _take(self, path: Path, limit: int) -> None:
+    def _take(self, path: str, limit: int) -> None:
         with suppress(OSError):
-            status = path.stat()
+            status = os.stat(path)  # noqa: PTH116
             wanted = stat.S_ISREG(status.st_mode) and status.st_size <= limit
-            if not wanted or str(path) in self.code.files or self._ignores(str(path)):
+            if not wanted or path in self.code.files or self._ignores(path):
                 return
             if len(self.code.files) == MAX_FILES or self._size + status.st_size > MAX_SIZE:
                 self.code.is_partial = True
                 return
-            self.code.files[str(path)] = content = path.read_bytes()
+            with FileIO(path) as file:
+                self.code.files[path] = content = file.readall()
             self._size += len(content)
 
 
