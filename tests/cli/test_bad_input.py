@@ -107,6 +107,15 @@ def test_a_wrong_command(muster, arguments, message):
     assert_refused(muster, arguments, message)
 
 
+def test_validate_knows_a_cluster_file(install):
+    muster = install()
+    muster.write("good.yaml", "name: hpc\nslurm: {ssh: login}")
+    muster.write("bad.yaml", "name: hpc\nslurm: {shh: login}")
+
+    assert muster.run("validate", "good.yaml").stdout == "good.yaml: a valid cluster file for hpc\n"
+    assert "bad.yaml:2: slurm.shh" in muster.run("validate", "bad.yaml", code=2).stderr
+
+
 def test_validate_reports_every_problem_of_every_file_with_no_server(install):
     muster = install()
     muster.write("good.yaml", "command: ls")

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from muster.formats.parsing.document import Document
     from muster.model.job.resolved import ResolvedJob
 
+_CLUSTER_FIELDS = {"kubeconfig", "context", "namespace", "serves", "admits", "slurm", "yarn"}
+
 
 @click.command(epilog=examples("muster validate job.yaml queues.yaml"))
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE)
 @json_flag
 def validate(files: tuple[str, ...], as_json: bool) -> None:
-    """Check job, queue and scenario files, with no server.
+    """Check job, queue, cluster and scenario files, with no server.
 
     It also checks the files that `convert` reads.
     To check also that a job fits the nodes and its queue: muster run --dry-run FILE
@@ -59,6 +61,7 @@ def _listed(problems: tuple[Problem, ...]) -> list[dict[str, object]]:
 def check(document: Document) -> str:
     from muster import frameworks, plugins
     from muster.formats.files import is_queue_file
+    from muster.model.cluster import ClusterSpec
     from muster.model.job.resolve import resolve
     from muster.model.job.spec import JobSpec
     from muster.model.queue.spec import QueueConfig
@@ -70,6 +73,8 @@ def check(document: Document) -> str:
         if not is_job and fields & {"nodes", "events"}:
             jobs = len(read_scenario(document).arrivals)
             return f"scenario with {counted(jobs, 'job')}"
+        if not is_job and "jobs" not in fields and fields & _CLUSTER_FIELDS:
+            return f"cluster file for {ClusterSpec.parse(document.data).name}"
         if is_queue_file(document):
             queues = sum(1 for _ in QueueConfig.parse(document.data).walk())
             return f"queue file with {counted(queues, 'queue')}"
