@@ -50,10 +50,11 @@ class Release(Installation):
 
     def upgrade(self):
         """As pip does: the old files go, and the new ones take their place. Nothing is stopped."""
-        shutil.rmtree(self.package)
+        # An old process may write bytecode there at any moment.
+        shutil.rmtree(self.package.rename(self.package.with_name("removed")), ignore_errors=True)
         checkout = Path(muster.__file__).parent
         half_written = shutil.ignore_patterns("*.pyc.*")  # by another test's Python
-        shutil.copytree(checkout, self.package, ignore=half_written)
+        shutil.copytree(checkout, self.package, ignore=half_written, dirs_exist_ok=True)
         self._require_own_package()
 
     def run(self, *arguments, code=0, env=None, input=""):
