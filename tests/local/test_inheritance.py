@@ -1,7 +1,6 @@
 """What a task takes over from its submitter, and what belongs to it."""
 
 import os
-import resource
 import stat
 import subprocess
 import sys
@@ -11,21 +10,16 @@ import psutil
 from tests.support.installation import COMMAND, HOLD
 from tests.support.waiting import is_gone, written
 
-SHOW = "echo $(ulimit -Sn) $(nice) $(taskset -cp $$ | cut -d: -f2)"
-
-
-def confine():
-    resource.setrlimit(resource.RLIMIT_NOFILE, (777, 999))
-    os.nice(5)
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+SHOW = "sh", "-c", "echo $(ulimit -Sn) $(nice) $(taskset -cp $$ | cut -d: -f2)"
 
 
 def test_a_task_has_its_submitters_limits_whichever_shell_started_the_server(install):
     muster = install(MUSTER_LOCAL_RESOURCES="cpu=7")
-    for setup in (confine, None, confine):
-        expected = subprocess.check_output(SHOW, shell=True, text=True, preexec_fn=setup)
-        env = {} if setup else {"MUSTER_LOCAL_RESOURCES": ""}
-        done = muster.run("run", "--cpu", "7", "--", "sh", "-c", SHOW, preexec_fn=setup, env=env)
+    confined = f"prlimit --nofile=777:999 nice -n 5 taskset -c {min(os.sched_getaffinity(0))}"
+    for wrapper in (confined.split(), [], confined.split()):
+        expected = subprocess.check_output([*wrapper, *SHOW], text=True)
+        env = {} if wrapper else {"MUSTER_LOCAL_RESOURCES": ""}
+        done = muster.run("run", "--cpu", "7", "--", *SHOW, command=[*wrapper, *COMMAND], env=env)
         assert done.stdout == expected
 
 

@@ -37,10 +37,10 @@ class Installation:
         self._client = muster.Client(home=self.home.path)
         self._children = []
 
-    def run(self, *arguments, code=0, env=None, text=True, **options):
+    def run(self, *arguments, command=COMMAND, code=0, env=None, text=True, **options):
         """Run a command, and check its exit code and that it printed no traceback of its own."""
         done = subprocess.run(
-            [*COMMAND, *arguments],
+            [*command, *arguments],
             cwd=self.directory,
             env=self.env | (env or {}),
             capture_output=True,
