@@ -36,7 +36,7 @@ def test_a_train_job_goes_over_its_runtime():
 
     assert (found.framework, found.image, found.max_tasks) == ("pytorch", "torch:2", 3)
     assert (found.env, found.select) == (
-        {"PET_NPROC_PER_NODE": "3", "A": "1", "B": "2"},
+        {"PET_NPROC_PER_NODE": "3", "JOB_COMPLETION_INDEX": "$(MUSTER_INDEX)", "A": "1", "B": "2"},
         {"pool": "a"},
     )
     with pytest.raises(InvalidInput, match="the runtime 'own' is not known; add it to the file"):

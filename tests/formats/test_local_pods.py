@@ -119,6 +119,21 @@ def test_a_job_set_runs_its_jobs_in_order_with_their_indexes(muster):
     assert sorted(re.findall(r"at\S+", done.stdout)) == ["at0.0", "at0.1", "at1.0", "at1.1"]
 
 
+@pytest.mark.parametrize("kind", ["gang", "array", "JobSet", "TrainJob"])
+def test_a_pod_reads_its_completion_index_under_any_name(muster, kind):
+    annotation = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
+    env = [from_field(name, annotation) for name in ("SHARD", "JOB_COMPLETION_INDEX")]
+    pod = m.template(script := "echo at$SHARD.$JOB_COMPLETION_INDEX", env=env)
+    indexed = {"completions": 2, "completionMode": "Indexed", "parallelism": 2 - (kind == "array")}
+    job = m.batch(pod, **indexed)
+    if kind == "JobSet":
+        job = m.job_set({"name": "work", "template": {"spec": job["spec"]}})
+    elif kind == "TrainJob":
+        job = m.train_job(numNodes=2, image="busybox", command=["sh", "-c", script], env=env[:1])
+
+    assert sorted(re.findall(r"at\d\S*", run(muster, job).stdout)) == ["at0.0", "at1.1"]
+
+
 def test_a_group_of_a_leader_worker_set_restarts_whole(muster):
     script = """
         echo "$LWS_WORKER_INDEX/$LWS_GROUP_SIZE" >>seen

@@ -103,6 +103,7 @@ def _read_pods(each: _Replicated, set_name: str, first: int, known: dict[str, st
         job_name = f"{set_name}-{each.name}-{index}"
         own = {
             downward.NAME: f"{job_name}-{pod_index}-$(MUSTER_JOB)",
+            downward.COMPLETION_INDEX: pod_index if is_indexed else "",
             **dict.fromkeys(("job-name", "batch.kubernetes.io/job-name"), job_name),
             f"{_PREFIX}replicatedjob-name": each.name,
             f"{_PREFIX}replicatedjob-replicas": str(each.copies),

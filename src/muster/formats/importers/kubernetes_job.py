@@ -14,7 +14,6 @@ from muster.model.job.array import write_ranges
 from muster.model.job.dialects import POD_NAME
 
 _BACKOFF_LIMIT = 6
-_INDEX = "JOB_COMPLETION_INDEX"
 
 
 def read_job(manifest: Field) -> Fields:
@@ -32,43 +31,43 @@ def _job(owner: Field, job: Fields) -> Fields:
     spec["ttlSecondsAfterFinished"].ignore(RETENTION)
     metadata.refuse_suspended(owner, spec["suspend"])
     is_indexed = spec["completionMode"].choice("Indexed", "NonIndexed") == "Indexed"
-    # Kubernetes ends the name with letters that are new for each pod.
-    own_name = f"$({POD_NAME})-$(MUSTER_JOB)" if is_indexed else None
-    pod = read_pod(spec["template"], known={**downward.USUAL, downward.NAME: own_name})
+    tasks, array = _size(spec, owner["metadata"]["annotations"])
+    index = "$(MUSTER_ARRAY_INDEX)" if array else "$(MUSTER_INDEX)"
+    own = {
+        # Kubernetes ends the name with letters that are new for each pod.
+        downward.NAME: f"$({POD_NAME})-$(MUSTER_JOB)" if is_indexed else None,
+        downward.COMPLETION_INDEX: index if is_indexed else "",
+    }
+    pod = read_pod(spec["template"], known={**downward.USUAL, **own})
+    pod.role["replicas"] = tasks
     refuse_second_worker(pod)
     if pod.restart_policy == "Always":
         raise pod.spec["restartPolicy"].error("a Job's pods end, so this is Never or OnFailure")
     job = job | {"dialect": "kubernetes"} | compact(timeout=seconds(spec["activeDeadlineSeconds"]))
-    job |= _size(spec, owner["metadata"]["annotations"], pod)
-    is_gang = pod.role["replicas"] != 1
+    job |= compact(array=array)
+    is_gang = tasks != 1
     job |= _retries(spec, pod, is_gang) | _success(spec["successPolicy"], is_gang)
     hosts = {}
     if is_indexed:
-        pod.add_env(**{_INDEX: "$(MUSTER_ARRAY_INDEX)" if "array" in job else "$(MUSTER_INDEX)"})
-        if (domain := pod.spec["subdomain"].text()) and "array" not in job:
+        pod.add_env(JOB_COMPLETION_INDEX=index)
+        if (domain := pod.spec["subdomain"].text()) and not array:
             hosts["worker"] = rf"{re.escape(job.get('name', ''))}-(\d+)\.{re.escape(domain)}"
     return job_with(job, {"worker": pod}, hosts)
 
 
-def _size(spec: Field, annotations: Field, pod: Pod) -> Fields:
-    """Pods that all run at once are a gang. Otherwise they are an array."""
+def _size(spec: Field, annotations: Field) -> tuple[object, Fields]:
+    """The `replicas` and the `array`. Pods that all run at once are a gang."""
     parallel = spec["parallelism"].integer(1, minimum=1)
     completions = spec["completions"].integer(parallel, minimum=1)
     min_parallelism = annotations[f"{KUEUE}job-min-parallelism"]
     shrinks = annotations[f"{KUEUE}job-completions-equal-parallelism"].boolean()
     shrinks |= not spec["completions"]
     if completions <= parallel and (shrinks or not min_parallelism):
-        pod.role["replicas"] = replicas(
-            min_parallelism.integer(completions, minimum=1), completions
-        )
-        return {}
+        return replicas(min_parallelism.integer(completions, minimum=1), completions), {}
     min_parallelism.ignore(
         f"each of the {completions} completions starts as soon as there is capacity for it"
     )
-    pod.role["replicas"] = 1
-    return {
-        "array": compact(count=completions, parallel=parallel if parallel < completions else None)
-    }
+    return 1, compact(count=completions, parallel=parallel if parallel < completions else None)
 
 
 def _retries(spec: Field, pod: Pod, is_gang: bool) -> Fields:

@@ -64,6 +64,7 @@ def _job(manifest: Field, runtime: Field | None, kind: str) -> Fields:
     pod = read_pod(spec.reader.made_up(spec, "template", _pod(spec, base)), _NODE)
     pod.spec.skip("restartPolicy")
     pod.role["replicas"] = nodes.integer(1, minimum=1)
+    pod.add_env(JOB_COMPLETION_INDEX="$(MUSTER_INDEX)")  # its JobSet's Jobs are indexed
     if kind == "torch":
         pod.add_env(PET_NPROC_PER_NODE=_processes(per_node, pod.role["resources"]))
     elif kind == "mpi":

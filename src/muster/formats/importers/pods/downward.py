@@ -12,10 +12,11 @@ from muster.model.job.pod_patch import in_units
 from muster.model.resources import Resources
 
 NAME = "metadata.name"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 # By a field's path, or by the key of a label or annotation that another controller puts on a pod.
 USUAL: Mapping[str, str | None] = {
     NAME: f"$({POD_NAME})",
-    "batch.kubernetes.io/job-completion-index": "$(JOB_COMPLETION_INDEX)",
+    COMPLETION_INDEX: "$(MUSTER_INDEX)",
     "batch.kubernetes.io/job-name": "$(MUSTER_JOB_NAME)",
     "job-name": "$(MUSTER_JOB_NAME)",
     "training.kubeflow.org/job-name": "$(MUSTER_JOB_NAME)",
