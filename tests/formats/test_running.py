@@ -138,6 +138,12 @@ def test_mpirun_in_an_sbatch_script_fills_the_allocation(muster, nodes):
     assert "rank 1 of 2" in output
 
 
+def test_a_script_without_directives_is_known_by_its_name(muster):
+    script = muster.write("train.sbatch", '#!/bin/sh\necho "$1 on $SLURM_JOB_NUM_NODES"\n')
+
+    assert muster.run("run", script, "once").stdout == "once on 1\n"
+
+
 def test_an_sbatch_array_has_slurms_indices(muster):
     script = "#!/bin/sh\n#SBATCH --array=1-5:2%2\ntouch $SLURM_ARRAY_TASK_ID-$SLURM_ARRAY_TASK_MAX"
 

@@ -153,6 +153,18 @@ def test_an_sbatch_script_goes_to_slurm_as_it_is_and_may_requeue_itself(muster, 
     assert output.read_text().count("hi 3 of 2") == 2
 
 
+def test_directives_that_only_slurm_can_honour_are_left_to_it(muster):
+    directives = '#SBATCH --constraint="new|fast" --begin=now --comment=mine --gres=gpu:1'
+    muster.write("job.sh", f"#!/bin/sh\n{directives}\nhostname; squeue -hj $SLURM_JOB_ID -o %k")
+    muster.write("waits.sh", "#!/bin/sh\n#SBATCH --wait\ntrue")
+
+    done = muster.run("run", "--cluster", "hpc", "job.sh")
+
+    assert (done.stdout.split()[-2:], "warning" in done.stderr) == (["node2", "mine"], False)
+    assert "job.sh:2: --begin" in muster.run("run", "job.sh", code=2).stderr
+    assert "waits.sh:2: --wait" in muster.run("run", "--cluster", "hpc", "waits.sh", code=2).stderr
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("jupyterlab"), reason="needs JupyterLab")
 def test_a_notebook_is_reached_through_the_tunnel_on_its_own_node(muster):
     blob = random.Random(0).randbytes(300_000)

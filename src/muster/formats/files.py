@@ -1,4 +1,4 @@
-"""Detects a file's format from its content, and reads it as a job or a queue file."""
+"""Detects a file's format from its content or name, and reads it as a job or a queue file."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from muster.formats.parsing.document import Document, joined, parse_documents, r
 from muster.model.errors import InvalidInput, Problem
 
 _SBATCH = re.compile(r"(^|[\r\n])#SBATCH\s")
+_SBATCH_SUFFIXES = (".sbatch", ".slurm")
 _FOREIGN_FIELDS = frozenset(
     {"apiVersion", "kind", "partitions", "taskRoles", "spec", "mainApplicationFile"}
 )
@@ -28,24 +29,27 @@ def read(*paths: str | Path) -> ParsedFile:
         return parse(*read_source(paths[0]))
     documents = []
     for text, source in map(read_source, paths):
-        if is_batch_script(text):
+        if is_batch_script(text, source):
             raise InvalidInput(Problem("is an sbatch script; convert it alone", source=source))
         documents += parse_documents(text, source)
     return _from_documents(documents)
 
 
-def parse(text: str, source: str) -> ParsedFile:
-    """Raises InvalidInput for an error in the format. The result is not validated yet."""
+def parse(text: str, source: str, *, for_slurm: bool = False) -> ParsedFile:
+    """Raises InvalidInput for an error in the format. The result is not validated yet.
+
+    `for_slurm` says that an sbatch script will go to Slurm itself.
+    """
     text = text.removeprefix("\N{BYTE ORDER MARK}")
-    if is_batch_script(text):
+    if is_batch_script(text, source):
         from muster.formats.importers import slurm
 
-        return slurm.from_script(text, source)
+        return slurm.from_script(text, source, for_slurm=for_slurm)
     return _from_documents(parse_documents(text, source))
 
 
-def is_batch_script(text: str) -> bool:
-    return _SBATCH.search(text) is not None
+def is_batch_script(text: str, source: str) -> bool:
+    return source.endswith(_SBATCH_SUFFIXES) or _SBATCH.search(text) is not None
 
 
 def is_queue_file(document: Document) -> bool:

@@ -8,6 +8,7 @@ from typing import Iterable, Mapping, Sequence
 
 _MAX_HOSTS = 10_000
 _TIME = re.compile(r"(?:([0-9]{1,5})-)?([0-9]{1,7})(?::([0-9]{1,7}))?(?::([0-9]{1,7}))?")
+GPU_GRES = re.compile(r"none|(gres[/:])?gpu(:.*)?", re.IGNORECASE)
 _GPUS = re.compile(
     r"(?:(?:gres[/:])?gpu(?::|$))?(?:([A-Za-z0-9_.-]*[A-Za-z][\w.-]*)(?::|$))?([0-9]{1,6})?"
 )
@@ -86,7 +87,7 @@ def gpus(text: str) -> tuple[str, int]:
 def generic_resources(text: str) -> tuple[str, int]:
     """Like `gpus`, for --gres."""
     for part in text.split(","):
-        if part and not re.fullmatch(r"none|(gres[/:])?gpu(:.*)?", part, re.IGNORECASE):
+        if part and not GPU_GRES.fullmatch(part):
             raise ValueError(f"of generic resources Muster takes only GPUs, not {part[:60]!r}")
     return gpus(text)
 

@@ -40,9 +40,9 @@ _SCRIPT = re.compile(r"[^-].*\.(py|sh|R|r|jl|js|rb|pl)")
 class JobBuilder:
     """The server validates the result, so that every client gets the same rules."""
 
-    def __init__(self, file: str | None) -> None:
+    def __init__(self, file: str | None, *, for_slurm: bool = False) -> None:
         self._document: Document | None
-        self._document, self.is_batch_script = (None, False) if file is None else _read(file)
+        self._document, self.is_batch_script = _read(file, for_slurm) if file else (None, False)
         self.fields: dict[str, Any] = dict(self._document.data) if self._document else {}
         self._flags: dict[FieldPath, str] = {}
         if file is not None and file != "-":
@@ -171,11 +171,11 @@ def holds_batch_script(file: str) -> bool:
     from muster.formats.parsing.document import read_source
 
     with suppress(InvalidInput):
-        return file != "-" and is_batch_script(read_source(file)[0])
+        return file != "-" and is_batch_script(*read_source(file))
     return False
 
 
-def _read(file: str) -> tuple[Document, bool]:
+def _read(file: str, for_slurm: bool) -> tuple[Document, bool]:
     from muster.formats.files import is_batch_script, parse
     from muster.formats.parsing.document import read_source
 
@@ -188,9 +188,9 @@ def _read(file: str) -> tuple[Document, bool]:
         if not is_script:
             raise
         text = source = ""
-    if is_script and not is_batch_script(text):
+    if is_script and not is_batch_script(text, source):
         raise InvalidInput(Problem(message, source=file))
-    parsed = parse(text, source)
+    parsed = parse(text, source, for_slurm=for_slurm)
     document = parsed.only_job()
     if not isinstance(document.data, Mapping):
         message = f"expected fields such as `command: python train.py`, not {quoted(document.data)}"
@@ -198,4 +198,4 @@ def _read(file: str) -> tuple[Document, bool]:
     warn_of(parsed.warnings)
     if parsed.queues:
         warn_of([f"{source}: its queues are not applied; `muster queues apply` does that"])
-    return document, is_batch_script(text)
+    return document, is_batch_script(text, source)

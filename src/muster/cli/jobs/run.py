@@ -107,11 +107,15 @@ def run(
     directory. Ctrl-C leaves the job running; press it twice to cancel the job. With --json, the
     job's status is printed instead of its output.
     """
-    builder = JobBuilder(_job_file(files, command))
+    file, cluster = _job_file(files, command), flags["cluster"]
+    client = connect() if file and cluster else None
+    on_slurm = _are_slurm(client, str(cluster)) if client else []
+    builder = JobBuilder(file, for_slurm=bool(on_slurm) and all(on_slurm))
     if builder.is_batch_script:
         builder.add_arguments([*files[1:], *command])
         command = []
-    cluster = flags["cluster"]
+        if any(on_slurm):
+            _refuse_overrides(flags)
     apply_flags(builder, flags)
     for assignment in grid:
         builder.add_grid(assignment)
@@ -129,9 +133,7 @@ def run(
         if command in (["bash"], ["sh"], ["zsh"]) and sys.stdin.isatty():
             raise InvalidInput(Problem("a job has no terminal; `muster shell` gives you one"))
 
-    client = connect()
-    if cluster and builder.is_batch_script:
-        _refuse_overrides(client, str(cluster), flags)
+    client = client or connect()
     if dry_run:
         with builder.locating():
             (print_json if as_json else print_yaml)(client.check(builder.fields))
@@ -170,10 +172,14 @@ def _submit(client: Client, builder: JobBuilder, key: str | None) -> JobStatus:
         raise SystemExit(INTERRUPTED) from None
 
 
-def _refuse_overrides(client: Client, cluster: str, flags: Mapping[str, object]) -> None:
+def _are_slurm(client: Client, clusters: str) -> list[bool]:
+    slurm = {each.name for each in client.clusters() if "slurm" in each.spec}
+    return [name in slurm for name in clusters.split(",")]
+
+
+def _refuse_overrides(flags: Mapping[str, object]) -> None:
     """Slurm goes by the script's directives, and would never hear of these."""
     sizes = ("replicas", "cpu", "memory", "gpu", "timeout", "image", "framework", "array")
-    given = next(filter(flags.get, sizes), None)
-    if given and any(c.name in cluster.split(",") and "slurm" in c.spec for c in client.clusters()):
+    if given := next(filter(flags.get, sizes), None):
         message = "the script goes to Slurm as it is; change its #SBATCH lines"
         raise InvalidInput(Problem(message, source=f"--{given}"))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 import shlex
+from dataclasses import replace
 
 from muster.formats.importers.assembly import SUSPENDED
 from muster.formats.parsing.document import Document
 from muster.model.errors import FieldPath, InvalidInput, Problem, quoted
-from muster.slurm_commands.syntax import Options
+from muster.slurm_commands.syntax import GPU_GRES, Options
 
 _HONOURED = """
     a|array= D|chdir= C|constraint= container-image= c|cpus-per-task= cpus-per-gpu= d|dependency=
@@ -36,6 +37,8 @@ REFUSED = {
     "H|hold": SUSPENDED,
     "wrap=": "put the command in the script",
 }
+# With these, Slurm itself would run the job where or how Muster cannot follow it.
+UNWATCHABLE = "clusters= wait wrap="
 _SYNONYMS = {"tasks-per-node": "ntasks-per-node", "tasks": "ntasks", "workdir": "chdir"}
 _OPTIONS = Options(" ".join([_HONOURED, AS_MUSTER_DOES, *IGNORED, *REFUSED]), _SYNONYMS)
 _DIRECTIVE = re.compile(r"#SBATCH(\s|$)")
@@ -63,6 +66,15 @@ def read(script: str, source: str) -> tuple[Document, list[Problem]]:
             except ValueError as error:
                 raise InvalidInput(Problem(str(error), ("#SBATCH",), source, number)) from None
     return Document(source, options, lines), warnings
+
+
+def for_slurm(document: Document) -> Document:
+    """Without the options that only Slurm need understand, since it will read them itself."""
+    kept = {*names(_HONOURED), *names(UNWATCHABLE)} - {"--constraint"}
+    options = {name: value for name, value in document.data.items() if name in kept}
+    if "--gres" in options:
+        options["--gres"] = ",".join(filter(GPU_GRES.fullmatch, options["--gres"].split(",")))
+    return replace(document, data=options)
 
 
 def _options(text: str) -> list[tuple[str, str]]:

@@ -41,10 +41,12 @@ _VARIABLES = {
 }  # fmt: skip
 
 
-def from_script(text: str, source: str) -> ParsedFile:
+def from_script(text: str, source: str, *, for_slurm: bool = False) -> ParsedFile:
     script = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
     document, warnings = directives.read(script, source)
-    reader = FieldReader(document)
+    reader = FieldReader(directives.for_slurm(document) if for_slurm else document)
+    for name in directives.names(directives.UNWATCHABLE) if for_slurm else ():
+        reader.root[name].refuse("Muster could not follow such a job; remove the option")
     job = as_document(_job(reader.root, script, source), reader.root)
     return ParsedFile(source, "sbatch script", job, warnings=(*reader.warnings(), *warnings))
 
