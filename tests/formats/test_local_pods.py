@@ -119,6 +119,20 @@ def test_a_job_set_runs_its_jobs_in_order_with_their_indexes(muster):
     assert sorted(re.findall(r"at\S+", done.stdout)) == ["at0.0", "at0.1", "at1.0", "at1.1"]
 
 
+def test_a_host_name_that_a_shell_puts_together_is_the_peers(muster):
+    env = [
+        from_field(name, f"metadata.annotations['jobset.sigs.k8s.io/{key}-name']")
+        for name, key in (("SET", "jobset"), ("JOB", "replicatedjob"))
+    ]
+    script = "echo --peer=${SET}-$JOB-0-1.${SET}:1 $SET-data '$JOB' ${MUSTER_HOSTS_WORK#*,}"
+    workers = m.replicated("work", parallelism=2, completions=2)
+    workers["template"]["spec"]["template"] = m.template(script, env=env)
+
+    printed = run(muster, m.job_set(workers)).stdout
+
+    assert len(re.findall(r"--peer=(\S+):1 set-data \$JOB \1\n", printed)) == 2, printed
+
+
 @pytest.mark.parametrize("kind", ["gang", "array", "JobSet", "TrainJob"])
 def test_a_pod_reads_its_completion_index_under_any_name(muster, kind):
     annotation = "metadata.annotations['batch.kubernetes.io/job-completion-index']"

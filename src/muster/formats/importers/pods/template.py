@@ -30,6 +30,8 @@ _PROBES = ("livenessProbe", "readinessProbe", "startupProbe")
 _CONTROLLER_LABELS = re.compile(
     r"(batch\.kubernetes\.io/)?(controller-uid|job-name)|muster\.dev/.*"
 )
+_SHELL_WORD = re.compile(r"(?:[\w./$-]|\{\w+\})+")
+_SHELL_VARIABLE = re.compile(r"\$\$?(?:\{(\w+)\}|(\w+))")
 _BEFORE_A_HOST = r"(?:(?<=//)|(?<![\w./-]))"  # in a URL, but not in a path
 _AFTER_A_HOST = r"(?:\.[a-z0-9-]+\.svc(?:\.cluster\.local)?)?(?![\w-]|\.\w)"
 _NAMED_BY_MUSTER = "Muster names its tasks' hosts, and lists them in MUSTER_HOSTS_<ROLE>"
@@ -200,11 +202,18 @@ def _rename_hosts(pod: Pod, role: str, pattern: str) -> None:
     whole = re.compile(_BEFORE_A_HOST + pattern + _AFTER_A_HOST)
     reference = rf"$(MUSTER_HOSTS_{variable_suffix(role)}[\1])"
 
+    def as_a_shell_reads(text: str) -> str:
+        return _SHELL_VARIABLE.sub(lambda name: literal.get(name[1] or name[2], name[0]), text)
+
+    def renamed_word(word: re.Match[str]) -> str:
+        changed, count = whole.subn(reference, as_a_shell_reads(word[0]))
+        return changed if count else word[0]
+
     def renamed(text: object) -> object:
-        """A name may be put together from other variables."""
+        """A name may be put together from other variables, by Kubernetes or by a shell."""
         filled = expand(str(text).replace("$$", "$$$$"), literal)
-        found = isinstance(text, str) and whole.search(filled)
-        return pod.main.located(whole.sub(reference, filled)) if found else text
+        found = isinstance(text, str) and whole.search(as_a_shell_reads(filled))
+        return pod.main.located(_SHELL_WORD.sub(renamed_word, filled)) if found else text
 
     literal = {name: str(value) for name, value in pod.role["env"].items() if "$" not in str(value)}
     if isinstance(pod.role.get("command"), list):
