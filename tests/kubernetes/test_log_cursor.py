@@ -58,6 +58,14 @@ def test_output_that_the_node_rotated_away_leaves_a_mark(tmp_path):
     assert (early, late, "may be missing here" in mark) == ("early", "late", True)
 
 
+def test_a_gap_that_each_new_leader_finds_is_marked_once(tmp_path):
+    for _ in range(3):
+        with closing(LogCursor(tmp_path, 1 << 20)) as cursor:
+            cursor.mark_gap("its pod was deleted")
+
+    assert log_files.tail(tmp_path, 1000).count(b"may be missing") == 1
+
+
 def test_two_leaders_that_copy_one_log_keep_each_byte_once(tmp_path):
     lines = [(b"2030-01-01T00:00:%02dZ" % second, b"%d" % second) for second in range(4)]
     with closing(LogCursor(tmp_path, 1 << 20)) as old:

@@ -7,11 +7,12 @@ import logging
 import resource
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from itertools import islice
 from pathlib import Path
 
 from muster.backends.kubernetes.api.client import Client, backoff
-from muster.backends.kubernetes.api.errors import ApiError
+from muster.backends.kubernetes.api.errors import ApiError, NotSent
 from muster.backends.kubernetes.logs.log_cursor import LogCursor
 from muster.backends.protocol import LogArchive
 
@@ -44,7 +45,7 @@ class Log:
     pod_path: str
     container: str
     directory: Path
-    following: asyncio.Task[None] | None = None
+    following: asyncio.Task[object] | None = None
     streaming: bool = False
     closed: bool = False
     is_whole: bool = False  # its container has ended, and the end of its output was read
@@ -101,7 +102,10 @@ class LogCapture:
                 await asyncio.wait_for(log.connected.wait(), _TIMEOUT)
 
     async def finish(self, log: Log, *, reachable: bool) -> None:
-        """Take the rest of a log whose container has ended, as far as its node still has it."""
+        """Take the rest of a log whose container has ended, as far as its node still has it.
+
+        Raises ApiError if the API server is in the way, so that the pod stays for another try.
+        """
         log.closed, was_followed = True, log.was_read and reachable
         if (following := log.following) is not None:
             if reachable and log.streaming:
@@ -111,8 +115,11 @@ class LogCapture:
             following.cancel()
             await asyncio.wait([following])
         self.drop(log)
-        if reachable:  # a stream that was cut looks like one that ended
-            await self._fetch(log, _FETCH_TRIES)
+        # A stream that was cut looks like one that ended.
+        if reachable and (error := await self._fetch(log, _FETCH_TRIES)):
+            if isinstance(error, NotSent) or error.code == HTTPStatus.TOO_MANY_REQUESTS:
+                raise error
+            await self._client.probe(_SILENCE)
         if not (log.is_whole or was_followed):
             why = "its node no longer had it" if reachable else "its node was lost"
             self.mark_gap(log.directory, why)
@@ -145,17 +152,21 @@ class LogCapture:
         log.connected = asyncio.Event()
         log.following = asyncio.create_task(self._keep_following(log))
 
-    async def _fetch(self, log: Log, tries: int) -> None:
+    async def _fetch(self, log: Log, tries: int) -> ApiError | None:
+        """Returns the last error, if another try might yet succeed."""
+        last = None
         for failures in range(tries):
             await asyncio.sleep(backoff(failures) if failures else 0)
             try:
                 async with self._fetches:
                     await self._copy(log, follow=False)
-                return
+                return None
             except (ApiError, OSError) as error:
                 logger.debug("cannot fetch the log of %s: %s", log.pod_path, error)
                 if not (isinstance(error, ApiError) and error.transient):
-                    return
+                    return None
+                last = error
+        return last
 
     async def _keep_following(self, log: Log) -> None:
         failures = 0

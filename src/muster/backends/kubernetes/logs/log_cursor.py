@@ -71,7 +71,9 @@ class LogCursor:
         self._log.write(self._unseen(self._mask.flush()))
 
     def mark_gap(self, why: str) -> None:
-        self._log.write(f"\nmuster: some output may be missing here, since {why}\n".encode())
+        mark = f"\nmuster: some output may be missing here, since {why}\n".encode()
+        if log_files.tail(self._directory, len(mark)) != mark:  # an earlier leader may have
+            self._log.write(mark)
 
     def close(self) -> None:
         self._log.close()
