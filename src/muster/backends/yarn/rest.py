@@ -120,6 +120,6 @@ def _negotiate(host: str) -> str:
     try:
         name = gssapi.Name(f"HTTP@{host}", gssapi.NameType.hostbased_service)
         token = gssapi.SecurityContext(name=name, usage="initiate").step()
-    except gssapi.exceptions.GSSError as error:
+    except gssapi.raw.misc.GSSError as error:
         raise Unavailable(f"it asks for Kerberos; run `kinit` ({error.args[0]})") from None
     return f"Negotiate {base64.b64encode(token or b'').decode()}"
