@@ -3,7 +3,7 @@
 import urllib.request
 from contextlib import suppress
 
-from tests.chaos.sites import PATIENCE
+from tests.chaos.sites import PATIENCE, patiently
 from tests.support.kubernetes import SMALL
 from tests.support.waiting import until
 
@@ -81,7 +81,7 @@ def elastic(user):
     job = user.submit(PRELUDE + script, replicas={"min": 1, "max": 2})
     user.until_printed(job, ["up 0", "up 1"])
 
-    user.client.scale(job, {"min": 1, "max": 3})
+    patiently(lambda: user.client.scale(job, {"min": 1, "max": 3}))
     user.until_printed(job, ["up 0", "up 1", "up 2"])
     (user.directory / "enough").touch()
 
@@ -102,7 +102,7 @@ def service(user):
     until(lambda: _answer(address) == "one\n", "the first revision's answer", patience=PATIENCE)
 
     (user.directory / "code/task.sh").write_text(script)  # a local update takes today's code
-    user.client.update(job, env=env | {"WORD": "two"})
+    patiently(lambda: user.client.update(job, env=env | {"WORD": "two"}))
 
     until(lambda: _answer(address) == "two\n", "the second revision's answer", patience=PATIENCE)
     assert user.client.wait(user.client.cancel(job), timeout=PATIENCE).state == "cancelled"

@@ -1,5 +1,8 @@
 """Each way in which Kubernetes fails a pod has its own reason, and costs a retry only if fair."""
 
+import pytest
+
+from muster import Refused
 from tests.support.kubernetes import HOLD, IMAGE, SMALL
 from tests.support.waiting import until
 
@@ -183,6 +186,27 @@ def test_the_output_of_a_pod_that_went_while_no_server_ran_is_marked_as_cut(must
 
     assert muster.wait(job).state == "succeeded"
     assert "may be missing here" in muster.client.logs(job, attempt=1)
+
+
+def test_a_pod_stays_until_the_api_server_lets_its_log_through(unconnected, space, tmp_path):
+    muster = unconnected
+    with space.faulty_relay(tmp_path) as (relay, kubeconfig):
+        muster.client.apply_cluster(space.settings(kubeconfig=kubeconfig))
+        busy = relay.answer("^GET [^ ]*/log[?](?![^ ]*follow)", 429, "busy", times=5)
+        relay.answer("^GET [^ ]*/log[?][^ ]*follow", 429, "busy", times=float("inf"))
+
+        job = muster.wait(muster.submit("echo whole"))
+
+        assert (muster.client.logs(job), busy.hits) == ("whole\n", 5)
+
+
+def test_code_that_was_kept_for_this_machine_is_not_sent_to_pods(muster):
+    muster.write("task.sh", "echo here")
+    local = muster.client.submit(command="sh task.sh", directory=muster.directory)
+    assert muster.wait(local).state == "succeeded"
+
+    with pytest.raises(Refused, match="kept for this machine"):
+        muster.client.rerun(local, same_code=True, image=IMAGE)
 
 
 def test_exit_codes_and_logs_survive_the_servers_absence(muster, space):

@@ -155,6 +155,7 @@ def test_a_server_that_cannot_resume_says_so_and_harms_no_job(install):
     client = muster.client
     for call in (
         client.nodes,
+        client.clusters,
         client.queues,
         lambda: client.why(waiting),
         lambda: client.cancel(job),

@@ -56,7 +56,8 @@ class LeaderServices:
 
     def queue_cluster(self) -> str | None:
         """The cluster whose objects are the queues."""
-        serving = (name for name, each in self.backends.clusters.items() if each.spec.serves_queues)
+        clusters = self.control.backends.clusters
+        serving = (name for name, each in clusters.items() if each.spec.serves_queues)
         return None if self._has_queue_file else min(serving, default=None)
 
     def queue_owner(self) -> str | None:
@@ -122,7 +123,7 @@ class Context:
 
     @property
     def backends(self) -> BackendRouter:
-        return self.require_leader().backends
+        return self.control.backends
 
     @property
     def subscriptions(self) -> Subscriptions:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, Protocol
 
 from muster.home import Home, open_private, write_private
+from muster.local_code import archive
 from muster.model.errors import InvalidInput
 from muster.model.state.job import Job
 
@@ -103,6 +104,13 @@ class CodeStore:
         """Raises FileNotFoundError."""
         self._fetch(digest)
         return (self._snapshots / digest).read_bytes()
+
+    def is_only_for_local_tasks(self, digest: str) -> bool:
+        with suppress(FileNotFoundError):  # which `hold` reports
+            self._fetch(digest)
+            with (self._snapshots / digest).open("rb") as file:
+                return not archive.is_for_pods(file)
+        return False
 
     def for_local_tasks(self, job: Job) -> tuple[Path | None, Path | None]:
         """Its snapshot, and where its first task is to keep the code if it has no use for that.

@@ -110,12 +110,22 @@ class BackendRouter:
 
     def stage(self, job: str, spec: ResolvedJob, context: SubmitContext | None) -> None:
         backends = {backend for part in spec.parts for backend in self.candidates(part)}
+        if context and context.code:
+            self.require_shippable(spec, context.code)
         for backend in backends:
             backend.stage(job, context)
         if context and context.code:
             self.services.code.hold(job, context.code)
         if spec.schedule and any(each.capabilities.shares_directory for each in backends):
             self.services.code.take_at_each_run(job)
+
+    def require_shippable(self, spec: ResolvedJob, digest: str) -> None:
+        """A snapshot for local tasks has only source files, and only they can unpack it."""
+        shipped = (part for part in spec.parts if part.pod is None or part.pod.ship_code)
+        leaves = any(b.capabilities.ships_code for part in shipped for b in self.candidates(part))
+        if leaves and self.services.code.is_only_for_local_tasks(digest):
+            problem = "its code was kept for this machine, and cannot go to a cluster"
+            raise Refused.at((), f"{problem}; submit it anew from its directory")
 
     def staged(self, job: str) -> SubmitContext | None:
         return next(filter(None, (backend.staged(job) for backend in self)), None)

@@ -89,6 +89,7 @@ class ControlLoop:
         self._thread = threading.Thread(target=self._run, name="control", daemon=True)
         self._retry_at: float | None = time.time()  # set while the engine has to catch up
         self._problem = _STARTING  # why it has not resumed
+        self._has_clusters = False
         self._faults = JobFaults()
         self._unstored: dict[str, Future[Any]] = {}  # uncommitted new jobs, with their replies
         self._round_robin = WeightedRoundRobin()
@@ -117,6 +118,13 @@ class ControlLoop:
     def resumed(self) -> bool:
         """Whether the engine holds what the store has. Until it does, it answers no question."""
         return self._retry_at is None
+
+    @property
+    def backends(self) -> BackendRouter:
+        """Raises until they include the stored clusters, or a job would be sent the wrong way."""
+        if not self._has_clusters:
+            raise self._not_resumed()
+        return self._backends
 
     def ping(self) -> Future[None]:
         """Resolves if the loop is alive, whether or not it has resumed."""
@@ -252,6 +260,7 @@ class ControlLoop:
         if step := self._clock.pending:
             self._follow_clock(saved.jobs, step)
         self._backends.restore(saved.installation, saved.queues, saved.clusters)
+        self._has_clusters = True
         snapshot = Snapshot(
             saved.queues, self._backends.nodes(), saved.jobs, saved.estimates, saved.drain_states
         )

@@ -127,7 +127,8 @@ async def _keep_applying(control: ControlLoop, queues: QueueConfig) -> None:
 
 
 async def _serve_objects(leader: LeaderServices, store: Store) -> None:
-    while not any(each.spec.serves for each in leader.backends.clusters.values()):
+    control, backends = leader.control, leader.backends
+    while not (control.resumed and any(each.spec.serves for each in backends.clusters.values())):
         await asyncio.sleep(1)
     from muster.server.objects.serving import serve  # it needs the `kubernetes` extra
 

@@ -50,6 +50,8 @@ def update(iteration: Iteration, request: Update) -> None:
     spec, _ = iteration.admission.admit_part(spec, (), job.submitter, now)
     ships_code = any(backend.capabilities.ships_code for backend in backends.candidates(spec))
     with writing_files():
+        if request.code:
+            backends.require_shippable(spec, request.code)
         code, revision = backends.services.code, state.latest + 1
         new_code = code.revise(job, revision, request.code, inherit=ships_code)
     state.request_key = request.key

@@ -236,7 +236,8 @@ class Admission:
             if any(map(self._has_unreported_nodes, self._backends.candidates(spec))):
                 raise Busy("a cluster's nodes are still being listed; try again") from None
             if outages := self._backends.outages(spec):  # so what would fit is not known
-                raise Unavailable("\n".join([str(refusal), *outages])) from None
+                doubt = f"so this may not hold once it answers: {refusal}"
+                raise Unavailable("\n".join([*outages, doubt])) from None
             raise
         return spec, queue
 
