@@ -2,6 +2,7 @@
 
 Row by row, a driver would spend more time on each than the database does, and would give up and
 wait for the interpreter's lock each time. A column that has one value in all rows is sent once.
+PostgreSQL's COPY costs this process about three times as much a row, and saves the database little.
 `upsert` and `add_to` write rows in the order of the key, so that two writers cannot deadlock.
 """
 
