@@ -22,9 +22,8 @@ class LogCopy:
 
     def __init__(self, directory: Path, limit: int, secrets: Iterable[str]) -> None:
         self.directory, self._limit = directory, limit
-        values, kept = [*secrets], log_files.size(directory)
-        self._mask = Mask(values)
-        self.offset, self._skip = (0, kept) if values else (kept, 0)
+        self._mask = Mask(values := [*secrets])
+        self.offset = self._written = 0 if values else log_files.size(directory)
 
     def take(self, data: bytes) -> None:
         self.offset += len(data)
@@ -34,13 +33,13 @@ class LogCopy:
         self._write(self._mask.flush())
 
     def _write(self, shown: bytes) -> None:
-        skipped = min(self._skip, len(shown))
-        self._skip -= skipped
-        if shown[skipped:]:
+        """Skips what is there already, from an earlier leader or from the next one."""
+        if shown:
             self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.directory.mkdir(mode=0o700, exist_ok=True)
             with closing(log_files.LogWriter(self.directory, self._limit)) as log:
-                log.write(shown[skipped:])
+                log.write(shown[max(log.offset - self._written, 0) :])
+            self._written += len(shown)
 
 
 @dataclass(slots=True, eq=False)
