@@ -88,6 +88,25 @@ def test_suspend_resume_and_scale(muster):
     assert "has finished" in muster.run("suspend", "steered", code=2).stderr
 
 
+def test_a_resume_that_is_sent_again_after_the_jobs_end_is_no_error(muster, monkeypatch):
+    client, job = muster.client, muster.until_state(muster.submit(HOLD), "running")
+    muster.until_state(client.suspend(job), "suspended")
+    muster.release()
+    send = client._connection.request
+
+    def with_its_reply_lost(method, path, **request):
+        if path.endswith("/resume"):
+            send(method, path, **request)
+            muster.wait(job)
+        return send(method, path, **request)
+
+    monkeypatch.setattr(client._connection, "request", with_its_reply_lost)
+
+    assert client.resume(job).state == "succeeded"
+    with pytest.raises(sdk.Conflict, match="has finished"):
+        client.resume(job)
+
+
 def test_a_retry_after_an_oom_kill_gets_more_memory(muster):
     lasts = "600 if os.environ['MUSTER_ATTEMPT'] == '1' else 1"  # until a sample has seen it
     hog = ["python", "-c", f"import os, time; held = b'x' * 150 * 2**20; time.sleep({lasts})"]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from muster.client import batches, private_server, streams, submit_context
 from muster.client.calls import Calls, JobRef, job_path, long_polls, with_fields
 from muster.model.backend import LOCAL_BACKEND
-from muster.model.errors import InvalidInput, MusterError, WaitTimeout, quoted
+from muster.model.errors import Conflict, InvalidInput, MusterError, WaitTimeout, quoted
 from muster.model.job.batch import MAX_BATCH_SIZE, Accepted
 from muster.model.state.job import JobState
 from muster.model.state.maintenance import Extension
@@ -167,7 +167,14 @@ class JobCalls(Calls):
         return self._act(job, "suspend", JobStatus)
 
     def resume(self, job: JobRef) -> JobStatus:
-        return self._act(job, "resume", JobStatus)
+        before = self.status(job)
+        try:
+            return self._act(before, "resume", JobStatus)
+        except Conflict:
+            after = self.status(before)
+            if before.state == "suspended" and after.state in ("succeeded", "failed"):
+                return after  # the reply was lost, and it ran to its end before the retry
+            raise
 
     def scale(
         self, job: JobRef, replicas: int | str | Mapping[str, Any], *, role: str | None = None
