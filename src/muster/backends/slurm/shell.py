@@ -13,7 +13,7 @@ from subprocess import DEVNULL, PIPE
 from muster.model.cluster import SlurmSettings
 from muster.model.errors import Unavailable
 
-_TIMEOUT = 120.0
+_TIMEOUT, _REAP_TIMEOUT = 120.0, 2.0
 _MIN_RATE = 100_000  # bytes a second
 _BEGIN = b"\n-- muster --\n"  # what comes before it is from a login script
 _KEPT = ("HOME", "USER", "LOGNAME", "PATH", "LANG", "SLURM_CONF")  # jobs inherit these
@@ -36,14 +36,7 @@ class Shell:
     async def pipe(self, argv: Sequence[str], data: bytes) -> bytes:
         """Raises Unavailable unless the command succeeds."""
         process = await self.start(argv, stdin=PIPE)
-        try:
-            async with asyncio.timeout(_TIMEOUT + len(data) / _MIN_RATE):
-                printed, errors = await process.communicate(data)
-        except TimeoutError:
-            raise Unavailable("the login node did not answer in time") from None
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
+        printed, errors = await _communicate(process, data)
         if process.returncode:
             said = " ".join(errors.decode(errors="replace").split())[-300:]
             raise Unavailable(said or f"a command there ended with code {process.returncode}")
@@ -81,10 +74,23 @@ class Shell:
         if self._ssh is None:
             query = "ssh", "-G", "--", str(self._host)
             asked = await asyncio.create_subprocess_exec(*query, stdin=DEVNULL, stdout=PIPE)
-            settings = (await asked.communicate())[0].splitlines()
+            settings = (await _communicate(asked, b""))[0].splitlines()
             options = [*_SSH_OPTIONS]
             if self._sockets and not any(line.startswith(b"controlpath ") for line in settings):
                 path = self._sockets / "%C"
                 options += "ControlMaster=auto", f"ControlPath={path}", "ControlPersist=60"
             self._ssh = ["ssh", "-T", *(f"-o{option}" for option in options)]
         return self._ssh
+
+
+async def _communicate(process: asyncio.subprocess.Process, data: bytes) -> tuple[bytes, bytes]:
+    try:
+        async with asyncio.timeout(_TIMEOUT + len(data) / _MIN_RATE):
+            return await process.communicate(data)
+    except TimeoutError:
+        raise Unavailable("the login node did not answer in time") from None
+    finally:
+        with suppress(ProcessLookupError, TimeoutError):
+            process.kill()
+            # Before the event loop closes. A shared connection that hangs may keep its pipes open.
+            await asyncio.wait_for(process.wait(), _REAP_TIMEOUT)
