@@ -73,7 +73,7 @@ class Shell:
         """A connection that the user shares already, as for a second factor, is used as it is."""
         if self._ssh is None:
             query = "ssh", "-G", "--", str(self._host)
-            asked = await asyncio.create_subprocess_exec(*query, stdin=DEVNULL, stdout=PIPE)
+            asked = await asyncio.create_subprocess_exec(*query, stdin=PIPE, stdout=PIPE)
             settings = (await _communicate(asked, b""))[0].splitlines()
             options = [*_SSH_OPTIONS]
             if self._sockets and not any(line.startswith(b"controlpath ") for line in settings):
