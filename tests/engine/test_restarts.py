@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from muster import Conflict, InvalidInput, JobSpec
 from muster.engine.retrying import AVOID_FOR
 from muster.model.job.resolved import ResolvedReplicas
-from muster.model.state.job import Outcome
+from muster.model.state.job import AttemptEnded, Outcome
 from tests.support.world import World
 
 PS_AND_WORKERS = {"ps": {"replicas": 2}, "worker": {"replicas": 2}}
@@ -348,6 +348,22 @@ def test_an_elastic_replica_that_the_platform_fails_returns_after_pauses(outcome
         assert [*world.live("j")] == ["worker-0"]
         world.run(300)
     assert (len(starts_of(world, "worker-1")), job.run) == (starts, 1)
+
+
+def test_a_replica_that_is_lost_before_it_joins_a_running_gang_restarts_no_other():
+    world = World(2)
+    job = world.submit("j")
+    world.run(1)
+    spec = job.spec.with_role("worker", replicas=ResolvedReplicas(**ELASTIC))
+    world.engine.scale(job, spec, "worker", in_place=True, now=world.now)
+    world.engine.decide(world.now)  # and no backend starts it
+    added = job.attempts["worker", 1]
+
+    world.engine.report(AttemptEnded(*added.identity, world.now, Outcome.LOST), world.now)
+    world.run(300)
+
+    assert (added.started_at, len(starts_of(world, "worker-0")), job.run) == (None, 1, 1)
+    assert [*world.live("j")] == ["worker-0", "worker-1"]
 
 
 @pytest.mark.parametrize(

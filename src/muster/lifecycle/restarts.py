@@ -40,7 +40,7 @@ def react(transitions: Transitions, job: Job, attempt: Attempt, now: float) -> b
             transitions.end_run(job, Outcome.SUCCEEDED, reason, now)
         return True
     final = action not in ("restart_job", "fail") and attempt.outcome in reactions.OWN_FAILURES
-    refused_growth = attempt.outcome is Outcome.DEFERRED and _is_elastic(job, attempt)
+    refused_growth = _is_elastic(job, attempt) and _never_joined(job, attempt)
     if action == "ignore" or refused_growth or (final and reactions.is_tolerated(job, attempt)):
         _tolerate(job, attempt)
         if _is_elastic(job, attempt):
@@ -147,6 +147,13 @@ def _streak(job: Job, key: str, attempt: Attempt, now: float) -> int:
 
 def _is_elastic(job: Job, attempt: Attempt) -> bool:
     return attempt.index >= job.spec.roles[attempt.role].replicas.required
+
+
+def _never_joined(job: Job, attempt: Attempt) -> bool:
+    """If so, the tasks that were placed before it do not miss it."""
+    if attempt.outcome is Outcome.LOST and attempt.started_at is None:
+        return any(a.number < attempt.number and a.outcome is None for a in job.attempts.values())
+    return attempt.outcome is Outcome.DEFERRED
 
 
 def _tolerate(job: Job, attempt: Attempt) -> None:
