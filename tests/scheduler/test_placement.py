@@ -214,4 +214,6 @@ def test_the_indexes_of_jobs_that_avoided_a_node_are_dropped():
         made = bench.submit(f"j{number}", avoid={"node": f"n-{number}"})
         bench.engine.cancel(made.id, "done", bench.now)
 
-    assert len(bench.engine.scheduler._state.cluster.node_sets) < 50
+    scheduler = bench.engine.scheduler
+    assert len(scheduler._state.cluster.node_sets) < 50
+    assert 0 < len(scheduler._feasibility._empty.node_sets) < 50

@@ -30,6 +30,7 @@ from muster.scheduler.state.queue_tree import Queue, QueueTree
 
 _MAX_VERDICTS = 20_000
 _MAX_NODE_SETS = 2000
+_MAX_SETS_PER_NODE = 16  # each retry that avoids a node makes a set of all the others
 _refusal = partial(Refused.at, ("queue",))
 
 
@@ -41,6 +42,7 @@ class Feasibility:
         self._empty = Cluster(state.layout, WorkloadMix(), as_if_empty=True)
         self._pending: dict[str, Node | None] = {}  # node changes not yet applied to the copy
         self._feasible: dict[Hashable, Gang] = {}
+        self._sets_counted = 0
 
     def note_node(self, name: str, node: Node | None) -> None:
         # Other schedulers' pods come and go, so they do not limit what can ever fit.
@@ -77,9 +79,7 @@ class Feasibility:
             self._catch_up()
         key = self._state.gang_cache.key(spec, queue)
         if (gang := self._feasible.get(key)) is None:
-            if len(self._feasible) >= _MAX_VERDICTS or len(self._empty.node_sets) >= _MAX_NODE_SETS:
-                self._feasible.clear()
-                self._empty.keep_node_sets(())
+            self._prune()
             if self._empty.nodes:
                 self._check_resources(spec)
             gang = compile_gang(spec, queue, self._empty)
@@ -87,6 +87,16 @@ class Feasibility:
                 self._check_fit(spec, gang)
             self._feasible[key] = gang
         return gang
+
+    def _prune(self) -> None:
+        if len(self._feasible) >= _MAX_VERDICTS:
+            self._feasible.clear()
+        sets = self._empty.node_sets
+        if len(sets) != self._sets_counted:
+            members = sum(len(each.numbers) for each in sets.values())
+            if len(sets) >= _MAX_NODE_SETS or members > _MAX_SETS_PER_NODE * len(self._empty.nodes):
+                self._empty.keep_node_sets(())
+            self._sets_counted = len(sets)
 
     def _catch_up(self) -> None:
         for name, node in self._pending.items():
