@@ -104,7 +104,7 @@ class YarnTracker(Tracker[YarnRun]):
         for run in (run for run in runs if run.over_at is None and _is_sent(run)):
             found = live.get(run.name) or await to_thread(remote.application, run.name)
             run.application, run.missing_at = found, None if found else run.missing_at or now
-            is_over = found.is_over if found else now > (run.missing_at or now) + _SUBMISSION
+            is_over = found.is_over if found else _missing_for(run, now) > _SUBMISSION
             run.over_at = now if is_over else None
 
     async def _try_to_advance(self, remote: Remote, run: YarnRun) -> bool:
@@ -224,6 +224,13 @@ class YarnTracker(Tracker[YarnRun]):
     def _end_all(self, run: YarnRun, ending: Ending) -> None:
         for task in run.live:
             self._end(task, Ending(Outcome.STOPPED) if task.is_stopping else ending)
+
+
+def _missing_for(run: YarnRun, now: float) -> float:
+    """The wait for an earlier leader's submission does not begin again with each new leader."""
+    if run.sending is None and not run.has_started:
+        return time.time() - min(task.attempt.placed_at for task in run.tasks.values())
+    return now - (run.missing_at or now)
 
 
 async def _all(steps: Iterable[Awaitable[bool]]) -> list[bool]:
