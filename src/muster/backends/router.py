@@ -121,7 +121,7 @@ class BackendRouter:
 
     def require_shippable(self, spec: ResolvedJob, digest: str) -> None:
         """A snapshot for local tasks has only source files, and only they can unpack it."""
-        shipped = (part for part in spec.parts if part.pod is None or part.pod.ship_code)
+        shipped = (part for part in spec.parts if part.wants_code_shipped)
         leaves = any(b.capabilities.ships_code for part in shipped for b in self.candidates(part))
         if leaves and self.services.code.is_only_for_local_tasks(digest):
             problem = "its code was kept for this machine, and cannot go to a cluster"

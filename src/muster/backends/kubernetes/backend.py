@@ -289,8 +289,7 @@ class KubernetesBackend(Cluster):
         has_peers = job.spec.max_tasks > 1 and not job.service_state
         peers = tuple(map(names.hostname, gang)) if has_peers else ()
         namespace = self._namespace_of(job)
-        ships = job.spec.pod is None or job.spec.pod.ship_code
-        code = self._services.code.of(job) if ships else None
+        code = self._services.code.of(job) if job.spec.wants_code_shipped else None
         check = self._queues.pod_policy(job.queue).check
         requests = [StartRequest(each, namespace, peers, code, secrets, check) for each in launches]
         self._soon(self._tasks.start, requests, any(a.outcome is not None for a in gang))

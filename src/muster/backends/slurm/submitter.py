@@ -38,8 +38,7 @@ class Submitter:
         self._not_before = 0.0
 
     def code_of(self, run: SlurmRun) -> Path | None:
-        pod = run.job.spec.pod
-        return self._code.of(run.job) if pod is None or pod.ship_code else None
+        return self._code.of(run.job) if run.job.spec.wants_code_shipped else None
 
     async def submit(
         self, remote: Remote, settings: SlurmSettings, runs: Sequence[SlurmRun]

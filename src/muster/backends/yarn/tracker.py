@@ -143,8 +143,7 @@ class YarnTracker(Tracker[YarnRun]):
         return not run.live
 
     async def _send(self, remote: Remote, run: YarnRun) -> None:
-        pod = run.job.spec.pod
-        code = self._services.code.of(run.job) if pod is None or pod.ship_code else None
+        code = self._services.code.of(run.job) if run.job.spec.wants_code_shipped else None
         async with self._sending:
             if run.stop_at or self.runs.get(run.name) is not run or not self.spec.yarn:
                 return

@@ -407,6 +407,10 @@ class ResolvedJob(ResolvedPlacement, frozen=True, kw_only=True):
         return bool(self.stages_data or self.pip or self.has_secrets or self.container)
 
     @property
+    def wants_code_shipped(self) -> bool:
+        return self.pod is None or self.pod.ship_code
+
+    @property
     def has_secrets(self) -> bool:
         return bool(self.secrets or self.env_secrets)
 
