@@ -15,7 +15,7 @@ import pytest
 
 from muster import Conflict, Refused
 from muster.proxy.shared_files import ProxyFiles
-from tests.support.installation import CHECKOUT
+from tests.support.installation import CHECKOUT, HOLD
 from tests.support.load import Load
 from tests.support.ports import reserve_port
 from tests.support.waiting import kill, until, written
@@ -58,6 +58,19 @@ def test_another_account_needs_the_key_unless_the_service_is_public(muster):
     assert as_nobody(start(muster, 1, "open", public=True).address) == "200"
     foreign = {"Origin": "https://example.org"}
     assert httpx.post(address, headers=foreign, trust_env=False).status_code == 401
+
+
+def test_a_key_that_is_read_before_the_first_service_starts_opens_it(install):
+    muster = install()
+    first = muster.submit(HOLD)
+    job = muster.submit(
+        COMMAND, ports=["http"], env={"VERSION": "one"}, service={}, after=[first.id]
+    )
+    key = muster.client.service_key(job)
+    muster.release()
+    address = muster.client.settle(job, 240).address
+    foreign = {"Origin": "https://example.org", "Authorization": f"Bearer {key}"}
+    assert httpx.post(address, headers=foreign, trust_env=False).status_code == 200
 
 
 def test_a_rollback_serves_the_code_of_that_revision(muster):

@@ -44,6 +44,7 @@ class RoutePublisher:
         self._closing = False
 
     def open(self, listener: Callable[[ProxyStatus], None]) -> None:
+        self.files.create(self.settings.key)
         self._listener = listener
 
     def close(self) -> None:
@@ -61,8 +62,6 @@ class RoutePublisher:
     def add_proxy_env(self, launch: Launch) -> Launch:
         job, env = launch.job, {}
         if job.spec.links or job.service_state:
-            if self._thread is None:  # a service with no port has no route
-                self.files.create(self.settings.key)
             env[SECRET_VARIABLE] = self.tokens.secret(job.id)
         if any(link.app == "flink" for link in job.spec.links.values()):
             from muster.proxy.job_certificate import keystore  # slow to import
@@ -92,7 +91,6 @@ class RoutePublisher:
     def _publish(self, jobs: dict[str, JobRoutes]) -> None:
         self._routes = replace(self._routes, jobs=jobs)
         if self._thread is None:
-            self.files.create(self.settings.key)
             self._wakeup = WakeupPipe(self.files.status.fifo)
             self._thread = threading.Thread(target=self._run, name="routes", daemon=True)
             self._thread.start()
