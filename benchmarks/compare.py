@@ -4,7 +4,7 @@
 
 Slurm needs root and Debian's slurmctld, slurmd, slurm-client and munge. kube-scheduler needs
 .ci/install-kubernetes and .ci/install-postgres. With `--all`, the benchmarks that have no peer run
-too, at their full sizes: that takes over an hour, and the traces need MUSTER_TEST_DATA. Exits 1 if
+too, at their full sizes: that takes about two hours, and the traces need MUSTER_TEST_DATA. Exits 1 if
 any misses a target.
 """
 
@@ -37,7 +37,7 @@ WITHOUT_A_PEER = (
     "service_reading.py --finished 1000000 --live 100000 --nodes 10000",
     "service_scale.py --nodes 50000 --waiting 1000000 --users 2000",
     "web_pages.py --finished 1000000 --live 100000 --nodes 10000",
-    "service_churn.py --minutes 60",
+    "service_churn.py --minutes 30 --rate 100 --retention 20",
 )
 
 

@@ -1,5 +1,6 @@
 """What YARN itself does to a job, on a cluster that is quick to do it."""
 
+import asyncio
 import io
 import subprocess
 import tarfile
@@ -10,7 +11,8 @@ import pytest
 
 from muster import WaitTimeout
 from tests.support.frameworks import copy_example, installed
-from tests.support.hadoop import SETTINGS, URL, USER, Hadoop
+from tests.support.hadoop import HUB, SETTINGS, URL, USER, Hadoop
+from tests.support.proxy import Relay
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("hadoop-faults")]
@@ -110,3 +112,18 @@ def test_a_job_outlives_its_master_and_restarts_when_its_node_is_cut_off(muster,
     job = muster.wait(job)
     assert (job.state, job.retries_used, job.tasks[0].node != task.node) == ("succeeded", 0, True)
     assert muster.client.logs(job).count("resumed") == 1
+
+
+def test_a_submission_that_a_failover_cut_off_is_soon_made_again(muster, hadoop):
+    with closing(Relay(lambda: asyncio.open_connection(HUB, 8088))) as relay:
+        swallowed = relay.answer("POST /app/v1/services", 200, "")
+        relayed = SETTINGS | {"url": f"http://127.0.0.1:{relay.port}"}
+        muster.client.apply_cluster({"name": "hadoop", "yarn": relayed})
+        job = muster.submit("echo once", **ON_YARN)
+        until(lambda: swallowed.hits, "the submission")
+        muster.kill_server()
+
+        job = muster.client.wait(job, timeout=110)  # a server waits 120 s for its own submission
+        assert job.state == "succeeded"
+        assert [attempt.state for attempt in job.earlier_attempts] == ["deferred"]
+        assert muster.client.logs(job).count("once") == 1

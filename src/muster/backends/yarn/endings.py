@@ -41,7 +41,7 @@ def killed(task: str, files: Collection[str], application: Application | None) -
 
 def never_began(application: Application | None, *, had_containers: bool) -> Ending:
     if application is None:
-        return Ending(Outcome.LOST, "did not reach YARN")
+        return Ending(Outcome.DEFERRED, "did not reach YARN")
     if application.state == "KILLED" or application.was_preempted or had_containers:
         return killed("", (), application)
     if application.diagnostics:

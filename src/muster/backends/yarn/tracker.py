@@ -25,6 +25,7 @@ from muster.model.units import round_duration
 
 _ASK_EVERY = 1.0
 _SUBMISSION = 120.0  # what YARN may take to list an application whose reply was lost
+_CUT_OFF = 15.0  # the same after a failover. To give up early is safe, since the run is barred
 _KILLING = 3.0  # containers outlive their application by a heartbeat of their node
 _RECOVERY = 5.0  # what a master may take to list the containers of an earlier one
 _UNREADABLE = 900.0  # HDFS gives up on a DataNode after 630 s
@@ -104,7 +105,7 @@ class YarnTracker(Tracker[YarnRun]):
         for run in (run for run in runs if run.over_at is None and _is_sent(run)):
             found = live.get(run.name) or await to_thread(remote.application, run.name)
             run.application, run.missing_at = found, None if found else run.missing_at or now
-            is_over = found.is_over if found else _missing_for(run, now) > _SUBMISSION
+            is_over = found.is_over if found else _is_missing_for_good(run, now)
             run.over_at = now if is_over else None
 
     async def _try_to_advance(self, remote: Remote, run: YarnRun) -> bool:
@@ -225,11 +226,12 @@ class YarnTracker(Tracker[YarnRun]):
             self._end(task, Ending(Outcome.STOPPED) if task.is_stopping else ending)
 
 
-def _missing_for(run: YarnRun, now: float) -> float:
+def _is_missing_for_good(run: YarnRun, now: float) -> bool:
     """The wait for an earlier leader's submission does not begin again with each new leader."""
-    if run.sending is None and not run.has_started:
-        return time.time() - min(task.attempt.placed_at for task in run.tasks.values())
-    return now - (run.missing_at or now)
+    waited = now - (run.missing_at or now)
+    if run.sending is None and (sent := (run.files or {}).get(WAITING)):
+        return max(waited, time.time() - sent["modificationTime"] / 1000) > _CUT_OFF
+    return waited > _SUBMISSION
 
 
 async def _all(steps: Iterable[Awaitable[bool]]) -> list[bool]:
