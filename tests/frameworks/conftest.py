@@ -1,10 +1,9 @@
 import os
-import subprocess
 from contextlib import closing
 
 import pytest
 
-from tests.support.frameworks import INSTALLED, copy_example, installed, own_network
+from tests.support.frameworks import copy_example, installed, own_network
 from tests.support.installation import Installation
 
 
@@ -30,13 +29,3 @@ def example(isolated, tmp_path, monkeypatch):
 
     yield make
     isolated.cancel_all()
-
-
-@pytest.fixture(scope="session")
-def model():
-    """The cache that has the examples' pretrained model. Tasks have no network to fetch it by."""
-    fetch = "import sys, huggingface_hub as h; h.snapshot_download(sys.argv[1], allow_patterns=sys.argv[3:], cache_dir=sys.argv[2])"  # noqa: E501
-    name, cache = "sentence-transformers/all-MiniLM-L6-v2", INSTALLED / "models"
-    command = [installed() / "python", "-c", fetch, name, cache, "*.json", "*.safetensors"]
-    subprocess.run(command, check=True)
-    return cache

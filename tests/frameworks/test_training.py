@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.frameworks import ARGUMENTS, SHOW_ARGUMENTS
+from tests.support.frameworks import ARGUMENTS, INSTALLED, SHOW_ARGUMENTS
 from tests.support.installation import HOLD
 from tests.support.waiting import until
 
@@ -123,10 +123,10 @@ def test_c29_arguments_pass_through_each_launcher(example, framework, environmen
         ("lightning", "train.py", "*.ckpt"),
     ],
 )
-def test_a_librarys_defaults_train_one_model_and_resume(model, example, name, script, saved):
+def test_a_librarys_defaults_train_one_model_and_resume(example, name, script, saved):
     muster = example(name, "env")
     fields = {"framework": "pytorch", "replicas": 2, "resources": {"cpu": 4}, "checkpoints": 1}
-    env = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(model), "OMP_NUM_THREADS": 1}
+    env = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(INSTALLED / "models"), "OMP_NUM_THREADS": 1}
     job = muster.submit(["python", script], **fields, env=env, grace=0)
     work = muster.home.work_directory_of(job.id)
     until(lambda: any(work.rglob(saved)) or muster.client.status(job).finished_at, "a save", 600)
