@@ -148,7 +148,7 @@ def test_open_says_what_is_wrong(site):
 def test_the_proxy_runs_only_while_needed_and_a_link_follows_its_task(install):
     muster = install()
     muster.finish("true")
-    assert not ProxyFiles(muster.home).path.exists()
+    assert not ProxyFiles(muster.home).log.exists()
 
     job = muster.submit(retries=1, **PAGES)
     visitor = Visitor.signed_in(muster.client.open(job).url)
