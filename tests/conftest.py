@@ -49,6 +49,15 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("remaining"):
         passed = set(config.cache.get(_PASSED, ()))
         items[:] = [item for item in items if _without_group(item.nodeid) not in passed]
+    elif _names_no_tests(config):
+        for item in items:
+            if item.get_closest_marker("slow") or "install" in item.fixturenames:
+                item.add_marker(pytest.mark.skip("slow; `./run-tests --remaining` runs it"))
+
+
+def _names_no_tests(config):
+    is_default = config.getoption("markexpr") == "not heavy" and not config.getoption("keyword")
+    return is_default and not config.getoption("file_or_dir") and not os.environ.get("CI")
 
 
 def _without_group(name):

@@ -10,6 +10,8 @@ from tests.support.installation import HOLD
 from tests.support.waiting import written
 from tests.support.wheels import OFFLINE, make_wheel
 
+pytestmark = pytest.mark.slow
+
 SHOW = "python -c 'import greeting, psutil; print(greeting.VERSION)'"
 
 

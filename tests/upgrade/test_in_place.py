@@ -17,7 +17,7 @@ from tests.support.waiting import is_gone, kill, until
 from tests.upgrade import workload
 from tests.upgrade.workload import Gates, starts
 
-pytestmark = pytest.mark.timeout(900)  # the first test of each database does the upgrade
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]  # a database's first test upgrades it
 
 DATABASES = [
     pytest.param(kind, marks=pytest.mark.xdist_group(f"upgrade-{kind}"))

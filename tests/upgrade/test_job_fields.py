@@ -10,6 +10,8 @@ from muster.store import Store
 from tests.support.ports import reserve_port
 from tests.support.release import Sdk, differences
 
+pytestmark = pytest.mark.slow
+
 NODES = """
 nodes:
   - name: gpu

@@ -9,6 +9,8 @@ from tests.support.release import Sdk, differences
 from tests.support.shared import NODES, OPERATOR
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 AT_ONCE = {"command": "true", "env": {"SIMULATE_RUNS": "0.01"}}
 IN_A_GRID_TOO = {"secrets": ["SEED"], "array": {"grid": {"SEED": [1, 2]}}}
 

@@ -16,6 +16,8 @@ import muster
 from tests.support.installation import Installation
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.slow
+
 # What each page must have drawn, by its address.
 PAGES = {
     "jobs": "tbody tr >> nth=49",
