@@ -131,6 +131,23 @@ def test_work_that_would_end_with_its_pod_is_refused(muster):
         muster.client.notebook(image=IMAGE, directory=muster.directory)
 
 
+def test_a_notebook_begins_with_an_earlier_ones_files_and_then_the_directorys(muster, space):
+    (folder := space.cluster.bed.folder / space.name).mkdir()
+    muster.client.apply_cluster(space.settings(checkpoints={"host_path": str(folder)}))
+    muster.write("jupyter-lab", "#!/bin/sh\ncat *.txt; echo edited >a.txt\n").chmod(0o755)
+    fields = {"image": IMAGE, "resources": SMALL, "env": {"PATH": "/muster/code:/bin"}}
+
+    def notebook(**more):
+        return muster.wait(muster.client.notebook(directory=muster.directory, **fields, **more))
+
+    muster.write("a.txt", "shipped\n")
+    first = notebook()
+    muster.write("b.txt", "added\n")
+    second = notebook(checkpoints_of={"EARLIER_NOTEBOOK": first.id})
+
+    assert [*map(muster.client.logs, (first, second))] == ["shipped\n", "edited\nadded\n"]
+
+
 def test_the_reason_tells_of_background_processes_that_were_killed(muster):
     job = muster.wait(muster.submit("sleep 600 &", timeout="1h"))
     assert job.reason.endswith("left 1 background process to be killed: sleep")

@@ -43,6 +43,8 @@ def python(muster, cluster):
 @pytest.mark.heavy
 def test_a_notebooks_kernel_answers_through_the_api_server(muster, python, space):
     pytest.importorskip("jupyterlab", reason="needs JupyterLab")
+    (folder := space.cluster.bed.folder / space.name).mkdir()
+    muster.client.apply_cluster(space.settings(checkpoints={"host_path": str(folder)}))
     muster.write("shipped.txt", "here")
 
     job = muster.client.notebook(directory=muster.directory, **python)

@@ -10,6 +10,7 @@ from typing import Any
 from muster.model.views.jobs import JobSummary
 
 # Kernels get Unix sockets: any account could read what they publish on a TCP port.
+# An unanswered `cp -i` keeps the files that exist. With `-n`, BusyBox would copy nothing at all.
 _JUPYTER = """\
 command -v jupyter-lab >/dev/null || {
   echo "JupyterLab is missing; pip install jupyterlab, or give an image that has it"; exit 127
@@ -17,8 +18,8 @@ command -v jupyter-lab >/dev/null || {
 if [ -e /muster/run ] || [ -n "$MUSTER_CODE_COPY" ]; then  # a container's own disk ends with it
   root=${JUPYTER_ROOT_DIR:-$MUSTER_CHECKPOINT_DIR}
   for from in "$EARLIER_NOTEBOOK" "${MUSTER_CODE_COPY:-/muster/code}"; do
-    [ -z "$from" ] || [ -n "$JUPYTER_ROOT_DIR" ] || cp -Rn "$from/." "$root"
-  done
+    [ -z "$from" ] || [ -n "$JUPYTER_ROOT_DIR" ] || cp -Ri "$from/." "$root" </dev/null
+  done 2>&1 | sed "s/cp: overwrite [^?]*? //g"
   cd "$root" || exit
 fi
 export JUPYTER_TOKEN="$MUSTER_LINK_SECRET" JUPYTER_RUNTIME_DIR="$(mktemp -d /tmp/lab-XXXXXX)"
