@@ -4,8 +4,8 @@
 
 Slurm needs root and Debian's slurmctld, slurmd, slurm-client and munge. kube-scheduler needs
 .ci/install-kubernetes and .ci/install-postgres. With `--all`, the benchmarks that have no peer run
-too, at their full sizes: that takes about two hours, and the traces need MUSTER_TEST_DATA. Exits 1 if
-any misses a target.
+too, at their full sizes: that takes about two hours, and the traces need MUSTER_TEST_DATA.
+Exits 1 if any misses a target.
 """
 
 from __future__ import annotations
