@@ -8,7 +8,6 @@ from contextlib import suppress
 import httpx
 import psutil
 import pytest
-from playwright.sync_api import expect
 
 from tests.support import manifests as m
 from tests.support.browsing import Visitor, execute
@@ -91,7 +90,9 @@ def test_a_spark_jobs_button_opens_its_ui(example, visit):
     with visitor.context.expect_page() as opened:
         visitor.press("Spark UI")
 
-    expect(opened.value.locator("body")).to_contain_text("Spark Jobs")
+    (page := opened.value).wait_for_url(f"http://ui-{job.id}-*/**")
+    # Spark answers for some seconds before it has any pages.
+    until(lambda: page.reload() and "Spark Jobs" in page.inner_text("body"), "Spark's start")
 
 
 def test_spark_jobs_use_their_workers_and_one_history_server_shows_them_all(example):
