@@ -70,7 +70,7 @@ class BackendRouter:
         return [node for backend in self for node in backend.nodes()]
 
     def adopt(self, jobs: Mapping[str, Job], attempts: Sequence[Attempt]) -> list[Report]:
-        self.services.code.keep_only(jobs)
+        self.services.code.keep_only(jobs, self.services.fence)
         if self.services.archive:
             self.services.archive.take_over()
         by_backend: dict[Backend, list[Attempt]] = defaultdict(list)

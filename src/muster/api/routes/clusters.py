@@ -120,7 +120,7 @@ async def upload_code(
 ) -> None:
     """Upload a code snapshot, such as a gzipped tar archive, for jobs to name in `shell.code`."""
     received = 0
-    with writing_files(), context.backends.services.code.receiving(digest) as file:
+    with writing_files(context.backends), context.backends.services.code.receiving(digest) as file:
         async for chunk in request.stream():
             if (received := received + len(chunk)) > MAX_SNAPSHOT_SIZE * 1.1:
                 raise InvalidInput.at((), f"a snapshot may be {round_bytes(MAX_SNAPSHOT_SIZE)}")

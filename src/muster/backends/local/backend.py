@@ -111,7 +111,9 @@ class LocalBackend(Backend):
         return [replace(node, labels=labels, foreign=lost, broken_gpus=tuple(broken))]
 
     def adopt(self, jobs: Collection[str], attempts: Sequence[Attempt]) -> list[Report]:
-        for path in self._contexts.iterdir():
+        staged = [*self._contexts.iterdir()]
+        self._services.fence.check()  # or some may be of a later leader's jobs
+        for path in staged:
             if path.name not in jobs:
                 self.unstage(path.name, may_rerun=(self._home.jobs / path.name).exists())
         with self._lock:

@@ -49,7 +49,7 @@ def update(iteration: Iteration, request: Update) -> None:
     _require_same_interface(job.spec, spec, backends)
     spec, _ = iteration.admission.admit_part(spec, (), job.submitter, now)
     ships_code = any(backend.capabilities.ships_code for backend in backends.candidates(spec))
-    with writing_files():
+    with writing_files(backends):
         if request.code:
             backends.require_shippable(spec, request.code)
         code, revision = backends.services.code, state.latest + 1

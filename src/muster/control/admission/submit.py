@@ -254,7 +254,7 @@ class Admission:
         ids = self._new_ids(len(admitted))
         idempotency = request.idempotency if isinstance(request, Submission) else None
         origin = request.context.origin() if request.context else None
-        with writing_files():
+        with writing_files(self._backends):
             for job_id, each in zip(ids, admitted, strict=True):
                 self._backends.stage(job_id, each.spec, request.context)
         for job_id, (spec, queues, after) in zip(ids, admitted, strict=True):
@@ -281,10 +281,11 @@ class Admission:
 
 
 @contextmanager
-def writing_files() -> Iterator[None]:
+def writing_files(backends: BackendRouter) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        backends.services.fence.check()  # a new leader clears away files that are half written
         raise Unavailable(f"cannot write {error.filename}: {error.strerror}") from error
 
 

@@ -1,0 +1,46 @@
+"""A leader that was paused shares its home with the next one, and has yet to hear of it."""
+
+import pytest
+
+from muster.backends import registry
+from muster.backends.router import BackendRouter
+from muster.control.admission.submit import writing_files
+from muster.home import Home, write_private
+from muster.model.errors import Busy
+from muster.model.ha import Fence
+from tests.support.backends import services_in
+
+
+class Expired(Fence):
+    def check(self):
+        raise Busy("another replica leads")
+
+
+@pytest.fixture
+def services(tmp_path):
+    return services_in(Home(tmp_path), fence=Expired())
+
+
+def later_jobs_file(directory):
+    directory.mkdir(parents=True)
+    (path := directory / "later").touch()
+    return path
+
+
+def test_it_removes_no_code_of_a_job_that_it_does_not_know(services):
+    path = later_jobs_file(services.home.path / "code" / "jobs")
+    with pytest.raises(Busy):
+        BackendRouter(services).adopt({}, [])
+    assert path.exists()
+
+
+def test_nor_the_environment_that_such_a_job_was_submitted_with(services):
+    path = later_jobs_file(services.home.submit_contexts)
+    with pytest.raises(Busy):
+        registry.local_backend(services.home, {})(services).adopt({}, [])
+    assert path.exists()
+
+
+def test_a_client_is_told_to_try_again_if_its_files_were_cleared_away(services):
+    with pytest.raises(Busy), writing_files(BackendRouter(services)):
+        write_private(services.home.path / "gone" / "file", b"")
