@@ -130,9 +130,7 @@ def test_past_its_loss_timeout_a_clusters_jobs_move_and_their_old_pods_are_stopp
 
 
 def test_a_job_waits_for_its_checkpoints_cluster_until_that_is_removed(muster, west):
-    folder = west.cluster.bed.folder / west.name
-    folder.mkdir()
-    muster.client.apply_cluster(west.settings(name="west", checkpoints={"host_path": str(folder)}))
+    muster.client.apply_cluster(west.settings(name="west", checkpoints=west.checkpoint_storage()))
     command = "echo up; [ $MUSTER_ATTEMPT != 1 ] || sleep 600"
     job = muster.submit(command, replicas=2, checkpoints="1m", prefer={"cluster": "west"})
     until(lambda: muster.client.logs(job) == "up\nup\n", "both tasks")

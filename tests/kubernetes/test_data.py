@@ -132,8 +132,7 @@ def test_work_that_would_end_with_its_pod_is_refused(muster):
 
 
 def test_a_notebook_begins_with_an_earlier_ones_files_and_then_the_directorys(muster, space):
-    (folder := space.cluster.bed.folder / space.name).mkdir()
-    muster.client.apply_cluster(space.settings(checkpoints={"host_path": str(folder)}))
+    muster.client.apply_cluster(space.settings(checkpoints=space.checkpoint_storage()))
     muster.write("jupyter-lab", "#!/bin/sh\ncat *.txt; echo edited >a.txt\n").chmod(0o755)
     fields = {"image": IMAGE, "resources": SMALL, "env": {"PATH": "/muster/code:/bin"}}
 
@@ -239,9 +238,8 @@ def test_a_copied_token_is_in_the_task_and_in_no_object_log_or_reply(muster, spa
 
 
 def test_a_job_is_warned_continued_resumed_and_fetched(unconnected, space):
-    (folder := space.cluster.bed.folder / space.name).mkdir()
     muster, small = unconnected, {"image": IMAGE, "resources": SMALL}
-    muster.client.apply_cluster(space.settings(checkpoints={"host_path": str(folder)}))
+    muster.client.apply_cluster(space.settings(checkpoints=space.checkpoint_storage()))
 
     check_continuation(muster, replicas=2, **small)
     job = check_resuming_and_fetching(muster, **small)

@@ -43,8 +43,7 @@ def python(muster, cluster):
 @pytest.mark.heavy
 def test_a_notebooks_kernel_answers_through_the_api_server(muster, python, space):
     pytest.importorskip("jupyterlab", reason="needs JupyterLab")
-    (folder := space.cluster.bed.folder / space.name).mkdir()
-    muster.client.apply_cluster(space.settings(checkpoints={"host_path": str(folder)}))
+    muster.client.apply_cluster(space.settings(checkpoints=space.checkpoint_storage()))
     muster.write("shipped.txt", "here")
 
     job = muster.client.notebook(directory=muster.directory, **python)
@@ -57,8 +56,7 @@ def test_a_notebooks_kernel_answers_through_the_api_server(muster, python, space
 
 @pytest.mark.heavy
 def test_tensorboard_shows_what_a_pod_wrote(muster, python, space):
-    (folder := space.cluster.bed.folder / space.name).mkdir()
-    muster.client.apply_cluster(space.settings(checkpoints={"host_path": str(folder)}))
+    muster.client.apply_cluster(space.settings(checkpoints=space.checkpoint_storage()))
     write = "import os; from tensorboard.summary import Writer; "
     write += "w = Writer(os.environ['MUSTER_CHECKPOINT_DIR'] + '/logs'); "
     write += "w.add_scalar('loss', 1, 1); w.close()"
@@ -72,9 +70,7 @@ def test_tensorboard_shows_what_a_pod_wrote(muster, python, space):
 
 
 def test_new_code_rolls_out_with_no_request_dropped_at_either_address(muster, python, space):
-    folder = space.cluster.bed.folder / space.name
-    folder.mkdir()
-    muster.client.apply_cluster(space.settings(checkpoints={"host_path": str(folder)}))
+    muster.client.apply_cluster(space.settings(checkpoints=space.checkpoint_storage()))
     trained = muster.finish("echo one >$MUSTER_CHECKPOINT_DIR/version")
     shutil.copy(CHECKOUT / "tests" / "services" / "app.py", muster.directory)
     muster.write("go.sh", "VERSION=$(cat $MODEL_DIR/version) exec python app.py")

@@ -284,6 +284,11 @@ class Space:
         access = {"kubeconfig": self.cluster.kubeconfig, "namespace": self.name}
         return {"name": "east", "helper_image": IMAGE, **access, **fields}
 
+    def checkpoint_storage(self):
+        """A cluster file's `checkpoints`: a new directory that all nodes see."""
+        (folder := self.cluster.bed.folder / self.name).mkdir()
+        return {"host_path": str(folder)}
+
     @contextmanager
     def faulty_relay(self, folder):
         """A relay that ends TLS, so that it can tamper with requests, and a kubeconfig for it."""
