@@ -18,6 +18,7 @@ from muster.backends.code import CodeStore
 from muster.backends.kubernetes.logs.log_cursor import LogCursor
 from muster.backends.router import BackendRouter
 from muster.home import Home
+from muster.model.ha import NO_FENCE
 from muster.model.server_settings import Settings
 from muster.model.state.job import Attempt, Job, JobState, Submitter
 from muster.store import Commit, NewJob, Store
@@ -175,7 +176,7 @@ def test_code_reaches_the_next_leader_and_goes_when_nothing_needs_it(store, job,
     def leader(name, snapshot_store=store.snapshots):
         (tmp_path / name).mkdir(exist_ok=True)
         code = CodeStore(Home(tmp_path / name), snapshot_store)
-        code.keep_only({"j"})
+        code.keep_only({"j"}, NO_FENCE)
         return code
 
     def upload(code, content):

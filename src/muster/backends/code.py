@@ -14,7 +14,7 @@ from typing import BinaryIO, Protocol
 from muster.home import Home, open_private, write_private
 from muster.local_code import archive
 from muster.model.errors import InvalidInput
-from muster.model.ha import NO_FENCE, Fence
+from muster.model.ha import Fence
 from muster.model.state.job import Job
 
 _KEEP_UNUSED = 3600.0  # so that a series of jobs from one directory uploads it once
@@ -152,7 +152,7 @@ class CodeStore:
         for holder in self._linked.pop(job, ()):
             (self._jobs / holder).unlink(missing_ok=True)
 
-    def keep_only(self, jobs: Collection[str], fence: Fence = NO_FENCE) -> None:
+    def keep_only(self, jobs: Collection[str], fence: Fence) -> None:
         links = [*self._jobs.glob("*")]
         fence.check()  # or some may be of a later leader's jobs
         self._shared_holds, self._linked = {}, {}
