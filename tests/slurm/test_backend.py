@@ -3,10 +3,12 @@
 import importlib.util
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
 from contextlib import closing, suppress
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -355,5 +357,9 @@ def test_a_sweep_is_arrays_that_are_halved_to_fit_the_sites_limit(muster, slurm)
 
     assert sweep.state == "succeeded"
     assert [muster.client.logs(f"{sweep.id}-{n}") for n in range(8)] == [f"{n}\n" for n in range(8)]
-    assert len(calls(slurm)) < 8
-    assert "--array=0-1" in calls(slurm)[-1]
+    # Members may reach the backend in several waves, so the first array's size is not known.
+    arrays = [re.search(r"--array=0-(\d+)", call) for call in calls(slurm)]
+    sizes = [int(array[1]) + 1 if array else 1 for array in arrays]
+    refused = [(size, then) for size, then in pairwise(sizes) if size > 3]
+    assert {then == size // 2 for size, then in refused} == {True}
+    assert sum(size for size in sizes if size <= 3) == 8
