@@ -5,12 +5,13 @@ import shutil
 import subprocess
 import sys
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from muster.local_code import archive, search
-from muster.local_code.overlay import Overlay, changed_files
+from muster.local_code.overlay import Overlay, changed_files, unsettled_files
 
 PROJECT = {
     "main.py": """
@@ -152,6 +153,89 @@ def test_a_command_does_what_it_did_before_its_code_changed(tmp_path, argv, chan
 
     assert run_as_submitted(argv, code, tmp_path / "the overlay") == expected
     assert written(project) == files
+
+
+@pytest.mark.parametrize(
+    ("argv", "script"),
+    [
+        (["python3", "main.py", "plain.py"], "main.py"),
+        (["./main.py"], "main.py"),
+        (["python3", "spawns.py"], "spawns.py"),
+        (["sh", "-c", "python3 -I plain.py"], "plain.py"),
+        (["sh", "-c", "sh scripts/inner.sh 1"], "scripts/inner.sh"),
+        (["bash", "scripts/outer.sh"], "scripts/outer.sh"),
+        (["nice", "./tool", "x"], "tool"),
+    ],
+    ids=str,
+)
+def test_an_old_script_may_be_edited_just_as_its_task_starts(tmp_path, monkeypatch, argv, script):
+    monkeypatch.setattr("muster.local_code.overlay._SETTLED_AFTER", 0)
+    make(project := tmp_path / "project", PROJECT | {"data.txt": ""})
+    expected = run(argv, project)
+    shutil.rmtree(project / "made", ignore_errors=True)
+    code = search.find(str(project), [{"command": argv}], {})
+
+    [kept] = unsettled_files(code, argv)
+    overlay = Overlay(tmp_path / "o", replace(code, files={kept: code.files[kept]}), [kept], "job")
+    make(project, {script: PROJECT[script].replace("OLD", "NEW")})
+
+    assert run(overlay.command(argv), project, PYTHONPATH=str(overlay.hook)) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def f():\n    open('missing')\nf()",
+        "def (",
+        "import sys; sys.exit('no')",
+        "import sys; sys.excepthook = lambda *a: print('hook', a[2].tb_lineno); 1 / 0",
+    ],
+)
+def test_a_script_fails_as_it_would_without_muster(tmp_path, text):
+    make(project := tmp_path / "project", {"fails.py": text})
+    expected = run(argv := ["python3", "fails.py"], project)
+    code = search.find(str(project), [], {})
+    overlay = Overlay(tmp_path / "overlay", code, unsettled_files(code, argv), "job")
+
+    assert run(overlay.command(argv), project, PYTHONPATH=str(overlay.hook)) == expected
+
+
+def test_a_module_that_the_task_writes_is_the_one_that_its_children_import(tmp_path):
+    driver = """
+        import subprocess, sys
+        for rate in 1, 22:
+            open("config.py", "w").write(f"rate = {rate}")
+            subprocess.run([sys.executable, "-c", "import config; print(config.rate)"])
+        """
+    make(project := tmp_path / "project", {"driver.py": driver, "config.py": "rate = 'OLD'"})
+    code = search.find(str(project), [], {})
+    make(project, {"config.py": "rate = 'of another job'"})
+
+    assert run_as_submitted(["python3", "driver.py"], code, tmp_path / "o") == (0, "1\n22\n", "")
+
+
+@pytest.mark.parametrize("cache", ["", "cache"])
+def test_only_the_modules_that_changed_go_without_bytecode(tmp_path, cache):
+    make(project := tmp_path / "project")
+    code = search.find(str(project), [], {})
+    make(project, {"helper.py": "V = 'NEW'"})
+    show = ["python3", "-c", "import helper, settings; print(helper.V)"]
+    prefix = {"PYTHONPYCACHEPREFIX": cache}
+
+    assert run_as_submitted(show, code, tmp_path / "overlay", **prefix)[1] == "OLD\n"
+    assert [len(list(project.rglob(f"{name}.*.pyc"))) for name in ("helper", "settings")] == [0, 1]
+    assert run(show, project, **prefix)[1] == "NEW\n"
+    assert run_as_submitted(show, code, tmp_path / "overlay", **prefix)[1] == "OLD\n"
+
+
+def test_pytest_keeps_the_submitted_tests_and_the_new_apart(tmp_path):
+    make(project := tmp_path / "project", {"test_it.py": "def test_it(): print('OLD')"})
+    code = search.find(str(project), [], {})
+    make(project, {"test_it.py": "def test_it(): print('NEW')"})
+    argv, plain = ["python3", "-m", "pytest", "-sq"], {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+
+    assert "OLD" in run_as_submitted(argv, code, tmp_path / "overlay", **plain)[1]
+    assert "NEW" in run(argv, project, **plain)[1]
 
 
 def test_the_submitted_code_leaves_no_bytecode_for_the_new(tmp_path):

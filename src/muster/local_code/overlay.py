@@ -12,6 +12,7 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from muster.local_code.commands import Rewriter, only_command
@@ -29,16 +30,22 @@ def changed_files(code: Code) -> list[str]:
 
 
 def unsettled_files(code: Code, argv: Sequence[str]) -> list[str]:
-    """Those just written, as by a loop that may write them again before the task has read them.
+    """Those that are to be read from the snapshot although they have not changed yet.
 
-    A shell may generate code and then run it, so only the script that it starts with counts.
+    The script that the task starts with always is. Any other file may be one that the task
+    generates, so a module counts only if it was just written, as by a loop that will do so again.
     """
     words = only_command(argv)
-    named = {os.path.normpath(Path(code.directory, word)) for word in words} & code.files.keys()
-    files = [path for path in named if language_of(path, code.files[path]) is not Language.OTHER]
-    if "-m" in words or any(path.endswith(".py") for path in files):
-        files += [path for path in code.files if path.endswith(".py") and path not in named]
-    return [path for path in files if _is_recent(path)]
+    paths = (os.path.normpath(Path(code.directory, word)) for word in words)
+    named = [
+        path
+        for path in paths
+        if path in code.files and language_of(path, code.files[path]) is not Language.OTHER
+    ]
+    others = named[1:]
+    if "-m" in words or any(path.endswith(".py") for path in named):
+        others += [path for path in code.files if path.endswith(".py")]
+    return [*named[:1], *filter(_is_recent, others)]
 
 
 def _is_recent(path: str) -> bool:
@@ -84,8 +91,10 @@ class Overlay:
         _write(directory / "run", _RUNNER)
         _write(self.hook / "sitecustomize.py", _HOOK)
         _write(self.hook / "changed", os.fsencode("\0".join([job, *in_python, *started])))
+        # A script that is kept alone has no other to look up, so its commands stay as written.
+        in_scripts = replace(self._rewriter, names=()) if len(code.files) == 1 else self._rewriter
         for path in scripts:  # all of them, since any may start one that has changed
-            text = self._rewriter.file(path, os.fsdecode(code.files[path]))
+            text = in_scripts.file(path, os.fsdecode(code.files[path]))
             _write(directory / f"shell{path}", os.fsencode(text))
         for path in (*in_python, *scripts, *others):
             _write(copy := self._files / path[1:], code.files[path])

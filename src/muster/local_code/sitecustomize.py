@@ -28,6 +28,8 @@ _LOADERS = (
     (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
 )
 
+_stats_on_disk = machinery.SourceFileLoader.path_stats
+
 _copies: dict[str, str] = {}  # by the real path of the file that each stands for
 _stems: set[str] = set()  # their names up to the first dot, which rules most files out quickly
 _gone: set[str] = set()  # those that have been deleted, and the directories above them
@@ -44,7 +46,11 @@ class _Open:
     def __call__(self, file: Any, *arguments: Any, **options: Any) -> Any:
         if isinstance(file, (str, os.PathLike)):
             file = _redirected(file, arguments[0] if arguments else options.get("mode", "r"))
-        return self.__wrapped__(file, *arguments, **options)
+        try:
+            return self.__wrapped__(file, *arguments, **options)
+        except OSError as error:
+            error.__traceback__ = None  # so that it ends at the user's line
+            raise
 
     def __reduce__(self) -> str:
         return self.__name__
@@ -55,14 +61,27 @@ def _redirected(file: Any, mode: str) -> Any:
     stem = name.partition(".")[0]
     if stem not in _stems:
         return file
-    if name.endswith(".pyc") and os.path.basename(directory) == "__pycache__":
+    if ".pyc" in name and os.path.basename(directory) == "__pycache__":  # as pytest keeps its own
         if os.path.realpath(os.path.join(os.path.dirname(directory), f"{stem}.py")) in _copies:
             raise FileNotFoundError(errno.ENOENT, "it is of another version of the source", file)
         return file
     path = os.path.realpath(os.fsdecode(file))
-    if set(str(mode)) & set("wax+"):  # what the task writes is what it reads back
-        _copies.pop(path, None)
-    return _copies.get(path, file)
+    if path not in _copies or not os.path.exists(_copies[path]):
+        return file
+    if set(str(mode)) & set("wax+"):  # what the task writes is what all its processes read back
+        from contextlib import suppress
+
+        with suppress(OSError):  # as when another of them has just removed it
+            os.unlink(_copies.pop(path))
+        return file
+    return _copies[path]
+
+
+def _path_stats(loader: machinery.SourceFileLoader, path: str) -> Any:
+    """With no time to go by, Python neither reads nor writes the bytecode of the file on disk."""
+    if os.path.basename(path).partition(".")[0] in _stems and os.path.realpath(path) in _copies:
+        raise OSError
+    return _stats_on_disk(loader, path)
 
 
 class _Finder(machinery.FileFinder):
@@ -110,7 +129,14 @@ def _run_script(path: str) -> None:
     path, main = os.path.join(os.getcwd(), path), vars(sys.modules["__main__"])
     loader = machinery.SourceFileLoader("__main__", path)
     main.update(__file__=path, __spec__=None, __package__=None, __cached__=None, __loader__=loader)
-    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), main)
+    try:
+        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), main)
+    except Exception as error:  # reported as Python would, without the frames that led here
+        error.__traceback__ = frames = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error, frames)
+    else:
+        return
+    sys.exit(1)
 
 
 def _path_hook(entry: str) -> Any:
@@ -168,7 +194,7 @@ def _install() -> None:
             while real not in _gone:
                 _gone.add(real)
                 real = os.path.dirname(real)
-    sys.dont_write_bytecode = True  # it would pass for that of the file on disk
+    type.__setattr__(machinery.SourceFileLoader, "path_stats", _path_stats)
     opens, opens_code = _Open(io.open), _Open(io.open_code)
     for module in builtins, io:
         vars(module)["open"] = opens

@@ -27,7 +27,7 @@ class SubmittedCode:
         self._overlay: Overlay | None = None
 
     def apply(self, context: Mapping[str, Any]) -> TaskConfig:
-        """The task as it is to run: unchanged, unless its code has changed or is about to."""
+        """The task as it is to run, with the snapshot's copy of what has changed or may."""
         config, wanted = self._config, self._config.code
         if wanted is None or (code := self._load(wanted, context)) is None:
             return config
