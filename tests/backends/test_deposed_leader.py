@@ -1,9 +1,14 @@
 """A leader that was paused shares its home with the next one, and has yet to hear of it."""
 
+import asyncio
+from types import SimpleNamespace
+
 import pytest
 
 from muster.backends import registry
 from muster.backends.router import BackendRouter
+from muster.backends.slurm.tracker import SlurmTracker
+from muster.backends.yarn.tracker import YarnTracker
 from muster.control.admission.submit import writing_files
 from muster.home import Home, write_private
 from muster.model.errors import Busy
@@ -39,6 +44,21 @@ def test_nor_the_environment_that_such_a_job_was_submitted_with(services):
     with pytest.raises(Busy):
         registry.local_backend(services.home, {})(services).adopt({}, [])
     assert path.exists()
+
+
+@pytest.mark.parametrize("kind", [SlurmTracker, YarnTracker])
+def test_nor_such_a_jobs_run_on_a_cluster(services, kind):
+    async def list_runs():
+        return ["later"]
+
+    hdfs = SimpleNamespace(listing=lambda path: {"later": None})
+    remote = SimpleNamespace(list_runs=list_runs, hdfs=hdfs, site=SimpleNamespace(root="/"))
+    tracker = kind(services, SimpleNamespace(slurm=object()), print)
+    tracker.adopt([])
+
+    with pytest.raises(Busy):
+        asyncio.run(tracker.step(remote))
+    assert tracker.is_clean
 
 
 def test_a_client_is_told_to_try_again_if_its_files_were_cleared_away(services):

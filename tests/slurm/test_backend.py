@@ -278,11 +278,14 @@ def test_an_end_is_kept_while_no_server_runs_and_slurm_forgets_the_job(muster, s
     job = started(muster, f"echo up; until [ -e {go} ]; do sleep 0.1; done; echo down; exit 7")
 
     muster.kill_server()
+    [runs] = slurm.directory.glob("home/.muster-slurm/*/runs")
+    (orphan := runs / "orphan").mkdir()
     go.touch()
     until(lambda: not slurm.run("squeue", "--noheader", "--states=all").stdout, "Slurm to forget")
 
     job = muster.wait(job)
     assert (job.exit_code, job.earlier_attempts, muster.client.logs(job)) == (7, (), "up\ndown\n")
+    assert not orphan.exists()
 
 
 def test_a_lost_reply_from_sbatch_submits_nothing_twice(muster, slurm):

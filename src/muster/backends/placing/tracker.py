@@ -80,6 +80,11 @@ class Tracker(Generic[R]):
     def is_clean(self) -> bool:
         return not (self.runs or self._released)
 
+    def _release_orphans(self, listed: Iterable[str]) -> None:
+        self._services.fence.check()  # or some may be a later leader's
+        self._released |= set(listed) - self.runs.keys()
+        self._may_have_orphans = False
+
     def _add(self, job: Job, attempt: Attempt, secrets: Mapping[str, str]) -> Task:
         name, services = name_of(attempt), self._services
         run = self.runs.get(name) or self.runs.setdefault(name, self.run_type(name, job))

@@ -188,12 +188,12 @@ class Remote:
         )
         await self._run(f"scancel --quiet {how} {shlex.join(jobs)} || true")
 
-    async def remove(self, runs: Iterable[str], keep: Iterable[str] | None = None) -> None:
-        """These runs, and the batches that no run is left of. With `keep`, all other runs too."""
-        others = f"""declare -A kept; for run in {shlex.join(keep or ())}; do kept[$run]=1; done
-          for run in $(ls runs); do [ "${{kept[$run]}}" ] || rm -rf "runs/$run"; done"""
+    async def list_runs(self) -> list[str]:
+        return (await self._run("ls runs")).decode().splitlines()
+
+    async def remove(self, runs: Iterable[str]) -> None:
+        """These runs, and the batches that no run is left of."""
         await self._run(f"""for run in {shlex.join(runs)}; do rm -rf "runs/$run"; done
-          {others * (keep is not None)}
           for batch in batches/*/runs; do
             [ -e "$batch" ] || continue
             while read -r run; do [ ! -e "runs/$run/batch" ] || continue 2; done <"$batch"

@@ -36,11 +36,11 @@ class SlurmTracker(Tracker[SlurmRun]):
     async def step(self, remote: Remote) -> bool:
         """True if anything happened. Raises Unavailable."""
         assert self.spec.slurm is not None
-        if self._released or self._may_have_orphans:
-            gone, keep = {*self._released}, [*self.runs] if self._may_have_orphans else None
-            await remote.remove(gone, keep)
+        if self._may_have_orphans:
+            self._release_orphans(await remote.list_runs())
+        if gone := {*self._released}:
+            await remote.remove(gone)
             self._released -= gone
-            self._may_have_orphans &= keep is None
         if not (runs := [run for run in self.runs.values() if run.live]):
             return False
         every = _ASK_SOON if any(map(_awaits_slurm, runs)) else self.spec.slurm.ask_every

@@ -77,11 +77,10 @@ class YarnTracker(Tracker[YarnRun]):
             runs, code = [
                 await to_thread(remote.hdfs.listing, f"{root}/{d}") for d in ("runs", "code")
             ]
-            self._released |= runs.keys() - self.runs.keys()
+            self._release_orphans(runs)
             self.shipped |= code.keys()
             for job in code.keys() - {*self.unfinished, *(r.job.root for r in self.runs.values())}:
                 self.forget_code(job)
-            self._may_have_orphans = False
         for name in self._released - self._removals.keys():
             self._removals[name] = asyncio.create_task(self._remove(remote, name))
         for job in [*self._unwanted_code]:
