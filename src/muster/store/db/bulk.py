@@ -3,6 +3,7 @@
 Row by row, a driver would spend more time on each than the database does, and would give up and
 wait for the interpreter's lock each time. A column that has one value in all rows is sent once.
 PostgreSQL's COPY costs this process about three times as much a row, and saves the database little.
+The driver's pipeline mode saves under a tenth of the time that a large commit's writes take.
 `upsert` and `add_to` write rows in the order of the key, so that two writers cannot deadlock.
 """
 
