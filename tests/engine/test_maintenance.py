@@ -4,6 +4,8 @@ import pytest
 
 from muster import NotFound
 from muster.engine.maintenance import PROBATION
+from muster.model.node import Node
+from muster.model.resources import Resources
 from muster.model.state.job import Outcome
 from tests.support.world import World
 
@@ -53,6 +55,33 @@ def test_a_faulty_sweep_quarantines_no_node(nodes):
     world = World(nodes, lambda *_: (1, 1))
     for number in range(60):
         world.submit(f"j{number}")
+    world.run(100)
+    assert set(states(world)) == {"ready"}
+
+
+def add_cluster(world, size):
+    for number in range(size):
+        node = Node(f"far{number}", Resources.parse({"cpu": 1}), cluster="far")
+        world.engine.set_node(node, world.now)
+
+
+@pytest.mark.parametrize("users", [1, 5])
+def test_a_laptop_is_not_quarantined_for_having_a_cluster_beside_it(users):
+    world = World(1, lambda _, attempt: (1, int(attempt.node == "n1")))
+    add_cluster(world, 3)
+    world.submit("good", user="user0", select={"cluster": "far"})
+    for number in range(5):
+        world.submit(f"j{number}", user=f"user{number % users}", select={"node": "n1"})
+    world.run(100)
+    assert set(states(world)) == {"ready"}
+
+
+def test_success_in_another_cluster_is_no_evidence_against_a_node():
+    world = World(2, lambda _, attempt: (1, int(attempt.node == "n1")))
+    add_cluster(world, 1)
+    world.submit("good", select={"cluster": "far"})
+    for number in range(5):
+        world.submit(f"j{number}", select={"node": "n1"})
     world.run(100)
     assert set(states(world)) == {"ready"}
 

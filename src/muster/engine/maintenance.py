@@ -103,13 +103,17 @@ class Maintenance:
     def note(self, job: Job, attempt: Attempt, now: float) -> None:
         """Take an attempt's start or end as evidence about its node."""
         user, name = job.submitter.user, attempt.node
+        if (node := self._nodes.get(name)) is None:
+            return
         if attempt.outcome is None:
-            self._health.started(user, attempt)
+            self._health.started(user, node.cluster, attempt)
         elif attempt.outcome is Outcome.SUCCEEDED:
             self._health.clear(name)
         elif attempt.outcome is Outcome.LOST:
             return  # people delete pods, and that says nothing of the node
-        elif may_be_at_fault(self._nodes, attempt) and self._health.failed(user, attempt, now):
+        elif may_be_at_fault(self._nodes, attempt) and self._health.failed(
+            user, node.cluster, attempt, now
+        ):
             streak = f"{MAX_FAILURES} different jobs failed on it in a row"
             self.quarantine(
                 name, f"{streak}; in the last, {job.id}, {attempt.task} {attempt.message}", now
@@ -119,8 +123,17 @@ class Maintenance:
         """The evidence comes from users' tasks, so it can take only a few nodes, for a while."""
         quarantined = sum(drain.state == "set_aside" for drain in self.drain_states.values())
         allowed = max(len(self._nodes) * _MAX_QUARANTINED, 1)
-        if name not in self.drain_states and len(self._nodes) > 1 and quarantined < allowed:
+        if name not in self.drain_states and quarantined < allowed and self._has_stand_in(name):
             self._set(name, DrainState("set_aside", reason, now + PROBATION), now)
+
+    def _has_stand_in(self, name: str) -> bool:
+        """Jobs that can run only in its cluster would otherwise wait for nothing."""
+        node = self._nodes.get(name)
+        return node is not None and any(
+            other.cluster == node.cluster and other is not node
+            for other in self._nodes.values()
+            if other.name not in self.drain_states
+        )
 
     def reclaim(self, attempt: Attempt, reason: str, now: float) -> None:
         """Preempt for a node that is going away: an elastic replica alone, or else its gang."""

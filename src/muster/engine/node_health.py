@@ -25,15 +25,15 @@ class NodeHealth:
     """One user's faulty sweep fails on a healthy node too, so a streak alone proves nothing.
 
     The node is at fault if the jobs are several users', or if the same users' tasks fare better
-    on other nodes meanwhile.
+    on other nodes of its cluster meanwhile. Another cluster has other software, and tells nothing.
     """
 
     def __init__(self) -> None:
         self._streaks: dict[str, _Streak] = {}
-        self._recent: dict[str, dict[str, Attempt]] = {}
+        self._recent: dict[tuple[str, str], dict[str, Attempt]] = {}  # by user and cluster
 
-    def started(self, user: str, attempt: Attempt) -> None:
-        latest = self._recent.setdefault(user, {})
+    def started(self, user: str, cluster: str, attempt: Attempt) -> None:
+        latest = self._recent.setdefault((user, cluster), {})
         latest.pop(attempt.node, None)
         latest[attempt.node] = attempt
         if len(latest) > _MAX_RECENT:
@@ -42,7 +42,7 @@ class NodeHealth:
     def clear(self, node: str) -> None:
         self._streaks.pop(node, None)
 
-    def failed(self, user: str, attempt: Attempt, now: float) -> bool:
+    def failed(self, user: str, cluster: str, attempt: Attempt, now: float) -> bool:
         """Whether the attempt's node should now be quarantined."""
         streak = self._streaks.get(attempt.node)
         if streak is None or now - streak.last_at > _MEMORY:
@@ -57,7 +57,7 @@ class NodeHealth:
         return len(users) >= _MANY_USERS or any(
             node != attempt.node and _fares_better(other, streak, now)
             for each in users
-            for node, other in self._recent.get(each, {}).items()
+            for node, other in self._recent.get((each, cluster), {}).items()
         )
 
 
