@@ -82,7 +82,7 @@ def _run(site: Site, count: int, began: float, period: float) -> Iterator[Commit
 
 def _copy(connection: Connection, table: Table, wanted: Any, number: int, later: float) -> None:
     def value(column: Column[Any]) -> Any:
-        if column.name in ("id", "job", "culprit", "name", "spec"):
+        if column.name in ("id", "job", "first_failure", "name", "spec"):
             return func.replace(column, _PREFIXES[0], _PREFIXES[number])
         is_time = isinstance(column.type, Double) and column.name.endswith("at")
         return column + later if is_time else column

@@ -154,5 +154,7 @@ def _usage(engine: Engine, job_id: str) -> dict[str, Usage]:
 def _failure(context: Context, detail: JobDetail) -> Failure | None:
     if detail.job.state is JobState.SUCCEEDED:
         return None
-    attempt = next(each for each in detail.attempts if each.name == detail.job.first_failure)
-    return views.failure(attempt, log_tail(context, attempt, _LOG_TAIL))
+    for attempt in detail.attempts:
+        if attempt.name == detail.job.first_failure:
+            return views.failure(attempt, log_tail(context, attempt, _LOG_TAIL))
+    return None
