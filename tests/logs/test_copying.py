@@ -6,6 +6,7 @@ import io
 import random
 import shutil
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -170,6 +171,15 @@ def test_the_database_stands_in_for_an_archive_that_is_down(store, tmp_path, mon
     shutil.rmtree(volume)
     with pytest.raises(Unavailable, match="cannot read the archive"):
         runs(MergedLogs(Archive(store.logs, shelf), None))
+
+
+def test_a_later_leader_may_release_code_while_an_earlier_one_adopts_it(store, job, tmp_path):
+    earlier, later = (CodeStore(Home(tmp_path), store.snapshots) for _ in range(2))
+    later.hold("j", later.put(b"code"))
+
+    earlier.keep_only({"j"}, SimpleNamespace(check=lambda: later.release("j")))
+
+    assert not (tmp_path / "code/jobs/j").exists()
 
 
 def test_code_reaches_the_next_leader_and_goes_when_nothing_needs_it(store, job, tmp_path):

@@ -165,7 +165,8 @@ class CodeStore:
                 continue
             held = self._file_for(path.name)
             if self._shared and _TAKEN not in path.name:
-                self._reconcile(held)
+                with suppress(FileNotFoundError):  # a later leader has released it meanwhile
+                    self._reconcile(held)
         self._drop_unused()
 
     def _taken(self, holder: str) -> Path:
