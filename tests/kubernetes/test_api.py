@@ -337,3 +337,15 @@ def test_nothing_is_written_once_the_mandate_has_ended_even_while_connecting(spa
 
     asyncio.run(main())
     assert [secret["metadata"]["name"] for secret in space.list("secrets")] == ["in-time"]
+
+
+def test_a_client_that_is_closed_fails_as_any_call_does(relayed):
+    async def main():
+        async with Client(Credentials(relayed[1])) as client:
+            pass
+        with pytest.raises(ApiError, match="has been closed"):
+            await client.get("/version")
+        with pytest.raises(ApiError, match="has been closed"):
+            await client.socket("/exec", {}).__aenter__()
+
+    asyncio.run(main())

@@ -65,6 +65,11 @@ class Client:
     async def close(self) -> None:
         await self._session.close()
 
+    def _open_session(self) -> aiohttp.ClientSession:
+        if self._session.closed:  # a timer may start a step while its backend closes
+            raise NotSent("the connection to the API server has been closed")
+        return self._session
+
     async def call(
         self,
         method: str,
@@ -141,7 +146,7 @@ class Client:
         access = await self._credentials.get()
         with _translated():
             try:
-                socket = await self._session.ws_connect(
+                socket = await self._open_session().ws_connect(
                     access.server + path,
                     params=query,
                     protocols=_EXEC_PROTOCOLS,
@@ -172,7 +177,7 @@ class Client:
         access, renewed = await self._credentials.get(), False
         while True:
             with _translated():
-                async with self._session.request(
+                async with self._open_session().request(
                     method,
                     access.server + path,
                     params=query,

@@ -64,3 +64,7 @@ class Task:
     verdict: Termination | None = None  # settled before its pod is over
     ending: Termination | None = None  # reported, but perhaps not yet stored
     usage: Usage | None = None  # at its end
+
+    def __repr__(self) -> str:
+        """Its fields hold the job's environment, which does not belong in a log."""
+        return self.name
