@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from muster.backends import registry
+from muster.backends.kubernetes.api.errors import NotSent
+from muster.backends.kubernetes.logs.log_capture import LogCapture
 from muster.backends.router import BackendRouter
 from muster.backends.slurm.tracker import SlurmTracker
 from muster.backends.yarn.tracker import YarnTracker
@@ -59,6 +61,13 @@ def test_nor_such_a_jobs_run_on_a_cluster(services, kind):
     with pytest.raises(Busy):
         asyncio.run(tracker.step(remote))
     assert tracker.is_clean
+
+
+def test_it_does_not_call_a_log_incomplete_whose_pod_the_next_one_has_removed(tmp_path):
+    capture = LogCapture(SimpleNamespace(fence=Expired()), 1000, None)
+    with pytest.raises(NotSent):
+        capture.mark_gap(tmp_path, "its pod was deleted")
+    assert not [*tmp_path.iterdir()]
 
 
 def test_a_client_is_told_to_try_again_if_its_files_were_cleared_away(services):

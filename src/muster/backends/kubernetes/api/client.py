@@ -225,14 +225,19 @@ def _translated() -> Iterator[None]:
 
 
 def _fenced(method: str, body: bytes | None, fence: Fence) -> bytes | aiohttp.BytesPayload | None:
-    """The body to send. A server that is no longer the leader gets a retryable error instead."""
+    """The body to send."""
     if method == "GET" or fence is NO_FENCE:
         return body
+    check_fence(fence)
+    return _Fenced(body or b"{}", fence)
+
+
+def check_fence(fence: Fence) -> None:
+    """A server that may no longer be the leader gets a retryable error."""
     try:
         fence.check()
     except Busy as error:
         raise NotSent(str(error)) from None
-    return _Fenced(body or b"{}", fence)
 
 
 class _Fenced(aiohttp.BytesPayload):

@@ -11,7 +11,7 @@ from http import HTTPStatus
 from itertools import islice
 from pathlib import Path
 
-from muster.backends.kubernetes.api.client import Client, backoff
+from muster.backends.kubernetes.api.client import Client, backoff, check_fence
 from muster.backends.kubernetes.api.errors import ApiError, NotSent
 from muster.backends.kubernetes.logs.log_cursor import LogCursor
 from muster.backends.protocol import LogArchive
@@ -129,6 +129,7 @@ class LogCapture:
                 await asyncio.wait_for(sealed, _ARCHIVE_TIMEOUT)
 
     def mark_gap(self, directory: Path, why: str) -> None:
+        check_fence(self._client.fence)  # or a later leader may have read it all, and removed it
         if self._keeper:
             self._keeper.watch(directory)
         with suppress(OSError), closing(LogCursor(directory, self._limit)) as cursor:
