@@ -263,6 +263,15 @@ def test_a_traceback_shows_the_submitted_line_and_the_users_own_hook_still_runs(
     assert f'"{project}/fails.py", line 1, in <module>\n    1 / 0  # OLD' in err
 
 
+def test_a_lone_script_that_starts_itself_is_the_submitted_one_both_times(tmp_path):
+    script = 'echo OLD $1; [ -n "$1" ] || sh job.sh again'
+    make(project := tmp_path / "project", {"job.sh": script})
+    code = search.find(str(project), [], {})
+    make(project, {"job.sh": script.replace("OLD", "NEW")})
+
+    assert run_as_submitted(["sh", "job.sh"], code, tmp_path / "o") == (0, "OLD\nOLD again\n", "")
+
+
 def test_a_program_that_was_built_again_runs_as_it_was(tmp_path):
     (project := tmp_path / "project").mkdir()
     shutil.copy("/bin/echo", project / "echo")

@@ -12,7 +12,6 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from muster.local_code.commands import Rewriter, only_command
@@ -91,10 +90,8 @@ class Overlay:
         _write(directory / "run", _RUNNER)
         _write(self.hook / "sitecustomize.py", _HOOK)
         _write(self.hook / "changed", os.fsencode("\0".join([job, *in_python, *started])))
-        # A script that is kept alone has no other to look up, so its commands stay as written.
-        in_scripts = replace(self._rewriter, names=()) if len(code.files) == 1 else self._rewriter
         for path in scripts:  # all of them, since any may start one that has changed
-            text = in_scripts.file(path, os.fsdecode(code.files[path]))
+            text = self._rewriter.file(path, os.fsdecode(code.files[path]))
             _write(directory / f"shell{path}", os.fsencode(text))
         for path in (*in_python, *scripts, *others):
             _write(copy := self._files / path[1:], code.files[path])
