@@ -134,9 +134,7 @@ def _run_script(path: str) -> None:
     except Exception as error:  # reported as Python would, without the frames that led here
         error.__traceback__ = frames = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error, frames)
-    else:
-        return
-    sys.exit(1)
+        sys.exit(1)
 
 
 def _path_hook(entry: str) -> Any:
