@@ -360,6 +360,7 @@ def test_a_sweep_is_arrays_that_are_halved_to_fit_the_sites_limit(muster, slurm)
 
     assert sweep.state == "succeeded"
     assert [muster.client.logs(f"{sweep.id}-{n}") for n in range(8)] == [f"{n}\n" for n in range(8)]
+    assert len(calls(slurm)) < 8
     # Members may reach the backend in several waves, so the first array's size is not known.
     arrays = [re.search(r"--array=0-(\d+)", call) for call in calls(slurm)]
     sizes = [int(array[1]) + 1 if array else 1 for array in arrays]
