@@ -46,8 +46,9 @@ fi
 
 @pytest.fixture(scope="module")
 def slurm():
+    # It forgets a job soon, but not before Muster has asked how it ended.
     with Slurm(
-        "MinJobAge=2", "PreemptType=preempt/partition_prio", "PreemptMode=CANCEL"
+        "MinJobAge=10", "PreemptType=preempt/partition_prio", "PreemptMode=CANCEL"
     ) as started:
         (tools := started.directory / "home/bin").mkdir()
         (tools / "sbatch").write_text(SBATCH)
@@ -230,9 +231,69 @@ def test_a_command_runs_beside_a_task_and_a_cancel_gives_every_task_its_grace(mu
     assert muster.client.logs(job).count("saved") == 2
 
 
+# A handler would take two signals that come close together for one, so it counts the wakeups.
+COUNTS_SIGNALS = """import os, select, signal, time
+received, wakeup = os.pipe2(os.O_NONBLOCK)
+signal.set_wakeup_fd(wakeup)
+signal.signal(signal.SIGTERM, lambda *_: None)
+os.write(1, b"up\\n")
+select.select([received], [], [])
+time.sleep(0.5)
+os.write(1, b"told %d\\n" % len(os.read(received, 100)))
+"""
+# Where it tracks processes by cgroup, Slurm signals only the batch script, as `--batch` does here.
+STOPS = {"slurm": [], "slurm-first-process": ["--batch", "--signal=TERM"]}
+
+
+@pytest.mark.parametrize(
+    ("stop", "replicas"), [("muster", 1), ("muster", 4), ("slurm", 1), ("slurm-first-process", 1)]
+)
+def test_every_process_gets_one_sigterm_whoever_stops_the_job(muster, slurm, stop, replicas):
+    muster.write("count.py", COUNTS_SIGNALS)
+    script = "python3 count.py & setsid python3 count.py & wait"
+    job = started(muster, script, replicas=replicas, grace=20)
+    until(lambda: muster.client.logs(job).count("up\n") == 2 * replicas, "every process")
+
+    if stop == "muster":
+        muster.client.cancel(job)
+    else:
+        slurm.run("scancel", *STOPS[stop], slurm_id(slurm))
+
+    assert told(muster, job, 2 * replicas) == ["1"] * 2 * replicas
+
+
+@pytest.mark.parametrize("stop", ["slurm", "slurm-first-process"])
+def test_an_sbatch_script_gets_one_sigterm(muster, slurm, stop):
+    muster.write("count.py", COUNTS_SIGNALS)
+    muster.write("job.sh", "#!/bin/sh\n#SBATCH -n1\nexec python3 count.py")
+    job = muster.run("run", "-d", "--cluster", "hpc", "job.sh").stdout.strip()
+    until(lambda: "up\n" in muster.client.logs(job), "its first line")
+
+    slurm.run("scancel", *STOPS[stop], slurm_id(slurm))
+
+    assert told(muster, job, 1) == ["1"]
+
+
+def test_scripts_that_exit_at_once_on_a_signal_keep_their_exit_codes(muster, slurm):
+    script = "trap 'exit 7' USR1; echo up; sleep 600 & wait"
+    muster.write("job.sh", f"#!/bin/sh\n#SBATCH --array=0-7\n{script}")
+    sweep = muster.run("run", "-d", "--cluster", "hpc", "job.sh").stdout.strip()
+    members = [f"{sweep}-{index}" for index in range(8)]
+    until(lambda: muster.client.logs(sweep).count("up\n") == 8, "their first lines")
+
+    slurm.run("scancel", "--batch", "--signal=USR1", "--user=root")
+
+    assert [muster.wait(member).exit_code for member in members] == [7] * 8
+
+
+def told(muster, job, processes):
+    until(lambda: muster.client.logs(job).count("told") >= processes, "their counts", 30)
+    return re.findall(r"told (\d+)", muster.client.logs(job))
+
+
 def test_a_preempted_job_goes_on_from_its_checkpoint_though_it_exits_with_0(muster, slurm):
     script = """cd $MUSTER_CHECKPOINT_DIR; [ ! -e saved ] || exec echo resumed
-        trap 'touch saved; exit 0' TERM; echo up; sleep 600 & wait"""
+        trap 'touch saved; exit 0' TERM; echo up; while :; do sleep 0.1; done"""
     job = started(muster, script, checkpoints="1m")
 
     slurm.run("srun", "--partition=urgent", "-N2", "--exclusive", "true")

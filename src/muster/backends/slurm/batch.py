@@ -84,6 +84,7 @@ def request(
         env |= {name: f"{root}/checkpoints/{other}" for name, other in spec.checkpoints_of.items()}
         argv = with_packages(launch, f"{root}/pip", "/dev/null")
         files[f"{position}.sh"] = _task(env, argv, hosts)
+        files[f"{position}.sh"] += _assignments({"attempt": launch.attempt.name})
         if image := spec.roles[launch.attempt.role].image or spec.image:
             inside = {"image": _for_apptainer(image), "root": root}
             inside["gpus"] = "1" * (GPU in launch.resources)

@@ -38,30 +38,58 @@ use_image() {
   enter+=("$image")
 }
 
+# Slurm gives SIGTERM to a step's first process alone, or to all: its ProctrackType decides. A second
+# one makes many programs give up saving, so it is passed on only if an idle process has survived it.
+stand_by() { sleep 999999999 & bystander=$!; }
+needs_telling() {
+  local idle=$bystander
+  bystander=
+  sleep 0.05 # Slurm signals one process after another
+  [ "$idle" ] && kill -KILL "$idle"
+}
+
+# With those that left the command's group. A group is signalled at once, so that no shell sees its
+# child end before it is told itself.
+process_groups() (
+  . "$run/$position.sh"
+  grep -lsxzF "MUSTER_ATTEMPT_ID=$attempt" /proc/[0-9]*/environ | sed 's/environ$/stat/' |
+    xargs -r sed -n 's/.*) . [0-9]* \([0-9]*\) .*/-\1/p' | sort -u - <(echo "-$pid")
+)
+
+# A trap ends `wait` with a code of its own, and the command may be gone once the trap has run. Call
+# this when no child is left: if bash lost the code to a signal, it would wait for the others.
+correct_code() {
+  wait $pid
+  local kept=$?
+  ((kept < 0 || kept == 127)) || code=$kept
+}
+
 run_task() {
-  local told= pid code
+  local position=$1 told= bystander= pid code groups
   exec >>"$run/$1.log" 2>&1 </dev/null
-  trap 'told=1; [ -z "$pid" ] || kill -TERM -- "-$pid" 2>/dev/null' TERM
+  tell() { [ "$bystander" ] && needs_telling && kill -TERM -- $(process_groups); }
+  trap 'told=1; tell' TERM URG
   record "$1.start" "$SLURMD_NODENAME" "$SLURM_JOB_ID"
   set -m
   (load_task "$1" && exec "${enter[@]}" "${command[@]}") &
   pid=$!
-  set +m
   exec 2>/dev/null
-  [ -z "$told" ] || kill -TERM -- "-$pid"
+  stand_by
+  set +m
+  [ -z "$told" ] || tell
   until wait $pid; code=$?; ! kill -0 $pid; do :; done
-  # Slurm signals the command too, which may end before this shell is told.
-  sleep 0.05
-  kill -TERM -- "-$pid"
+  tell
+  correct_code
+  groups=$(process_groups)
   . "$run/settings"
-  for ((left = grace * 10; left > 0; left--)); do kill -0 -- "-$pid" && sleep 0.1 || break; done
-  kill -KILL -- "-$pid"
+  for ((left = grace * 10; left > 0; left--)); do kill -0 -- $groups && sleep 0.1 || break; done
+  kill -KILL -- $groups
   record "$1.exit" "$code" "${told:-0}" "$(stat --format=%s "$run/$1.log")"
 }
 
 # An sbatch script keeps Slurm's variables, its output file and its signals, and may be requeued.
 run_script() {
-  local told= code position signal nodes
+  local told= bystander= pid code position signal nodes
   rm -f "$run"/*.exit
   ln -sfn "$(readlink /proc/$$/fd/1)" "$run/0.log"
   hostname >"$run/hosts"
@@ -70,13 +98,17 @@ run_script() {
   for ((position = 0; position < tasks; position++)); do
     record "$position.start" "${nodes[position]:-$nodes}" "$SLURM_JOB_ID"
   done
-  for signal in HUP INT USR1 USR2 URG; do trap "kill -$signal \$!" $signal; done
-  trap 'told=1; kill -TERM $!' TERM
+  for signal in HUP INT USR1 USR2 URG; do trap "kill -$signal \$pid" $signal; done
+  trap 'told=1; needs_telling && kill -TERM $pid' TERM
   set -m
   (. "$run/setup"; . "$run/0.sh"; export -- "${variables[@]}"; exec "${command[@]}") &
-  set +m
+  pid=$!
   exec 2>/dev/null
-  until wait $!; code=$?; ! kill -0 $!; do :; done
+  stand_by
+  set +m
+  until wait $pid; code=$?; ! kill -0 $pid; do :; done
+  needs_telling
+  correct_code
   for ((position = 0; position < tasks; position++)); do
     record "$position.exit" "$code" "${told:-0}"
   done
@@ -100,11 +132,12 @@ script=
 mkdir -p "$checkpoints"
 [ -z "$script" ] || run_script
 exec >>"$run/slurm.log" 2>&1
-# srun itself must not be told to stop: it would kill its tasks at once.
-stop() { if [ "$tasks" = 1 ]; then kill -TERM $!; else scancel --signal=TERM "$SLURM_JOB_ID"; fi; }
+# srun itself must not be told to stop: it would kill its tasks at once. Slurm may give the signal
+# to every process of a task, so it is one that they ignore.
+stop() { if [ "$tasks" = 1 ]; then kill -TERM $!; else scancel --signal=URG "$SLURM_JOB_ID"; fi; }
 trap 'record warned; [ -z "$saves" ] || stop' USR1
 trap stop USR2
-trap : TERM
+trap '[ "$tasks" != 1 ] || stop' TERM
 if [ "$tasks" = 1 ]; then
   hostname >"$run/hosts"
   SLURM_PROCID=0 bash "$batch/run.sh" task "$run" &
