@@ -60,7 +60,9 @@ def under_slurm(tmp_path_factory):
             shown = slurm.run("scontrol", "show", "job", job).stdout
             return max(map(int, re.findall(r"ExitCode=(\d+)", shown))), results(top / script.stem)
 
-        jobs = {script: submit(script) for script in SCRIPTS}
+        # Slurm sends its warnings every 30 s from its own start, even to a job with no trap yet.
+        in_order = sorted(SCRIPTS, key=lambda script: "--signal" not in script.read_text())
+        jobs = {script: submit(script) for script in in_order}
         return {script: outcome(script, job) for script, job in jobs.items()}
 
 
