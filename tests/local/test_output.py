@@ -69,7 +69,8 @@ def test_gigabytes_of_output_keep_their_beginning_and_end(install):
 def test_output_can_be_read_while_the_task_runs(muster):
     muster.write("talk.py", f"import os; print('ready'); os.system({HOLD!r})")
     job = muster.run("run", "-d", "--", "python", "talk.py").stdout.strip()
-    assert until(lambda: muster.client.logs(job)) == "ready\n"
+    until(lambda: muster.client.logs(job) == "ready\n", lambda: repr(muster.client.logs(job)))
+    assert not muster.client.status(job).finished_at
 
 
 def test_tail_gives_the_last_lines_of_each_task(muster):

@@ -26,13 +26,21 @@ class Processes:
         self, argv: Sequence[str], env: Mapping[str, str], log: BinaryIO
     ) -> subprocess.Popen[bytes]:
         """In a group of its own, so that its `kill 0` is not taken for YARN's."""
-        command = subprocess.Popen(
-            argv, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0
-        )
         # YARN kills only this process's group. The pipe then closes, and the guard does the rest.
-        guard = "sh", "-c", f"read _; kill -KILL -{command.pid}"
+        guard = "sh", "-c", "read group || exit; read _; kill -KILL -$group"
         self._guard = subprocess.Popen(guard, stdin=subprocess.PIPE, start_new_session=True)
-        return command
+        assert self._guard.stdin
+        pipe = self._guard.stdin.fileno()
+        return subprocess.Popen(
+            argv,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            process_group=0,
+            # The child names itself, since this process may be killed before it could.
+            preexec_fn=lambda: os.write(pipe, b"%d\n" % os.getpid()),  # noqa: PLW1509
+        )
 
     def signal(self, number: int) -> None:
         for pid in self._find():
