@@ -10,6 +10,10 @@ from tests.support import hadoop as yarn
 from tests.support.slurm import Slurm
 
 PLANS = [Plan("retried", tasks=2, failures=1, retries=1), Plan("failing", failures=1, code=3)]
+# An attempt whose submission was cut off is given up before it runs, so a task counts its own runs.
+COUNT = r"""
+    touch journal
+    MUSTER_ATTEMPT=$(($(grep -c "^start $MUSTER_JOB_NAME\..*\.$MUSTER_INDEX$" journal) + 1))"""
 
 
 @pytest.fixture(params=["slurm", pytest.param("yarn", marks=yarn.GROUP)])
@@ -29,7 +33,8 @@ def test_no_task_is_lost_or_run_twice_and_every_line_arrives_once(muster):
     def submit(plan):
         env = {"SECONDS_TO_RUN": 1, "FAILURES": plan.failures, "CODE": plan.code}
         fields = {"replicas": plan.tasks, "retries": plan.retries, "select": {"cluster": "far"}}
-        return muster.submit(f"cd {muster.directory}{TASK}", name=plan.name, env=env, **fields)
+        command = f"cd {muster.directory}{COUNT}{TASK}"
+        return muster.submit(command, name=plan.name, env=env, **fields)
 
     jobs, chance, deaths = [*map(submit, PLANS)], random.Random(0), 0
     while not all(muster.client.status(job).state.finished for job in jobs):
@@ -39,6 +44,7 @@ def test_no_task_is_lost_or_run_twice_and_every_line_arrives_once(muster):
 
     for plan, job in zip(PLANS, map(muster.client.status, jobs), strict=True):
         assert (job.state, job.exit_code) == plan.end
+        assert job.retries_used == len(plan.attempts) - 1
         assert output_of(plan, muster.client.stream(job, follow=False)) == plan.output
     check_journal(PLANS, muster.directory, cpus=3)
     assert deaths >= 2

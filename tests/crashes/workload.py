@@ -89,11 +89,13 @@ def carry_out(plan, client, muster):
 
 
 def output_of(plan, records):
-    output = {}
-    for record in records:
-        if isinstance(record, Output):
-            run = f"{plan.name}.{record.attempt}.{record.task.removeprefix('worker-')}"
-            output[run] = output.get(run, "") + record.data.decode()
+    """By run. Only the attempts that printed are counted."""
+    output, printed = {}, [record for record in records if isinstance(record, Output)]
+    attempts = sorted({record.attempt for record in printed})
+    for record in printed:
+        number = attempts.index(record.attempt) + 1
+        run = f"{plan.name}.{number}.{record.task.removeprefix('worker-')}"
+        output[run] = output.get(run, "") + record.data.decode()
     return output
 
 
