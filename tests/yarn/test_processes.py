@@ -2,10 +2,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-import psutil
-
-from muster.backends.local.processes import is_alive
-from tests.support.waiting import until
+from tests.support.waiting import is_gone, kill, until
 
 DIES_AT_THE_START = """
 import os, subprocess
@@ -26,9 +23,8 @@ Processes().start(["sleep", "600"], os.environ, subprocess.DEVNULL)
 def test_a_command_does_not_outlive_a_container_that_is_killed_as_it_starts():
     pid = int(subprocess.run([sys.executable, "-c", DIES_AT_THE_START], capture_output=True).stdout)
 
-    with suppress(psutil.NoSuchProcess):
-        command = psutil.Process(pid)
-        try:
-            until(lambda: not is_alive(command), "the command to end", 20)
-        finally:
-            command.kill()
+    try:
+        until(lambda: is_gone(pid), "the command to end", 20)
+    finally:
+        with suppress(ProcessLookupError):
+            kill(pid)
