@@ -4,14 +4,14 @@ import asyncio
 import io
 import subprocess
 import tarfile
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 
 import httpx
 import pytest
 
 from muster import WaitTimeout
 from tests.support.frameworks import copy_example, installed
-from tests.support.hadoop import HUB, SETTINGS, URL, USER, Hadoop
+from tests.support.hadoop import HUB, NODES, SETTINGS, URL, USER, Hadoop
 from tests.support.proxy import Relay
 from tests.support.waiting import until
 
@@ -51,6 +51,34 @@ def saved(muster, hadoop, **fields):
     )
     until(lambda: "saved" in hadoop.names(store), "its checkpoint")
     return job
+
+
+@contextmanager
+def full_disk(hadoop, node):
+    [manager] = hadoop.processes(f"-Dnode={node}")
+    there = "nsenter", "--mount", "--pid", "--target", str(manager.pid)
+    disk = hadoop.directory / node / "local"
+    fill = 'mount -t tmpfs -o size=4k full "$0" && fallocate -l 4k "$0/ballast"'
+    subprocess.run([*there, "sh", "-c", fill, disk], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run([*there, "umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.parametrize("nodes", [NODES, NODES[:1]], ids=["both", "one"])
+def test_a_job_starts_again_after_a_node_had_no_disk_space(muster, hadoop, nodes):
+    with ExitStack() as disks:
+        for node in nodes:
+            disks.enter_context(full_disk(hadoop, node))
+        # It takes a whole node, so it and its master meet both.
+        job = muster.submit("echo once", resources={"cpu": 8}, **ON_YARN)
+        first, *_ = until(lambda: muster.client.status(job).earlier_attempts, "its first attempt")
+
+    assert first.state == "lost"
+    job = muster.wait(job)
+    assert (job.state, job.retries_used) == ("succeeded", 0)
+    assert muster.client.logs(job).count("once") == 1
 
 
 def test_a_preempted_job_goes_on_from_its_checkpoint(muster, hadoop):

@@ -19,6 +19,8 @@ _OUTCOMES = {
     How.LOST: Outcome.LOST,
 }
 _FOR_NOW = re.compile(r"already has \d+ applications|SafeMode|safe mode|Standby|Connection|Retri")
+# YARN does not say whether a node or the job kept a container from starting. Another node may.
+_TRIES_TO_BEGIN = 3
 
 
 def recorded(left: Exit) -> Ending:
@@ -39,16 +41,19 @@ def killed(task: str, files: Collection[str], application: Application | None) -
     return Ending(Outcome.LOST, "lost its container")
 
 
-def never_began(application: Application | None, *, had_containers: bool) -> Ending:
+def never_began(application: Application | None, losses: int, *, had_containers: bool) -> Ending:
     if application is None:
         return Ending(Outcome.DEFERRED, "did not reach YARN")
     if application.state == "KILLED" or application.was_preempted or had_containers:
         return killed("", (), application)
+    outcome = Outcome.LOST if losses + 1 < _TRIES_TO_BEGIN else Outcome.CANNOT_START
+    if "due to AM Container" in application.diagnostics:
+        return Ending(outcome, f"could not start: {application.diagnostics}")
     if application.diagnostics:
         return refused(application.diagnostics)
     where = f"`yarn logs -applicationId {application.id}` says why"
-    need = "they need bash, tar and a python3 from 3.11 on"
-    return Ending(Outcome.CANNOT_START, f"could not start: its containers ended; {need}; {where}")
+    need = "they need free disk space, bash, tar and a python3 from 3.11 on"
+    return Ending(outcome, f"could not start: its containers ended; {need}; {where}")
 
 
 def refused(why: str) -> Ending:

@@ -167,7 +167,8 @@ class YarnTracker(Tracker[YarnRun]):
             if leaves:
                 self._send_elsewhere(run)
             elif run.over_at:
-                self._end_all(run, endings.never_began(application, had_containers=bool(got)))
+                ending = endings.never_began(application, run.job.losses, had_containers=bool(got))
+                self._end_all(run, ending)
         elif application:
             words = f"waits in YARN's queue {application.queue} as {application.id}"
             if application.state == "RUNNING":
