@@ -15,7 +15,8 @@ from tests.support.kubernetes import (
 
 pytest.importorskip("kubernetes_asyncio", reason="needs the `kubernetes` extra")
 
-_SECOND_GROUP = ("test_api.py", "test_clusters.py", "test_install.py", "test_nodes.py")
+# Chosen so that the two groups take about as long.
+_SECOND_GROUP = {f"test_{name}.py" for name in ("api", "clusters", "data", "install", "nodes")}
 
 
 @pytest.hookimpl(tryfirst=True)
