@@ -3,9 +3,7 @@
 import hashlib
 import os
 import socket
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from muster import Refused
@@ -15,11 +13,7 @@ from tests.support.waiting import until, written
 
 
 def stagers(muster):
-    found = []
-    for process in muster.processes():
-        with suppress(psutil.Error):
-            found += [process] if "muster.staging" in process.cmdline() else []
-    return found
+    return muster.processes_of("muster.staging")
 
 
 @pytest.fixture

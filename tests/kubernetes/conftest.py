@@ -12,6 +12,7 @@ from tests.support.kubernetes import (
     the_cluster,
     the_second_cluster,
 )
+from tests.support.waiting import until
 
 pytest.importorskip("kubernetes_asyncio", reason="needs the `kubernetes` extra")
 
@@ -39,6 +40,16 @@ class OnKubernetes(Installation):
         if fields["image"] and not any(self.directory.iterdir()):  # sending it takes two seconds
             fields["pod"] = {"ship_code": False} | fields.get("pod", {})
         return self.client.submit(command=command, directory=self.directory, **fields)
+
+    def add_fake_node(self, space, resources, name=None):
+        """Returns the node's labels, once Muster can place tasks on it."""
+        name, labels = name or space.name, {"fake": space.name}
+        space.add_fake_node(name, resources, labels)
+        until(
+            lambda: f"{name}@east" in [n.name for n in self.client.nodes() if "fake" in n.labels],
+            f"the node {name}",
+        )
+        return labels
 
     def events(self, job):
         return "\n".join(event.message for event in self.client.status(job).events)

@@ -162,8 +162,7 @@ def test_a_budget_may_be_given_a_timeout_and_a_stop_that_nobody_needs_is_withdra
 
 def test_an_oom_kill_is_the_jobs_own_failure(muster, space):
     """The test bed enforces no memory limit, so the status is patched in as a kubelet writes it."""
-    space.add_fake_node(space.name, {"cpu": "1"}, {"fake": space.name})
-    job = muster.submit("true", select={"fake": space.name})
+    job = muster.submit("true", select=muster.add_fake_node(space, {"cpu": "1"}))
     [pod] = until(lambda: space.pods(job), "its pod")
     times = dict.fromkeys(("startedAt", "finishedAt"), pod["metadata"]["creationTimestamp"])
     main = {"name": "main", "image": IMAGE, "imageID": "", "ready": False, "restartCount": 0}

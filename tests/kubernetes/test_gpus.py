@@ -17,9 +17,8 @@ def first_pod(space, job):
 
 def fake_nodes(muster, space, count, offer):
     for number in range(count):
-        space.add_fake_node(f"{space.name}-{number}", {"cpu": "64"} | offer, {"fake": space.name})
-    until(lambda: sum("fake" in node.labels for node in muster.client.nodes()) >= count, "nodes")
-    return {"select": {"fake": space.name}}
+        labels = muster.add_fake_node(space, {"cpu": "64"} | offer, f"{space.name}-{number}")
+    return {"select": labels}
 
 
 def test_one_gpu_ranks_share_a_pod_on_each_node(muster, space):

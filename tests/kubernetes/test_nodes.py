@@ -67,10 +67,9 @@ def test_c17_other_pods_and_a_shrinking_node_are_counted(muster, space):
 
 
 def test_a_nodes_pod_count_is_a_limit(muster, space):
-    space.add_fake_node(space.name, {"cpu": "8", "pods": "2"}, {"fake": space.name})
-    until(lambda: any(space.name in node.name for node in muster.client.nodes()), "the node")
+    fake = muster.add_fake_node(space, {"cpu": "8", "pods": "2"})
 
-    jobs = [muster.submit("true", select={"fake": space.name}) for _ in range(3)]
+    jobs = [muster.submit("true", select=fake) for _ in range(3)]
 
     assert [job.state for job in jobs] == ["starting", "starting", "queued"]
 
@@ -79,7 +78,7 @@ def test_cordons_and_taints_keep_jobs_away_unless_tolerated(muster, space):
     cordoned, tainted = space.nodes()[:2]
     space.change_node(cordoned, unschedulable=True)
     space.change_node(tainted, taints=[{"key": "team", "value": "a", "effect": "NoExecute"}])
-    until(lambda: node_of(muster, tainted).taints[0].startswith("team"), "the taint")
+    until(lambda: any("team" in taint for taint in node_of(muster, tainted).taints), "the taint")
 
     kept_off = muster.submit("true", select=on(cordoned, tainted))
     tolerant = muster.finish("true", select=on(cordoned, tainted), tolerate="team=a")
@@ -87,7 +86,7 @@ def test_cordons_and_taints_keep_jobs_away_unless_tolerated(muster, space):
     assert (tolerant.tasks[0].node, tolerant.earlier_attempts) == (f"{tainted}@east", ())
     assert muster.client.status(kept_off).state == "queued"
     space.change_node(cordoned, unschedulable=False)
-    assert until(lambda: muster.client.status(kept_off).tasks)[0].node == f"{cordoned}@east"
+    assert until(lambda: muster.client.status(kept_off).tasks[0].node) == f"{cordoned}@east"
 
 
 def test_c10_c19_a_silent_node_is_waited_for_and_then_its_tasks_are_replaced(muster, space):
@@ -148,9 +147,7 @@ def test_c10_c19_a_silent_node_is_waited_for_and_then_its_tasks_are_replaced(mus
 
 
 def test_the_tasks_of_a_node_that_is_removed_wait_for_another(muster, space):
-    space.add_fake_node(space.name, {"cpu": "8"}, {"fake": space.name})
-    until(lambda: any(space.name in node.name for node in muster.client.nodes()), "the node")
-    job = muster.submit("true", prefer={"fake": space.name})
+    job = muster.submit("true", prefer=muster.add_fake_node(space, {"cpu": "8"}))
     until(lambda: space.pods(job), "its pod")
 
     space.delete("nodes", space.name)
@@ -191,10 +188,10 @@ def test_a_spot_node_takes_preemptible_jobs_only_and_its_reclaim_preempts_them(m
     ],
 )
 def test_a_share_of_a_gpu_is_asked_for_in_the_plugins_words(muster, space, plugin, offer, limits):
-    space.add_fake_node(space.name, {"cpu": "8"} | offer, {"fake": space.name})
+    fake = muster.add_fake_node(space, {"cpu": "8"} | offer)
     muster.client.apply_cluster(space.settings(gpu_sharing={"plugin": plugin, "slices": 4}))
     until(lambda: any(space.name in node.name for node in muster.client.nodes()), "the node")
-    half = {"resources": SMALL | {"gpu": 0.5}, "select": {"fake": space.name}}
+    half = {"resources": SMALL | {"gpu": 0.5}, "select": fake}
 
     jobs = [muster.submit("true", **half) for _ in range(3)]
 

@@ -18,7 +18,7 @@ def test_ten_first_commands_at_once_start_one_server(install):
     muster = install()
     commands = [muster.spawn("run", "--", "echo", str(n)) for n in range(10)]
     assert [(c.stdout.read(), c.wait()) for c in commands] == [(f"{n}\n", 0) for n in range(10)]
-    servers = [p.pid for p in muster.processes() if "muster.server" in p.cmdline()]
+    servers = [process.pid for process in muster.processes_of("muster.server")]
     assert servers == [muster.json("server", "status")["pid"]]
     assert muster.home.server_log.read_text().count(" serves ") == 1
 

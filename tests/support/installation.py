@@ -101,22 +101,21 @@ class Installation:
         kill(pid := self.home.running_server().pid)
         until(lambda: not (card := self.home.running_server()) or card.pid != pid, "its lock")
 
-    def processes(self):
-        """All that this installation started and that still lives."""
+    def processes(self, wanted=lambda _: True):
+        """All that it started and that still lives. One may end while `wanted` looks at it."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if self.mark.items() <= process.environ().items() and not is_gone(process.pid):
+                ours = self.mark.items() <= process.environ().items()
+                if ours and wanted(process) and not is_gone(process.pid):
                     found.append(process)
         return sorted(found, key=lambda process: (process.create_time(), process.pid))
 
     def task_processes(self, job):
-        found = []
-        for process in self.processes():
-            with suppress(psutil.Error, OSError):
-                if process.environ().get("MUSTER_JOB") == job.id:
-                    found.append(process)
-        return found
+        return self.processes(lambda process: process.environ().get("MUSTER_JOB") == job.id)
+
+    def processes_of(self, program):
+        return self.processes(lambda process: program in process.cmdline())
 
     def cancel_all(self):
         if self.home.running_server():

@@ -261,8 +261,9 @@ class Space:
         offer = {"pods": "110", "memory": "64Gi"} | resources
         ready = [{"type": "Ready", "status": "True"}]
         status = {"capacity": offer, "allocatable": offer, "conditions": ready}
-        self.create("nodes", name, metadata={"labels": labels or {}}, status=status)
-        self.patch("nodes", name, {"spec": {"taints": None}})
+        self.create("nodes", name, status=status)
+        # A new node is tainted. Whoever sees its labels sees it without the taint.
+        self.patch("nodes", name, {"metadata": {"labels": labels or {}}, "spec": {"taints": None}})
 
     @contextmanager
     def node_cut_off(self, name):

@@ -2,10 +2,8 @@
 
 import sys
 from collections import Counter
-from contextlib import suppress
 from datetime import datetime
 
-import psutil
 import pytest
 
 import muster as sdk
@@ -64,16 +62,10 @@ def test_each_due_time_makes_one_run_under_a_dying_server(install):
     until(lambda: len(lines(muster, "deaths")) >= 3 and len(lines(muster, "ticks")) >= 3)
     mortal.kill()
     mortal.wait()
-    until(lambda: not any(mortal_server.__file__ in command(p) for p in muster.processes()))
+    until(lambda: not muster.processes_of(mortal_server.__file__))
     until(lambda: muster.home.running_server() is None, "its lock to be released")
 
     muster.client.remove_schedule(schedule)
     runs = muster.wait(schedule).members
     due = sorted(int(datetime.fromisoformat(tick).timestamp()) for tick in lines(muster, "ticks"))
     assert due == [*range(due[0], due[0] + runs.total)]
-
-
-def command(process):
-    with suppress(psutil.Error):
-        return process.cmdline()
-    return []
