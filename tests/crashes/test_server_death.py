@@ -4,6 +4,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -29,8 +30,8 @@ def answers(client):
         return client.server()
 
 
-def survive(muster, deaths, plans):
-    """Carry out the plans while the server keeps dying, check them, and return the causes."""
+def survive(muster, deaths, rounds):
+    """Carry out rounds of plans while the server keeps dying, check them, and return the causes."""
     script = (sys.executable, "-P", mortal_server.__file__)
     log = muster.directory / "deaths"
     with log.open("w") as causes, Path(f"{log}.errors").open("w") as errors:
@@ -39,7 +40,10 @@ def survive(muster, deaths, plans):
 
     with sdk.Client(url, muster.home.token()) as client, ThreadPoolExecutor(6) as pool:
         until(lambda: answers(client), "a first answer")
-        results = list(pool.map(lambda plan: carry_out(plan, client, muster), plans))
+        plans, results = [], []
+        for some in rounds:
+            plans += some
+            results += pool.map(lambda plan: carry_out(plan, client, muster), some)
         assert sorted(job.name for job in client.jobs()) == sorted(plan.name for plan in plans)
         for plan, (job, streamed) in zip(plans, results, strict=True):
             assert (job.state, job.exit_code) == plan.end, job
@@ -53,13 +57,21 @@ def survive(muster, deaths, plans):
 
 @pytest.mark.parametrize("point", mortal_server.POINTS)
 def test_death_at_each_point_between_commit_and_action(install, point):
-    assert set(survive(install("cpu=4"), point, EVERY_KIND_OF_END)) == {point}
+    assert set(survive(install("cpu=4"), point, [EVERY_KIND_OF_END])) == {point}
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_death_at_random_moments(install, seed):
-    causes = survive(install("cpu=4"), seed, list(random_plans(seed, 20)))
-    assert len(causes) >= 5
+    """A fast machine gets through more jobs in each life."""
+    muster, plans = install("cpu=4"), random_plans(seed, 1000)
+
+    def until_five_deaths():
+        while some := list(islice(plans, 20)):
+            yield some
+            if len((muster.directory / "deaths").read_text().splitlines()) >= 5:
+                return
+
+    assert len(survive(muster, seed, until_five_deaths())) >= 5
 
 
 def test_c09_killing_the_server_loses_nothing_and_repeats_nothing(install):
