@@ -46,7 +46,12 @@ class User:
 
     def finish(self, job):
         job = self.client.wait(job, timeout=PATIENCE)
-        assert job.state == "succeeded", (job.reason, self.client.logs(job))
+        assert job.state == "succeeded", (self.client.logs(job), self._failures(job))
+
+    def _failures(self, job):
+        """The database goes with the test, and a parent's reason only names a member."""
+        members = self.client.jobs(of=job, state="failed")
+        return [job.reason, *map(self._failures, members)]
 
     def printed(self, job):
         lines = self.client.logs(job).splitlines()

@@ -19,16 +19,17 @@ class Rule:
     reply: bytes | None = None  # answer in the server's place
     rewrite: tuple[str, str] | None = None
     lose_reply: bool = False
+    released: threading.Event | None = None  # the request waits for it
     hits: int = 0
 
 
 class Relay:
     """`connect` opens the far end. Rules work where it is also what ends TLS."""
 
-    def __init__(self, connect):
+    def __init__(self, connect, host="127.0.0.1"):
         self.requests = []  # the request lines that passed in the clear
         self.frozen = False  # connections stay open, and no reply comes
-        self._connect = connect
+        self._connect, self._host = connect, host
         self._rules = []
         self._connections = {}  # each client's writer, with its latest request line
         self._loop = asyncio.new_event_loop()
@@ -49,6 +50,9 @@ class Relay:
         """The server gets the request, and the client a broken connection."""
         return self._add(Rule(pattern, 1, lose_reply=True))
 
+    def hold(self, pattern):
+        return self._add(Rule(pattern, 1, released=threading.Event()))
+
     def drop(self, pattern=""):
         """Break the connections whose latest request matches."""
 
@@ -66,7 +70,7 @@ class Relay:
 
     def mend(self):
         self._is_cut = False
-        self._server = self._run(asyncio.start_server(self._serve, "127.0.0.1", self.port))
+        self._server = self._run(asyncio.start_server(self._serve, self._host, self.port))
 
     def close(self):
         async def finish():
@@ -115,6 +119,8 @@ class Relay:
                     if rule.reply:
                         writer.write(rule.reply)
                         return
+                    while rule.released and not (rule.released.is_set() or self._is_cut):
+                        await asyncio.sleep(0.05)
                     if rule.rewrite:
                         old, new = (text.encode() for text in rule.rewrite)
                         data = re.sub(old, new, data, count=1)

@@ -12,8 +12,11 @@ import pytest
 from muster import WaitTimeout
 from tests.support.frameworks import copy_example, installed
 from tests.support.hadoop import HUB, NODES, SETTINGS, URL, USER, Hadoop
+from tests.support.installation import HOLD
+from tests.support.postgres import Postgres
 from tests.support.proxy import Relay
-from tests.support.waiting import until
+from tests.support.replicas import Replicas
+from tests.support.waiting import until, written
 
 pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("hadoop-faults")]
 
@@ -51,6 +54,12 @@ def saved(muster, hadoop, **fields):
     )
     until(lambda: "saved" in hadoop.names(store), "its checkpoint")
     return job
+
+
+def runs_of(job, hadoop):
+    root = f"/user/{USER}/.muster"
+    runs = (run for each in hadoop.names(root) for run in hadoop.names(f"{root}/{each}/runs"))
+    return [run for run in runs if run.startswith(job.id)]
 
 
 @contextmanager
@@ -118,6 +127,46 @@ def test_submarines_line_trains_with_real_tensorflow(muster):
     output = muster.run("job", "run", "--cluster", "hadoop", "--name", "tf", *flags).stdout
 
     assert len({task.node for task in muster.client.status("tf").tasks}) == 2, output
+
+
+@pytest.mark.parametrize("fate", ["resumes", "is replaced"])
+def test_a_slow_submission_runs_once_when_its_server(install, hadoop, tmp_path, fate):
+    with ExitStack() as stack:
+        relay = Relay(lambda: asyncio.open_connection(HUB, 9870), HUB)  # containers use it too
+        slow = stack.enter_context(closing(relay)).hold(r"PUT \S+/start\?op=CREATE")
+        lease = "60s" if fate == "resumes" else "2s"
+        database = stack.enter_context(Postgres()).new_database()  # in the cluster's network
+        replicas = stack.enter_context(Replicas(install(), database, 2, lease=lease))
+        leader, client = replicas.leader(), replicas.client(*replicas.followers())
+        relayed = SETTINGS | {"hdfs": f"http://{HUB}:{relay.port}"}
+        client.apply_cluster({"name": "hadoop", "yarn": relayed})
+        directory = replicas.installation.directory
+
+        def submit(word):
+            command = f"echo {word} >> {tmp_path}/journal"
+            return client.submit(command=command, directory=directory, **ON_YARN)
+
+        job = submit("slow")
+        until(lambda: slow.hits, "its first file")
+        if fate == "resumes":
+            held = client.submit(command=f"echo > up; {HOLD}", directory=directory)
+            written(directory / "up")
+            with leader.cut_off():
+                replicas.installation.release()
+                until(lambda: "will resume" in leader.log.read_text(), "a write to fail")
+            client.wait(held, timeout=240)
+        else:
+            leader.line.cut()
+            until(lambda: replicas.leader() is not leader, "another leader")
+        jobs = [client.wait(submit("meanwhile"), timeout=240)]
+        until(lambda: not runs_of(jobs[0], hadoop), "what has ended to be removed")
+        slow.released.set()
+        jobs += [client.wait(job, timeout=240), client.wait(submit("afterwards"), timeout=240)]
+        until(lambda: not hadoop.applications(), "YARN to be idle")
+        until(lambda: not runs_of(job, hadoop), "its files, with their secrets, to go", patience=30)
+
+    assert [(job.state, job.reason) for job in jobs if job.state != "succeeded"] == []
+    assert sorted((tmp_path / "journal").read_text().split()) == ["afterwards", "meanwhile", "slow"]
 
 
 def test_a_job_outlives_its_master_and_restarts_when_its_node_is_cut_off(muster, hadoop):

@@ -72,6 +72,10 @@ class Run:
         return [task for task in self.tasks.values() if task.end is None]
 
     @property
+    def is_being_sent(self) -> bool:
+        return False
+
+    @property
     def has_started(self) -> bool:
         return any(task.has_started for task in self.tasks.values())
 

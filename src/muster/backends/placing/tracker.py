@@ -41,9 +41,12 @@ class Tracker(Generic[R]):
         self._released: set[str] = set()
         self._may_have_orphans = False
 
-    def adopt(self, live: Iterable[tuple[Job, Attempt, Mapping[str, str]]]) -> None:
+    def adopt(self, live: Sequence[tuple[Job, Attempt, Mapping[str, str]]]) -> None:
         logs = {name: task.log for run in self.runs.values() for name, task in run.tasks.items()}
-        self.runs, self._may_have_orphans = {}, True
+        # A run that was forgotten in the middle of its submission would be submitted again.
+        names = self.runs.keys() & {name_of(attempt) for _, attempt, _ in live}
+        self.runs = {name: self.runs[name] for name in names if self.runs[name].is_being_sent}
+        self._may_have_orphans = True
         for job, attempt, secrets in live:
             task = self._add(job, attempt, secrets)
             task.has_started = attempt.started_at is not None

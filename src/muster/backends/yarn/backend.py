@@ -60,6 +60,8 @@ class YarnBackend(PlacingBackend[YarnTracker]):
 
     async def _connect(self, spec: ClusterSpec) -> tuple[str, Sequence[Node]]:
         found = await to_thread(site.look, spec, self._installation)
+        # A submission's thread outlives its leader's term.
+        found.yarn.before_write = found.hdfs.rest.before_write = self._services.fence.check
         self._remote = Remote(found)
         return found.version, found.nodes
 

@@ -6,7 +6,7 @@ import base64
 import http.client
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 from urllib.parse import quote, urlencode, urljoin, urlsplit
@@ -37,6 +37,7 @@ class Rest:
 
     def __init__(self, urls: str, identity: Mapping[str, str]) -> None:
         """`identity` goes with each query, unless the server asks for Kerberos."""
+        self.before_write: Callable[[], None] = lambda: None  # it may raise, to forbid one
         self._urls = [url.rstrip("/") for url in urls.split(",")]
         self._identity = identity
         self._negotiating: set[str] = set()  # hosts
@@ -85,6 +86,8 @@ class Rest:
         is_hdfs = "/webhdfs/v1" in url
         holds_body = is_hdfs  # a NameNode takes no data, and names the DataNode that does
         for _ in range(_MAX_HOPS):
+            if method != "GET":
+                self.before_write()
             parts = urlsplit(url)
             kind = "application/octet-stream" if is_hdfs else "application/json"
             headers = {"Accept": "application/json", "Content-Type": kind, "Connection": "close"}

@@ -19,7 +19,7 @@ from muster.backends.yarn.remote import Application, Remote
 from muster.backends.yarn.rest import Rejected
 from muster.backends.yarn.webhdfs import Status
 from muster.model.cluster import ClusterSpec
-from muster.model.errors import Unavailable
+from muster.model.errors import Busy, Unavailable
 from muster.model.state.job import Outcome
 from muster.model.units import round_duration
 
@@ -44,6 +44,10 @@ class YarnRun(Run):
     failing_at: float | None = None  # since when HDFS has refused its files
     told: set[str] = field(default_factory=set)  # to stop
 
+    @property
+    def is_being_sent(self) -> bool:
+        return self.sending is not None and not self.sending.done()
+
 
 class YarnTracker(Tracker[YarnRun]):
     run_type = YarnRun
@@ -66,7 +70,7 @@ class YarnTracker(Tracker[YarnRun]):
     async def step(self, remote: Remote) -> bool:
         """True if anything happened. Raises Unavailable."""
         await self._clean(remote)
-        runs = [run for run in self.runs.values() if run.live and not _is_being_sent(run)]
+        runs = [run for run in self.runs.values() if run.live and not run.is_being_sent]
         if runs and time.monotonic() >= self._asked_at + _ASK_EVERY:
             await self._ask(remote, runs)
         return any(await _all(self._try_to_advance(remote, run) for run in runs))
@@ -154,6 +158,8 @@ class YarnTracker(Tracker[YarnRun]):
                 await to_thread(remote.submit, await to_thread(remote.prepare, *given))
             except (Rejected, OSError) as error:
                 self._end_all(run, endings.refused(getattr(error, "strerror", "") or str(error)))
+            except Busy:  # YARN has not been asked, so there is no reply to wait for
+                run.sending = None
             except Unavailable as error:  # only its directory and YARN can tell what came of it
                 self._delay(run, f"waits to be submitted: {error}")
             except Exception as error:
@@ -240,10 +246,6 @@ async def _all(steps: Iterable[Awaitable[bool]]) -> list[bool]:
     for error in (each for each in results if isinstance(each, BaseException)):
         raise error
     return [each is True for each in results]
-
-
-def _is_being_sent(run: YarnRun) -> bool:
-    return run.sending is not None and not run.sending.done()
 
 
 def _is_sent(run: YarnRun) -> bool:
