@@ -78,7 +78,7 @@ def test_cordons_and_taints_keep_jobs_away_unless_tolerated(muster, space):
     cordoned, tainted = space.nodes()[:2]
     space.change_node(cordoned, unschedulable=True)
     space.change_node(tainted, taints=[{"key": "team", "value": "a", "effect": "NoExecute"}])
-    until(lambda: any("team" in taint for taint in node_of(muster, tainted).taints), "the taint")
+    until(lambda: any(t.startswith("team") for t in node_of(muster, tainted).taints), "the taint")
 
     kept_off = muster.submit("true", select=on(cordoned, tainted))
     tolerant = muster.finish("true", select=on(cordoned, tainted), tolerate="team=a")
